@@ -1,0 +1,3 @@
+from noslip.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""From whatever an agent returned to an `Output`."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from noslip.agents.trial import as_chunk
+from noslip.errors import AgentFailed
+from noslip.records import Output, ToolCall, Trace, plain
+from noslip.traces.messages import from_messages, is_transcript, parse_arguments
+
+_FIGURES = ("cost_usd", "tokens", "steps", "latency", "metadata")
+ENVELOPE_KEYS = frozenset({"output", "messages", "tool_calls", "chunks", "state", *_FIGURES})
+
+
+def to_output(returned: Any) -> Output:
+    """Text, JSON-like data, chat messages or an `Output`."""
+    if isinstance(returned, str):
+        return Output(returned)
+    try:
+        if isinstance(returned, Output):
+            return msgspec.convert(plain(returned), Output)
+        value = plain(returned)
+    except (msgspec.ValidationError, TypeError, RecursionError) as error:
+        raise AgentFailed(f"the agent's answer cannot be stored as JSON: {error}") from None
+    if isinstance(value, dict) and value.get("role") == "assistant":
+        return from_messages([value])
+    return from_messages(value) if is_transcript(value) else Output(value)
+
+
+def from_json(value: Any) -> Output:
+    """As `to_output`, and an object with only an envelope's keys is unwrapped."""
+    wrapped = isinstance(value, dict) and (
+        "output" in value or is_transcript(value.get("messages"))
+    )
+    return from_envelope(value) if wrapped and value.keys() <= ENVELOPE_KEYS else to_output(value)
+
+
+def from_envelope(envelope: dict[str, Any]) -> Output:
+    """An answer beside its trace and figures: how a program or a file gives an `Output`."""
+    try:
+        output = to_output(envelope.get("messages") or envelope.get("output"))
+        trace = Trace(
+            tool_calls=tuple(map(_tool_call, envelope.get("tool_calls") or ()))
+            or output.trace.tool_calls,
+            chunks=tuple(map(as_chunk, envelope.get("chunks") or ())),
+            messages=output.trace.messages,
+            state=envelope.get("state"),
+        )
+        given = {key: envelope[key] for key in _FIGURES if envelope.get(key) is not None}
+        figures = msgspec.convert(given, Output, strict=False)
+    except (msgspec.ValidationError, TypeError, AttributeError) as error:
+        raise AgentFailed(f"the answer's trace or figures are malformed: {error}") from None
+    both = envelope.get("messages") and "output" in envelope
+    return replace(figures, value=envelope["output"] if both else output.value, trace=trace)
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
+    fields = call.get("function", call)
+    arguments = parse_arguments(fields.get("arguments"))
+    return msgspec.convert(call | fields | {"arguments": arguments}, ToolCall)

@@ -1,0 +1,55 @@
+"""`baselines/<suite>.json`: sorted, one line a case, and no outputs."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from noslip.files import read_stored, replacing
+from noslip.results import RunRecord
+
+FORMAT = 1
+WINDOW = 7  # runs
+FLIP_NIGHTS = 20
+
+
+class CaseRecord(Struct, omit_defaults=True, gc=False):
+    hash: str
+    scores: dict[str, str] = {}  # by metric; the last run of the text is the last of `runs`
+    anchor: dict[str, str] = {}
+    flips: str = ""  # a mark for each night, "x" where the case flipped
+    last: str = ""  # how it ended its last night: "pass" or "fail"
+
+
+class Baseline(Struct, kw_only=True):
+    format: int = FORMAT
+    suite: str
+    graders: dict[str, str] = {}
+    files: dict[str, str] = {}  # content hashes of the watched files, at the last promotion
+    nights: int = 0  # nightly runs promoted so far
+    night_code: str = ""  # the agent's code on the last of them
+    runs: list[RunRecord] = []
+    cases: dict[str, CaseRecord] = {}
+
+
+def baseline_path(folder: Path, suite: str) -> Path:
+    return folder / f"{suite}.json"
+
+
+def read_baseline(folder: Path, suite: str) -> Baseline | None:
+    path = baseline_path(folder, suite)
+    return read_stored(path, Baseline, FORMAT) if path.exists() else None
+
+
+def write_baseline(folder: Path, baseline: Baseline) -> Path:
+    encode = msgspec.json.Encoder(order="deterministic").encode
+    head = msgspec.structs.asdict(baseline)
+    runs, cases = head.pop("runs"), head.pop("cases")
+    path = baseline_path(folder, baseline.suite)
+    with replacing(path) as file:
+        file.write(b"{\n")
+        file.writelines(b'"%s": %s,\n' % (k.encode(), encode(v)) for k, v in head.items())
+        file.write(b'"runs": [\n%s\n],\n"cases": {\n' % b",\n".join(map(encode, runs)))
+        file.write(b",\n".join(b"%s: %s" % (encode(i), encode(cases[i])) for i in sorted(cases)))
+        file.write(b"\n}\n}\n")
+    return path

@@ -1,0 +1,75 @@
+"""The `noslip` command.
+
+Each module here lists its click commands in `COMMANDS`, and imports the work behind them only when
+one runs, so that `--help` is instant.
+"""
+
+import io
+import os
+import pkgutil
+import sys
+import threading
+from importlib import import_module
+
+import click
+
+from noslip import __version__
+from noslip.cli._shared import say
+from noslip.errors import NoslipError
+
+_EXIT_ERROR = 3  # never 1, which would read as a regression
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="noslip")
+def noslip() -> None:
+    """A CI gate for LLM agents: red means the agent got worse.
+
+    \b
+    Exit codes: 0 pass or inconclusive, 1 fail, 2 bad usage, config or dataset,
+    3 could not measure, 4 inconclusive where that blocks.
+    """
+
+
+for _module in pkgutil.iter_modules(__path__):
+    if not _module.name.startswith("_"):
+        for _command in import_module(f"{__name__}.{_module.name}").COMMANDS:
+            noslip.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a legacy console cannot show every answer
+            stream.reconfigure(errors="backslashreplace")
+    status = dispatch(sys.argv[1:])
+    if threading.active_count() > 1:  # an agent's hung thread must not hold up the exit
+        _leave(status)
+    sys.exit(status)
+
+
+def dispatch(arguments: list[str]) -> int:
+    """Run one command and return its exit code."""
+    try:
+        return int(noslip.main(arguments, "noslip", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except click.Abort:
+        say("Interrupted.", error=True)
+    except NoslipError as error:
+        say(str(error), error=True)
+        return error.exit_code
+    except Exception:
+        import traceback
+
+        say(f"{traceback.format_exc()}This is a fault in noslip, not in your agent.", error=True)
+    return _EXIT_ERROR
+
+
+def _leave(status: int) -> None:
+    """Give exit handlers, such as a tracer's last flush, a moment, then go whatever still runs."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    watchdog = threading.Timer(3, os._exit, [status])
+    watchdog.daemon = True
+    watchdog.start()

@@ -1,0 +1,1 @@
+"""Files of cases in, hashed cases out."""

@@ -1,0 +1,40 @@
+"""Every way that noslip stops short, each with its own consequence."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class NoslipError(Exception):
+    """Bad usage, config or data. The message names the cause and the way out."""
+
+    exit_code = 2
+
+
+class StorageError(NoslipError):
+    """Results could not be read or kept, so nothing was measured."""
+
+    exit_code = 3
+
+
+class Unavailable(Exception):
+    """Something the agent or a grader depends on is down. The sample is unmeasured, not failed."""
+
+
+class Halt(Exception):
+    """The run cannot go on (a spent budget, a dead provider). What was measured is kept."""
+
+
+class AgentFailed(Exception):
+    """The agent crashed in a way that has no Python traceback, such as a non-zero exit."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or lists them when none is near."""
+    options = sorted(choices)
+    if near := get_close_matches(str(word).lower(), options, n=1):
+        return f'Did you mean "{near[0]}"?'
+    return f"Choose from: {', '.join(options)}." if options else "There is none to choose from."

@@ -1,0 +1,132 @@
+"""What every kind of gate is given and gives back."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
+
+from noslip.config.section import Options
+from noslip.datasets.dataset import Dataset
+from noslip.errors import NoslipError
+from noslip.gates.board import Board
+from noslip.gates.past import Past
+from noslip.records import Metric
+from noslip.results import Verdict
+from noslip.stats.aggregate import Tries
+from noslip.stats.basics import Floats, Indices
+
+SMALLEST_GROUP = 30  # cases; a smaller group reports without blocking
+# A gate with less chance than this of being settled by the remaining budget asks for no more.
+HOPELESS = 0.1
+
+
+class GateOptions(Options, frozen=True, kw_only=True):
+    type: str
+    metric: str
+    by: str | None = None
+    tiers: list[str] | None = None  # default: all
+    on_inconclusive: Literal["warn", "block"] | None = None  # default: the tier's
+
+    def check(self, metric: Metric) -> None:
+        """Refuse options that make no sense for this metric."""
+
+    def tries(self, repeats: int) -> Tries | None:
+        return None
+
+
+class AggregateOptions(GateOptions, frozen=True, kw_only=True):
+    aggregate: str = "mean"  # or majority, pass@k, pass^k; a number may stand in place of k
+    k: Annotated[int, Meta(ge=1, le=1000)] | None = None  # default: the tier's repeats
+
+    def check(self, metric: Metric) -> None:
+        if not re.fullmatch(r"mean|majority|pass[@^](k|[1-9]\d{0,2})", self.aggregate):
+            raise NoslipError(
+                f'aggregate cannot be "{self.aggregate}". Choose mean, majority, pass@k or pass^k.'
+            )
+        if self.aggregate != "mean" and metric.bounds != (0, 1):
+            raise NoslipError(f"{self.aggregate} counts passes, and {metric.name} has none.")
+
+    def tries(self, repeats: int) -> Tries | None:
+        if self.aggregate == "mean":
+            return None
+        written = self.aggregate[len("pass@") :]
+        k = int(written) if written.isdigit() else self.k or repeats
+        return Tries({"pass@": 1, "pass^": k}.get(self.aggregate[:5], k // 2 + 1), k)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a gate knows before any sample."""
+
+    dataset: Dataset
+    past: Past
+    repeats: int  # what k means when a gate does not say
+    alpha: float  # the gate's share of the false-red budget
+    guarded: frozenset[str] = frozenset()  # metrics that have a regression gate
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where the run stands at one look."""
+
+    sequential: bool = False
+    remaining: int = 0  # samples that the tier still allows
+    capacity: Indices | None = None  # the most samples that each case may get
+    share: float = 1.0  # of a gate's alpha, for one of a fixed number of looks
+
+    def spare(self, board: Board, cases: Indices) -> int:
+        """How many more samples these cases can get."""
+        if self.capacity is None:
+            return 0
+        return min(self.remaining, int(self.capacity[cases].sum() - board.taken[cases].sum()))
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str | None  # None for the whole suite
+    cases: Indices
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The visits that a gate expects to need for each case of its group, and the most."""
+
+    visits: Floats
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one group's samples show. Whether `p` is small enough depends on the other groups."""
+
+    explain: Callable[[Verdict, float], str]  # given the verdict, and the level that p was held to
+    p: float = 1.0  # against "nothing is wrong", allowing for every look
+    cleared: bool = False
+    skipped: bool = False
+    wish: Wish | None = None
+    figures: dict[str, Any] = field(default_factory=dict)  # fields of `GateResult`
+
+
+def undecided(reason: str, wish: Wish | None = None) -> Finding:
+    return Finding(lambda *_: reason, wish=wish)
+
+
+class Gate:
+    statistical: ClassVar[bool] = True  # so it spends alpha and heeds the quarantine
+
+    def __init__(self, options: Any, metric: Metric, setting: Setting) -> None:
+        self.options, self.metric, self.setting = options, metric, setting
+        self.tries: Tries | None = options.tries(setting.repeats)
+
+    @property
+    def measure(self) -> str | None:
+        if self.tries is None:
+            return None
+        name: str = self.options.aggregate
+        return f"majority of {self.tries.k}" if name == "majority" else f"{name[:5]}{self.tries.k}"
+
+    def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
+        """`values` are the group's rows of the metric, in its own unit."""
+        raise NotImplementedError

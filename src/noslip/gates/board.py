@@ -1,0 +1,67 @@
+"""The scores of a run so far, by case and repeat."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from noslip.records import Metric, Sample
+from noslip.stats.basics import Floats, Indices, Mask
+
+Number = TypeVar("Number", float, Floats)
+
+
+class Board:
+    def __init__(self, metrics: Mapping[str, Metric], cases: int, width: int) -> None:
+        self.metrics = metrics
+        shape = cases, width
+        # NaN where there is no score; `missing` marks the places that should have had one.
+        self.values: dict[str, Floats] = {name: np.full(shape, np.nan) for name in metrics}
+        self.missing: dict[str, Mask] = {name: np.zeros(shape, bool) for name in metrics}
+        self.taken = np.zeros(shape, bool)
+        self.crashed = np.zeros(shape, bool)
+        self.cached = np.zeros(shape, bool)
+        self.inclusion: Floats = np.ones(cases)  # each case's chance of having been sampled
+
+    def add(self, position: int, sample: Sample) -> None:
+        """Record a sample, in place of an earlier try at it."""
+        place = position, sample.repeat
+        self.taken[place] = True
+        self.crashed[place] = sample.outcome == "crashed"
+        self.cached[place] = sample.cached
+        lost = sample.outcome == "unmeasured"
+        for name, values in self.values.items():
+            score = sample.scores.get(name)
+            value = sample.usage.get(name) if score is None else score.value
+            values[place] = np.nan if value is None else value
+            self.missing[name][place] = lost if score is None else score.status == "unmeasured"
+
+    def abandon(self, positions: Indices, repeats: Indices) -> None:
+        """Samples that were due but never ran."""
+        for missing in self.missing.values():
+            missing[positions, repeats] = True
+
+    def assuming(self, name: str, *, best: bool) -> Floats:
+        """The metric's values with each missing one at its best, or at its worst."""
+        metric, values = self.metrics[name], self.values[name]
+        seen = values[~np.isnan(values)]
+        low, high = metric.bounds or (0.0, float(seen.max()) if seen.size else np.nan)
+        return np.where(
+            self.missing[name], high if best == metric.higher_is_better else low, values
+        )
+
+
+def oriented(metric: Metric, values: Floats) -> Floats:
+    """The scale that the maths works on: higher is better, and a range is 0..1."""
+    if metric.bounds is None:
+        return values if metric.higher_is_better else -values
+    low, high = metric.bounds
+    return (values - low) / (high - low)
+
+
+def natural(metric: Metric, value: Number) -> Number:
+    """Back from `oriented`."""
+    if metric.bounds is None:
+        return value if metric.higher_is_better else -value + 0.0
+    low, high = metric.bounds
+    return low + value * (high - low)

@@ -1,0 +1,150 @@
+"""All of a suite's gates at one look: their verdicts, and the samples that they ask for."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from noslip.gates import KINDS
+from noslip.gates.base import SMALLEST_GROUP, Finding, Gate, GateOptions, Group, Setting, Stage
+from noslip.gates.board import Board
+from noslip.records import Metric
+from noslip.results import GateResult, Verdict
+from noslip.stats.basics import Floats, Indices, Mask, benjamini_hochberg
+from noslip.text import plural
+
+
+def alpha_share(alpha: float, gates: Collection[GateOptions]) -> float:
+    """One false-red budget, split evenly over the gates that noise can trip."""
+    return alpha / max(sum(KINDS[gate.type][1].statistical for gate in gates), 1)
+
+
+@dataclass(frozen=True)
+class Demand:
+    visits: Floats  # for each case, in proportion to what they would tell
+    limit: Indices  # the most visits of a case that any open gate has a use for
+
+
+@dataclass(frozen=True)
+class _Ruling:
+    group: Group
+    finding: Finding
+    verdict: Verdict
+    level: float
+    blocking: bool
+
+
+class Panel:
+    def __init__(
+        self,
+        gates: Sequence[GateOptions],
+        metrics: Mapping[str, Metric],
+        setting: Setting,
+        quarantined: Mask,
+    ) -> None:
+        guarded = frozenset(gate.metric for gate in gates if gate.type == "regression")
+        self._setting = setting = replace(setting, guarded=guarded)
+        self.gates = [KINDS[g.type][1](g, metrics[g.metric], setting) for g in gates]
+        self._groups = [self._groups_of(gate, quarantined) for gate in self.gates]
+        self.tries = max((gate.tries.k for gate in self.gates if gate.tries), default=1)
+
+    def _groups_of(self, gate: Gate, quarantined: Mask) -> list[Group]:
+        dataset, by = self._setting.dataset, gate.options.by
+        members = dataset.groups(by) if by else {None: range(len(dataset))}
+        groups = ((label, np.asarray(cases)) for label, cases in members.items())
+        return [
+            Group(label, cases[~quarantined[cases]] if gate.statistical else cases)
+            for label, cases in groups
+        ]
+
+    def demand(self, board: Board, stage: Stage) -> Demand | None:
+        """What the gates that are still open would like next, or None when none has a wish."""
+        visits = np.zeros(len(board.inclusion))
+        limit = np.zeros(len(visits), int)
+        for gate, groups in zip(self.gates, self._groups, strict=True):
+            if not gate.statistical:
+                continue
+            blocking = [group for group in groups if _blocks(gate, group)]
+            for ruling in self._rule(gate, blocking, board.values[gate.metric.name], board, stage):
+                if ruling.verdict == "inconclusive" and (wish := ruling.finding.wish):
+                    cases = ruling.group.cases
+                    visits[cases] = np.maximum(visits[cases], wish.visits)
+                    useful = (wish.limit or board.taken.shape[1]) * (wish.visits > 0)
+                    limit[cases] = np.maximum(limit[cases], useful)
+        return Demand(visits, limit) if visits.any() else None
+
+    def results(
+        self, board: Board, stage: Stage, on_inconclusive: Literal["warn", "block"] = "warn"
+    ) -> list[GateResult]:
+        results = []
+        for gate, groups in zip(self.gates, self._groups, strict=True):
+            name = gate.metric.name
+            rulings = self._rule(gate, groups, board.values[name], board, stage)
+            best = worst = rulings
+            if board.missing[name].any():
+                best = self._rule(gate, groups, board.assuming(name, best=True), board, stage)
+                worst = self._rule(gate, groups, board.assuming(name, best=False), board, stage)
+            for ruling, at_best, at_worst in zip(rulings, best, worst, strict=True):
+                missing = int(board.missing[name][ruling.group.cases].sum())
+                verdict, reason = _surviving(ruling, at_best.verdict, at_worst.verdict, missing)
+                if not ruling.blocking and verdict != "skipped":
+                    reason += f" Under {SMALLEST_GROUP} cases, so it does not block."
+                results.append(
+                    GateResult(
+                        type=gate.options.type,
+                        metric=name,
+                        by=gate.options.by,
+                        slice=ruling.group.label,
+                        verdict=verdict,
+                        reason=reason,
+                        blocking=ruling.blocking,
+                        on_inconclusive=gate.options.on_inconclusive or on_inconclusive,
+                        measure=gate.measure,
+                        **ruling.finding.figures,
+                    )
+                )
+        return results
+
+    def _rule(
+        self, gate: Gate, groups: Sequence[Group], values: Floats, board: Board, stage: Stage
+    ) -> list[_Ruling]:
+        findings = [gate.assess(group, values[group.cases], board, stage) for group in groups]
+        blocking = [_blocks(gate, group) for group in groups]
+        # Groups that cannot block are a family of their own, so they cost the others no power.
+        levels = {
+            family: benjamini_hochberg(
+                [f.p for f, b in zip(findings, blocking, strict=True) if b == family],
+                self._setting.alpha,
+            )
+            for family in (True, False)
+        }
+        return [
+            _Ruling(group, finding, _verdict(finding, levels[blocks]), levels[blocks], blocks)
+            for group, finding, blocks in zip(groups, findings, blocking, strict=True)
+        ]
+
+
+def _blocks(gate: Gate, group: Group) -> bool:
+    return group.label is None or not gate.statistical or len(group.cases) >= SMALLEST_GROUP
+
+
+def _verdict(finding: Finding, level: float) -> Verdict:
+    if finding.skipped:
+        return "skipped"
+    return "fail" if finding.p <= level else "pass" if finding.cleared else "inconclusive"
+
+
+def _surviving(
+    ruling: _Ruling, at_best: Verdict, at_worst: Verdict, missing: int
+) -> tuple[Verdict, str]:
+    """A verdict stands only if no values for the missing samples could overturn it."""
+    verdict = ruling.verdict
+    survives = {
+        "pass": at_worst == "pass",
+        "fail": at_best == "fail",
+        "inconclusive": at_worst != "fail" and "cases" in ruling.finding.figures,
+    }.get(verdict, True)
+    if survives or not missing:
+        return verdict, ruling.finding.explain(verdict, ruling.level)
+    return "error", f"{plural(missing, 'sample')} went unmeasured, enough to change the verdict."

@@ -1,0 +1,245 @@
+"""`regression`: did these cases get worse than the baseline's window, or than its anchor?"""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from noslip.errors import NoslipError
+from noslip.gates.base import (
+    HOPELESS,
+    AggregateOptions,
+    Finding,
+    Gate,
+    Group,
+    Stage,
+    Wish,
+    undecided,
+)
+from noslip.gates.board import Board, natural, oriented
+from noslip.gates.past import Reference
+from noslip.records import Metric
+from noslip.results import Verdict
+from noslip.stats.basics import TINY, Floats, Moments, upper_tail, z_for
+from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop
+from noslip.stats.forecast import Forecast
+from noslip.text import plural
+
+MISS_RATE = 0.08  # the most often that a drop of `detect` passes early
+CLEARING_ODDS = -math.log(MISS_RATE)
+CLEARING_Z = z_for(0.05)  # when the number of samples is fixed
+RUNNING_SHARE = 0.75  # of alpha; the rest is kept for the look at which samples run out
+_ANCHOR_SHARE = 0.3
+# Cases that only trade places are a change, not noise, so they get a looser level than alpha.
+_RESHUFFLE_SLACK = 2.0
+
+
+class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
+    type: str = "regression"
+    min_effect: Annotated[float, Meta(ge=0)] = 0.02
+    detect: Annotated[float, Meta(gt=0)] | None = None
+
+    @property
+    def to_detect(self) -> float:
+        return self.detect or (0.05 if self.min_effect <= 0.05 else 2 * self.min_effect)
+
+    def check(self, metric: Metric) -> None:
+        super().check(metric)
+        if metric.bounds and max(self.min_effect, self.detect or 0) > 1:
+            raise NoslipError("min_effect and detect are fractions: write 5 points as 0.05.")
+        if self.to_detect < self.min_effect:
+            raise NoslipError("detect cannot be less than min_effect, the least drop that fails.")
+
+
+class _Comparison(NamedTuple):
+    reference: Reference
+    drop: Drop  # beyond what was accepted
+    accepted: float
+    p: float
+    cleared: bool
+
+
+class RegressionGate(Gate):
+    options: RegressionOptions
+
+    def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
+        values = oriented(self.metric, values)
+        if self.tries:
+            values = self.tries.blocks(values)
+        pasts = {
+            reference: past.take(group.cases)
+            for reference, past in self.setting.past.forecasts(self.metric, self.tries).items()
+            if past.known[group.cases].any()
+        }
+        if "window" not in pasts:
+            return self._without_pairs(group, values, stage)
+        window = pasts["window"]
+        if "anchor" in pasts and not _is_higher(pasts["anchor"], window):
+            del pasts["anchor"]
+
+        inclusion, spare = board.inclusion[group.cases], stage.spare(board, group.cases)
+        # A case that ran and gave no score (it does not apply, say) is not among those compared.
+        eligible = ~np.isnan(values).all(1) | (~board.taken[group.cases].any(1) & (inclusion < 1))
+        comparisons = []
+        for reference, past in pasts.items():
+            shared = past.known & eligible
+            if drop := paired_drop(past.take(shared), values[shared], inclusion[shared]):
+                share = {"window": 1 - _ANCHOR_SHARE, "anchor": _ANCHOR_SHARE}[reference]
+                share = share if len(pasts) > 1 else 1.0
+                comparisons.append(self._compare(reference, drop, group, stage, spare, share))
+        if not comparisons:
+            wish = self._wish(window, suspicious=False) if spare else None
+            return undecided("No case that the baseline knows was scored.", wish)
+        # The one that is closest to failing, else one that is still open.
+        chosen = min(comparisons, key=lambda c: (min(c.p, 0.05), c.cleared))
+        cleared = all(comparison.cleared for comparison in comparisons)
+        wish = None
+        if spare and self._chance_to_settle(chosen.drop, spare) >= HOPELESS:
+            wish = self._wish(window, suspicious=chosen.drop.estimate > self.options.to_detect / 2)
+        return self._finding(chosen, cleared, wish)
+
+    def _without_pairs(self, group: Group, values: Floats, stage: Stage) -> Finding:
+        past, now = self.setting.past, Moments.of(values)
+        before = (
+            past.unpaired(self.metric) if group.label is None and not self.tries else np.empty(0)
+        )
+        if min(len(before), (now.n > 0).sum()) > 1:
+            bounded = self.metric.bounds is not None
+            drop = unpaired_drop(before, now.mean[now.n > 0], bounded=bounded)
+            chosen = self._compare("window", drop, group, Stage(share=stage.share), 0, 1.0)
+            return self._finding(chosen, chosen.cleared, None)
+        reason = (
+            f"The baseline has no {self.metric.name} for these cases until the next promotion."
+            if past.exists
+            else "There is no baseline yet: `noslip promote` makes one from a full run."
+        )
+        return Finding(lambda *_: reason, skipped=True)
+
+    def _compare(
+        self, reference: Reference, drop: Drop, group: Group, stage: Stage, spare: int, share: float
+    ) -> _Comparison:
+        if self.metric.bounds is None:
+            drop = drop.over(abs(drop.baseline) or abs(drop.estimate) or 1.0)
+        accepted = self._allowance(group)
+        drop, detect = drop.less(accepted), self.options.to_detect
+        last = not stage.sequential or not spare
+        cleared = (last and drop.at_most(CLEARING_Z) < detect) or (
+            stage.sequential and drop.odds_against(detect) >= CLEARING_ODDS
+        )
+        p = 1.0
+        if drop.estimate > 1e-9 and drop.estimate >= self.options.min_effect - 1e-9:
+            if not stage.sequential:
+                p = drop.fixed_p() / stage.share
+            else:
+                p = drop.running_p(detect) / RUNNING_SHARE
+                p = min(p, drop.fixed_p() / (1 - RUNNING_SHARE)) if last else p
+            p = max(p, drop.reshuffle_p() / _RESHUFFLE_SLACK) / share
+        return _Comparison(reference, drop, accepted, min(p, 1.0), cleared)
+
+    def _allowance(self, group: Group) -> float:
+        """What was accepted for this group, or else what the groups it overlaps imply."""
+        dataset, by = self.setting.dataset, self.options.by
+        accepted = [a for a in self.setting.past.allowances if a.metric == self.metric.name]
+        if own := [a.drop for a in accepted if (a.by, a.slice) == (by, group.label)]:
+            return max(own)
+        implied = np.zeros(len(dataset))
+        for allowance in accepted:
+            members = (
+                dataset.groups(allowance.by).get(allowance.slice or "", []) if allowance.by else ...
+            )
+            implied[members] = np.maximum(implied[members], allowance.drop)
+        return float(implied[group.cases].mean()) if accepted else 0.0
+
+    def _wish(self, window: Forecast, *, suspicious: bool) -> Wish:
+        known = window.take(window.known)
+        scale = 1.0 if self.metric.bounds else max(abs(float(known.mean.mean())), 1e-9)
+        visits = np.zeros(len(window.n))
+        rates = sampling_rates(known, self.options.to_detect * scale, suspicious=suspicious)
+        visits[window.known] = rates * CLEARING_ODDS
+        return Wish(visits)
+
+    def _chance_to_settle(self, drop: Drop, spare: int) -> float:
+        """That the estimate ends past either threshold once every spare sample is in."""
+        shrink = drop.samples / (drop.samples + spare)
+        open_now = max(drop.error**2 - drop.lasting, 0.0)
+        final = drop.lasting + open_now * shrink
+        detect = self.options.to_detect
+        passing = detect - CLEARING_Z * math.sqrt(final + detect * drop.slip * shrink)
+        failing = max(self.options.min_effect, z_for(self.setting.alpha) * math.sqrt(final))
+        drift = math.sqrt((open_now + drop.slip**2) * (1 - shrink)) + TINY
+        ends = drop.estimate - passing, failing - drop.estimate
+        return sum(upper_tail(distance / drift) for distance in ends)
+
+    def _finding(self, chosen: _Comparison, cleared: bool, wish: Wish | None) -> Finding:
+        drop, detect = chosen.drop, self.options.to_detect
+        sign = -1 if self.metric.higher_is_better else 1
+        # A running test rules `detect` out a little before the 95% bound passes it.
+        most = min(drop.at_most(), detect) if chosen.cleared else drop.at_most()
+        ends = [drop.at_least() + chosen.accepted, most + chosen.accepted]
+        if self.metric.bounds:
+            ends = [min(max(end, drop.baseline - 1), drop.baseline) for end in ends]
+        low, high = sorted(sign * end for end in ends)
+        figures = {
+            "estimate": sign * (drop.estimate + chosen.accepted) + 0.0,
+            "low": low,
+            "high": high,
+            "bar": sign * (detect + chosen.accepted),
+            "min_effect": sign * (self.options.min_effect + chosen.accepted),
+            "baseline": natural(self.metric, drop.baseline),
+            "reference": chosen.reference,
+            "cases": drop.cases,
+        }
+
+        def explain(verdict: Verdict, level: float) -> str:
+            return self._explain(chosen, verdict, level)
+
+        return Finding(explain, chosen.p, cleared, wish=wish, figures=figures)
+
+    def _explain(self, chosen: _Comparison, verdict: Verdict, level: float) -> str:
+        drop, size = chosen.drop, self.metric.show_change
+        change = drop.estimate + chosen.accepted
+        worse, better, noun = (
+            ("Down", "Up", "drop") if self.metric.higher_is_better else ("Up", "Down", "rise")
+        )
+        source = "the anchor's" if chosen.reference == "anchor" else "the baseline's"
+        start = f"{source} {self.metric.show(natural(self.metric, drop.baseline))}"
+        moved = f"{worse if change > 0 else better} {size(abs(change))} from {start}"
+        if abs(change) < 0.0005:
+            moved = f"Level with {start}"
+        if chosen.accepted:
+            moved += f", with {size(chosen.accepted)} accepted"
+            noun = f"further {noun}"
+        if verdict == "fail":
+            odds = "p < 0.0001" if chosen.p < 1e-4 else f"p = {chosen.p:.2g}"
+            return f"{moved}, which noise does not explain ({odds})."
+        if verdict == "pass":
+            return f"{moved}; a {noun} of {size(self.options.to_detect)} is ruled out."
+        most = drop.at_most(CLEARING_Z)
+        bounded = f"only a {noun} over {size(most)}" if most < 1 else f"no {noun}"
+        return f"{moved}; {bounded} is ruled out. {self._remedy(drop, level)}"
+
+    def _remedy(self, drop: Drop, level: float) -> str:
+        """What would settle the gate if the estimate held."""
+        detect = self.options.to_detect
+        to_pass = max(detect - drop.estimate, 0) / CLEARING_Z
+        to_fail = drop.estimate / z_for(level) if drop.estimate >= self.options.min_effect else 0
+        enough = max(to_pass, to_fail) ** 2
+        now = drop.error**2 + (2.5 * detect * drop.slip / 2 if to_pass > to_fail else 0)
+        if enough > 1.5 * drop.lasting:
+            calls = drop.samples * ((now - drop.lasting) / (enough - drop.lasting) - 1)
+            return f"About {plural(_rounded(calls, drop.samples), 'more call')} would settle it."
+        if enough > 1.5 * drop.night:
+            cases = drop.cases * ((now - drop.night) / (enough - drop.night) - 1)
+            return f"About {plural(_rounded(cases, drop.cases), 'more case')} would settle it."
+        return "Whole runs vary by too much for more cases or calls to settle it."
+
+
+def _rounded(more: float, so_far: int) -> int:
+    return int(float(f"{max(more, so_far / 4, 1):.2g}") + 0.5)
+
+
+def _is_higher(anchor: Forecast, window: Forecast) -> bool:
+    """An anchor at or under the window adds nothing to the comparison with the window."""
+    shared = anchor.known & window.known
+    return bool(shared.any() and (anchor.mean - window.mean)[shared].mean() > 1e-9)

@@ -1,0 +1,3 @@
+"""Graders that ask a model."""
+
+KINDS: dict[str, str] = {}

@@ -1,0 +1,190 @@
+"""The frozen values that flow through a run: a case becomes an output, then a scored sample."""
+
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from noslip.text import encodable, map_text
+
+T = TypeVar("T")
+
+Outcome = Literal["scored", "crashed", "unmeasured"]
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
+    id: str
+    input: Any
+    expected: Any = None
+    slice: str | None = None
+    tags: tuple[str, ...] = ()
+    split: str | None = None
+    graders: dict[str, dict[str, Any]] = {}
+    fields: dict[str, Any] = {}
+
+    @property
+    def held_out(self) -> bool:
+        return self.split == "holdout"
+
+    def get(self, name: str) -> Any:
+        """A standard or further field, or None when the case lacks it."""
+        standard = name in ("id", "input", "expected", "slice", "tags", "split")
+        return getattr(self, name) if standard else self.fields.get(name)
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """One call of a tool. `arguments` is None when they were not recorded."""
+
+    name: str
+    arguments: Any = None
+    result: Any = None
+    error: str | None = None
+
+
+class Chunk(Struct, frozen=True, omit_defaults=True):
+    """One retrieved passage."""
+
+    text: str = ""
+    id: str | None = None
+    score: float | None = None
+
+
+class ModelCall(Struct, frozen=True, omit_defaults=True):
+    """One call of a model. Cached input tokens are a part of `input_tokens`."""
+
+    model: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cost_usd: float | None = None  # what it cost when it was live; None when no price is known
+    cached: bool = False  # served from noslip's cache, so free this time
+
+
+class Trace(Struct, frozen=True, omit_defaults=True):
+    """What the agent did on the way to its answer."""
+
+    tool_calls: tuple[ToolCall, ...] = ()
+    chunks: tuple[Chunk, ...] = ()
+    model_calls: tuple[ModelCall, ...] = ()
+    messages: tuple[dict[str, Any], ...] = ()
+    state: Any = None  # of the mocked tools, at the end
+
+
+NO_TRACE = Trace()
+
+
+class Output(Struct, frozen=True, omit_defaults=True):
+    """An agent's answer. Cost, tokens and steps come from the trace unless they are given."""
+
+    value: Any = None
+    trace: Trace = NO_TRACE
+    cost_usd: float | None = None
+    tokens: int | None = None
+    steps: int | None = None
+    latency: float | None = None  # given by answers that were timed elsewhere
+    metadata: dict[str, Any] = {}
+
+    @property
+    def text(self) -> str:
+        return as_text(self.value)
+
+
+class Score(Struct, frozen=True, omit_defaults=True):
+    """One grader's reading of one output. It has a value only when its status is `scored`."""
+
+    value: float | None = None
+    reason: str = ""
+    status: Literal["scored", "unmeasured", "not_applicable"] = "scored"
+    sensitive: tuple[str, ...] = ()  # text to mask before the sample is stored
+    model_calls: tuple[ModelCall, ...] = ()
+    details: dict[str, Any] = {}
+    # Added to `value` in levels (means, floors) but not in comparisons: a cascade's audit gives
+    # here the cheap stages' measured error over the audit's rate.
+    correction: float = 0.0
+
+
+NOT_APPLICABLE = Score(status="not_applicable")
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """Why a sample has no answer."""
+
+    kind: str
+    message: str
+    detail: str = ""  # a traceback, or the end of a command's stderr
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """One attempt at one case."""
+
+    case: str
+    repeat: int
+    outcome: Outcome
+    output: Output
+    scores: dict[str, Score] = {}
+    usage: dict[str, float] = {}  # the built-in metrics that could be seen
+    failure: Failure | None = None
+    cached: bool = False  # the answer is a replay, so no new evidence
+    spent_usd: float = 0.0  # paid in this run, graders included
+
+    @property
+    def complete(self) -> bool:
+        """Whether nothing about the sample is left to measure."""
+        return self.outcome != "unmeasured" and all(
+            score.status != "unmeasured" for score in self.scores.values()
+        )
+
+
+class Metric(Struct, frozen=True):
+    """How to read a number. Without bounds it is a quantity, such as seconds or dollars."""
+
+    name: str
+    bounds: tuple[float, float] | None = (0.0, 1.0)
+    higher_is_better: bool = True
+    unit: str = ""
+
+    def show(self, value: float) -> str:
+        if self.bounds == (0, 1):
+            return f"{value:.1%}"
+        number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        return f"${number}" if self.unit == "$" else f"{number}{self.unit}"
+
+    def show_change(self, size: float) -> str:
+        """A change's size: points of a score's range, or a share of a quantity's baseline."""
+        return f"{size * 100:.1f} points" if self.bounds else f"{size:.1%}"
+
+
+USAGE_METRICS = {
+    name: Metric(name, bounds=None, higher_is_better=False, unit=unit)
+    for name, unit in {"latency": " s", "cost": "$", "tokens": "", "steps": ""}.items()
+}
+
+
+def _describe(value: Any) -> Any:
+    """Plain data for the objects that agents return: pydantic models, numpy values, the rest."""
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_describe)
+
+
+def plain(value: Any) -> Any:
+    """The value as dicts, lists, strings and numbers."""
+    return msgspec.to_builtins(value, enc_hook=_describe)
+
+
+def to_json(value: Any) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        return _encoder.encode(map_text(plain(value), encodable))
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, nothing as empty text, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else to_json(value).decode()

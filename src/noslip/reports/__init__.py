@@ -1,0 +1,24 @@
+"""Results as people and programs read them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from noslip.errors import NoslipError
+from noslip.results import Result
+
+if TYPE_CHECKING:
+    from noslip.store.runs import Store
+
+Writer = Callable[[Result, "Store", Path], None]
+
+FORMATS = {".json": "noslip.reports.summary:write_summary"}
+
+
+def writer_for(path: Path) -> Writer:
+    """Ask before a run, so that a bad name costs no calls."""
+    if path.suffix.lower() not in FORMATS:
+        raise NoslipError(f"{path}: a report's name must end in one of {', '.join(FORMATS)}.")
+    writer: Writer = resolve_name(FORMATS[path.suffix.lower()])
+    return writer

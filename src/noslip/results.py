@@ -1,0 +1,182 @@
+"""What a run concluded. Reports read these and compute nothing."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, cast
+
+import msgspec
+from msgspec import Struct
+
+from noslip.records import Metric
+
+FORMAT = 1
+
+Verdict = Literal["fail", "error", "inconclusive", "pass", "skipped"]
+_PRECEDENCE: tuple[Verdict, ...] = ("fail", "error", "inconclusive", "pass")
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """The first verdict that applies; `skipped` only when there is no other."""
+    present = set(verdicts)
+    return next((verdict for verdict in _PRECEDENCE if verdict in present), "skipped")
+
+
+class Notice(Struct, frozen=True):
+    """Something to know that does not change the verdict. `kind` and `figures` are for programs."""
+
+    kind: str
+    message: str
+    figures: dict[str, float] = {}
+    warning: bool = True  # False for a plain fact
+
+
+class GateResult(Struct, frozen=True, kw_only=True):
+    """One gate on one group of cases.
+
+    For a regression gate the figures are the change from the baseline, as a share of the score's
+    range or of a quantity's baseline. For the others they are the level, in the metric's unit.
+    """
+
+    type: str
+    metric: str
+    slice: str | None = None  # the group's value, whichever field `by` names
+    by: str | None = None
+    verdict: Verdict
+    reason: str
+    blocking: bool = True  # False for a group too small to gate
+    on_inconclusive: Literal["warn", "block"] = "warn"
+    measure: str | None = None  # when not the mean: "pass^3", "p95"
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    bar: float | None = None
+    min_effect: float | None = None
+    baseline: float | None = None  # the reference's level
+    reference: Literal["window", "anchor"] | None = None
+    cases: int = 0
+    violations: tuple[str, ...] = ()  # ids of visible cases that broke a `never` gate
+
+    @property
+    def title(self) -> str:
+        measured = f"{self.metric} {self.measure}" if self.measure else self.metric
+        group = "" if self.slice is None else f" [{self.by}={self.slice}]"
+        return f"{self.type} {measured}{group}"
+
+
+class Estimate(Struct, frozen=True):
+    """A mean with its 95% interval and its denominator. None when nothing was measured."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
+    cases: int
+    samples: int = 0
+    unmeasured: int = 0
+    not_applicable: int = 0
+    baseline: float | None = None
+    anchor: float | None = None
+
+
+class Move(Struct, frozen=True):
+    """How a slice or a case stands against the baseline, on one metric."""
+
+    name: str
+    metric: str
+    now: float
+    before: float | None
+    cases: int = 1
+    slice: str | None = None
+    reason: str = ""  # for a case: what the grader said of its worst sample
+
+
+class FailureGroup(Struct, frozen=True):
+    """Samples that crashed, or went unmeasured, for one cause."""
+
+    outcome: Literal["crashed", "unmeasured"]
+    message: str
+    detail: str
+    count: int
+    cases: tuple[str, ...]  # the first few
+
+
+class SampleCounts(Struct, frozen=True):
+    total: int = 0
+    cached: int = 0
+    crashed: int = 0
+    unmeasured: int = 0
+
+
+class RunRecord(Struct, frozen=True, kw_only=True):
+    """What a baseline remembers of a promoted run as a whole."""
+
+    id: str
+    started: str
+    tier: str
+    commit: str | None = None
+    code: str = ""  # a hash of the agent's options and watched files
+    models: tuple[str, ...] = ()  # the versions that were served to the agent
+    means: dict[str, float] = {}
+    holdout: dict[str, float] = {}  # the held-out means
+    usd_per_sample: float = 0.0
+    cache_rate: float = 0.0
+
+
+class SuiteResult(Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    reason: str
+    cases: int = 0  # in the dataset
+    cases_run: int = 0
+    cost_usd: float = 0.0
+    samples: SampleCounts = SampleCounts()
+    metrics: dict[str, Estimate] = {}
+    scales: dict[str, Metric] = {}
+    gates: tuple[GateResult, ...] = ()
+    broken: tuple[Move, ...] = ()  # always passed, and now failed every repeat
+    slices: tuple[Move, ...] = ()  # every slice and grader, the worst move first
+    moved: tuple[Move, ...] = ()  # the cases that fell furthest
+    failures: tuple[FailureGroup, ...] = ()
+    quarantined: tuple[Move, ...] = ()
+    visible: dict[str, Estimate] = {}  # beside `holdout`, when the suite has that split
+    holdout: dict[str, Estimate] = {}
+    notices: tuple[Notice, ...] = ()
+    record: RunRecord | None = None  # this run, as promotion would remember it
+    history: tuple[RunRecord, ...] = ()  # the baseline's runs, oldest first
+    changed_files: tuple[str, ...] = ()  # watched files, since the last promotion
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    verdict: Verdict
+    reason: str
+    exit_code: int
+    tier: str
+    id: str
+    started: str  # ISO 8601, UTC
+    seconds: float
+    seed: int
+    config: str  # the config file's name
+    commit: str | None = None
+    unmerged_ref: str | None = None  # set when CI ran this off the default branch
+    suites: tuple[SuiteResult, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `.json` summary."""
+        return cast("dict[str, Any]", msgspec.json.decode(msgspec.json.encode(self)))
+
+
+class CaseTable(Struct, frozen=True, kw_only=True):
+    """A run's figures for each case of a suite, as columns. Promotion and reports read it."""
+
+    ids: list[str]
+    hashes: list[str]
+    slices: list[str | None]
+    held_out: list[bool]
+    now: dict[str, list[float | None]]  # mean by metric
+    before: dict[str, list[float | None]]
+    evidence: dict[str, list[str]]  # the live scores to remember, in the baseline's notation
+    graders: dict[str, str]  # content hashes
+    files: dict[str, str] = {}  # content hashes of the watched files
+    amendments: list[str] = []  # the files of `rebaseline` and `accept` that the run obeyed
+    restart: dict[str, list[str] | None] = {}  # accepted drops: case ids by metric, or all
+    partial: str | None = None  # why the run does not cover the suite

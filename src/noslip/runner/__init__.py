@@ -1,0 +1,1 @@
+"""Builds suites from the config, schedules their samples, and asks the gates when to stop."""

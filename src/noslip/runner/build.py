@@ -1,0 +1,116 @@
+"""From a suite's section of the config to a suite that can run. Nothing here calls an agent."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from noslip.agents import build_agent
+from noslip.agents.base import Agent, AgentContext
+from noslip.baseline.standing import Standing, read_standing
+from noslip.config.project import Project, SuiteOptions
+from noslip.config.section import Section
+from noslip.config.tiers import Tier
+from noslip.datasets.dataset import Dataset, load_dataset
+from noslip.errors import suggest
+from noslip.files import digest, digest_files, matching
+from noslip.gates import default_gates, read_gate
+from noslip.gates.base import GateOptions
+from noslip.gates.never import NeverOptions
+from noslip.graders.base import GraderContext
+from noslip.providers import Models
+from noslip.records import USAGE_METRICS
+from noslip.runner.grading import Grading
+from noslip.runner.regrade import stored_source
+from noslip.runner.request import Request
+from noslip.runner.sampler import Sampler
+from noslip.runner.suite import Source, Suite
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A suite's cases, graders and gates, validated: all that a job without an agent needs."""
+
+    name: str
+    project: Project
+    section: Section
+    options: SuiteOptions
+    dataset: Dataset
+    grading: Grading
+    gates: list[GateOptions]  # of every tier
+
+    def gates_of(self, tier: str) -> list[GateOptions]:
+        return [gate for gate in self.gates if gate.tiers is None or tier in gate.tiers]
+
+    def standing(self, graders: dict[str, str]) -> Standing:
+        hashes = dict(zip(self.dataset.ids, self.dataset.hashes, strict=True))
+        folder, unchecked = self.project.baselines, self.grading.left_out
+        return read_standing(folder, self.name, hashes, graders, unchecked)
+
+    def agent(self, models: Models) -> Agent:
+        context = AgentContext(self.project.root, self.dataset, models)
+        return build_agent(self.section["agent"], context)
+
+    def own_files(self, agent: Agent) -> list[Path]:
+        committed = self.project.baselines.glob(f"{self.name}.*")
+        graders = (f for grader in self.grading.shared.values() for f in grader.check.files)
+        return [self.project.path, *self.dataset.files, *agent.files, *graders, *committed]
+
+
+def define_suite(project: Project, name: str, models: Models) -> Definition:
+    section = project.suites([name])[name]
+    options = section.parse(SuiteOptions)
+    with section["dataset"].blamed():
+        dataset = load_dataset(options.dataset, project.root)
+    entries = section["gates"].items()
+    guards = [entry["metric"].data for entry in entries if entry["type"].data == "never"]
+    grading = Grading(section["graders"], dataset, GraderContext(project, name, models), guards)
+    if not grading.metrics and not entries:
+        raise section.error(f'"{name}" has no graders. Add one: graders: {{ok: {{type: equals}}}}.')
+    metrics = grading.metrics | USAGE_METRICS
+    gates = [_checked(read_gate(entry, metrics), entry, project, dataset) for entry in entries]
+    gates = gates or default_gates(metrics)
+    return Definition(name, project, section, options, dataset, grading, gates)
+
+
+def _checked(gate: GateOptions, entry: Section, project: Project, dataset: Dataset) -> GateOptions:
+    """A gate that can never apply would be green by accident."""
+    for tier in gate.tiers or ():
+        if tier not in project.tiers:
+            raise entry["tiers"].error(f'no tier "{tier}". {suggest(tier, project.tiers)}')
+    if gate.by and not dataset.groups(gate.by):
+        fields = {"slice", "tags", *dataset.fields} - {gate.by}
+        raise entry["by"].error(f'no case has a "{gate.by}". {suggest(gate.by, fields)}')
+    if isinstance(gate, NeverOptions) and gate.tag and gate.tag not in dataset.groups("tags"):
+        hint = suggest(gate.tag, dataset.groups("tags"))
+        raise entry["tag"].error(f'no case has the tag "{gate.tag}". {hint}')
+    return gate
+
+
+async def build_suite(definition: Definition, agent: Agent, tier: Tier, request: Request) -> Suite:
+    grading, dataset, root = definition.grading, definition.dataset, definition.project.root
+    remembered = {*grading.metrics, *(g.metric for g in definition.gates if g.type == "regression")}
+    if tier.judges == "essential":
+        grading.leave_out_judges()
+    graders = await grading.fingerprints()
+    files = digest_files(root, [*agent.files, *matching(root, definition.options.watch)])
+    gates = definition.gates_of(request.tier)
+    source: Source = Sampler(agent, grading, request.seed, request.concurrency)
+    if request.regrade:
+        source = stored_source(root, request.regrade, definition.name, grading, graders, dataset)
+    partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
+    if request.cases:
+        dataset, partial = dataset.only(request.cases), "it ran only chosen cases"
+    return Suite(
+        name=definition.name,
+        dataset=dataset,
+        source=source,
+        metrics=grading.metrics | USAGE_METRICS,
+        gates=[gate for gate in gates if gate.metric not in grading.left_out],
+        standing=definition.standing(graders),
+        graders=graders,
+        files=files,
+        code=digest([definition.options.agent, files]),
+        remembered=frozenset(remembered),
+        left_out=[gate for gate in gates if gate.metric in grading.left_out],
+        partial=partial,
+        afterwords=[lambda _: grading.notices()],
+    )

@@ -1,0 +1,105 @@
+"""Taking a suite's samples, wave by wave."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterator
+
+from noslip.config.tiers import Tier
+from noslip.errors import Halt
+from noslip.records import Sample
+from noslip.runner.ledger import Ledger
+from noslip.runner.planning import Plan
+from noslip.runner.schedule import SequentialSchedule, Wave
+from noslip.runner.suite import Suite
+from noslip.store.writer import SampleWriter
+
+Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far
+_Job = tuple[int, int, Sample | None]  # the case's position, the repeat, an earlier try
+
+
+class Execution:
+    def __init__(
+        self, suite: Suite, plan: Plan, tier: Tier, writer: SampleWriter, progress: Progress | None
+    ) -> None:
+        self.ledger = Ledger()
+        self.halted: str | None = None  # why the run had to stop
+        self._suite, self._plan, self._writer, self._progress = suite, plan, writer, progress
+        self._deadline = time.monotonic() + 60 * (tier.max_minutes or math.inf)
+        self._done = self._planned = 0
+        self._due: Wave | None = None
+        self._owed: dict[tuple[int, int], tuple[Sample, Sample]] = {}  # as taken, and as stored
+
+    async def run(self) -> None:
+        try:
+            while not self.halted and (wave := self._plan.schedule.next_wave()):
+                self._due = wave
+                self._planned += len(wave)
+                await self._drain(self._jobs(wave), len(wave))
+                again = [(*place, taken) for place, (taken, _) in self._owed.items()]
+                await self._drain(iter(again), len(again))
+                self._close_wave()
+        finally:
+            self._close_wave()
+            self._writer.flush()
+
+    def _jobs(self, wave: Wave) -> Iterator[_Job]:
+        schedule = self._plan.schedule
+        for started, (case, repeat) in enumerate(zip(wave.cases, wave.repeats, strict=True)):
+            late = time.monotonic() > self._deadline
+            if (
+                late
+                and isinstance(schedule, SequentialSchedule)
+                and schedule.may_end_after(started)
+            ):
+                schedule.end_after(started)
+                self._due = Wave(wave.cases[:started], wave.repeats[:started])
+                return
+            yield int(case), int(repeat), None
+
+    async def _drain(self, jobs: Iterator[_Job], count: int) -> None:
+        workers = [
+            asyncio.create_task(self._work(jobs))
+            for _ in range(min(self._suite.source.concurrency, count))
+        ]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+
+    async def _work(self, jobs: Iterator[_Job]) -> None:
+        dataset, source = self._suite.dataset, self._suite.source
+        for position, repeat, earlier in jobs:
+            if self.halted:
+                return
+            case = dataset[position]
+            try:
+                sample = await source.take(case, repeat, earlier)
+            except Halt as halt:
+                self.halted = self.halted or str(halt)
+                return
+            stored = self._writer.add(case, dataset.hashes[position], sample)
+            self._plan.board.add(position, stored)
+            if earlier is None and not sample.complete:
+                self._owed[position, repeat] = sample, stored
+            else:
+                self._owed.pop((position, repeat), None)
+                self.ledger.add(stored, held_out=case.held_out)
+            if earlier is None:
+                self._done += 1
+                if self._progress:
+                    self._progress(self._suite.name, self._done, self._planned)
+                if self._done % 256 == 0:  # a source that never waits must still let Ctrl-C in
+                    await asyncio.sleep(0)
+
+    def _close_wave(self) -> None:
+        """What was due and is still missing counts as missing, so that it cannot help a verdict."""
+        for (position, _), (_, stored) in self._owed.items():
+            self.ledger.add(stored, held_out=self._suite.dataset.held_out[position])
+        self._owed.clear()
+        if wave := self._due:
+            never_ran = ~self._plan.board.taken[wave.cases, wave.repeats]
+            self._plan.board.abandon(wave.cases[never_ran], wave.repeats[never_ran])
+        self._due = None

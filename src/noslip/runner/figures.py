@@ -1,0 +1,123 @@
+"""A run's scores as the figures that reports show: means, and what moved."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from noslip.gates.board import natural, oriented
+from noslip.gates.level import weighted_level
+from noslip.records import Metric
+from noslip.results import Estimate, Move
+from noslip.runner.ledger import Ledger
+from noslip.runner.planning import Plan
+from noslip.runner.suite import Suite
+from noslip.stats.basics import Floats, Indices, Mask, Moments
+
+_MOST_MOVED = 20
+
+
+class Figures:
+    def __init__(self, suite: Suite, plan: Plan, ledger: Ledger) -> None:
+        self._suite, self._plan, self._ledger = suite, plan, ledger
+        self.graded = [metric for metric in suite.metrics.values() if metric.bounds]
+        self.held_out: Mask = np.array(suite.dataset.held_out)
+        self.now: dict[str, Floats] = {}  # each case's mean, or NaN
+        self.before: dict[str, Floats] = {}
+        for name, metric in suite.metrics.items():
+            moments = Moments.of(plan.board.values[name])
+            self.now[name] = np.where(moments.n > 0, moments.mean, np.nan)
+            if window := plan.past.forecasts(metric).get("window"):
+                self.before[name] = np.where(window.known, natural(metric, window.mean), np.nan)
+
+    def estimate(self, metric: Metric, cases: Mask | Indices | slice = slice(None)) -> Estimate:
+        board, past = self._plan.board, self._plan.past
+        values, expected = board.values[metric.name][cases], past.expected(metric)
+        expected = None if expected is None else expected[cases]
+        found = weighted_level(metric, oriented(metric, values), board.inclusion[cases], expected)
+        mean = low = high = None
+        if found:
+            mean = natural(metric, found.mean)
+            if all(map(math.isfinite, ends := found.interval())):
+                low, high = sorted(natural(metric, end) for end in ends)
+                low = low if metric.bounds else max(low, 0.0)
+        levels = {
+            reference: natural(metric, float(forecast.mean[cases][forecast.known[cases]].mean()))
+            for reference, forecast in past.forecasts(metric).items()
+            if forecast.known[cases].any()
+        }
+        scored, taken = ~np.isnan(values), board.taken[cases]
+        unmeasured = board.missing[metric.name][cases] & taken
+        return Estimate(
+            mean,
+            low,
+            high,
+            cases=found.cases if found else 0,
+            samples=int(scored.sum()),
+            unmeasured=int(unmeasured.sum()),
+            not_applicable=int((taken & ~scored & ~unmeasured).sum()),
+            baseline=levels.get("window"),
+            anchor=levels.get("anchor", levels.get("window")),
+        )
+
+    def slices(self) -> tuple[Move, ...]:
+        moves = [
+            Move(name, metric.name, found.mean, found.baseline, found.cases)
+            for name, cases in self._suite.dataset.groups("slice").items()
+            for metric in self.graded
+            if (found := self.estimate(metric, np.array(cases))).mean is not None
+        ]
+        return tuple(sorted(moves, key=lambda m: (_change(m), m.now, m.name)))
+
+    def broken(self) -> tuple[Move, ...]:
+        return tuple(
+            move
+            for metric in self._compared()
+            for move in self._moves(metric, self._is_broken(metric) & ~self._plan.quarantined)
+        )
+
+    def moved(self) -> tuple[Move, ...]:
+        """The largest falls that are not already listed as broken; or, new, the lowest scores."""
+        moves: list[Move] = []
+        for metric in self.graded:
+            now = oriented(metric, self.now[metric.name])
+            before = oriented(metric, self.before[metric.name]) if metric in self._compared() else 1
+            fall = np.nan_to_num(before - now) * ~self._plan.quarantined * ~self.held_out
+            if metric in self._compared():
+                fall *= ~self._is_broken(metric)
+            worst = np.zeros(len(fall), bool)
+            worst[np.argsort(-fall, kind="stable")[:_MOST_MOVED]] = True
+            moves.extend(self._moves(metric, worst & (fall > 1e-6)))
+        return tuple(sorted(moves, key=lambda m: (_change(m), m.now, m.name))[:_MOST_MOVED])
+
+    def quarantined(self) -> tuple[Move, ...]:
+        return tuple(
+            m for metric in self.graded for m in self._moves(metric, self._plan.quarantined)
+        )
+
+    def _compared(self) -> list[Metric]:
+        return [metric for metric in self.graded if metric.name in self.before]
+
+    def _is_broken(self, metric: Metric) -> Mask:
+        before, now = (oriented(metric, side[metric.name]) for side in (self.before, self.now))
+        return np.asarray((before >= 1 - 1e-9) & (now <= 1e-9))
+
+    def _moves(self, metric: Metric, chosen: Mask) -> Iterator[Move]:
+        dataset, now, before = (
+            self._suite.dataset,
+            self.now[metric.name],
+            self.before.get(metric.name),
+        )
+        for case in np.flatnonzero(chosen & ~self.held_out & ~np.isnan(now)).tolist():
+            yield Move(
+                dataset.ids[case],
+                metric.name,
+                float(now[case]),
+                None if before is None or np.isnan(before[case]) else float(before[case]),
+                slice=dataset.slices[case],
+                reason=self._ledger.reason(dataset.ids[case], metric.name),
+            )
+
+
+def _change(move: Move) -> float:
+    return 0.0 if move.before is None else round(move.now - move.before, 9)

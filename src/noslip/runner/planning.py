@@ -1,0 +1,88 @@
+"""Setting up a suite's gates, scoreboard and schedule for one tier."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noslip.config.tiers import Tier
+from noslip.gates.base import Setting
+from noslip.gates.board import Board
+from noslip.gates.never import NeverOptions
+from noslip.gates.panel import Panel
+from noslip.gates.past import Past
+from noslip.runner.schedule import FullSchedule, SequentialSchedule
+from noslip.runner.suite import Suite
+from noslip.stats.basics import Floats, Mask
+
+_TRIES_WHEN_SEQUENTIAL = 3  # what k means where `repeats` is only a limit
+
+
+@dataclass(frozen=True)
+class Plan:
+    past: Past
+    panel: Panel
+    board: Board
+    schedule: FullSchedule | SequentialSchedule
+    quarantined: Mask
+
+
+def plan_suite(
+    suite: Suite,
+    tier: Tier,
+    *,
+    alpha: float,
+    seed: int,
+    repeats: int | None = None,
+    past: Past | None = None,
+) -> Plan:
+    """`alpha` is each gate's share. `repeats` overrides the tier's."""
+    dataset, standing = suite.dataset, suite.standing
+    past = past or Past(standing.baseline, dataset.ids, standing.allowances)
+    quarantined = np.array([case_id in standing.quarantine for case_id in dataset.ids])
+    available = suite.source.available
+    recorded = None if available is None else np.array([available.get(i, 1) for i in dataset.ids])
+    wanted = repeats or (tier.repeats if recorded is None else int(recorded.max()))
+    k = min(wanted, _TRIES_WHEN_SEQUENTIAL) if tier.sequential else wanted
+    panel = Panel(suite.gates, suite.metrics, Setting(dataset, past, k, alpha), quarantined)
+
+    planned = most = np.full(len(dataset), max(wanted, panel.tries))
+    if recorded is not None:
+        planned = most = np.minimum(planned, recorded)
+    elif not tier.sequential and past.exists:
+        most = np.maximum(planned, tier.max_repeats or 2 * planned)
+    board = Board(suite.metrics, len(dataset), int(most.max()))
+    schedule: FullSchedule | SequentialSchedule
+    if tier.sequential:
+        schedule = SequentialSchedule(
+            panel,
+            board,
+            tier,
+            most,
+            strata=_strata(suite, past),
+            pinned=_pinned(suite, tier),
+            observed=quarantined,
+            seed=seed,
+        )
+    else:
+        schedule = FullSchedule(panel, board, planned, most, seed)
+    return Plan(past, panel, board, schedule, quarantined)
+
+
+def _strata(suite: Suite, past: Past) -> Floats:
+    """By slice, and within a slice by the baseline's score."""
+    strata = np.zeros(len(suite.dataset))
+    for number, cases in enumerate(suite.dataset.groups("slice").values(), 1):
+        strata[cases] = 2 * number
+    bounded = (suite.metrics[g.metric] for g in suite.gates if suite.metrics[g.metric].bounds)
+    metric = next(bounded, None)
+    expected = None if metric is None else past.expected(metric)
+    return strata if expected is None else strata + np.nan_to_num(expected)
+
+
+def _pinned(suite: Suite, tier: Tier) -> Mask:
+    tags = [tier.always] if isinstance(tier.always, str) else list(tier.always)
+    tags += [gate.tag for gate in suite.gates if isinstance(gate, NeverOptions) and gate.tag]
+    pinned = np.zeros(len(suite.dataset), bool)
+    for tag in tags:
+        pinned[suite.dataset.groups("tags").get(tag, [])] = True
+    return pinned

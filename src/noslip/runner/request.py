@@ -1,0 +1,20 @@
+"""What the caller asked of one run."""
+
+import secrets
+
+from msgspec import Struct, field
+
+from noslip.config.tiers import DEFAULT_TIER
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    tier: str = DEFAULT_TIER
+    suites: tuple[str, ...] = ()  # default: all
+    cases: tuple[str, ...] = ()  # default: all
+    repeats: int | None = None
+    concurrency: int | None = None
+    seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
+    cache: bool = True
+    resume: bool = False
+    base: str | None = None  # the git ref that this change would merge into
+    regrade: str | None = None  # a stored run, whose answers stand in for the agent

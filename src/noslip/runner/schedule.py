@@ -1,0 +1,167 @@
+"""Which samples to take next.
+
+Samples go out in waves, and the gates look only when a whole wave is in, so stopping cannot
+favour quick answers. Waves depend on the seed and the scores alone, not on timing or concurrency.
+
+When sampling until decided, each case has a random phase in 0..1 and an exposure that grows at
+the rate that the open gates ask for. It is visited whenever its exposure passes its phase plus a
+whole number. Its chance of having been visited is then just its exposure, which is the weight
+that every estimate needs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from noslip.config.tiers import Tier
+from noslip.gates.base import Stage
+from noslip.gates.board import Board
+from noslip.gates.panel import Demand, Panel
+from noslip.stats.basics import Floats, Indices, Mask
+
+_SMALLEST_WAVE = 10
+_WAVE_GROWTH = 0.12  # of the samples so far: about 6% are taken after the gates could have decided
+_FIRST_WAVE_SHARE = 0.5  # of what the gates expect to need; hardly any run is decided sooner
+# Of alpha, for each of two looks at growing data (Pocock's boundary at the 1% level).
+_SHARE_OF_TWO_LOOKS = 0.55
+
+
+@dataclass(frozen=True)
+class Wave:
+    cases: Indices
+    repeats: Indices
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+
+class FullSchedule:
+    """Every case `repeats` times, then more for the groups that a regression gate left open."""
+
+    def __init__(
+        self, panel: Panel, board: Board, planned: Indices, most: Indices, seed: int
+    ) -> None:
+        self._panel, self._board, self._planned, self._most = panel, board, planned, most
+        self._order = np.random.default_rng(seed).permutation(len(planned))
+        self._share = _SHARE_OF_TWO_LOOKS if (most > planned).any() else 1.0
+        self._waves = 0
+
+    @property
+    def stage(self) -> Stage:
+        remaining = int((self._most - self._planned).sum()) if self._waves == 1 else 0
+        return Stage(remaining=remaining, capacity=self._most, share=self._share)
+
+    def next_wave(self) -> Wave | None:
+        start, end = np.zeros_like(self._planned), self._planned
+        if self._waves:
+            demand = self._panel.demand(self._board, self.stage) if self.stage.remaining else None
+            if demand is None:
+                return None
+            start, end = self._planned, np.where(demand.visits > 0, self._most, self._planned)
+        self._waves += 1
+        repeat = np.arange(end.max())[:, None]
+        repeats, places = np.nonzero((start[self._order] <= repeat) & (repeat < end[self._order]))
+        return Wave(self._order[places], repeats)
+
+
+class SequentialSchedule:
+    """Visits cases where the open gates learn most, until none is open or the tier's limit."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        board: Board,
+        tier: Tier,
+        most: Indices,
+        *,
+        strata: Floats,
+        pinned: Mask,
+        observed: Mask,
+        seed: int,
+    ) -> None:
+        """Cases close in `strata` are alike. `observed` ones are sampled though no gate asks."""
+        self._panel, self._board, self._observed = panel, board, observed
+        self._block = panel.tries  # samples in one visit
+        self._most = most
+        self._most_visits = np.maximum(most // self._block, 1)
+        self._remaining = tier.max_samples or int(most.sum())
+        self._phase = _stratified_phases(strata, np.random.default_rng(seed))
+        self._phase[pinned] = 0.0
+        self._pinned = pinned
+        self._exposure: Floats = np.zeros(len(most))
+        self._visits: Indices = np.zeros(len(most), int)
+        self._wave: tuple[Floats, Floats, Floats, Indices] | None = None
+        self._required = 0
+
+    @property
+    def stage(self) -> Stage:
+        capacity = np.minimum(self._most_visits * self._block, self._most)
+        remaining = self._remaining if self._remaining >= self._block else 0
+        return Stage(sequential=True, remaining=remaining, capacity=capacity)
+
+    def next_wave(self) -> Wave | None:
+        first = self._wave is None
+        if first:
+            self._board.inclusion = np.zeros(len(self._most))
+        demand = self._panel.demand(self._board, self.stage)
+        if first:
+            size = _FIRST_WAVE_SHARE * demand.visits.sum() if demand else len(self._most)
+            # With no gate to decide, one pass still shows the level and any `never` violation.
+            demand = demand or Demand(np.ones(len(self._most)), np.ones(len(self._most), int))
+        elif demand is None:
+            return None
+        else:
+            size = _WAVE_GROWTH * self._visits.sum()
+        allowed = max(self._remaining // self._block, first)
+        return self._advance(demand, min(max(int(size), _SMALLEST_WAVE), allowed), first)
+
+    def _advance(self, demand: Demand, size: int, first: bool) -> Wave | None:
+        rate, limit = demand.visits.copy(), np.minimum(demand.limit, self._most_visits)
+        if first:  # new and quarantined cases decide nothing, but must be seen and reported
+            unasked = (rate == 0) | self._observed
+            rate[unasked] = np.maximum(rate[unasked], rate[rate > 0].mean())
+            limit = np.maximum(limit, 1)
+        visit = np.arange(self._most_visits.max())
+        due = (visit >= self._visits[:, None]) & (visit < limit[:, None]) & (rate > 0)[:, None]
+        cases, visits = np.nonzero(due)
+        times = (visits + self._phase[cases]) / rate[cases]
+        self._required = int(self._pinned.sum()) if first else 0
+        size = min(max(size, self._required), len(times))
+        if not size:
+            return None
+        soonest = np.argpartition(times, min(size, len(times) - 1))[: size + 1]
+        soonest = soonest[np.argsort(times[soonest], kind="stable")]
+        self._wave = self._exposure, np.append(times[soonest], np.inf), rate, limit
+        self._expose(size)
+        cases, visits = cases[soonest[:size]], visits[soonest[:size]]
+        np.add.at(self._visits, cases, 1)
+        repeats = (visits[:, None] * self._block + np.arange(self._block)).ravel()
+        cases = np.repeat(cases, self._block)
+        exists = repeats < self._most[cases]
+        self._remaining = max(self._remaining - int(exists.sum()), 0)
+        return Wave(cases[exists], repeats[exists])
+
+    def _expose(self, visits: int) -> None:
+        """Exposure runs up to the time of the first visit that was not made."""
+        assert self._wave is not None
+        before, times, rate, limit = self._wave
+        reached = np.minimum(rate * min(times[visits], 1e30), limit)
+        self._exposure = np.maximum(before, reached)
+        self._board.inclusion = np.where(self._pinned, 1.0, np.minimum(self._exposure, 1.0))
+
+    def may_end_after(self, started: int) -> bool:
+        return started % self._block == 0 and started >= max(self._required, 1) * self._block
+
+    def end_after(self, started: int) -> None:
+        """Time ran out after this many of the wave's samples had been started."""
+        self._expose(started // self._block)
+        self._remaining = 0
+
+
+def _stratified_phases(strata: Floats, rng: np.random.Generator) -> Floats:
+    """Each phase is uniform, and cases that are alike have theirs spread evenly."""
+    order = np.lexsort((rng.random(len(strata)), strata))
+    golden_ratio = (5**0.5 - 1) / 2
+    phases = np.empty(len(strata))
+    phases[order] = (rng.random() + golden_ratio * np.arange(len(strata))) % 1
+    return phases

@@ -1,0 +1,43 @@
+"""A suite that is ready to run, wherever its samples come from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from noslip.baseline.standing import Standing
+from noslip.datasets.dataset import Dataset
+from noslip.gates.base import GateOptions
+from noslip.records import Case, Metric, Sample
+from noslip.results import Notice, SuiteResult
+
+
+class Source(Protocol):
+    """A live agent with its graders, or samples that were taken elsewhere."""
+
+    @property
+    def concurrency(self) -> int: ...
+
+    @property
+    def available(self) -> Mapping[str, int] | None:
+        """How many samples each case has, when no more can be made."""
+
+    async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
+        """`earlier` is a try at this sample that left something unmeasured."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    dataset: Dataset
+    source: Source
+    metrics: dict[str, Metric]
+    gates: Sequence[GateOptions]  # those of this tier
+    standing: Standing = field(default_factory=Standing)
+    graders: dict[str, str] = field(default_factory=dict)  # content hashes
+    files: dict[str, str] = field(default_factory=dict)  # content hashes of the watched files
+    code: str = ""  # changes when the agent's options or files do
+    remembered: frozenset[str] = frozenset()  # the metrics that a baseline keeps by case
+    left_out: Sequence[GateOptions] = ()  # gates on judges that this tier does not run
+    partial: str | None = None  # why this run cannot be promoted, if that is known already
+    notices: Sequence[Notice] = ()
+    afterwords: Sequence[Callable[[SuiteResult], Iterable[Notice]]] = ()  # notices from the result

@@ -1,0 +1,184 @@
+"""How far a score fell from the baseline, paired by case, and the evidence for and against.
+
+A regression is a number of slips: samples that score less than their case's history predicts.
+Few slips follow a Poisson curve and many a normal one, so the estimate is modelled as a shifted
+Poisson count, which is right at both ends.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from noslip.stats.basics import TINY, Z95, Floats, Moments, ratio, upper_tail, z_for
+from noslip.stats.forecast import Forecast
+
+# The drops that the running test bets on, as multiples of `detect`, and the stake on each.
+_ALTERNATIVES = {0.5: 0.1, 1.0: 0.45, 2.0: 0.3, 6.0: 0.15}
+
+
+@dataclass(frozen=True)
+class Drop:
+    estimate: float
+    steady: float  # the estimate's variance if no case had changed
+    observed: float  # its variance with the changes that were seen, up and down
+    lasting: float  # the part of both that more samples of these cases cannot remove
+    night: float  # the part of that which more cases cannot remove either
+    slip: float  # what one sample falling all the way would add to the estimate
+    seen_slip: float  # what the falls that were seen added, each
+    baseline: float
+    cases: int
+    samples: int
+
+    def less(self, allowance: float) -> "Drop":
+        return replace(self, estimate=self.estimate - allowance)
+
+    def over(self, scale: float) -> "Drop":
+        """The same drop as a share of `scale`."""
+        lengths = {name: getattr(self, name) / scale for name in ("estimate", "slip", "seen_slip")}
+        variances = ("steady", "observed", "lasting", "night")
+        return replace(self, **lengths, **{n: getattr(self, n) / scale**2 for n in variances})
+
+    def _unexplained(self, slip: float) -> float:
+        """The variance that is left when the drop itself is put down to slips."""
+        return max(self.steady, self.observed - max(self.estimate, 0) * slip, TINY)
+
+    def _log_ratio(self, size: float, slip: float) -> float:
+        return log_ratio(self.estimate, size, self._unexplained(slip), slip)
+
+    def odds_against(self, size: float) -> float:
+        """Log odds for no drop against one of this size. They may be looked at any time."""
+        return -self._log_ratio(size, max(self.slip, self.seen_slip))
+
+    def running_p(self, detect: float) -> float:
+        """A p-value against an unchanged agent that stays valid however often it is taken."""
+        bets = [
+            math.log(stake) + self._log_ratio(detect * multiple, self.seen_slip)
+            for multiple, stake in _ALTERNATIVES.items()
+        ]
+        return math.exp(-max(float(np.logaddexp.reduce(bets)), 0.0))
+
+    def fixed_p(self) -> float:
+        """A p-value against an unchanged agent, for a sample size that was set beforehand."""
+        if self.estimate <= 0:
+            return 1.0
+        usual = max(self.steady, TINY) / max(self.seen_slip**2, TINY)
+        if usual > 1e8 or not self.seen_slip:
+            return upper_tail(self.estimate / math.sqrt(max(self.steady, TINY)))
+        from scipy.special import gammainc
+
+        return float(gammainc(usual + self.estimate / self.seen_slip, usual))
+
+    def reshuffle_p(self) -> float:
+        """A p-value against cases that only traded places, of which the falls were sampled."""
+        return upper_tail(self.estimate / math.sqrt(max(self.observed, TINY)))
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(max(self.steady, self.observed))
+
+    def at_most(self, z: float = Z95) -> float:
+        """Poisson's upper bound, which is well above zero even when no slip was seen."""
+        slip = max(self.slip, self.seen_slip)
+        return self.estimate + z * math.hypot(self.error, slip) + (z * z + 2) / 3 * slip
+
+    def at_least(self, z: float = Z95) -> float:
+        return self.estimate - z * self.error
+
+
+def log_ratio(estimate: float, size: float, variance: float, slip: float) -> float:
+    """The log likelihood ratio of a drop of `size` to none."""
+    if slip * size < 1e-8 * variance:  # so many slips that the curve is normal
+        return (estimate - size / 2) * size / variance
+    usual = variance / slip**2
+    return (usual + estimate / slip) * math.log1p(size / slip / usual) - size / slip
+
+
+def paired_drop(past: Forecast, values: Floats, inclusion: Floats) -> Drop | None:
+    """`values` holds each case's samples, and `inclusion` its chance of having been sampled.
+
+    Every case must be known to `past`. The estimate is unbiased whichever cases fell.
+    """
+    now = Moments.of(values)
+    seen = now.n > 0
+    if not seen.any():
+        return None
+    cases = len(seen)
+    exposure = np.where(inclusion < 1, inclusion, now.n)
+    slip = _typical_slip(past.room, exposure * cases)
+    night = past.night * (1 + 1 / float(past.runs.mean()))
+    shared = night + past.wobble * float((1 + 1 / past.runs).mean()) / cases
+    shrinkage = float((past.mean - past.expected).mean())
+    baseline, baseline_variance = float(past.mean.mean()), float((past.noise / past.n).sum())
+
+    past, now, chance = past.take(seen), now.take(seen), inclusion[seen]
+    weight = 1 / (cases * chance)
+    fall = past.expected - now.mean
+    gap = (past.mean - now.mean) ** 2 * past.n * now.n / (past.n + now.n)
+    pooled = (past.scatter + now.scatter + gap) / (past.n + now.n - 1)
+    lasting = max(baseline_variance, float((pooled / past.n / chance).sum())) / cases**2
+
+    predicted = weight**2 @ (past.noise / now.n + (1 - chance) * past.doubt)
+    permuted = weight**2 @ (pooled * (1 / now.n + 1 / past.n))
+    own = np.where(now.n > 1, ratio(now.scatter, now.n * (now.n - 1)), fall**2)
+    # With one sample, its distance from the baseline already holds the baseline's own noise.
+    twice = float((weight**2 * chance * np.where(now.n > 1, 0, pooled / past.n)).sum())
+    observed = weight**2 @ ((1 - chance) * fall**2 + chance * own) + max(lasting - twice, 0)
+
+    falls = np.nan_to_num(past.expected[:, None] - values[seen]) * (weight / now.n)[:, None]
+    falls = falls[falls > 0]
+    return Drop(
+        estimate=shrinkage + float(weight @ fall),
+        steady=max(float(predicted) + baseline_variance / cases**2, float(permuted)) + shared,
+        observed=float(observed) + shared,
+        lasting=lasting + shared,
+        night=night,
+        slip=slip,
+        seen_slip=float((falls**3).sum()) / max(float(falls @ falls), TINY),
+        baseline=baseline,
+        cases=len(weight),
+        samples=int(now.n.sum()),
+    )
+
+
+def _typical_slip(room: Floats, sampled: Floats) -> float:
+    """Averaged with most weight on the cases that have furthest to fall."""
+    return float(room**2 @ (room / np.maximum(sampled, 1e-9))) / max(float(room @ room), TINY)
+
+
+def sampling_rates(past: Forecast, detect: float, *, suspicious: bool) -> Floats:
+    """Visits for each case, on average, that an unchanged agent needs for each unit of log odds.
+
+    This is Neyman's allocation, on the variance halfway between no drop and `detect`. A case
+    that always fails cannot fall, so it is hardly visited, until there are falls (`suspicious`)
+    that its gains might make up for.
+    """
+    room, cases = past.room, len(past.n)
+    noise = past.noise + past.doubt
+    if (past.n < 2).all():  # single samples cannot show their noise
+        noise = np.full(cases, 0.25 * float(past.mean.var()))
+    falling = detect / 2 * room**2 / max(float(room.mean()), TINY)
+    rising = detect / 2 * past.headroom**2 / max(float(past.headroom.mean()), detect, TINY)
+    share = np.sqrt(noise + falling + rising * (0.5 if suspicious else 0.002)) + TINY
+    share /= share.sum()
+    variance = max(float((noise / share).sum()) / cases**2, TINY)
+    gain = -log_ratio(0.0, detect, variance, _typical_slip(room, share * cases))
+    return share / min(max(gain, 1e-9), 1.0)
+
+
+def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
+    """Welch's test on case means, for two runs that share no case."""
+    from scipy.special import stdtr
+
+    estimate = float(before.mean() - after.mean())
+    first, second = (float(side.var(ddof=1)) / len(side) for side in (before, after))
+    variance = first + second
+    if not variance:  # all pass against all fail: each side borrows the spread of both
+        variance = float(np.r_[before, after].var()) * (1 / len(before) + 1 / len(after))
+    elif estimate:
+        freedom = variance**2 / (first**2 / (len(before) - 1) + second**2 / (len(after) - 1))
+        tail = float(stdtr(freedom, -abs(estimate) / math.sqrt(variance)))
+        variance = max(variance, (estimate / max(z_for(tail), TINY)) ** 2)  # t, on the z scale
+    slip = (1.0 if bounded else abs(float(before.mean()))) / len(after)
+    baseline, cases = float(before.mean()), len(after)
+    return Drop(estimate, variance, variance, variance, 0.0, slip, 0.0, baseline, cases, cases)

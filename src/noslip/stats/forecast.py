@@ -1,0 +1,130 @@
+"""What a baseline predicts for each case's next sample, and how much whole runs wander."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from noslip.stats.basics import TINY, Floats, Mask, Moments, ratio
+
+# Until runs show otherwise, a whole run is taken to wander by this share of a sample's noise.
+_NIGHT_PRIOR = 0.025
+_NIGHT_PRIOR_RUNS = 2
+# More than this between promoted runs is a change in the agent, not weather.
+_NIGHT_LIMIT_OF_RANGE = 0.025
+_NIGHT_LIMIT_OF_QUANTITY = 0.25
+_ODD_RUN_Z = 3.5
+
+
+@dataclass(frozen=True)
+class Forecast:
+    n: Floats  # samples behind each case; 0 where the baseline does not know it
+    mean: Floats
+    scatter: Floats
+    expected: Floats  # the mean, shrunk toward the suite's as far as noise explains the gap
+    noise: Floats  # the variance of one sample
+    doubt: Floats  # the variance of `expected`
+    runs: Floats
+    night: float  # the variance of a shift that a whole run shares
+    wobble: float  # the variance of a shift that one case's samples share within a run
+    bounded: bool
+
+    @property
+    def known(self) -> Mask:
+        return self.n > 0
+
+    @property
+    def room(self) -> Floats:
+        """How far one sample can fall: to zero, or for a quantity, by doubling."""
+        return np.abs(self.expected)
+
+    @property
+    def headroom(self) -> Floats:
+        return 1 - self.expected if self.bounded else self.room
+
+    def take(self, index: Any) -> "Forecast":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays: dict[str, Any] = {k: v[index] for k, v in values.items() if np.ndim(v)}
+        return replace(self, **arrays)
+
+
+def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Forecast:
+    """From moments by case and run. `least_night` is a standard deviation to start from."""
+    history = history.take((slice(None), history.n.any(0)))
+    usual = usual_runs(history, least_night)
+    # A case that only an odd run has seen keeps that run.
+    counted = usual | ~history.n[:, usual].any(1, keepdims=True)
+    history = Moments(history.n * counted, history.mean, history.scatter * counted)
+    case = history.pooled()
+    known = case.n > 0
+    suite_mean = float(case.mean[known].mean()) if known.any() else 0.0
+    freedom = np.maximum(case.n - 1, 0)
+    typical = float(case.scatter.sum() / max(freedom.sum(), 1))
+    mean_noise = ratio(np.full(len(known), typical), case.n)
+    between = float(case.mean[known].var() - mean_noise[known].mean()) if known.any() else 0.0
+    between = max(between, typical / 100, TINY)
+    trust = np.where(known, between / (between + mean_noise), 0)
+    # For pass/fail scores this matches the posterior of a beta-binomial model.
+    borrowed = 2 * (1 + typical / between)
+    noise = (case.scatter + borrowed * typical) / (freedom + borrowed)
+    wobble = _wobble(history, case)
+    limit = _NIGHT_LIMIT_OF_RANGE if bounded else _NIGHT_LIMIT_OF_QUANTITY * abs(suite_mean)
+    night = _night(history.take((slice(None), usual)), typical, wobble, least_night)
+    return Forecast(
+        *case,
+        expected=suite_mean + trust * (case.mean - suite_mean),
+        noise=noise,
+        doubt=trust * ratio(noise, case.n),
+        runs=(history.n > 0).sum(1).astype(float),
+        night=min(night, max(limit, least_night) ** 2),
+        wobble=wobble,
+        bounded=bounded,
+    )
+
+
+def usual_runs(history: Moments, least_night: float = 0.0) -> Mask:
+    """All runs but those far from the median run, which must not move the reference."""
+    if history.n.shape[1] < 3:
+        return np.ones(history.n.shape[1], bool)
+    case = history.pooled()
+    levels = _run_levels(history, case)
+    gap = np.abs(levels - np.median(levels))
+    typical = case.scatter.sum() / max(np.maximum(case.n - 1, 0).sum(), 1)
+    chance = _level_variance(history, typical, 0.0) + _NIGHT_PRIOR**2 * typical + least_night**2
+    robust_sd = 1.4826 * np.median(gap)
+    return np.asarray(gap <= _ODD_RUN_Z * np.maximum(np.sqrt(chance), robust_sd) + 1e-12)
+
+
+def _run_levels(history: Moments, case: Moments) -> Floats:
+    """How far each run lay from its cases' own means."""
+    present = history.n > 0
+    return ratio(((history.mean - case.mean[:, None]) * present).sum(0), present.sum(0))
+
+
+def _level_variance(history: Moments, typical: float, wobble: float) -> Floats:
+    cases = (history.n > 0).sum(0)
+    per_case = ratio(np.full(history.n.shape, typical), history.n)
+    return ratio(per_case.sum(0) + wobble * cases, cases**2.0)
+
+
+def _wobble(history: Moments, case: Moments) -> float:
+    """The variance component of case by run, from a two-way analysis of variance."""
+    within_freedom = np.maximum(history.n - 1, 0).sum()
+    between_freedom = np.maximum((history.n > 0).sum(1) - 1, 0).sum()
+    if not within_freedom or not between_freedom:
+        return 0.0
+    residual = history.mean - case.mean[:, None] - _run_levels(history, case)
+    between = (history.n * residual**2).sum() / between_freedom
+    repeats = history.n[history.n > 0].mean()
+    return max(float((between - history.scatter.sum() / within_freedom) / repeats), 0.0)
+
+
+def _night(history: Moments, typical: float, wobble: float, least: float) -> float:
+    prior = max(_NIGHT_PRIOR**2 * typical, least**2)
+    steps: int = history.n.shape[1] - 1
+    if steps < 1:
+        return prior
+    # Steps between neighbours, so that a slow slide is not taken for noise.
+    wander = np.mean(np.diff(_run_levels(history, history.pooled())) ** 2) / 2
+    excess = max(float(wander - _level_variance(history, typical, wobble).mean()), 0.0)
+    return (_NIGHT_PRIOR_RUNS * prior + steps * excess) / max(_NIGHT_PRIOR_RUNS + steps - 2, 1)

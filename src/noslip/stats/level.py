@@ -1,0 +1,135 @@
+"""A score's true level on inputs like these. The case is the unit, however often it ran."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from noslip.stats.basics import TINY, Z95, Floats, Moments, upper_tail, z_for
+
+# As in Agresti and Coull's interval: allow for two cases at the far end that were not drawn.
+_UNSEEN_CASES = 2
+_NORMAL_FROM = 30  # cases; below it, Student's t differs enough from the normal curve to matter
+
+
+def wilson(rate: float, n: float, z: float = Z95) -> tuple[float, float]:
+    centre = rate + z * z / (2 * n)
+    margin = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n))
+    low, high = ((centre + side) / (1 + z * z / n) for side in (-margin, margin))
+    return (0.0 if rate == 0 else max(low, 0.0)), (1.0 if rate == 1 else min(high, 1.0))
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The mean of a score in 0..1, as informative as `worth` cases of one pass or fail each."""
+
+    mean: float
+    worth: float
+    cases: int
+
+    @property
+    def error(self) -> float:
+        low, high = self.interval()
+        return (high - low) / (2 * Z95)
+
+    def interval(self, z: float = Z95) -> tuple[float, float]:
+        return wilson(self.mean, self.worth, z)
+
+    def p_below(self, bar: float) -> float:
+        """The chance of so low a mean if the level were on the bar."""
+        if self.mean >= bar:
+            return 1.0
+        p = upper_tail((bar - self.mean) / math.sqrt(bar * (1 - bar) / self.worth + TINY))
+        if p > 0.1:
+            return p
+        from scipy.special import betainc
+
+        # Near 100% the normal curve understates the binomial tail.
+        passes = self.mean * self.worth
+        return max(p, float(betainc(self.worth - passes, passes + 1, 1 - bar)))
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of a quantity without bounds. One case gives an endless interval."""
+
+    mean: float
+    error: float
+    cases: int
+
+    def interval(self, z: float = Z95) -> tuple[float, float]:
+        if self.cases < 2:
+            return -math.inf, math.inf
+        if self.cases < _NORMAL_FROM and self.error:
+            from scipy.special import stdtrit
+
+            z = -float(stdtrit(self.cases - 1, upper_tail(z)))
+        return self.mean - z * self.error, self.mean + z * self.error
+
+    def p_below(self, bar: float) -> float:
+        if self.mean >= bar or self.cases < 2:
+            return 1.0
+        from scipy.special import stdtr
+
+        return float(stdtr(self.cases - 1, (self.mean - bar) / (self.error + TINY)))
+
+
+def level(
+    now: Moments, inclusion: Floats, *, bounded: bool, expected: Floats | None = None
+) -> Rate | Mean | None:
+    """Weighted to all the cases by each one's chance of being sampled.
+
+    `expected` is what the baseline predicts for every case. Estimating only the change from it
+    makes a small sample worth far more.
+    """
+    seen = now.n > 0
+    cases = int(seen.sum())
+    if not cases:
+        return None
+    scores, chance = now.mean[seen], inclusion[seen]
+    weight = 1 / chance / (1 / chance).sum()
+    mean = float(weight @ scores)
+    worth = 1 / float(weight @ weight)
+    if not bounded:
+        variance = float(weight**2 @ (scores - mean) ** 2) * cases / max(cases - 1, 1)
+        return Mean(mean, math.sqrt(variance), cases)
+    if chance.min() == 1:
+        mean = float(scores.mean())  # exact, where the weights would leave rounding dust
+    mean = min(max(mean, 0.0), 1.0)
+    spread = _spread(scores, weight, mean)
+    if expected is None or chance.min() == 1:
+        return Rate(mean, worth / spread, cases)
+    change = scores - expected[seen]
+    assisted = min(max(float(expected.mean() + weight @ change), 0.0), 1.0)
+    unsampled = weight**2 * (1 - chance)
+    sampling = float(unsampled @ change**2) + _UNSEEN_CASES * float(np.median(unsampled))
+    coin = assisted * (1 - assisted)
+    assisted_worth = coin / (coin * spread / len(expected) + sampling + TINY)
+    return Rate(assisted, max(assisted_worth, worth), cases)
+
+
+def _spread(scores: Floats, weight: Floats, mean: float) -> float:
+    """The variance between cases as a share of the most that this mean allows."""
+    unseen = _UNSEEN_CASES * max(mean, 1 - mean) ** 2 / len(scores)
+    return min((float(weight @ (scores - mean) ** 2) + unseen) / (mean * (1 - mean) + unseen), 1.0)
+
+
+def quantile(values: Floats, inclusion: Floats, shares: list[float]) -> list[float]:
+    """Quantiles of the samples, each case weighing the same. A share of 0 or 1 is unbounded."""
+    present = ~np.isnan(values)
+    per_sample = 1 / np.maximum(present.sum(-1) * inclusion, TINY)
+    weights = np.broadcast_to(per_sample[:, None], values.shape)[present]
+    order = np.argsort(values[present])
+    ranked, below = values[present][order], np.cumsum(weights[order]) / weights.sum()
+    return [
+        math.inf
+        if share >= 1
+        else float(ranked[min(int(np.searchsorted(below, share - 1e-12)), len(ranked) - 1)])
+        for share in shares
+    ]
+
+
+def cases_to_prove(bar: float, rate: float = 1.0, tail: float = 0.025) -> float:
+    """How many cases put the whole interval of an agent at `rate` on its side of the bar."""
+    gap = abs(rate - bar)
+    return z_for(tail) ** 2 * bar * (1 - bar) / gap**2 if gap else math.inf

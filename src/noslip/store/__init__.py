@@ -1,0 +1,1 @@
+"""`.noslip/`: the SQLite database of runs and their samples."""

@@ -1,0 +1,73 @@
+"""Opening a SQLite file in `.noslip/` and bringing its schema up to date."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from noslip.errors import NoslipError, StorageError
+from noslip.files import shown
+
+FOLDER = ".noslip"
+_LOCK_SECONDS = 60
+
+
+@contextmanager
+def storage_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        damaged = type(error) is sqlite3.DatabaseError
+        advice = (
+            "Move the file away to start a new one; baselines are kept elsewhere."
+            if damaged
+            else "Check the folder's permissions and the free disk space."
+        )
+        cause = getattr(error, "strerror", None) or error
+        raise StorageError(f"Cannot use {shown(path)}: {cause}. {advice}") from None
+
+
+def connect(path: Path, migrations: Mapping[str, str]) -> sqlite3.Connection:
+    """Migrations are named SQL scripts. Add new ones at the end, and never edit an old one."""
+    with storage_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not (ignore := path.parent / ".gitignore").exists():
+            ignore.write_text("*\n")
+        db = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
+        try:
+            _use_write_ahead_log(db)
+            _migrate(db, path, list(migrations.values()))
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def _use_write_ahead_log(db: sqlite3.Connection) -> None:
+    # Switching the journal ignores the busy timeout, and two first runs may race for it.
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    db.execute("PRAGMA synchronous = NORMAL")  # a commit then survives the process being killed
+
+
+def _migrate(db: sqlite3.Connection, path: Path, scripts: list[str]) -> None:
+    def version() -> int:
+        return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+    if version() > len(scripts):
+        raise NoslipError(f"{shown(path)} was written by a newer noslip. Upgrade this one.")
+    if version() < len(scripts):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for script in scripts[version() :]:
+                for statement in script.split(";"):
+                    db.execute(statement)
+            db.execute(f"PRAGMA user_version = {len(scripts)}")

@@ -1,0 +1,68 @@
+"""Writing samples as they finish: at once when they are slow, in batches when they are quick."""
+
+import asyncio
+import time
+
+from noslip.records import Case, Sample, to_json
+from noslip.store.privacy import masked, masked_case, scores_only, sensitive_text
+from noslip.store.runs import Store
+from noslip.text import known_secrets
+
+_BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
+
+
+class SampleWriter:
+    def __init__(self, store: Store, run: str, suite: str) -> None:
+        self._store, self._suite = store, store.begin_suite(run, suite)
+        self._secrets = known_secrets()
+        self._encoded_secrets = [to_json(secret)[1:-1] for secret in self._secrets]
+        self._samples: list[tuple[int, str, int, bytes]] = []
+        self._cases: list[tuple[str, bytes]] = []
+        self._masked_cases: list[tuple[str, bytes]] = []
+        self._known_cases: set[str] = set()
+        self._flushed = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._failure: Exception | None = None
+
+    def add(self, case: Case, content_hash: str, sample: Sample) -> Sample:
+        """Store the sample, and return it as it was stored: safe to show."""
+        if case.held_out:
+            sample = scores_only(sample)
+        body, hidden = to_json(sample), sensitive_text(sample)
+        if hidden or self._leaks(body):
+            sample = masked(sample, hidden | self._secrets)
+            body = to_json(sample)
+        self._samples.append((self._suite, sample.case, sample.repeat, body))
+        if not case.held_out and (hidden or content_hash not in self._known_cases):
+            self._add_case(case, content_hash, hidden)
+        if time.monotonic() - self._flushed > _BATCH_SECONDS or self._failure:
+            self.flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_later)
+        return sample
+
+    def _leaks(self, body: bytes) -> bool:
+        return any(secret in body for secret in self._encoded_secrets)
+
+    def _add_case(self, case: Case, content_hash: str, hidden: set[str]) -> None:
+        self._known_cases.add(content_hash)
+        body = to_json(case)
+        if hidden or self._leaks(body):  # an answer often echoes what the input held
+            body = to_json(masked_case(case, hidden | self._secrets))
+            self._masked_cases.append((content_hash, body))
+        else:
+            self._cases.append((content_hash, body))
+
+    def _flush_later(self) -> None:
+        try:
+            self.flush()
+        except Exception as error:  # the next write tries again, where it can be raised
+            self._failure = error
+
+    def flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._failure = None
+        self._store.add_samples(self._samples, self._cases, self._masked_cases)
+        self._samples, self._cases, self._masked_cases = [], [], []
+        self._flushed = time.monotonic()

@@ -1,0 +1,1 @@
+"""Other systems' records of what an agent did, as outputs with traces."""

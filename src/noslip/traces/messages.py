@@ -1,0 +1,79 @@
+"""Chat transcripts, in OpenAI's or Anthropic's shape, as an answer and its tool calls."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from noslip.records import Output, ToolCall, Trace
+
+Message = dict[str, Any]
+_CALL_TYPES = ("tool_use", "function_call")
+
+
+def is_transcript(value: Any) -> bool:
+    """Whether this is a list of chat messages in which the assistant speaks or calls a tool."""
+    if not isinstance(value, list | tuple) or not all(isinstance(item, dict) for item in value):
+        return False
+    return all("role" in item or "type" in item for item in value) and any(
+        item.get("role") == "assistant" or item.get("type") == "function_call" for item in value
+    )
+
+
+def from_messages(messages: Sequence[Message]) -> Output:
+    """The answer is the assistant's last text."""
+    calls: list[ToolCall] = []
+    waiting: dict[str | None, list[int]] = {}  # some models use one id for several calls
+    answer = ""
+    for message in messages:
+        if message.get("role") == "assistant":
+            answer = message_text(message) or answer
+        for part in _parts(message):
+            if "function" in part or part.get("type") in _CALL_TYPES:
+                call = part.get("function", part)
+                given = call.get("arguments", call.get("input"))
+                waiting.setdefault(part.get("call_id", part.get("id")), []).append(len(calls))
+                calls.append(ToolCall(str(call.get("name")), parse_arguments(given)))
+            elif queue := waiting.get(_answered_id(part)):
+                index, result = queue.pop(0), part.get("content", part.get("output"))
+                error = str(result) if part.get("is_error") else None
+                calls[index] = replace(calls[index], result=result, error=error)
+    return Output(answer, Trace(tool_calls=tuple(calls), messages=tuple(messages)))
+
+
+def message_text(message: Message) -> str:
+    """What the message says, without reasoning or tool blocks."""
+    content = message.get("content")
+    if isinstance(content, list):
+        blocks = (block for block in content if isinstance(block, dict))
+        return "".join(b.get("text", "") for b in blocks if str(b.get("type")).endswith("text"))
+    return content if isinstance(content, str) else message.get("refusal") or ""
+
+
+def parse_arguments(arguments: Any) -> Any:
+    """Models send arguments as a string that may not be JSON; then it stays a string."""
+    if not isinstance(arguments, str):
+        return arguments
+    try:
+        return json.loads(arguments or "{}")
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _parts(message: Message) -> Iterator[Message]:
+    yield message
+    for key in ("content", "tool_calls"):
+        if isinstance(parts := message.get(key), list):
+            for part in parts:
+                if isinstance(part, dict):
+                    yield {"type": "function_call"} | part if key == "tool_calls" else part
+
+
+def _answered_id(part: Message) -> str | None:
+    """The id of the call that this part is the result of, or "" when it is no result."""
+    if part.get("role") == "tool":
+        return part.get("tool_call_id")
+    if part.get("type") in ("tool_result", "function_call_output"):
+        return part.get("tool_use_id", part.get("call_id"))
+    return ""

@@ -1,0 +1,1 @@
+"""Importing and calling users' Python, which may block, hang or exit."""

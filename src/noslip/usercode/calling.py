@@ -1,0 +1,169 @@
+"""Calling users' functions off the scheduler's thread, so that none can stall a run.
+
+Plain functions run on daemon threads, which are abandoned when they hang. Coroutines share one
+event loop of their own, because async clients made at import belong to a single loop.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from noslip.errors import AgentFailed
+
+_IDLE_SECONDS = 5  # then a worker thread ends
+_CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
+
+Reply = Callable[[Any, BaseException | None], None]
+
+
+class LoopBlocked(Exception):
+    """Another call blocked the shared loop, so this one never had its turn."""
+
+
+class _Mailbox:
+    """Runs callbacks on a loop from other threads, waking it once for a whole burst."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._letters: deque[Callable[[], object]] = deque()
+        self._awake = False
+
+    def post(self, letter: Callable[[], object]) -> None:
+        self._letters.append(letter)
+        if not self._awake:
+            self._awake = True
+            with suppress(RuntimeError):  # an abandoned call came back after its run had ended
+                self.loop.call_soon_threadsafe(self._drain)
+
+    def _drain(self) -> None:
+        self._awake = False
+        while self._letters:
+            self._letters.popleft()()
+
+
+class _SharedLoop:
+    """The event loop of users' coroutines. It outlives a run, as their clients do."""
+
+    current: "_SharedLoop | None" = None
+
+    def __init__(self) -> None:
+        self.mailbox = _Mailbox(asyncio.new_event_loop())
+        self.blocker: asyncio.Task[None] | None = None
+        threading.Thread(target=self.mailbox.loop.run_forever, daemon=True).start()
+
+    async def responds(self) -> bool:
+        echo = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.mailbox.loop)
+        done, _ = await asyncio.wait([asyncio.wrap_future(echo)], timeout=_CANCEL_SECONDS)
+        return bool(done)
+
+
+class Caller:
+    """Awaits a user's function, sync or async. Cancelling the wait always returns promptly."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._is_async = inspect.iscoroutinefunction(function)
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._threads = self._busy = 0
+        self._counts = threading.Lock()
+        self._replies: _Mailbox | None = None
+
+    async def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = partial(self._function, *args, **kwargs)
+        if self._is_async:
+            return await self._on_shared_loop(call)
+        future, reply = self._expect()
+        self._submit(partial(contextvars.copy_context().run, _answer, call, reply))
+        value = _unwrap(await future)
+        return await self._on_shared_loop(lambda: value) if inspect.isawaitable(value) else value
+
+    def _expect(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
+        loop = asyncio.get_running_loop()
+        if self._replies is None or self._replies.loop is not loop:
+            self._replies = _Mailbox(loop)
+        future, post = loop.create_future(), self._replies.post
+
+        def reply(value: Any, error: BaseException | None) -> None:
+            post(lambda: None if future.done() else future.set_result((value, error)))
+
+        return future, reply
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        with self._counts:
+            self._busy += 1
+            if self._busy > self._threads:
+                self._threads += 1
+                threading.Thread(target=self._work, daemon=True).start()
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with self._counts:
+                    if self._threads > self._busy:
+                        self._threads -= 1
+                        return
+            else:
+                with self._counts:
+                    self._busy -= 1
+
+    async def _on_shared_loop(self, call: Callable[[], Awaitable[Any]]) -> Any:
+        shared = _SharedLoop.current = _SharedLoop.current or _SharedLoop()
+        loop, context = shared.mailbox.loop, contextvars.copy_context()
+        future, reply = self._expect()
+        task: asyncio.Task[None] | None = None
+
+        def start() -> None:
+            nonlocal task
+            if not future.done():
+                task = loop.create_task(_answer_async(call, reply), context=context)
+
+        shared.mailbox.post(start)
+        try:
+            return _unwrap(await future)
+        except asyncio.CancelledError:
+            shared.mailbox.post(lambda: task and task.cancel())
+            if not await shared.responds():
+                if _SharedLoop.current is shared:
+                    _SharedLoop.current = None
+                    shared.blocker = asyncio.current_task(loop)
+                if task is None or task is not shared.blocker:
+                    raise LoopBlocked from None
+            raise
+
+
+def _answer(call: Callable[[], Any], reply: Reply) -> None:
+    try:
+        value = call()
+    except BaseException as error:
+        reply(None, error)
+    else:
+        reply(value, None)
+
+
+async def _answer_async(call: Callable[[], Awaitable[Any]], reply: Reply) -> None:
+    try:
+        value = await call()
+    except BaseException as error:
+        reply(None, error)
+    else:
+        reply(value, None)
+
+
+def _unwrap(outcome: tuple[Any, BaseException | None]) -> Any:
+    value, error = outcome
+    if error is None:
+        return value
+    if isinstance(error, Exception):
+        raise error
+    # sys.exit() in the user's code must end the sample, not the run.
+    raise AgentFailed(f"{type(error).__name__}({error})")

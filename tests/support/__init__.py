@@ -1,0 +1,1 @@
+"""What tests share: scratch projects, and loopback stand-ins for outside services."""
