@@ -1,0 +1,136 @@
+"""The portable run: one `.jsonl` file that holds all that the store knows of a run.
+
+The first line is the result. Each suite follows with its table, then each case before its
+samples. The last line counts the samples, so a file that was cut short is never read as a
+smaller run.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from noslip.errors import NoslipError
+from noslip.files import reading, replacing, shown
+from noslip.records import Case, Sample, to_json
+from noslip.results import CaseTable, Result
+from noslip.store.runs import Store
+
+FORMAT = 1
+MAX_LINE_CHARACTERS = 2**28  # the table of a million cases fits
+
+
+class RunLine(Struct, tag_field="kind", tag="noslip-run"):
+    format: int
+    result: Result
+    setup: Any = None
+
+
+class SuiteLine(Struct, tag_field="kind", tag="suite"):
+    """The cases and samples that follow are this suite's."""
+
+    name: str
+    table: CaseTable
+
+
+class CaseLine(Struct, tag_field="kind", tag="case"):
+    """Held-out cases have none."""
+
+    case: Case
+
+
+class SampleLine(Struct, tag_field="kind", tag="sample"):
+    sample: Sample
+
+
+class _EndLine(Struct, tag_field="kind", tag="end"):
+    samples: int
+
+
+class _Opening(Struct):
+    kind: str = ""
+    format: Any = None
+
+
+Line = RunLine | SuiteLine | CaseLine | SampleLine
+_lines = msgspec.json.Decoder(Line | _EndLine)
+
+
+def stored_lines(store: Store, result: Result) -> Iterator[Line]:
+    """A stored run, as `read_run` would give it from its file."""
+    yield RunLine(FORMAT, result, store.setup(result.id))
+    for suite in result.suites:
+        if (table := store.table(result.id, suite.name)) is None:
+            continue
+        yield SuiteLine(suite.name, table)
+        # A case that is held out today may be in the store from a time when it was not.
+        due = {case_id: at for at, case_id in enumerate(table.ids) if not table.held_out[at]}
+        for sample in store.samples(result.id, suite.name):
+            at = due.pop(sample.case, None)
+            if at is not None and (case := store.case(table.hashes[at])):
+                yield CaseLine(replace(case, id=sample.case, slice=table.slices[at]))
+            yield SampleLine(sample)
+
+
+def write_run(store: Store, result: Result, path: Path) -> None:
+    samples = 0
+    with replacing(path) as file:
+        for line in stored_lines(store, result):
+            samples += isinstance(line, SampleLine)
+            file.write(to_json(line) + b"\n")
+        file.write(to_json(_EndLine(samples)) + b"\n")
+
+
+def is_run(path: Path) -> bool:
+    with reading(path) as file:
+        return '"noslip-run"' in file.readline(40)
+
+
+def read_run(path: Path) -> Iterator[Line]:
+    """Streamed, so read to the end before trusting any of it."""
+    samples = 0
+    known: set[str] = set()
+    with reading(path) as file:
+        for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+            try:
+                if number == 1:
+                    _check_opening(path, text)
+                line = _lines.decode(text)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise _damaged(path, number, str(error)) from None
+            if isinstance(line, _EndLine):
+                if line.samples != samples or file.read(2**16).strip():
+                    raise _damaged(path, number, "lines were added or removed")
+                return
+            if isinstance(line, SuiteLine):
+                if not _is_square(line.table):
+                    raise _damaged(path, number, "the table's columns differ in length")
+                known = set(line.table.ids)
+            elif isinstance(line, SampleLine):
+                if line.sample.case not in known:
+                    raise _damaged(path, number, "the sample is of no known case")
+                samples += 1
+            yield line
+    raise NoslipError(f"{shown(path)} was cut short. Write it again with `noslip report -o`.")
+
+
+def _check_opening(path: Path, text: str) -> None:
+    opening = msgspec.json.decode(text, type=_Opening)
+    if opening.kind != "noslip-run":
+        raise NoslipError(f"{shown(path)} is not a run that `noslip run -o FILE.jsonl` wrote.")
+    if isinstance(opening.format, int) and opening.format > FORMAT:
+        raise NoslipError(
+            f"{shown(path)} has format {opening.format}, from a newer noslip. This one reads up to "
+            f"format {FORMAT}: upgrade it."
+        )
+
+
+def _is_square(table: CaseTable) -> bool:
+    return len(table.ids) == len(table.hashes) == len(table.slices) == len(table.held_out)
+
+
+def _damaged(path: Path, line: int, cause: str) -> NoslipError:
+    return NoslipError(f"{shown(path)}, line {line}: the run is damaged ({cause}).")
