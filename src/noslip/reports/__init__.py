@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 Writer = Callable[[Result, "Store", Path], None]
 
-FORMATS = {".json": "noslip.reports.summary:write_summary"}
+FORMATS = {
+    ".json": "noslip.reports.summary:write_summary",
+    ".jsonl": "noslip.reports.portable:write_portable",
+    ".md": "noslip.reports.markdown:write_markdown",
+}
 
 
 def writer_for(path: Path) -> Writer:

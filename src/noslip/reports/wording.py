@@ -1,33 +1,70 @@
 """Figures in words, the same in every report."""
 
+import shlex
+from collections.abc import Iterable
+from typing import get_args
+
 from noslip.records import Metric
-from noslip.results import Estimate, GateResult, Move, SuiteResult
+from noslip.results import Estimate, GateResult, Move, Result, SuiteResult, Verdict
 from noslip.text import plural
 
-_ORDER = ("fail", "error", "inconclusive", "pass", "skipped")
+NOT_A_PASS = "This is not a pass, but it does not block (exit 0)."
 
 
-def by_urgency(gates: tuple[GateResult, ...]) -> list[GateResult]:
-    return sorted(gates, key=lambda gate: (not gate.blocking, _ORDER.index(gate.verdict)))
+def by_urgency(gates: Iterable[GateResult]) -> list[GateResult]:
+    order = get_args(Verdict)
+    return sorted(gates, key=lambda gate: (not gate.blocking, order.index(gate.verdict)))
+
+
+def level(value: float, metric: Metric) -> str:
+    if metric.unit == " s" and abs(value) < 0.9995:
+        milliseconds = value * 1000
+        return f"{milliseconds:.{0 if milliseconds >= 10 else 1 if milliseconds >= 1 else 2}f} ms"
+    return dollars(value) if metric.unit == "$" else metric.show(value + 0.0)
+
+
+def dollars(amount: float) -> str:
+    if amount >= 0.1 or not amount:
+        return f"${amount:,.2f}"
+    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def signed(share: float) -> str:
+    """Hundredths with their sign; what rounds to nothing has none."""
+    hundredths = round(share * 100, 1)
+    return f"{hundredths:+.1f}" if hundredths else "0.0"
+
+
+def change(share: float, metric: Metric) -> str:
+    """Points of a score's range, or a share of a quantity's baseline."""
+    return f"{signed(share)}{' pts' if metric.bounds else '%'}"
+
+
+def gate_estimate(gate: GateResult, metric: Metric | None) -> str:
+    if gate.estimate is None or metric is None:
+        return ""
+    return (change if gate.type == "regression" else level)(gate.estimate, metric)
+
+
+def gate_interval(gate: GateResult, metric: Metric | None) -> str:
+    if gate.estimate is None or metric is None:
+        return ""
+    low, high = (
+        "?" if end is None else signed(end) if gate.type == "regression" else level(end, metric)
+        for end in (gate.low, gate.high)
+    )
+    return f"[{low}, {high}]"
 
 
 def gate_figures(gate: GateResult, metric: Metric | None) -> str:
     """The estimate and its interval, such as "-4.1 pts [-6.0, -2.2]"."""
-    if gate.estimate is None or metric is None:
-        return ""
-    if gate.type == "regression":
-        estimate = f"{gate.estimate * 100:+.1f}{' pts' if metric.bounds else '%'}"
-        ends = [None if end is None else f"{end * 100:+.1f}" for end in (gate.low, gate.high)]
-    else:
-        estimate = metric.show(gate.estimate)
-        ends = [None if end is None else metric.show(end) for end in (gate.low, gate.high)]
-    return f"{estimate} [{ends[0] or '?'}, {ends[1] or '?'}]"
+    return f"{gate_estimate(gate, metric)} {gate_interval(gate, metric)}".strip()
 
 
 def interval(estimate: Estimate, metric: Metric) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
-    return f"[{metric.show(estimate.low)}, {metric.show(estimate.high)}]"
+    return f"[{level(estimate.low, metric)}, {level(estimate.high, metric)}]"
 
 
 def denominator(estimate: Estimate) -> str:
@@ -37,8 +74,13 @@ def denominator(estimate: Estimate) -> str:
 
 
 def movement(move: Move, metric: Metric) -> str:
-    now = metric.show(move.now)
-    return now if move.before is None else f"{metric.show(move.before)} -> {now}"
+    now = level(move.now, metric)
+    return now if move.before is None else f"{level(move.before, metric)} -> {now}"
+
+
+def broken(suite: SuiteResult) -> str:
+    count = len({move.name for move in suite.broken})
+    return f"{plural(count, 'case')} that always passed now always fail{'s' * (count == 1)}"
 
 
 def effort(suite: SuiteResult) -> str:
@@ -52,7 +94,26 @@ def effort(suite: SuiteResult) -> str:
     trouble = {"crashed": counts.crashed, "unmeasured": counts.unmeasured}
     parts += [f"{count:,} {what}" for what, count in trouble.items() if count]
     if suite.cost_usd:
-        parts.append(
-            f"${suite.cost_usd:,.2f}" if suite.cost_usd >= 0.1 else f"${suite.cost_usd:.4f}"
-        )
+        parts.append(dollars(suite.cost_usd))
     return ", ".join(parts)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def provenance(result: Result) -> str:
+    commit = f", commit {result.commit[:7]}" if result.commit else ""
+    took = duration(result.seconds)
+    return f"run {result.id}, tier {result.tier}, seed {result.seed}{commit}, {took}"
+
+
+def rerun(result: Result, suite: SuiteResult, case: str | None = None) -> str:
+    """The command that runs one case again; without a case, all of it up to the id."""
+    words = ["noslip", "run"]
+    words += ["-c", result.config] if result.config != "noslip.yaml" else []
+    words += ["--suite", suite.name] if len(result.suites) > 1 else []
+    words += ["--seed", str(result.seed), "--case"]
+    return shlex.join(words if case is None else [*words, case])
