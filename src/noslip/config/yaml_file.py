@@ -1,5 +1,6 @@
 """Reading YAML as people mean it, with the line of every key."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,11 @@ from noslip.errors import NoslipError
 from noslip.files import reading, shown
 
 MAX_DEPTH = 100
+MAX_CHARACTERS = 32 * 2**20
+MAX_NODES = 2_000_000
 MAX_ALIASED_NODES = 1_000_000
+_CHARACTERS_PER_NODE = 256  # a long text that aliases repeat weighs as much as many values
+_STANDARD = "tag:yaml.org,2002:"
 
 
 class _Loader(yaml.CSafeLoader):
@@ -27,21 +32,26 @@ for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+    _Loader.add_implicit_resolver(_STANDARD + _tag, re.compile(rf"(?:{_pattern})\Z"), None)
 
 
-def read_yaml(path: Path) -> Section:
+def read_yaml(path: Path, marked_depth: int = MAX_DEPTH) -> Section:
     with reading(path) as file:
-        return parse_yaml(file.read(), shown(path))
+        return parse_yaml(file.read(MAX_CHARACTERS + 1), shown(path), marked_depth)
 
 
-def parse_yaml(text: str, file: str) -> Section:
+def parse_yaml(text: str, file: str, marked_depth: int = MAX_DEPTH) -> Section:
+    """Lines are kept for keys down to `marked_depth`."""
+    builder = _Builder(file, marked_depth)
+    root = compose_yaml(text, file)
+    return Section(None if root is None else builder.build(root, ()), file, builder.lines)
+
+
+def compose_yaml(text: str, file: str) -> Any:
+    """The tree of nodes, which know where they stand in the text."""
     try:
         _check_size(text, file)
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        lines: dict[Keys, int] = {}
-        data = None if root is None else _build(loader, root, (), lines, file)
+        return _Loader(text).get_single_node()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
@@ -50,24 +60,35 @@ def parse_yaml(text: str, file: str) -> Section:
         ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise NoslipError(f"{file}: this is not valid YAML: {error}") from None
-    return Section(data, file, lines)
 
 
 def _check_size(text: str, file: str) -> None:
     """Count on the event stream, before anything recurses or an alias is expanded."""
+    too_large = NoslipError(
+        f"{file} is over the limit of {MAX_CHARACTERS // 2**20} MiB or {MAX_NODES:,} values for "
+        "YAML. Keep cases in JSON Lines, or in several files."
+    )
+    if len(text) > MAX_CHARACTERS:
+        raise too_large
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    nodes = aliased = 0
-    for event in yaml.parse(text, _Loader):
-        nodes += 1
+    weight = aliased = 0
+    for count, event in enumerate(yaml.parse(text, _Loader)):
+        weight += 1
+        if count > MAX_NODES:
+            raise too_large
+        if isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_PER_NODE
+            weight += sizes[event.anchor] - 1
+            continue
         if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, nodes))
+            open_nodes.append((event.anchor, weight))
             sizes[event.anchor] = MAX_ALIASED_NODES + 1  # an alias inside its own anchor is endless
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = open_nodes.pop()
-            sizes[anchor] = nodes - start
+            sizes[anchor] = weight - start
         elif isinstance(event, yaml.AliasEvent):
-            nodes += sizes.get(event.anchor, 1)
+            weight += sizes.get(event.anchor, 1)
             aliased += sizes.get(event.anchor, 1)
         if len(open_nodes) > MAX_DEPTH or aliased > MAX_ALIASED_NODES:
             line = event.start_mark.line + 1 if event.start_mark else 1
@@ -77,31 +98,61 @@ def _check_size(text: str, file: str) -> None:
             )
 
 
-def _build(loader: _Loader, node: Any, keys: Keys, lines: dict[Keys, int], file: str) -> Any:
-    lines.setdefault(keys, node.start_mark.line + 1)
-    if len(keys) > MAX_DEPTH:
-        raise NoslipError(f"{file}, line {lines[keys]}: nested over {MAX_DEPTH} levels deep.")
-    if isinstance(node, yaml.SequenceNode):
-        return [_build(loader, item, (*keys, i), lines, file) for i, item in enumerate(node.value)]
-    if not isinstance(node, yaml.MappingNode):
-        return loader.construct_object(node)
-    merged: dict[str, Any] = {}
-    own: dict[str, Any] = {}
-    for key, value in node.value:
-        line = key.start_mark.line + 1
-        if not isinstance(key, yaml.ScalarNode):
-            raise NoslipError(f"{file}, line {line}: put text that starts with {{ in quotes.")
-        if key.tag.endswith(":merge"):
-            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                if not isinstance(source, yaml.MappingNode):
-                    raise NoslipError(f"{file}, line {line}: << takes a mapping.")
-                merged = _build(loader, source, keys, lines, file) | merged
-        elif key.value in own:
-            raise NoslipError(
-                f'{file}, line {line}: "{key.value}" is already set on line '
-                f"{lines[(*keys, key.value)]}. Remove one of them."
-            )
-        else:
-            lines[(*keys, key.value)] = line
-            own[key.value] = _build(loader, value, (*keys, key.value), lines, file)
-    return merged | own
+class _Builder:
+    def __init__(self, file: str, marked_depth: int) -> None:
+        self._file, self._marked_depth = file, marked_depth
+        self.lines: dict[Keys, int] = {}
+
+    def _error(self, node: Any, message: str) -> NoslipError:
+        return NoslipError(f"{self._file}, line {node.start_mark.line + 1}: {message}")
+
+    def build(self, node: Any, keys: Keys, depth: int = 0) -> Any:
+        if len(keys) <= self._marked_depth:
+            self.lines.setdefault(keys, node.start_mark.line + 1)
+        if isinstance(node, yaml.ScalarNode):
+            return self._scalar(node)
+        if depth > MAX_DEPTH:  # aliases can nest what the text does not
+            raise self._error(node, f"nested over the limit of {MAX_DEPTH} levels.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, (*keys, i), depth + 1) for i, item in enumerate(node.value)]
+        return self._mapping(node, keys, depth + 1)
+
+    def _scalar(self, node: Any) -> Any:
+        text = node.value
+        try:
+            match node.tag.removeprefix(_STANDARD):
+                case "str" | "merge" | "timestamp":
+                    return text
+                case "null":
+                    return None
+                case "bool":
+                    return _Loader.bool_values[text.lower()]
+                case "int":
+                    return int(text)
+                case "float":  # a hash such as 12e4567 only looks like one
+                    return number if math.isfinite(number := float(text)) else text
+        except (KeyError, ValueError):
+            pass
+        raise self._error(node, f"cannot read this value as {node.tag}. Put it in quotes.")
+
+    def _mapping(self, node: Any, keys: Keys, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "put text that starts with { in quotes.")
+            if key.tag.endswith(":merge"):
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise self._error(key, "<< takes a mapping.")
+                    merged = self.build(source, keys, depth) | merged
+            elif key.value in own:
+                line = next(k.start_mark.line + 1 for k, _ in node.value if k.value == key.value)
+                raise self._error(
+                    key, f'"{key.value}" is already set on line {line}. Remove one of them.'
+                )
+            else:
+                if len(keys) < self._marked_depth:
+                    self.lines[(*keys, key.value)] = key.start_mark.line + 1
+                own[key.value] = self.build(value, (*keys, key.value), depth)
+        return merged | own if merged else own

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from noslip.datasets.rows import Row, column_key
-from noslip.errors import suggest
+from noslip.datasets.limits import excess, may_be_deep
+from noslip.datasets.row import Row, cell_value, column_key
+from noslip.errors import NoslipError
 from noslip.files import digest
 from noslip.records import Case, as_text
+from noslip.text import some
 
 Columns = Mapping[str, str | list[str]]
 _HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out", "held out"}
@@ -15,6 +17,10 @@ _HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out
 def mapped(row: Row, columns: Columns) -> dict[str, Any]:
     """The row's values under the names that `columns` gives them. Empty values are absent."""
     values = {column_key(k): v for k, v in row.values.items() if v is not None and v != ""}
+    if len(values) < len(row.values):
+        _check_spellings(row)
+    if not columns:
+        return values
     renamed: dict[str, Any] = {}
     used: set[str] = set()
     for field, source in columns.items():
@@ -27,48 +33,84 @@ def mapped(row: Row, columns: Columns) -> dict[str, Any]:
         if value is not None:
             renamed[column_key(field)] = value
     used.update(map(column_key, columns))
-    return {k: v for k, v in values.items() if k not in used} | renamed if columns else values
+    return {k: v for k, v in values.items() if k not in used} | renamed
+
+
+def _check_spellings(row: Row) -> None:
+    spellings: dict[str, str] = {}
+    for name in (name for name, value in row.values.items() if value not in (None, "")):
+        if (other := spellings.setdefault(column_key(name), name)) != name:
+            raise row.error(f'"{other}" and "{name}" name the same field. Remove one of them.')
+
+
+def source_columns(columns: Columns) -> list[str]:
+    return [n for names in columns.values() for n in ([names] if isinstance(names, str) else names)]
 
 
 def case_from(row: Row, columns: Columns) -> Case:
     values = mapped(row, columns)
     if "input" not in values:
-        wanted = columns.get("input", "input")
-        raise row.error(
-            f'the case has no "{wanted}". {suggest(wanted, row.values)}\n'
-            "Fill it in, or name its column with dataset: {path: ..., columns: {input: NAME}}."
-        )
+        raise _without_input(row, columns.get("input", "input"))
     content = values.pop("input")
     split = label(values.pop("split", None))
     return Case(
-        id=label(values.pop("id", None)) or derived_id(content),
-        input=content,
-        expected=values.pop("expected", None),
-        slice=label(values.pop("slice", None)),
-        tags=_tags(values.pop("tags", ())),
-        split="holdout" if split and split.lower() in _HELD_OUT else split,
-        graders=_graders(values.pop("graders", {}), row),
-        fields=values,
+        label(values.pop("id", None)) or derived_id(content),
+        content,
+        values.pop("expected", None),
+        label(values.pop("slice", None)),
+        _tags(values.pop("tags")) if "tags" in values else (),
+        "holdout" if split and split.lower() in _HELD_OUT else split,
+        _graders(values.pop("graders"), row) if "graders" in values else {},
+        values,
     )
 
 
+def _without_input(row: Row, wanted: str | list[str]) -> NoslipError:
+    return row.error(
+        f"the case has no {some([wanted] if isinstance(wanted, str) else wanted)}, "
+        f"only {some(key for key, value in row.values.items() if value) or 'empty values'}.\n"
+        "Fill it in, or name its column with dataset: {path: ..., columns: {input: NAME}}."
+    )
+
+
+def as_row(case: Case) -> dict[str, Any]:
+    """The values that a file would hold for this case."""
+    values = {name: getattr(case, name) for name in ("id", "input", "expected", "slice", "split")}
+    values |= {"tags": list(case.tags) or None, "graders": case.graders or None} | case.fields
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def label(value: Any) -> str | None:
-    return as_text(value).strip() or None
+    if value is None:
+        return None
+    return (value if type(value) is str else as_text(value)).strip() or None
 
 
 def derived_id(content: Any) -> str:
-    return digest(_canonical(content))[:12]
+    return digest(canonical(content))[:12]
 
 
 def case_hash(case: Case) -> str:
     """Covers what can change a score. Moving a case to another slice, tag or split cannot."""
-    fields = {name: _canonical(value) for name, value in case.fields.items()}
-    return digest([_canonical(case.input), _canonical(case.expected), case.graders, fields])
+    fields = case.fields and {name: canonical(value) for name, value in case.fields.items()}
+    return digest([canonical(case.input), canonical(case.expected), case.graders, fields])
 
 
-def _canonical(value: Any) -> Any:
-    """A spreadsheet holds 4 and "4" alike, so they hash alike."""
-    return value if isinstance(value, dict | list) else as_text(value).replace("\r\n", "\n")
+def canonical(value: Any) -> Any:
+    """A cell holds 4 and "4" alike, and [4] and "[4]", so each pair hashes alike."""
+    if type(value) is str:
+        if "[" not in value and "{" not in value:
+            return value.replace("\r\n", "\n")
+        value = _as_cell(value.replace("\r\n", "\n"))
+    return value if isinstance(value, dict | list) else as_text(value)
+
+
+def _as_cell(text: str) -> Any:
+    try:
+        value = cell_value(text)
+    except RecursionError:
+        return text
+    return text if may_be_deep(text) and excess(value) else value
 
 
 def _tags(value: Any) -> tuple[str, ...]:

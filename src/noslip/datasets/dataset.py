@@ -3,13 +3,14 @@
 import tempfile
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
 
 from noslip.config.project import DatasetOptions
-from noslip.datasets.cases import case_from, case_hash, label
-from noslip.datasets.rows import Row, column_key, read_rows
+from noslip.datasets.cases import case_from, case_hash, label, source_columns
+from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_sheet
 from noslip.errors import NoslipError, suggest
 from noslip.files import shown
 from noslip.records import Case, to_json
@@ -27,33 +28,31 @@ class Dataset(Sequence[Case]):
         weakref.finalize(self, self._spool.close)
         self.fields: set[str] = set()
         self.has_expected = self.has_graders = False
-        index = sorted(self._add(case) for case in cases)
+        index, end = [], 0
+        for case in cases:
+            self.fields.update(case.fields)
+            self.has_expected |= case.expected is not None
+            self.has_graders |= bool(case.graders)
+            start, end = end, end + self._spool.write(to_json(case))
+            index.append((case.id, case_hash(case), start, end, case.slice, case.tags, case.split))
+        index.sort(key=itemgetter(0))
         self.ids: list[str] = [entry[0] for entry in index]
         self.hashes: list[str] = [entry[1] for entry in index]
-        self._extents = [entry[2] for entry in index]
-        self.slices: list[str | None] = [entry[3] for entry in index]
-        self.tags: list[tuple[str, ...]] = [entry[4] for entry in index]
-        self.held_out: list[bool] = [entry[5] for entry in index]
+        self._starts = [entry[2] for entry in index]
+        self._ends = [entry[3] for entry in index]
+        self.slices: list[str | None] = [entry[4] for entry in index]
+        self.tags: list[tuple[str, ...]] = [entry[5] for entry in index]
+        self.held_out: list[bool] = [entry[6] == "holdout" for entry in index]
         self.positions = {case_id: position for position, case_id in enumerate(self.ids)}
         self._groups: dict[str, dict[str, list[int]]] = {}
-
-    def _add(
-        self, case: Case
-    ) -> tuple[str, str, tuple[int, int], str | None, tuple[str, ...], bool]:
-        self.fields.update(case.fields)
-        self.has_expected |= case.expected is not None
-        self.has_graders |= bool(case.graders)
-        extent = self._spool.tell(), self._spool.write(to_json(case))
-        return case.id, case_hash(case), extent, case.slice, case.tags, case.held_out
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, position: int) -> Case:  # type: ignore[override]
         """A fresh copy each time, so an agent that edits its input spoils no other sample."""
-        start, size = self._extents[position]
-        self._spool.seek(start)
-        return _decoder.decode(self._spool.read(size))
+        start = self._spool.seek(self._starts[position])
+        return _decoder.decode(self._spool.read(self._ends[position] - start))
 
     def groups(self, field: str) -> dict[str, list[int]]:
         """The positions of the cases under each value of a field. A list is several values."""
@@ -72,31 +71,49 @@ class Dataset(Sequence[Case]):
         return Dataset((self[self.positions[i]] for i in ids if i in self.positions), self.files)
 
 
+def dataset_options(source: str | DatasetOptions) -> DatasetOptions:
+    return DatasetOptions(path=source) if isinstance(source, str) else source
+
+
 def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
-    options = DatasetOptions(path=source) if isinstance(source, str) else source
-    path = root / options.path
-    dataset = Dataset(_cases(read_rows(path), options), [path])
+    options = dataset_options(source)
+    paths = find_files(root, options.path)
+    files = [split_sheet(path)[0] for path in paths]
+    dataset = Dataset((case for _, case in placed_cases(paths, options)), files)
+    if len(dataset.positions) < len(dataset):
+        check_ids(placed_cases(paths, options))
     if not dataset:
-        raise NoslipError(f"{shown(path)} holds no cases, so there is nothing to measure.")
+        raise NoslipError(
+            f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
+        )
     return dataset
 
 
-def _cases(rows: Iterable[Row], options: DatasetOptions) -> Iterator[Case]:
-    first_lines: dict[str, int] = {}
-    columns: set[str] = set()
-    for row in rows:
-        case = case_from(row, options.columns)
-        if case.id in first_lines:
+def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[tuple[Row, Case]]:
+    """Each case with the row that it came from, in the files' order."""
+    columns, wanted = options.columns, source_columns(options.columns)
+    present: set[str] = set()
+    for path in paths:
+        for row in read_rows(path, wanted):
+            if wanted:
+                present.update(row.values)
+            yield row, case_from(row, columns)
+    present = set(map(column_key, present))
+    for name in wanted if present else ():
+        if column_key(name) not in present:
+            raise NoslipError(f'{options.path} has no "{name}". {suggest(name, present)}')
+
+
+def check_ids(placed: Iterable[tuple[Row, Case]]) -> None:
+    first: dict[str, tuple[str, int]] = {}
+    for row, case in placed:
+        if case.id in first:
+            file, line = first[case.id]
+            elsewhere = "" if file == row.file else f" of {file}"
             raise row.error(
-                f'the id "{case.id}" is already used on line {first_lines[case.id]}.\n'
+                f'the id "{case.id}" is already used on {row.unit} {line}'
+                f"{elsewhere}.\n"
                 "Cases are matched to the baseline by id, so give one of them another. "
                 "A case without an id gets one from its input."
             )
-        first_lines[case.id] = row.line
-        columns.update(row.values)
-        yield case
-    present = set(map(column_key, columns))
-    for source in options.columns.values() if first_lines else ():
-        for name in [source] if isinstance(source, str) else source:
-            if column_key(name) not in present:
-                raise NoslipError(f'{options.path} has no "{name}". {suggest(name, present)}')
+        first[case.id] = row.file, row.line

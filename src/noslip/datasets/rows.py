@@ -1,85 +1,74 @@
-"""Rows of a table-like file, each with its place."""
+"""Rows from a file in any of the supported formats, or from all the files that a glob names."""
 
-import csv
-import json
-from collections.abc import Callable, Iterator
+import glob
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import msgspec
-
+from noslip.datasets.delimited import delimited_rows
+from noslip.datasets.documents import json_rows, yaml_rows
+from noslip.datasets.row import Row, column_key
 from noslip.errors import NoslipError
-from noslip.files import reading, shown
+from noslip.files import shown
 
-MAX_CELL_CHARACTERS = 16 * 2**20
+__all__ = ["FORMATS", "Row", "column_key", "find_files", "format_of", "read_rows", "split_sheet"]
 
-
-class Row(NamedTuple):
-    file: str
-    line: int
-    values: dict[str, Any]
-
-    def error(self, message: str) -> NoslipError:
-        return NoslipError(f"{self.file}, line {self.line}: {message}")
-
-
-def column_key(name: str) -> str:
-    """Column names match whatever their letter case and stray spaces."""
-    return name.strip().casefold()
+FORMATS = {
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".json": "json",
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".csv": "delimited",
+    ".tsv": "delimited",
+    ".xlsx": "workbook",
+}
+_USUAL_COLUMNS = frozenset({"id", "input", "expected", "slice", "case", "output", "score"})
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    reader = _READERS.get(path.suffix.lower())
-    if reader is None:
-        raise NoslipError(f"{shown(path)}: the name must end in one of {', '.join(_READERS)}.")
-    return reader(path)
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """`golden.xlsx#Refunds` names one sheet of a workbook."""
+    end = path.name.lower().find(".xlsx#") + len(".xlsx")
+    if end < len(".xlsx"):
+        return path, None
+    return path.with_name(path.name[:end]), path.name[end + 1 :]
 
 
-def _jsonl_rows(path: Path) -> Iterator[Row]:
-    name = shown(path)
-    with reading(path) as file:
-        for number, line in enumerate(file, 1):
-            if line.isspace():
-                continue
-            try:
-                yield Row(name, number, msgspec.json.decode(line, type=dict[str, Any]))
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise Row(name, number, {}).error(
-                    f"each line must be one JSON object ({error})."
-                ) from None
+def format_of(path: Path) -> str:
+    suffix = split_sheet(path)[0].suffix.lower()
+    if suffix not in FORMATS:
+        raise NoslipError(f"{shown(path)}: the name must end in one of {', '.join(FORMATS)}.")
+    return FORMATS[suffix]
 
 
-def _csv_rows(path: Path) -> Iterator[Row]:
-    name = shown(path)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    with reading(path) as file:
-        reader = csv.reader(file, strict=True)
-        header: list[str] = []
-        line = 1
-        try:
-            for cells in reader:
-                row, line = Row(name, line, {}), reader.line_num + 1
-                if not any(cell.strip() for cell in cells):
-                    continue
-                if not header:
-                    header = [column_key(cell) for cell in cells]
-                    continue
-                if any(cells[len(header) :]):
-                    raise row.error("there are more cells than headers. Quote cells with commas.")
-                row.values.update((k, _cell(v)) for k, v in zip(header, cells, strict=False) if v)
-                yield row
-        except csv.Error as error:
-            raise Row(name, line, {}).error(f"this is not valid CSV ({error}).") from None
+def header_names(columns: Collection[str]) -> frozenset[str]:
+    return _USUAL_COLUMNS | set(map(column_key, columns))
 
 
-def _cell(text: str) -> Any:
-    """Only an object or an array is read as JSON, so `007` and `null` stay text."""
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            pass
-    return text
+def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
+    """`columns` are names that the caller expects; they tell a table's header from its title."""
+    match format_of(path):
+        case "json":
+            return json_rows(path)
+        case "yaml":
+            return yaml_rows(path)
+        case "delimited":
+            return delimited_rows(path, header_names(columns))
+    from noslip.datasets.workbook import workbook_rows  # zipfile is slow to import
+
+    return workbook_rows(*split_sheet(path), header_names(columns))
 
 
-_READERS: dict[str, Callable[[Path], Iterator[Row]]] = {".jsonl": _jsonl_rows, ".csv": _csv_rows}
+def find_files(root: Path, pattern: str) -> list[Path]:
+    """The file itself, or the files in a folder or under a glob, in a fixed order."""
+    path = root / pattern
+    if path.is_dir():
+        found = [file for file in path.iterdir() if file.suffix.lower() in FORMATS]
+    elif path.exists() or set("*?[").isdisjoint(pattern):
+        return [path]
+    else:
+        names = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 (may be absolute)
+        found = [root / name for name in names]
+    # Excel keeps a lock file beside an open workbook.
+    if files := sorted(f for f in found if f.is_file() and not f.name.startswith(("~$", "."))):
+        return files
+    raise NoslipError(f"No file of cases matches {shown(path)}.")

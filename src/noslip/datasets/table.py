@@ -1,0 +1,92 @@
+"""From a grid of cells to rows: what CSV, TSV and workbooks have in common."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import chain, islice
+from typing import NamedTuple
+
+from noslip.datasets.limits import MAX_CASE_CHARACTERS, TOO_DEEP, TOO_LARGE, excess, may_be_deep
+from noslip.datasets.row import Row, cell_value, column_key
+from noslip.text import clip
+
+Record = tuple[int, list[str]]  # a line's number, and its cells
+TOP_RECORDS = 20  # the header is among this many that are not empty
+_LONGEST_NAME = 200
+
+
+class Header(NamedTuple):
+    known: int  # how many of its names were expected
+    width: int
+    line: int
+    cells: list[str]
+
+
+def filled(records: Iterable[Record]) -> Iterator[Record]:
+    return (record for record in records if "".join(record[1]).strip())
+
+
+def find_header(top: Sequence[Record], names: Set[str]) -> Header:
+    """The record with the most expected names; without any, the first of several cells.
+
+    A later record needs two such names, or more cells than all above it, so that a value which
+    happens to read "input" cannot turn the cases above it into a title.
+    """
+    best = Header(0, 0, 0, [])
+    widest = 0
+    for line, cells in top:
+        keys = [column_key(cell[:_LONGEST_NAME]) for cell in cells if cell.strip()]
+        here = Header(len(names & set(keys)), len(keys), line, cells)
+        if here.known > best.known:
+            better = here.known > 1 or here.width > widest or widest == 1
+        else:
+            better = not best.known and here.width > widest and widest < 2
+        best, widest = here if better else best, max(widest, here.width)
+    return best
+
+
+def table_rows(
+    file: str, records: Iterable[Record], names: Set[str], unit: str = "line"
+) -> Iterator[Row]:
+    rest = filled(records)
+    top = list(islice(rest, TOP_RECORDS))
+    header = find_header(top, names)
+    keys = [column_key(cell) for cell in header.cells]
+    if twice := [key for key, count in Counter(keys).items() if key and count > 1]:
+        raise Row(file, header.line, {}, unit).error(
+            f'two columns are named "{clip(twice[0])}". Rename one of them.'
+        )
+    for line, cells in chain((record for record in top if record[0] > header.line), rest):
+        if cells == header.cells and header.width > 1:  # files that were joined end to end
+            continue
+        row = Row(file, line, {k: cell for k, cell in zip(keys, cells, strict=False) if cell}, unit)
+        if len(cells) > len(keys) or "" in row.values:
+            _check_unnamed(row, keys, cells)
+        text = "".join(cells)
+        if len(text) > MAX_CASE_CHARACTERS:
+            raise row.error(TOO_LARGE)
+        if "[" in text or "{" in text or "\r" in text:
+            _read_cells(row, may_be_deep(text))
+        if row.values:
+            yield row
+
+
+def _check_unnamed(row: Row, keys: Sequence[str], cells: Sequence[str]) -> None:
+    row.values.pop("", None)
+    for column, cell in enumerate(cells):
+        row_number = column == 0 and cell.isdigit()  # as pandas and R write
+        if cell.strip() and not row_number and not (column < len(keys) and keys[column]):
+            advice = ", or put quotes around a cell that holds the delimiter" * (row.unit == "line")
+            raise row.error(
+                f'"{clip(cell, 40)}" stands in column {column + 1}, which has no header. '
+                f"Name the column{advice}."
+            )
+
+
+def _read_cells(row: Row, deep: bool) -> None:
+    try:
+        for key, text in row.values.items():
+            row.values[key] = cell_value(text.replace("\r\n", "\n"))
+    except RecursionError:
+        raise row.error(TOO_DEEP) from None
+    if deep and (problem := excess(row.values)):
+        raise row.error(problem)

@@ -1,0 +1,144 @@
+"""Excel workbooks. A cell is read as text, so a sheet and its CSV export hold the same cases."""
+
+import re
+import warnings
+from collections.abc import Iterator, Set
+from contextlib import closing, contextmanager
+from datetime import date, datetime, time
+from itertools import islice, repeat
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from noslip.datasets.archive import opened_zip
+from noslip.datasets.limits import MAX_WHOLE_BYTES
+from noslip.datasets.row import Row, column_key
+from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
+from noslip.errors import NoslipError, suggest
+from noslip.files import shown
+from noslip.text import encodable, some
+
+_EXCEL_ROWS = 2**20
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
+FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
+
+
+def load_workbook(path: Path, **options: bool) -> Any:
+    try:
+        import openpyxl
+    except ImportError:
+        raise NoslipError(
+            f"Reading {shown(path)} needs noslip's xlsx extra: `pip install openpyxl`."
+        ) from None
+    with _quietly():
+        return openpyxl.load_workbook(path, **options)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """openpyxl warns of each style and extension that it passes over."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        yield
+
+
+def workbook_rows(path: Path, wanted: str | None, names: Set[str]) -> Iterator[Row]:
+    with (
+        opened_zip(path, "an Excel workbook", MAX_WHOLE_BYTES) as archive,
+        closing(load_workbook(path, read_only=True, data_only=True)) as book,
+        _quietly(),
+    ):
+        sheet, _ = choose_sheet(book, path, wanted, names)
+        file = f"{shown(path)}#{sheet.title}"
+        rows = list(table_rows(file, _records(path, archive, sheet, file), names, "row"))
+    yield from rows
+
+
+def choose_sheet(book: Any, path: Path, wanted: str | None, names: Set[str]) -> tuple[Any, Header]:
+    """The sheet that was named, or else the only one that looks like a table of cases."""
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if wanted is not None:
+        sheets = [s for s in book.worksheets if column_key(s.title) == column_key(wanted)]
+        if not sheets:
+            hint = suggest(wanted, book.sheetnames)
+            raise NoslipError(f'{shown(path)} has no sheet "{wanted}". {hint}')
+    found = [(sheet, _header(sheet, names)) for sheet in sheets]
+    tables = [f for f in found if f[1].known] or [f for f in found if f[1].width] or found[:1]
+    if len(tables) > 1:
+        raise NoslipError(
+            f"{shown(path)} has several sheets: {some(sheet.title for sheet, _ in tables)}. "
+            f'Name one, as in "{path.name}#{tables[0][0].title}".'
+        )
+    return tables[0]
+
+
+def _cells(sheet: Any) -> Iterator[tuple[int, Any]]:
+    if hasattr(sheet, "reset_dimensions"):  # some programs state the wrong ones
+        sheet.reset_dimensions()
+    return enumerate(islice(sheet.iter_rows(), _EXCEL_ROWS), 1)
+
+
+def _header(sheet: Any, names: Set[str]) -> Header:
+    records = ((number, [_text(cell) for cell in cells]) for number, cells in _cells(sheet))
+    return find_header(list(islice(filled(records), TOP_RECORDS)), names)
+
+
+def _records(path: Path, archive: ZipFile, sheet: Any, file: str) -> Iterator[Record]:
+    from openpyxl.utils import column_index_from_string
+
+    # openpyxl's streaming reader tells of neither merged cells nor formulas without a value.
+    with archive.open(sheet._worksheet_path) as member:
+        xml = member.read(MAX_WHOLE_BYTES)
+    merges: dict[int, list[tuple[int, int]]] = {}
+    for letters, first, last in _MERGED.findall(xml):
+        column = column_index_from_string(letters.decode()) - 1
+        merges.setdefault(int(first), []).append((column, int(last)))
+    sources = _formulas(path, sheet.title) if FORMULA.search(xml) else repeat(())
+    del xml
+    carried: dict[int, tuple[int, str]] = {}  # by column: a merged cell's last row, and its text
+    for (number, cells), formulas in zip(_cells(sheet), sources, strict=False):
+        _check(cells, formulas, Row(file, number, {}, "row"))
+        texts = [_text(cell) for cell in cells]
+        for column, (end, text) in carried.items() if any(texts) else ():
+            if number <= end:
+                texts += [""] * (column + 1 - len(texts))
+                texts[column] = text
+        for column, end in merges.get(number, ()):
+            carried[column] = end, "".join(texts[column : column + 1])
+        yield number, texts
+
+
+def _formulas(path: Path, title: str) -> Iterator[Any]:
+    with closing(load_workbook(path, read_only=True)) as book:
+        yield from (cells for _, cells in _cells(book[title]))
+
+
+def _check(cells: Any, formulas: Any, row: Row) -> None:
+    for cell in cells:
+        if cell.data_type == "e":
+            raise row.error(f"cell {cell.coordinate} shows the error {cell.value}. Fix it.")
+    for cell, source in zip(cells, formulas, strict=False):
+        if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+            raise row.error(
+                f"cell {source.coordinate} is a formula that was never calculated. Open the "
+                "workbook and save it, or format the cell as text."
+            )
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        if "_x" not in value:
+            return value
+        return encodable(re.sub(r"_x([0-9A-F]{4})_", lambda code: chr(int(code[1], 16)), value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, int | float) and value % 1 == 0:
+        padded = set(cell.number_format) == {"0"}  # how 007 is kept as a number
+        return str(int(value)).zfill(len(cell.number_format) * padded)
+    return f"{value:.15g}" if isinstance(value, float) else str(value)  # the digits Excel shows
