@@ -1,0 +1,122 @@
+"""A canary's database, one for each suite, and what other commands read from it."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from noslip.records import Case, Metric
+from noslip.results import GateResult, Verdict
+from noslip.store.database import FOLDER, connect, storage_errors
+
+MIGRATIONS = {
+    "first": """
+        CREATE TABLE traces (
+            id TEXT PRIMARY KEY, rooted INTEGER NOT NULL, heard REAL NOT NULL,
+            due REAL, forget REAL
+        ) WITHOUT ROWID;
+        CREATE INDEX traces_due ON traces (due) WHERE due IS NOT NULL;
+        CREATE INDEX traces_forget ON traces (forget) WHERE forget IS NOT NULL;
+        CREATE TABLE pieces (trace TEXT NOT NULL, body BLOB NOT NULL);
+        CREATE INDEX pieces_trace ON pieces (trace);
+        CREATE TABLE conversations (
+            id TEXT PRIMARY KEY, deployment TEXT NOT NULL, labels BLOB NOT NULL,
+            counted BLOB NOT NULL, start INTEGER NOT NULL, opened REAL NOT NULL, closes REAL
+        ) WITHOUT ROWID;
+        CREATE INDEX conversations_closes ON conversations (closes) WHERE closes IS NOT NULL;
+        CREATE TABLE turns (
+            id INTEGER PRIMARY KEY, conversation TEXT NOT NULL, deployment TEXT NOT NULL,
+            body BLOB, scores BLOB NOT NULL, tries INTEGER NOT NULL, due REAL, at REAL NOT NULL
+        );
+        CREATE INDEX turns_conversation ON turns (conversation);
+        CREATE INDEX turns_due ON turns (due) WHERE due IS NOT NULL;
+        CREATE TABLE observations (
+            id INTEGER PRIMARY KEY, deployment TEXT NOT NULL, labels BLOB NOT NULL,
+            scores BLOB NOT NULL
+        );
+        CREATE TABLE violations (
+            deployment TEXT NOT NULL, metric TEXT NOT NULL, trace TEXT NOT NULL,
+            PRIMARY KEY (deployment, metric, trace)
+        ) WITHOUT ROWID;
+        CREATE TABLE deployments (
+            name TEXT PRIMARY KEY, arrival INTEGER NOT NULL, heard REAL NOT NULL,
+            conversations INTEGER NOT NULL, day TEXT NOT NULL, today INTEGER NOT NULL
+        );
+        CREATE TABLE decisions (
+            deployment TEXT NOT NULL, verdict TEXT NOT NULL, body BLOB NOT NULL,
+            PRIMARY KEY (deployment, verdict)
+        );
+        CREATE TABLE deliveries (
+            key TEXT NOT NULL, target TEXT NOT NULL, PRIMARY KEY (key, target)
+        );
+        CREATE TABLE failures (id TEXT PRIMARY KEY, body BLOB NOT NULL, at REAL NOT NULL);
+        CREATE TABLE counters (name TEXT PRIMARY KEY, value REAL NOT NULL);
+        CREATE TABLE status (only INTEGER PRIMARY KEY, body BLOB NOT NULL)
+    """
+}
+
+
+class CanaryStatus(Struct, frozen=True, kw_only=True):
+    """Where a canary stood at its last look. Times are ISO 8601, UTC."""
+
+    suite: str
+    verdict: Verdict
+    reason: str
+    updated: str
+    deployment: str | None = None  # the one being judged
+    previous: str | None = None  # the one that it is compared with
+    decided: str | None = None  # when the verdict became final
+    rolled_back: bool = False  # the rollback action has succeeded
+    graded: dict[str, int] = {}  # conversations, by deployment
+    gates: tuple[GateResult, ...] = ()
+    scales: dict[str, Metric] = {}
+    traces: dict[str, int] = {}  # by what became of them
+    spent_usd: float = 0.0  # today
+    queued: int = 0  # failures that wait for `noslip dataset add`
+
+
+def database_path(root: Path, suite: str) -> Path:
+    return root / FOLDER / "canary" / f"{suite}.db"
+
+
+def open_database(path: Path) -> sqlite3.Connection:
+    db = connect(path, MIGRATIONS)
+    db.execute("PRAGMA secure_delete = ON")  # traffic is stored unmasked until it is graded
+    return db
+
+
+def queued_cases(root: Path, suite: str) -> list[Case]:
+    """Production's failures, masked, oldest first."""
+    with _existing(database_path(root, suite)) as db:
+        rows = db.execute("SELECT body FROM failures ORDER BY rowid") if db else ()
+        return [msgspec.json.decode(body, type=Case) for (body,) in rows]
+
+
+def dequeue(root: Path, suite: str, ids: Iterable[str]) -> None:
+    with _existing(database_path(root, suite)) as db:
+        if db:
+            db.executemany("DELETE FROM failures WHERE id = ?", ((case,) for case in ids))
+
+
+def canary_status(root: Path) -> list[CanaryStatus]:
+    """One for each suite that has had a canary."""
+    found = []
+    for path in sorted(database_path(root, "any").parent.glob("*.db")):
+        with _existing(path) as db:
+            query = "SELECT body, (SELECT count(*) FROM failures) FROM status"
+            for body, queued in db.execute(query) if db else ():
+                status = msgspec.json.decode(body, type=CanaryStatus)
+                found.append(msgspec.structs.replace(status, queued=queued))
+    return found
+
+
+@contextmanager
+def _existing(path: Path) -> Iterator[sqlite3.Connection | None]:
+    if not path.exists():
+        yield None
+        return
+    with storage_errors(path), closing(open_database(path)) as db, db:
+        yield db

@@ -1,0 +1,89 @@
+"""The JSON values in a text: one for the whole file, one a line, or several printed in a row."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from noslip.errors import NoslipError
+
+MAX_DEPTH = 100
+_SPACE = re.compile(r"\s*")
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
+
+
+def decode(text: str | bytes) -> Any:
+    """One JSON value, or a ValueError that says what is wrong with it."""
+    try:
+        try:
+            value = msgspec.json.decode(text)
+        except ValueError:  # other languages' writers allow NaN and half a surrogate pair
+            value = json.loads(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    return _shallow(value)
+
+
+def maybe_json(value: Any) -> Any:
+    """Attributes hold objects and lists as JSON text. Any other text stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return decode(value)
+        except ValueError:
+            pass
+    return value
+
+
+def documents(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
+    """Each value with the line that it starts on. JSON Lines are read as they come."""
+    rest, streaming = iter(lines), False
+    for number, line in enumerate(rest, 1):
+        if not line.strip():
+            continue
+        try:
+            value = decode(line)
+        except ValueError as error:
+            if streaming:
+                raise _invalid(name, number, error) from None
+            yield from _in_a_row(line + "".join(rest), name, number)
+            return
+        streaming = True
+        yield number, value
+
+
+def _in_a_row(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
+    decoder, counted, position = json.JSONDecoder(), 0, 0
+    first = line
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        line, counted = line + text.count("\n", counted, space.end()), space.end()
+        try:
+            value, position = decoder.raw_decode(text, space.end())
+            _shallow(value)
+        except RecursionError:
+            raise _invalid(name, line, ValueError(_TOO_DEEP)) from None
+        except ValueError as error:
+            place = first + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
+            raise _invalid(name, place, error) from None
+        yield line, value
+
+
+def _invalid(name: str, line: int, error: ValueError) -> NoslipError:
+    return NoslipError(f"{name}, line {line}: this is not JSON ({getattr(error, 'msg', error)}).")
+
+
+def _shallow(value: Any) -> Any:
+    """Whatever handles the value later may then recurse through it."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for parent in level
+            if isinstance(parent, dict | list)
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return value
+    raise ValueError(_TOO_DEEP)
