@@ -20,6 +20,10 @@ class Unavailable(Exception):
     """Something the agent or a grader depends on is down. The sample is unmeasured, not failed."""
 
 
+class Outage(Unavailable):
+    """A provider failed to answer. A long streak of these stops the run."""
+
+
 class Halt(Exception):
     """The run cannot go on (a spent budget, a dead provider). What was measured is kept."""
 
@@ -30,6 +34,10 @@ class AgentFailed(Exception):
     def __init__(self, message: str, detail: str = "") -> None:
         super().__init__(message)
         self.detail = detail
+
+
+class OverBudget(AgentFailed):
+    """The agent ran past the steps or dollars that one sample may take."""
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """Escaping and masking: other people's text stays text, and secrets stay out."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -58,6 +59,24 @@ def known_secrets() -> frozenset[str]:
     """Declared secrets, and the values of environment variables that are named like one."""
     named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     return frozenset(v for v in (*named, *_declared_secrets) if len(v) >= _SHORTEST_SECRET)
+
+
+class SecretScanner:
+    """The known secrets, kept at hand for searching many JSON bodies. More may be declared."""
+
+    def __init__(self) -> None:
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._declared, self.secrets = len(_declared_secrets), known_secrets()
+        texts = [encodable(secret) for secret in self.secrets]
+        spellings = (json.dumps(t, ensure_ascii=flag) for t in texts for flag in (True, False))
+        self._encoded = {spelling[1:-1].encode() for spelling in spellings}
+
+    def found_in(self, body: bytes) -> bool:
+        if self._declared != len(_declared_secrets):
+            self.refresh()
+        return any(secret in body for secret in self._encoded)
 
 
 def redact(text: str, secrets: Collection[str] | None = None) -> str:

@@ -1,20 +1,85 @@
-"""The models that a config names."""
+"""The models that a config names, and what all calls of a run share: cache and budget."""
 
+import re
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from typing import Self
 
 from noslip.config.project import Project
+from noslip.config.section import Section
+from noslip.errors import NoslipError, suggest
+from noslip.providers.endpoint import Endpoint, check_url
+from noslip.providers.gateway import Gateway
+from noslip.providers.model import Model
+from noslip.providers.options import ModelOptions
+
+# Names that their providers point at newer versions. Other servers' names tell nothing.
+_FLOATING = re.compile(r"[-:@]latest$|^(?:gpt-|chatgpt-|o\d|claude-(?:3|\w+-4-[015]$))")
+_DATED = re.compile(r"\d{4}-\d\d-\d\d|\d{8}|-\d{4}(?:-|$)|gpt-oss")
 
 
 class Models:
     def __init__(self, project: Project) -> None:
-        self._project = project
+        self.gateway = Gateway(project.root)
+        self.closing = AsyncExitStack()  # for whatever else lives as long as the models
+        self.used: dict[str, Model] = {}
+        self._endpoints: list[Endpoint] = []
+        self._models = {
+            name: Model(name, _read_options(section), self.gateway)
+            for name, section in project.section["models"].entries().items()
+        }
+        self.options = [model.options for model in self._models.values()]
+        self.prices = {options.model: options.price for options in self.options if options.price}
+
+    def get(self, name: str) -> Model:
+        if name not in self._models:
+            hint = suggest(name, self._models) if self._models else "Define it under `models`."
+            raise NoslipError(f'There is no model "{name}". {hint}')
+        return self.used.setdefault(name, self._models[name])
+
+    def adopt(self, endpoint: Endpoint) -> Endpoint:
+        """An agent's own server, to be closed and reported on with the models'."""
+        self._endpoints.append(endpoint)
+        return endpoint
+
+    def endpoints(self) -> list[Endpoint]:
+        return [*self._endpoints, *(m.endpoint for m in self._models.values() if m.endpoint)]
 
     def warnings(self) -> list[str]:
         """What is doubtful about the config's models, as far as is known without a call."""
-        return []
+        obstacles = (model.obstacle() for model in self.used.values())
+        return [*self.floating_aliases(), *filter(None, obstacles)]
+
+    def floating_aliases(self) -> Iterator[str]:
+        served = {alias: version for (_, alias), version in self.gateway.served.items()}
+        for alias in sorted({*served, *(model.model for model in self.used.values())}):
+            version = served.get(alias, alias)
+            dated = version != alias and version.startswith(alias) and _DATED.search(version)
+            if not _DATED.search(alias) and (dated or _FLOATING.search(alias)):
+                pin = f'Pin "{version}".' if version != alias else "Pin a dated version."
+                yield f'"{alias}" is a floating alias, which its provider can move. {pin}'
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        return None
+        try:
+            await self.closing.aclose()
+        finally:
+            self.gateway.cache.close()
+            for endpoint in self.endpoints():
+                await endpoint.close()
+
+
+def _read_options(section: Section) -> ModelOptions:
+    if isinstance(section.data, dict) and "api_key" in section.data:
+        raise section["api_key"].error("keep the key in a variable, and name it in api_key_env.")
+    options = section.parse(ModelOptions)
+    if options.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", options.api_key_env):
+        raise section["api_key_env"].error("api_key_env is a variable's name, not the key itself.")
+    if options.provider == "anthropic" and options.api != "chat":
+        raise section["api"].error("api chooses between OpenAI's formats. Anthropic has one.")
+    if options.base_url and "${" not in options.base_url:
+        with section["base_url"].blamed():
+            check_url(options.base_url)
+    return options

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from noslip.records import ModelCall
+from noslip.records import ModelCall, as_text
 
 
 class ToolSpec(Struct, frozen=True):
@@ -23,6 +23,7 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     messages: list[dict[str, Any]]  # in the shape of OpenAI's Chat Completions
     tools: tuple[ToolSpec, ...] = ()
     schema: dict[str, Any] | None = None  # asks for structured output
+    params: dict[str, Any] = {}  # sent as they are, over the model's own
 
 
 class Reply(Struct, frozen=True, kw_only=True):
@@ -31,3 +32,40 @@ class Reply(Struct, frozen=True, kw_only=True):
     tool_requests: tuple[ToolRequest, ...] = ()
     refusal: str | None = None
     cut_off: bool = False
+    native: Any = None  # blocks, such as signed reasoning, that the provider wants back as they are
+
+    def as_message(self) -> dict[str, Any]:
+        """The assistant's turn, to send back with the results of its tools."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text or self.refusal or ""}
+        if self.tool_requests:
+            message["tool_calls"] = [
+                {
+                    "id": request.id,
+                    "type": "function",
+                    "function": {"name": request.name, "arguments": as_text(request.arguments)},
+                }
+                for request in self.tool_requests
+            ]
+        return message
+
+
+class Usage(Struct, frozen=True):
+    """Tokens read from and written to the provider's own cache are a part of `input`."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Decoded(Struct, frozen=True, kw_only=True):
+    """What a response says, before it is priced."""
+
+    model: str  # the version that was served; empty when the server does not say
+    usage: Usage | None
+    text: str = ""
+    tool_requests: tuple[ToolRequest, ...] = ()
+    refusal: str | None = None
+    cut_off: bool = False
+    native: Any = None
+    vectors: list[list[float]] = []

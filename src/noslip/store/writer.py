@@ -6,7 +6,7 @@ import time
 from noslip.records import Case, Sample, to_json
 from noslip.store.privacy import masked, masked_case, scores_only, sensitive_text
 from noslip.store.runs import Store
-from noslip.text import known_secrets
+from noslip.text import SecretScanner
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
 
@@ -14,8 +14,7 @@ _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lo
 class SampleWriter:
     def __init__(self, store: Store, run: str, suite: str) -> None:
         self._store, self._suite = store, store.begin_suite(run, suite)
-        self._secrets = known_secrets()
-        self._encoded_secrets = [to_json(secret)[1:-1] for secret in self._secrets]
+        self._scanner = SecretScanner()
         self._samples: list[tuple[int, str, int, bytes]] = []
         self._cases: list[tuple[str, bytes]] = []
         self._masked_cases: list[tuple[str, bytes]] = []
@@ -28,9 +27,11 @@ class SampleWriter:
         """Store the sample, and return it as it was stored: safe to show."""
         if case.held_out:
             sample = scores_only(sample)
+        if sample.failure:  # the agent may have loaded a key into the environment by now
+            self._scanner.refresh()
         body, hidden = to_json(sample), sensitive_text(sample)
-        if hidden or self._leaks(body):
-            sample = masked(sample, hidden | self._secrets)
+        if self._scanner.found_in(body) or hidden:
+            sample = masked(sample, hidden | self._scanner.secrets)
             body = to_json(sample)
         self._samples.append((self._suite, sample.case, sample.repeat, body))
         if not case.held_out and (hidden or content_hash not in self._known_cases):
@@ -41,14 +42,11 @@ class SampleWriter:
             self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_later)
         return sample
 
-    def _leaks(self, body: bytes) -> bool:
-        return any(secret in body for secret in self._encoded_secrets)
-
     def _add_case(self, case: Case, content_hash: str, hidden: set[str]) -> None:
         self._known_cases.add(content_hash)
         body = to_json(case)
-        if hidden or self._leaks(body):  # an answer often echoes what the input held
-            body = to_json(masked_case(case, hidden | self._secrets))
+        if self._scanner.found_in(body) or hidden:  # an answer often echoes what the input held
+            body = to_json(masked_case(case, hidden | self._scanner.secrets))
             self._masked_cases.append((content_hash, body))
         else:
             self._cases.append((content_hash, body))

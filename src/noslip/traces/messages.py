@@ -36,10 +36,20 @@ def from_messages(messages: Sequence[Message]) -> Output:
                 waiting.setdefault(part.get("call_id", part.get("id")), []).append(len(calls))
                 calls.append(ToolCall(str(call.get("name")), parse_arguments(given)))
             elif queue := waiting.get(_answered_id(part)):
-                index, result = queue.pop(0), part.get("content", part.get("output"))
-                error = str(result) if part.get("is_error") else None
+                index, (result, error) = queue.pop(0), _result(part)
                 calls[index] = replace(calls[index], result=result, error=error)
     return Output(answer, Trace(tool_calls=tuple(calls), messages=tuple(messages)))
+
+
+def tool_results(messages: Sequence[Message]) -> dict[str, tuple[Any, str | None]]:
+    """The latest result, and error if any, that the messages hold for each call's id."""
+    parts = (part for message in messages for part in _parts(message))
+    return {call_id: _result(part) for part in parts if (call_id := _answered_id(part))}
+
+
+def _result(part: Message) -> tuple[Any, str | None]:
+    result = part.get("content", part.get("output"))
+    return result, str(result) if part.get("is_error") else None
 
 
 def message_text(message: Message) -> str:

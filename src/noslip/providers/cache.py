@@ -1,0 +1,132 @@
+"""Finished calls and answers, in a file of their own. Losing or damaging it costs only money."""
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from noslip.errors import NoslipError, StorageError
+from noslip.records import ModelCall
+from noslip.store.database import FOLDER, connect
+from noslip.text import SecretScanner
+
+UNUSED_DAYS = 30  # then an entry is dropped
+_DAY = 86_400
+_MIGRATIONS = {
+    "first": """
+        CREATE TABLE entries (
+            key BLOB PRIMARY KEY, model TEXT NOT NULL, used INTEGER NOT NULL,
+            checksum INTEGER NOT NULL, entry BLOB NOT NULL)
+    """
+}
+
+
+class Entry(Struct, frozen=True):
+    body: bytes  # a provider's response, or an agent's `Output`
+    journal: str  # the run and suite that paid for it
+    began: float  # seconds into its sample
+    seconds: float
+    call: ModelCall | None = None  # None for a whole answer
+    content_type: str = "application/json"
+
+
+class Holding(NamedTuple):
+    model: str  # empty for whole answers
+    entries: int
+    size: int
+
+
+_entries = msgspec.msgpack.Decoder(Entry)
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.path = root / FOLDER / "cache.db"
+        self.trouble: str | None = None  # why it was started afresh or is not in use
+        self._db: sqlite3.Connection | None = None
+        self._chances = 2  # to open it: once as it is, and once afresh
+        self._hits: list[bytes] = []
+        self._secrets = SecretScanner()
+
+    def get(self, key: bytes) -> Entry | None:
+        for checksum, stored in self._run("SELECT checksum, entry FROM entries WHERE key = ?", key):
+            with suppress(msgspec.DecodeError, TypeError):
+                if zlib.crc32(stored) == checksum:
+                    self._hits.append(key)
+                    return _entries.decode(stored)
+        return None
+
+    def put(self, key: bytes, entry: Entry) -> None:
+        """Kept at once, so that killing the process loses no paid call."""
+        if not self._secrets.found_in(entry.body):
+            stored, model = msgspec.msgpack.encode(entry), entry.call.model if entry.call else ""
+            row = key, model, int(time.time()), zlib.crc32(stored), stored
+            self._run("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", *row)
+
+    def forget(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            self._run("DELETE FROM entries WHERE key = ?", key)
+
+    def holdings(self) -> list[Holding]:
+        sql = "SELECT model, count(*), sum(length(entry)) FROM entries GROUP BY model"
+        return [Holding(*row) for row in self._run(sql)]
+
+    def prune(self, unused_days: float) -> int:
+        """Drop what no run has used for this long, and say how many entries that was."""
+        oldest = time.time() - unused_days * _DAY
+        dropped = len(self._run("DELETE FROM entries WHERE used <= ? RETURNING 1", oldest))
+        if dropped:
+            self._run("VACUUM")
+        return dropped
+
+    def close(self) -> None:
+        if self._db is None:
+            return
+        with suppress(sqlite3.Error):
+            now = int(time.time())
+            self._db.execute("BEGIN")
+            self._db.executemany(
+                "UPDATE entries SET used = ? WHERE key = ? AND used < ?",
+                ((now, key, now - _DAY // 24) for key in self._hits),
+            )
+            self._db.execute("DELETE FROM entries WHERE used < ?", [now - UNUSED_DAYS * _DAY])
+            self._db.execute("COMMIT")
+        self._db.close()
+        self._db, self._chances, self._hits = None, 2, []
+
+    def _run(self, sql: str, *values: Any) -> Sequence[Any]:
+        while self._db or self._chances:
+            try:
+                return self._connection().execute(sql, values).fetchall()
+            except (sqlite3.Error, NoslipError) as error:
+                self._give_up(error)
+        return ()
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._chances -= 1
+            self._db = connect(self.path, _MIGRATIONS)
+            self._db.isolation_level = None
+            self._db.execute("PRAGMA secure_delete = ON")  # what is forgotten may be sensitive
+        return self._db
+
+    def _give_up(self, error: Exception) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None
+        cause = error.__context__ if isinstance(error, StorageError) else error
+        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+        damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+        if damaged and self._chances:
+            self.trouble = "The cache was damaged, so it was started afresh."
+            for ending in ("", "-wal", "-shm"):
+                with suppress(OSError):
+                    Path(f"{self.path}{ending}").unlink()
+        else:
+            self.trouble, self._chances = f"The cache is not in use: {cause}", 0

@@ -1,0 +1,95 @@
+"""Whose fault a failed request is, and so what to do about it."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Literal
+
+from noslip.errors import Halt, Outage
+from noslip.providers.options import declare_credentials
+from noslip.providers.wire.events import loads
+from noslip.text import clip, redact
+
+Fault = Literal["credentials", "quota", "throttled", "transient", "request"]
+
+# OpenAI reports a spent quota as a 429, and Anthropic as a 400 or a 429.
+_SPENT = re.compile(
+    r"insufficient_quota|billing_error|billing_hard_limit|credit.balance|spend_limit"
+    r"|usage_limit_exceeded|specified (?:workspace )?API usage limits|budget_exceeded"
+)
+_SDKS = ("openai", "anthropic")
+
+
+def classify(status: int, body: str) -> Fault:
+    if status in (401, 403, 407):
+        return "credentials"
+    if status == 402 or (status in (400, 429) and _SPENT.search(body)):
+        return "quota"
+    if status == 429:
+        return "throttled"
+    return "transient" if status in (408, 409) or status >= 500 else "request"
+
+
+def halt_for(fault: Fault, server: str, complaint: str) -> Halt | None:
+    """No retry can help these."""
+    if fault == "credentials":
+        return Halt(f"{server} refused the credentials ({complaint}). Check the API key.")
+    if fault == "quota":
+        return Halt(f"The quota at {server} is spent ({complaint}). Check the account's billing.")
+    return None
+
+
+def complaint(status: int, body: bytes) -> str:
+    """The server's own words, without any secret that it echoes."""
+    text = body.decode(errors="replace")
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        error = loads(body)["error"]
+        text = str(error if isinstance(error, str) else error["message"])
+    return f"HTTP {status}: {clip(redact(text), 300)}".removesuffix(": ")
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """The seconds that the server asks us to wait, or 0."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(0.0, seconds)
+    from email.utils import parsedate_to_datetime
+
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0.0
+
+
+def sdk_outage(error: BaseException) -> Halt | Outage | None:
+    """What an exception means if an official SDK raised it, or its cause, for a provider's fault.
+
+    Classes are known by name, so that neither SDK has to be installed.
+    """
+    pending, seen = [error], set()
+    while pending:
+        if id(link := pending.pop()) in seen:
+            continue
+        seen.add(id(link))
+        if meaning := _sdk_meaning(link):
+            return meaning
+        cause = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+        pending += [cause] if cause else []
+        pending += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+    return None
+
+
+def _sdk_meaning(error: BaseException) -> Halt | Outage | None:
+    lineage = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
+    names = {name for package, name in lineage if package in _SDKS}
+    if "APIError" not in names:
+        return None
+    declare_credentials(dict(getattr(getattr(error, "request", None), "headers", {})))
+    said = clip(redact(f"{type(error).__name__}: {error}"), 300)
+    status = getattr(error, "status_code", 200)
+    if status == 200:  # no response at all, or an error in the middle of a stream
+        return None if "APIResponseValidationError" in names else Outage(said)
+    fault = classify(status, f"{error} {getattr(error, 'body', '')}")
+    return None if fault == "request" else halt_for(fault, "the provider", said) or Outage(said)

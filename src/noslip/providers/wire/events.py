@@ -1,0 +1,38 @@
+"""JSON bodies and server-sent events."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+_EVENT = re.compile(rb".*?(?:\r?\n\r?\n|\Z)", re.S)
+_THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>\s*|\Z)", re.S)
+
+
+def loads(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:  # a lone surrogate, or a character that the token limit cut in two
+        return json.loads(body.decode(errors="replace"))
+
+
+def split_events(body: bytes) -> list[bytes]:
+    """The stream in pieces that join up to it again."""
+    return _EVENT.findall(body)
+
+
+def event_data(event: bytes) -> Any:
+    """None for a comment, and for OpenAI's closing mark."""
+    lines = (line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+    data = b"\n".join(lines)
+    return loads(data) if data and data != b"[DONE]" else None
+
+
+def read_events(body: bytes) -> list[dict[str, Any]]:
+    return [data for data in map(event_data, split_events(body)) if data is not None]
+
+
+def without_thinking(text: str) -> str:
+    """Servers for open models often leave the reasoning in front of the answer."""
+    return _THINKING.sub("", text)
