@@ -1,13 +1,16 @@
 """The Python API. The command line and the pytest plugin are thin faces on it."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from noslip.config.project import DEFAULT_FILE, load_project
-from noslip.config.tiers import DEFAULT_TIER
+import msgspec
+
+from noslip.config.project import DEFAULT_FILE, Project, load_project
+from noslip.config.tiers import DEFAULT_TIER, find_tier
 from noslip.errors import NoslipError
 from noslip.results import Result
 from noslip.runner.execute import Progress
@@ -22,7 +25,7 @@ T = TypeVar("T")
 
 
 def run(
-    config_path: str | Path = DEFAULT_FILE,
+    config_path: str | Path | Project = DEFAULT_FILE,
     *,
     tier: str = DEFAULT_TIER,
     suites: Sequence[str] = (),
@@ -31,6 +34,7 @@ def run(
     concurrency: int | None = None,
     seed: int | None = None,
     cache: bool = True,
+    full: bool = False,
     resume: bool = False,
     base: str | None = None,
     regrade: str | None = None,
@@ -53,14 +57,52 @@ def run(
         base=base,
         regrade=regrade,
     )
-    return wait_for(run_project(load_project(config_path), request, progress))
+    project = _project(config_path)
+    if project.options.alerts is not None:  # also keeps their credentials out of what is stored
+        from noslip.alerts.options import read_channels
+
+        read_channels(project)
+    if full:
+        project = _with_full_tier(project, tier)
+    return reviewed(project, base, lambda: wait_for(run_project(project, request, progress)))
 
 
-def promote(config_path: str | Path = DEFAULT_FILE, *, run: str = "latest") -> "list[Promotion]":
+def _project(config: str | Path | Project) -> Project:
+    return config if isinstance(config, Project) else load_project(config)
+
+
+def _with_full_tier(project: Project, name: str) -> Project:
+    """A sampling tier then takes every case once, and more only while a gate is undecided."""
+    tier = find_tier(project.tiers, name)
+    changes: dict[str, Any] = {"judges": "all", "watch": False, "cache": False}
+    if tier.sequential:
+        changes |= {"sampling": "all", "repeats": 1, "max_repeats": tier.repeats}
+        changes |= {"max_samples": None, "max_minutes": None}
+    return replace(project, tiers=project.tiers | {name: msgspec.structs.replace(tier, **changes)})
+
+
+def reviewed(project: Project, base: str | None, measure: Callable[[], Result]) -> Result:
+    """The result of `measure`, with what a reviewer must know of the change since `base`."""
+    if not base:
+        return measure()
+    from noslip.jobs.ci.review import change_notices, inherited_failures
+
+    notices = change_notices(project, base)  # first, so that a bad ref costs no calls
+    result = measure()
+    with Store(project.root) as store:
+        notices += inherited_failures(result, store)
+        result = msgspec.structs.replace(result, notices=(*notices, *result.notices))
+        store.finish_run(result)
+    return result
+
+
+def promote(
+    config_path: str | Path | Project = DEFAULT_FILE, *, run: str = "latest"
+) -> "list[Promotion]":
     """Add a stored run to the committed baselines. A refusal raises `NoslipError`."""
     from noslip.jobs.promote import promote_run
 
-    project = load_project(config_path)
+    project = _project(config_path)
     with Store(project.root) as store:
         return promote_run(store, store.find(run, project.path.name), project.baselines)
 

@@ -1,12 +1,29 @@
-"""Where a finished run goes: the terminal, and the files that -o names."""
+"""Where a run goes: the terminal, the files that -o names, the CI service and the alerts."""
 
-from collections.abc import Sequence
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import click
+
+from noslip.api import wait_for
+from noslip.cli._shared import say
+from noslip.config.project import Project, load_project
+from noslip.errors import NoslipError, StorageError
+from noslip.files import shown
 from noslip.reports import writer_for
 from noslip.reports.terminal import print_report
-from noslip.results import Result
+from noslip.results import Result, SuiteResult
+from noslip.runner.scope import path_in_repository
+from noslip.runner.session import EXIT_CODES, new_run_id
 from noslip.store.runs import Store
+from noslip.text import encodable, map_text, redact
 
 
 def check_outputs(outputs: Sequence[Path]) -> None:
@@ -18,5 +35,160 @@ def check_outputs(outputs: Sequence[Path]) -> None:
 def publish(result: Result, root: Path, outputs: Sequence[Path]) -> None:
     print_report(result)
     with Store(root) as store:
-        for path in outputs:
+        _write_files(result, store, outputs)
+
+
+def _write_files(result: Result, store: Store, outputs: Sequence[Path]) -> None:
+    """A file that cannot be written does not cost the others."""
+    problems = []
+    for path in outputs:
+        try:
             writer_for(path)(result, store, path)
+        except StorageError as error:
+            problems.append(str(error))
+    if problems:
+        raise StorageError("\n".join(problems))
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Everyone who waits for a verdict. They hear of it however the command ends."""
+
+    config: Path
+    outputs: Sequence[Path]  # absolute, as an agent may change the working folder
+    tier: str
+    suites: Sequence[str] = ()
+    alert: bool = False
+    comment: bool = True  # False for a run that has no verdict on the whole change
+
+    def hear(self, measure: Callable[[Project], Result]) -> int:
+        """Load the project, measure it and tell everyone. Returns the exit code."""
+        check_outputs(self.outputs)
+        with self._reporting_stops(None):
+            project = load_project(self.config)
+        _refuse_overwriting_inputs(project, self.outputs)
+        with self._reporting_stops(project), _terminate_as_interrupt():
+            if self.alert:
+                from noslip.alerts import check_ready
+
+                check_ready(project)
+            result = measure(project)
+        try:
+            publish(result, project.root, self.outputs)
+        except StorageError as error:
+            if not result.exit_code:
+                raise
+            say(str(error), error=True)  # a lost report must not hide a fail
+        finally:
+            self._tell_services(result, project)
+        return result.exit_code
+
+    @contextmanager
+    def _reporting_stops(self, project: Project | None) -> Iterator[None]:
+        """Without this, CI would show no report, or the one that an earlier run left."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            result = self._stopped(error, project)
+            with suppress(NoslipError, OSError), ExitStack() as stack:  # the first error matters
+                store = stack.enter_context(Store(Path(stack.enter_context(TemporaryDirectory()))))
+                store.begin_run(result.id, result.config, result.started, result.tier, None)
+                store.finish_run(result)
+                _write_files(result, store, self.outputs)
+            self._tell_services(result, project)
+            raise
+
+    def _stopped(self, error: BaseException, project: Project | None) -> Result:
+        from noslip.git import current_commit, unmerged_ci_ref
+
+        reason, code = f"noslip itself failed: {error!r}", EXIT_CODES["error"]
+        if isinstance(error, NoslipError):
+            reason, code = str(error), error.exit_code
+        elif isinstance(error, KeyboardInterrupt):
+            reason = "The run was interrupted."
+        reason = redact(encodable(reason))
+        names = (
+            [n for n in project.suites() if n in self.suites or not self.suites] if project else []
+        )
+        folder = project.root if project else self.config.parent
+        return Result(
+            verdict="error",
+            reason=reason,
+            exit_code=code,
+            tier=self.tier,
+            id=new_run_id(),
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            seconds=0.0,
+            seed=0,
+            config=self.config.name,
+            commit=current_commit(folder),
+            unmerged_ref=unmerged_ci_ref(folder),
+            suites=tuple(SuiteResult(name=name, verdict="error", reason=reason) for name in names),
+        )
+
+    def _tell_services(self, result: Result, project: Project | None) -> None:
+        config = path_in_repository(project.path if project else self.config.resolve())
+        if self.alert and project:
+            _send_alerts(result, project, config)
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            from noslip.jobs.ci import github
+
+            for line in github.annotations(result, project):
+                click.echo(line)
+            try:
+                github.write_step_files(result)
+            except OSError as error:
+                say(f"Cannot write the job's summary: {error.strerror}.", error=True)
+            subject = [config, self.tier, *sorted(self.suites)]
+            if self.comment and (problem := wait_for(github.comment(result, subject))):
+                say(problem, error=True)
+
+
+def _send_alerts(result: Result, project: Project, config: str) -> None:
+    from noslip.alerts import send
+    from noslip.alerts.runs import run_alert
+
+    with suppress(NoslipError):  # a bad `alerts` section is the error being reported
+        for delivery in wait_for(send(project, run_alert(result, config))):
+            say(str(delivery), error=True)
+            if not delivery.delivered and os.environ.get("GITHUB_ACTIONS") == "true":
+                from noslip.jobs.ci.github import annotation
+
+                click.echo(annotation("warning", "noslip", str(delivery)))
+
+
+def _refuse_overwriting_inputs(project: Project, outputs: Sequence[Path]) -> None:
+    if not (existing := [path for path in outputs if path.exists()]):
+        return
+    named: set[str] = set()
+
+    def note(text: str) -> str:
+        named.add(os.path.normpath(project.root / text))
+        return text
+
+    map_text(project.section.data, note)
+    named.update(
+        str(file) for s in project.suites() for file in project.baselines.glob(f"{s}.*json")
+    )
+    for path in existing:
+        if not named.isdisjoint([os.path.normpath(path), str(path.resolve())]):
+            raise NoslipError(
+                f"{shown(path)} is part of the project. Give the report another name."
+            )
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """CI services and container runtimes cancel with SIGTERM, which must leave a report too."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    if handlers[signal.SIGINT] == signal.SIG_IGN:  # as in a shell's background job
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

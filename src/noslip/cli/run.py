@@ -15,24 +15,29 @@ from noslip.cli._shared import config_option, output_option, suite_option
 @click.option("-j", "--concurrency", type=click.IntRange(1), metavar="N", help="Samples at once.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Fix the choice of samples.")
 @click.option("--cache/--no-cache", default=True, help="Reuse cached calls where the tier allows.")
+@click.option("--full", is_flag=True, help="Every case afresh, so that the run can be promoted.")
 @click.option("--resume", is_flag=True, help="Carry on the last run, if it was cut short.")
 @click.option("--base", metavar="REF", help="The git ref that this change would merge into.")
 @click.option("--regrade", metavar="RUN", help="Grade a stored run's answers; call no agent.")
+@click.option("--alert", is_flag=True, help="Send the verdict to the config's alerts.")
 @output_option
-def run(config: Path, outputs: tuple[Path, ...], **request: Any) -> int:
+def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) -> int:
     """Run the agent on its cases and gate the result."""
     from noslip import api
-    from noslip.cli._publish import check_outputs, publish
-    from noslip.config.project import load_project
+    from noslip.cli._publish import Audience
+    from noslip.config.project import Project
     from noslip.reports.progress import ProgressDisplay
+    from noslip.results import Result
 
-    paths = [path.absolute() for path in outputs]  # an agent may change the working folder
-    check_outputs(paths)
-    root = load_project(config).root
-    with ProgressDisplay() as progress:
-        result = api.run(config, progress=progress, **request)
-    publish(result, root, paths)
-    return result.exit_code
+    def measure(project: Project) -> Result:
+        with ProgressDisplay() as progress:
+            return api.run(project, progress=progress, **request)
+
+    if alert and request["cases"]:
+        raise click.UsageError("--alert speaks for whole suites, so it cannot go with --case.")
+    paths = [path.absolute() for path in outputs]
+    tier, suites, whole = request["tier"], request["suites"], not request["cases"]
+    return Audience(config.absolute(), paths, tier, suites, alert, comment=whole).hear(measure)
 
 
 COMMANDS = [run]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from noslip.alerts.options import read_channels
 from noslip.config.project import Project
 from noslip.files import matching
 from noslip.gates.base import SMALLEST_GROUP
@@ -19,13 +20,18 @@ class Checkup:
 
 async def check_project(project: Project) -> Checkup:
     """Raises for anything that would stop a run before it starts."""
-    checkup = Checkup()
+    checkup, channels = Checkup(), read_channels(project)
     async with Models(project) as models:
         for name in project.suites():
             definition = define_suite(project, name, models)
             definition.agent(models)
             await _check_suite(definition, checkup)
         checkup.warnings += models.warnings()
+    if not any(channel.covers("nightly") for channel in channels):
+        checkup.warnings.append(
+            "The nightly tier has no alert, so nobody will hear of a red night. "
+            "Add one: alerts: [{type: slack}]."
+        )
     return checkup
 
 

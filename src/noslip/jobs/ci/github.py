@@ -1,0 +1,139 @@
+"""A result inside GitHub Actions: annotations, the step's summary and outputs, and a comment."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from noslip.alerts.links import ci_links
+from noslip.config.project import Project
+from noslip.files import digest
+from noslip.reports.markdown import escape, render_markdown
+from noslip.results import GateResult, Notice, Result
+from noslip.runner.scope import path_in_repository
+from noslip.text import clip, printable, redact, some
+
+Level = Literal["error", "warning", "notice"]
+
+_COMMENT_LIMIT = 59_000  # GitHub refuses 65,536 characters; the marker and links need some
+_SUMMARY_LIMIT = 1_000_000  # bytes, under the step's 1 MiB
+_ANNOTATIONS_OF_A_LEVEL = 10
+_DEFERRED = (
+    "This pull request has no access to secrets, as it comes from a fork or from Dependabot. "
+    "The agent was not run: the merge queue will gate it."
+)
+
+
+def annotation(
+    level: Level, title: str, message: str, file: str | None = None, line: int | None = None
+) -> str:
+    def escaped(text: str, width: int, special: str) -> str:
+        safe = printable(clip(redact(text), width))
+        return safe.translate({ord(character): f"%{ord(character):02X}" for character in special})
+
+    given = {"file": file, "line": line, "title": title}
+    properties = ",".join(f"{k}={escaped(str(v), 200, '%:,')}" for k, v in given.items() if v)
+    return f"::{level} {properties}::{escaped(message, 900, '%')}"
+
+
+def annotations(result: Result, project: Project | None) -> list[str]:
+    """Lines for stdout. GitHub shows ten of a level, so the weightiest come first."""
+    file = project and path_in_repository(project.path)
+    found = list(_findings(result, project))
+    return [
+        annotation(level, title, message, file, line)
+        for level in ("error", "warning")
+        for _, title, message, line in [f for f in found if f[0] == level][:_ANNOTATIONS_OF_A_LEVEL]
+    ]
+
+
+def _findings(
+    result: Result, project: Project | None
+) -> Iterator[tuple[Level, str, str, int | None]]:
+    for notice in (notice for notice in result.notices if notice.warning):
+        yield "warning", "noslip", notice.message, None
+    if result.verdict != "pass":
+        level: Level = "error" if result.exit_code else "warning"
+        yield level, f"noslip: {result.verdict}", result.reason, None
+    for suite in result.suites:
+        for gate in suite.gates:
+            if gate.blocking and gate.verdict in ("fail", "inconclusive"):
+                blocks = gate.verdict == "fail" or gate.on_inconclusive == "block"
+                cases = f" Cases: {some(gate.violations)}." if gate.violations else ""
+                title = f"{suite.name}: {gate.title}"
+                line = project and _line(project, suite.name, gate)
+                message = f"{gate.verdict.capitalize()}. {gate.reason}{cases}"
+                yield "error" if blocks else "warning", title, message, line
+    for suite in result.suites:
+        for notice in (notice for notice in suite.notices if notice.warning):
+            yield "warning", suite.name, notice.message, None
+
+
+def _line(project: Project, suite: str, gate: GateResult) -> int | None:
+    section = project.section["suites"][suite]
+    written = (
+        entry
+        for entry in section["gates"].items()
+        if all(entry[key].data == getattr(gate, key) for key in ("type", "metric", "by"))
+    )
+    return section.lines.get(next(written, section).keys)
+
+
+def write_step_files(result: Result) -> None:
+    """Raises OSError."""
+    outputs = {"verdict": result.verdict, "exit-code": result.exit_code, "run-id": result.id}
+    _append("GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        used = Path(summary).stat().st_size if Path(summary).exists() else 0
+        if (room := _SUMMARY_LIMIT - used) > 0:
+            _append("GITHUB_STEP_SUMMARY", _page(result, room))
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with Path(path).open("ab") as file:
+            file.write(text.encode())
+
+
+def _page(result: Result, limit: int) -> str:
+    links = " · ".join(f"[{text}](<{url}>)" for text, url in ci_links())
+    return f"{render_markdown(result, limit)}\n{links}\n"
+
+
+async def comment(result: Result, subject: Sequence[str]) -> str | None:
+    """Keep one comment for this `subject` on the pull request. Returns what went wrong."""
+    if (number := _pull_number()) is None:
+        return None
+    from noslip.jobs.ci.github_api import GitHub, GitHubError
+
+    if (github := GitHub.from_environment()) is None:
+        return "Give the step GITHUB_TOKEN for a comment on the pull request."
+    try:
+        marker = f"<!-- noslip {digest(subject)} -->"
+        await github.keep_comment(number, marker, _page(result, _COMMENT_LIMIT))
+    except GitHubError as error:
+        if error.read_only:
+            return "The token is read-only, so the report is in the job's summary alone."
+        return f"The pull request's comment was not written. {error}"
+    return None
+
+
+def _pull_number() -> int | None:
+    try:
+        event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+        return int(event["pull_request"]["number"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def defer(project: Project, notices: Sequence[Notice]) -> list[str]:
+    """Say in the summary that nothing was measured. Returns the annotations."""
+    warnings = "".join(f"> [!WARNING]\n> {escape(notice.message)}\n\n" for notice in notices)
+    heading = "## ⚪ noslip: deferred to the merge queue"
+    _append("GITHUB_STEP_SUMMARY", f"{heading}\n\n{_DEFERRED}\n\n{warnings}")
+    file = path_in_repository(project.path)
+    return [
+        annotation("notice", "noslip: deferred to the merge queue", _DEFERRED),
+        *(annotation("warning", "noslip", n.message, file) for n in notices),
+    ][: 1 + _ANNOTATIONS_OF_A_LEVEL]

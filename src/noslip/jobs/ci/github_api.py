@@ -1,0 +1,112 @@
+"""The few calls to GitHub's REST API that noslip makes."""
+
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import msgspec
+
+from noslip.alerts import http
+from noslip.errors import NoslipError
+from noslip.text import declare_secret
+
+_TEAM = ("OWNER", "MEMBER", "COLLABORATOR")
+_MOST_PAGES = 100
+
+
+class GitHubError(NoslipError):
+    exit_code = 3
+
+    def __init__(self, response: http.Response) -> None:
+        super().__init__(f"GitHub: {response.problem}")
+        self.response = response
+
+    @property
+    def read_only(self) -> bool:
+        return self.response.status == 403 and b"not accessible" in self.response.body
+
+
+@dataclass(frozen=True)
+class GitHub:
+    api: str
+    repository: str
+    token: str
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        env = os.environ
+        token, repository = env.get("GITHUB_TOKEN") or env.get("GH_TOKEN"), "GITHUB_REPOSITORY"
+        if not token or not env.get(repository):
+            return None
+        declare_secret(token)
+        api = env.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
+        return cls(api, env[repository], token)
+
+    async def keep_comment(self, pull: int, marker: str, text: str) -> None:
+        """Add the comment, or edit the one that starts with `marker`."""
+        body = {"body": f"{marker}\n{text}"}
+        # A POST that failed may have landed, so each new try looks for the comment first.
+        for pause in (*http.PAUSES, None):
+            if (comment := await self._own_comment(pull, marker)) is not None:
+                await self._call("PATCH", self._url(f"issues/comments/{comment}"), body)
+                return
+            try:
+                await self._call("POST", self._url(f"issues/{pull}/comments"), body, retry=False)
+                return
+            except GitHubError as error:
+                if pause is None or not error.response.transient:
+                    raise
+                await http.wait_to_retry(error.response, pause)
+
+    async def open_pull(self, branch: str) -> int | None:
+        head = f"{self.repository.partition('/')[0]}:{branch}"
+        pulls = [pull async for pull in self._list("pulls", state="open", head=head)]
+        return int(pulls[0]["number"]) if pulls else None
+
+    async def keep_pull(self, branch: str, base: str, title: str, body: str) -> str:
+        """Open the branch's pull request, or update it. Returns its address."""
+        text = {"title": title, "body": body}
+        if number := await self.open_pull(branch):
+            reply = await self._call("PATCH", self._url(f"pulls/{number}"), text)
+        else:
+            reply = await self._call(
+                "POST", self._url("pulls"), text | {"head": branch, "base": base}
+            )
+        return str(msgspec.json.decode(reply.body)["html_url"])
+
+    async def _own_comment(self, pull: int, marker: str) -> int | None:
+        async for comment in self._list(f"issues/{pull}/comments"):
+            # A stranger who copied the marker could rewrite a verdict that we put in their comment.
+            person = (comment.get("user") or {}).get("type") == "User"
+            trusted = not person or comment.get("author_association") in _TEAM
+            if trusted and (comment.get("body") or "").startswith(marker):
+                return int(comment["id"])
+        return None
+
+    async def _list(self, path: str, **query: str) -> AsyncIterator[dict[str, Any]]:
+        url = f"{self._url(path)}?{urlencode({'per_page': 100} | query)}"
+        for _ in range(_MOST_PAGES):
+            page = await self._call("GET", url)
+            try:
+                entries = msgspec.json.decode(page.body, type=list[dict[str, Any]])
+            except msgspec.DecodeError:
+                raise GitHubError(http.Response(0, problem="its reply is not a list.")) from None
+            for entry in entries:
+                yield entry
+            url = page.next_page or ""
+            if not url.startswith(f"{self.api}/"):  # the token goes nowhere else
+                return
+
+    def _url(self, path: str) -> str:
+        return f"{self.api}/repos/{self.repository}/{path}"
+
+    async def _call(
+        self, method: str, url: str, body: Any = None, *, retry: bool = True
+    ) -> http.Response:
+        headers = {"Authorization": f"Bearer {self.token}", "Accept": "application/vnd.github+json"}
+        response = await http.request(method, url, body, headers, retry=retry)
+        if not response.ok:
+            raise GitHubError(response)
+        return response

@@ -1,0 +1,202 @@
+"""Each gate of a noslip.yaml as a test.
+
+pytest loads this in every project that has noslip installed, so the rest of noslip is imported
+only once a config is collected, and none is collected unless asked for: a run costs money.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from noslip.config.project import Project
+    from noslip.gates.base import GateOptions
+    from noslip.results import GateResult, Result, SuiteResult
+
+_NAMES = ("noslip.y*ml", "noslip[._-]*.y*ml", "*.noslip.y*ml")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("noslip").addoption
+    add("--noslip", action="store_true", help="Collect each gate of every noslip.yaml as a test.")
+    add("--noslip-tier", default="nightly", metavar="TIER", help="pr, merge, nightly or yours.")
+    add("--noslip-seed", type=int, metavar="N", help="Fix the choice of samples.")
+    add("--noslip-base", metavar="REF", help="The git ref that this change would merge into.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "noslip: a gate of a noslip.yaml")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "ConfigFile | None":
+    if file_path.suffix not in (".yaml", ".yml") or ".github" in file_path.parts:
+        return None
+    asked = parent.config.getoption("noslip") or parent.session.isinitpath(file_path)
+    if asked and any(fnmatchcase(file_path.name, name) for name in _NAMES):
+        return ConfigFile.from_parent(parent, path=file_path)
+    return None
+
+
+class ConfigFile(pytest.File):
+    """Runs once, for all of its selected tests, so that they share one false-red budget."""
+
+    project: "Project"
+    _outcome: "Result | str | None" = None  # text says why there is no result
+
+    def collect(self) -> Iterator["SuiteNode"]:
+        from noslip.api import wait_for
+        from noslip.config.project import load_project
+        from noslip.errors import NoslipError
+
+        try:
+            self.project = load_project(self.path)
+            suites = wait_for(self._gates())
+        except NoslipError as error:
+            raise self.CollectError(_safe(str(error))) from None
+        for name, gates in suites.items():
+            yield SuiteNode.from_parent(self, name=name, gates=gates)
+
+    async def _gates(self) -> "dict[str, list[GateOptions]]":
+        from noslip.config.tiers import find_tier
+        from noslip.providers import Models
+        from noslip.runner.build import define_suite
+
+        tier, project = self.config.getoption("noslip_tier"), self.project
+        find_tier(project.tiers, tier)
+        async with Models(project) as models:
+            return {n: define_suite(project, n, models).gates_of(tier) for n in project.suites()}
+
+    def outcome(self) -> "Result | str":
+        if self._outcome is None:
+            worker = getattr(self.config, "workerinput", None)
+            self._outcome = self._shared_run(worker["testrunuid"]) if worker else self._run()
+        return self._outcome
+
+    def _run(self) -> "Result | str":
+        from noslip import api
+        from noslip.errors import NoslipError
+
+        ours = (i for i in self.session.items if isinstance(i, GateItem) and i.file is self)
+        names = ("tier", "seed", "base")
+        options = {name: self.config.getoption(f"noslip_{name}") for name in names}
+        try:
+            result = api.run(self.project, suites=[item.suite for item in ours], **options)
+        except NoslipError as error:
+            return str(error)
+        for notice in (notice for notice in result.notices if notice.warning):
+            self.warn(pytest.PytestWarning(_safe(notice.message)))
+        return result
+
+    def _shared_run(self, session: str) -> "Result | str":
+        """Under xdist the first worker runs and the others read, or each would pay again."""
+        import msgspec
+        from filelock import FileLock
+
+        from noslip.files import write_json
+        from noslip.results import Result
+        from noslip.store.database import FOLDER
+
+        note = self.project.root / FOLDER / f"pytest-{self.path.name}.json"
+        with FileLock(note.with_suffix(".lock")):
+            stored = msgspec.json.decode(note.read_bytes()) if note.exists() else {}
+            if stored.get("session") == session:
+                shared: Result | str = msgspec.convert(stored["outcome"], Result | str)
+                return shared
+            outcome = self._run()
+            write_json(note, {"session": session, "outcome": outcome})
+            return outcome
+
+
+class SuiteNode(pytest.Collector):
+    def __init__(self, *, gates: "list[GateOptions]", **node: Any) -> None:
+        super().__init__(**node)
+        self._gates = gates
+
+    def collect(self) -> Iterator["GateItem"]:
+        if not self._gates:  # the suite can still crash or fail to measure
+            yield GateItem.from_parent(self, name="runs", key=None, place=(0, 1))
+        keys = [(gate.type, gate.metric, gate.by) for gate in self._gates]
+        seen: Counter[object] = Counter()
+        for key in keys:
+            kind, metric, by = key
+            name = f"{kind}-{metric}{f'-by-{by}' if by else ''}"
+            name += f"-{seen[key] + 1}" if seen[key] else ""
+            place = seen[key], keys.count(key)
+            yield GateItem.from_parent(self, name=_safe(name), key=key, place=place)
+            seen[key] += 1
+
+
+class GateItem(pytest.Item):
+    """`place` says which of how many gates with this `key` it is."""
+
+    def __init__(self, *, key: tuple[Any, ...] | None, place: tuple[int, int], **node: Any) -> None:
+        super().__init__(**node)
+        self._key, self._place = key, place
+        file = self.getparent(ConfigFile)
+        assert file is not None and self.parent is not None
+        self.file, self.suite = file, self.parent.name
+        self.add_marker("noslip")
+
+    def setup(self) -> None:
+        """An outage is raised here, where pytest counts it as an error and not as a failure."""
+        from noslip.inline import explain
+
+        if isinstance(outcome := self.file.outcome(), str):
+            pytest.fail(_safe(outcome), pytrace=False)
+        suite = next(suite for suite in outcome.suites if suite.name == self.suite)
+        gates = self._own(suite)
+        self._message = explain(outcome, suite, gates)
+        self._verdict, self._why = _verdict(suite, gates)
+        self._blocks = outcome.exit_code and any(
+            g.blocking and g.verdict == "inconclusive" and g.on_inconclusive == "block"
+            for g in gates
+        )
+        if outcome.verdict == suite.verdict == "inconclusive" and self._verdict == "skipped":
+            unweighed = all(g.verdict == "skipped" or not g.blocking for g in suite.gates)
+            self._blocks = outcome.exit_code and unweighed
+        if self._verdict == "error":
+            pytest.fail(self._message, pytrace=False)
+
+    def _own(self, suite: "SuiteResult") -> "list[GateResult]":
+        """Results come in the order of the gates, and gates with one key have the same groups."""
+        alike = [gate for gate in suite.gates if (gate.type, gate.metric, gate.by) == self._key]
+        index, count = self._place
+        size = len(alike) // count
+        return alike[index * size : (index + 1) * size]
+
+    def runtest(self) -> None:
+        if self._verdict == "fail" or self._blocks:
+            pytest.fail(self._message, pytrace=False)
+        if self._verdict != "pass":
+            raise pytest.skip.Exception(
+                _safe(f"{self._verdict}: {self._why}"), _use_item_location=True
+            )
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        section = self.file.project.section["suites"][self.suite]
+        return self.path, section.lines.get(section.keys, 1) - 1, f"{self.suite}: {self.name}"
+
+
+def _verdict(suite: "SuiteResult", gates: "list[GateResult]") -> tuple[str, str]:
+    """What befell the whole suite, and shows in none of its gates, befalls each of them."""
+    from noslip.results import worst
+
+    shown = worst(gate.verdict for gate in suite.gates if gate.blocking)
+    if suite.verdict == "skipped" or (
+        suite.verdict in ("fail", "error") and shown != suite.verdict
+    ):
+        return suite.verdict, suite.reason
+    blocking = [gate for gate in gates if gate.blocking]
+    verdict = worst(gate.verdict for gate in blocking)
+    reasons = (gate.reason for gate in blocking or gates if gate.verdict == verdict or not blocking)
+    return verdict, next(reasons, "This tier does not evaluate it.")
+
+
+def _safe(text: str) -> str:
+    from noslip.text import printable, redact
+
+    return printable(redact(text))
