@@ -18,6 +18,8 @@ class Board:
         # NaN where there is no score; `missing` marks the places that should have had one.
         self.values: dict[str, Floats] = {name: np.full(shape, np.nan) for name in metrics}
         self.missing: dict[str, Mask] = {name: np.zeros(shape, bool) for name in metrics}
+        # Only where a grader gave any: what to add to a value to remove the grader's known error.
+        self.corrections: dict[str, Floats] = {}
         self.taken = np.zeros(shape, bool)
         self.crashed = np.zeros(shape, bool)
         self.cached = np.zeros(shape, bool)
@@ -35,11 +37,19 @@ class Board:
             value = sample.usage.get(name) if score is None else score.value
             values[place] = np.nan if value is None else value
             self.missing[name][place] = lost if score is None else score.status == "unmeasured"
+            if score is not None and score.correction:
+                if name not in self.corrections:
+                    self.corrections[name] = np.zeros(values.shape)
+                self.corrections[name][place] = score.correction
 
     def abandon(self, positions: Indices, repeats: Indices) -> None:
         """Samples that were due but never ran."""
         for missing in self.missing.values():
             missing[positions, repeats] = True
+
+    def corrected(self, name: str, values: Floats, cases: Indices | Mask | slice) -> Floats:
+        """These cases' values as a level needs them. They may then leave the metric's range."""
+        return values + self.corrections[name][cases] if name in self.corrections else values
 
     def assuming(self, name: str, *, best: bool) -> Floats:
         """The metric's values with each missing one at its best, or at its worst."""

@@ -135,7 +135,8 @@ class LevelGate(Gate):
         inclusion, size = board.inclusion[group.cases], len(group.cases)
         unvisited = int((~board.taken[group.cases].any(1)).sum())
         spare = min(unvisited, stage.spare(board, group.cases)) if stage.sequential else 0
-        found = self._level(group, values, inclusion)
+        scores = board.corrected(self.metric.name, values, group.cases) if self._plain else values
+        found = self._level(group, scores, inclusion)
         if found is None:
             wish = Wish(np.full(size, 2 * _FEWEST_CASES / size), limit=1) if spare else None
             return undecided(f"No {self.metric.name} was measured.", wish)

@@ -26,13 +26,15 @@ from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop
 from noslip.stats.forecast import Forecast
 from noslip.text import plural
 
-MISS_RATE = 0.08  # the most often that a drop of `detect` passes early
+MISS_RATE = 0.09  # the most often that a drop of `detect` passes early
 CLEARING_ODDS = -math.log(MISS_RATE)
 CLEARING_Z = z_for(0.05)  # when the number of samples is fixed
-RUNNING_SHARE = 0.75  # of alpha; the rest is kept for the look at which samples run out
+# Of alpha. They add up to more than 1 because a run that reaches its last look undecided is one
+# in which the running test had too few samples to spend its share.
+_RUNNING_SHARE, _LAST_LOOK_SHARE = 0.9, 0.5
 _ANCHOR_SHARE = 0.3
 # Cases that only trade places are a change, not noise, so they get a looser level than alpha.
-_RESHUFFLE_SLACK = 2.0
+_RESHUFFLE_SLACK = 1.5
 
 
 class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
@@ -75,7 +77,9 @@ class RegressionGate(Gate):
         if "window" not in pasts:
             return self._without_pairs(group, values, stage)
         window = pasts["window"]
-        if "anchor" in pasts and not _is_higher(pasts["anchor"], window):
+        if "anchor" in pasts and not _is_higher(
+            pasts["anchor"], window, self._absolute(window) / 10
+        ):
             del pasts["anchor"]
 
         inclusion, spare = board.inclusion[group.cases], stage.spare(board, group.cases)
@@ -125,16 +129,17 @@ class RegressionGate(Gate):
         drop, detect = drop.less(accepted), self.options.to_detect
         last = not stage.sequential or not spare
         cleared = (last and drop.at_most(CLEARING_Z) < detect) or (
-            stage.sequential and drop.odds_against(detect) >= CLEARING_ODDS
+            stage.sequential and drop.rules_out(detect, MISS_RATE)
         )
         p = 1.0
         if drop.estimate > 1e-9 and drop.estimate >= self.options.min_effect - 1e-9:
+            wary = drop.cautious()
             if not stage.sequential:
-                p = drop.fixed_p() / stage.share
+                p = wary.fixed_p() / stage.share
             else:
-                p = drop.running_p(detect) / RUNNING_SHARE
-                p = min(p, drop.fixed_p() / (1 - RUNNING_SHARE)) if last else p
-            p = max(p, drop.reshuffle_p() / _RESHUFFLE_SLACK) / share
+                p = wary.running_p(detect) / _RUNNING_SHARE
+                p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
+            p = max(p, wary.reshuffle_p() / _RESHUFFLE_SLACK) / share
         return _Comparison(reference, drop, accepted, min(p, 1.0), cleared)
 
     def _allowance(self, group: Group) -> float:
@@ -151,11 +156,15 @@ class RegressionGate(Gate):
             implied[members] = np.maximum(implied[members], allowance.drop)
         return float(implied[group.cases].mean()) if accepted else 0.0
 
+    def _absolute(self, window: Forecast) -> float:
+        """`detect` on the metric's own scale."""
+        scale = 1.0 if self.metric.bounds else abs(float(window.mean[window.known].mean()))
+        return self.options.to_detect * max(scale, 1e-9)
+
     def _wish(self, window: Forecast, *, suspicious: bool) -> Wish:
         known = window.take(window.known)
-        scale = 1.0 if self.metric.bounds else max(abs(float(known.mean.mean())), 1e-9)
         visits = np.zeros(len(window.n))
-        rates = sampling_rates(known, self.options.to_detect * scale, suspicious=suspicious)
+        rates = sampling_rates(known, self._absolute(window), suspicious=suspicious)
         visits[window.known] = rates * CLEARING_ODDS
         return Wish(visits)
 
@@ -225,7 +234,7 @@ class RegressionGate(Gate):
         to_pass = max(detect - drop.estimate, 0) / CLEARING_Z
         to_fail = drop.estimate / z_for(level) if drop.estimate >= self.options.min_effect else 0
         enough = max(to_pass, to_fail) ** 2
-        now = drop.error**2 + (2.5 * detect * drop.slip / 2 if to_pass > to_fail else 0)
+        now = drop.error**2 + (detect * drop.slip if to_pass > to_fail else 0)
         if enough > 1.5 * drop.lasting:
             calls = drop.samples * ((now - drop.lasting) / (enough - drop.lasting) - 1)
             return f"About {plural(_rounded(calls, drop.samples), 'more call')} would settle it."
@@ -239,7 +248,11 @@ def _rounded(more: float, so_far: int) -> int:
     return int(float(f"{max(more, so_far / 4, 1):.2g}") + 0.5)
 
 
-def _is_higher(anchor: Forecast, window: Forecast) -> bool:
-    """An anchor at or under the window adds nothing to the comparison with the window."""
+def _is_higher(anchor: Forecast, window: Forecast, negligible: float) -> bool:
+    """An anchor that is level with the window, but for noise, would only cost a second test."""
     shared = anchor.known & window.known
-    return bool(shared.any() and (anchor.mean - window.mean)[shared].mean() > 1e-9)
+    if not shared.any():
+        return False
+    gap = float((anchor.mean - window.mean)[shared].mean())
+    variance = sum(float((past.noise / past.n.clip(1))[shared].sum()) for past in (anchor, window))
+    return gap > min(math.sqrt(variance) / shared.sum(), negligible) + 1e-9

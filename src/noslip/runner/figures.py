@@ -15,6 +15,7 @@ from noslip.runner.suite import Suite
 from noslip.stats.basics import Floats, Indices, Mask, Moments
 
 _MOST_MOVED = 20
+_BEYOND_CHANCE = 5  # times as many as chance explains, so that most of those listed are real
 
 
 class Figures:
@@ -34,7 +35,8 @@ class Figures:
         board, past = self._plan.board, self._plan.past
         values, expected = board.values[metric.name][cases], past.expected(metric)
         expected = None if expected is None else expected[cases]
-        found = weighted_level(metric, oriented(metric, values), board.inclusion[cases], expected)
+        scores = oriented(metric, board.corrected(metric.name, values, cases))
+        found = weighted_level(metric, scores, board.inclusion[cases], expected)
         mean = low = high = None
         if found:
             mean = natural(metric, found.mean)
@@ -100,7 +102,16 @@ class Figures:
 
     def _is_broken(self, metric: Metric) -> Mask:
         before, now = (oriented(metric, side[metric.name]) for side in (self.before, self.now))
-        return np.asarray((before >= 1 - 1e-9) & (now <= 1e-9))
+        solid, board = before >= 1 - 1e-9, self._plan.board
+        broken: Mask = solid & (now <= 1e-9)
+        # A run that stops early tries most cases once, and a few of those fail by chance.
+        once = board.taken.sum(1) == 1
+        expected = self._plan.past.expected(metric)
+        assert expected is not None
+        by_chance = float((1 - expected[solid & once]).sum())
+        if board.taken.shape[1] > 1 and (broken & once).sum() < _BEYOND_CHANCE * by_chance:
+            return broken & ~once
+        return broken
 
     def _moves(self, metric: Metric, chosen: Mask) -> Iterator[Move]:
         dataset, now, before = (

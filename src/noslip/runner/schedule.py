@@ -18,9 +18,9 @@ from noslip.gates.base import Stage
 from noslip.gates.board import Board
 from noslip.gates.panel import Demand, Panel
 from noslip.stats.basics import Floats, Indices, Mask
+from noslip.stats.drop import WAVE_GROWTH
 
 _SMALLEST_WAVE = 10
-_WAVE_GROWTH = 0.12  # of the samples so far: about 6% are taken after the gates could have decided
 _FIRST_WAVE_SHARE = 0.5  # of what the gates expect to need; hardly any run is decided sooner
 # Of alpha, for each of two looks at growing data (Pocock's boundary at the 1% level).
 _SHARE_OF_TWO_LOOKS = 0.55
@@ -111,7 +111,7 @@ class SequentialSchedule:
         elif demand is None:
             return None
         else:
-            size = _WAVE_GROWTH * self._visits.sum()
+            size = WAVE_GROWTH * self._visits.sum()
         allowed = max(self._remaining // self._block, first)
         return self._advance(demand, min(max(int(size), _SMALLEST_WAVE), allowed), first)
 

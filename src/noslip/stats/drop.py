@@ -14,7 +14,12 @@ from noslip.stats.basics import TINY, Z95, Floats, Moments, ratio, upper_tail, z
 from noslip.stats.forecast import Forecast
 
 # The drops that the running test bets on, as multiples of `detect`, and the stake on each.
-_ALTERNATIVES = {0.5: 0.1, 1.0: 0.45, 2.0: 0.3, 6.0: 0.15}
+_ALTERNATIVES = {1.0: 0.8, 2.0: 0.15, 6.0: 0.05}
+# Each wave adds this share of the samples so far, so about 6% come after the gates could decide.
+WAVE_GROWTH = 0.12
+# At the 1% level, t squared is about z squared times (1 + 8 / freedom) for five or so runs.
+_CAUTION = 4
+_QUIET_GAINS = 0.002  # the weight of possible gains before any fall: small, but every case may run
 
 
 @dataclass(frozen=True)
@@ -22,10 +27,13 @@ class Drop:
     estimate: float
     steady: float  # the estimate's variance if no case had changed
     observed: float  # its variance with the changes that were seen, up and down
-    lasting: float  # the part of both that more samples of these cases cannot remove
+    common: float  # the part of that which is the drop itself, not doubt about its size
+    lasting: float  # the part of either variance that more samples of these cases cannot remove
     night: float  # the part of that which more cases cannot remove either
+    night_error: float  # the standard error of `night`, which rests on a handful of runs
     slip: float  # what one sample falling all the way would add to the estimate
     seen_slip: float  # what the falls that were seen added, each
+    gain: float  # what one sample rising all the way would take off it
     baseline: float
     cases: int
     samples: int
@@ -35,9 +43,17 @@ class Drop:
 
     def over(self, scale: float) -> "Drop":
         """The same drop as a share of `scale`."""
-        lengths = {name: getattr(self, name) / scale for name in ("estimate", "slip", "seen_slip")}
-        variances = ("steady", "observed", "lasting", "night")
+        lengths = {
+            name: getattr(self, name) / scale for name in ("estimate", "slip", "seen_slip", "gain")
+        }
+        variances = ("steady", "observed", "common", "lasting", "night", "night_error")
         return replace(self, **lengths, **{n: getattr(self, n) / scale**2 for n in variances})
+
+    def cautious(self) -> "Drop":
+        """Widened as Student's t would be, with Satterthwaite's degrees of freedom."""
+        extra = _CAUTION * self.night_error**2 / max(self.steady, TINY)
+        extra = min(extra, _CAUTION / 2 * self.night_error)
+        return replace(self, steady=self.steady + extra, observed=self.observed + extra)
 
     def _unexplained(self, slip: float) -> float:
         """The variance that is left when the drop itself is put down to slips."""
@@ -46,9 +62,18 @@ class Drop:
     def _log_ratio(self, size: float, slip: float) -> float:
         return log_ratio(self.estimate, size, self._unexplained(slip), slip)
 
-    def odds_against(self, size: float) -> float:
-        """Log odds for no drop against one of this size. They may be looked at any time."""
-        return -self._log_ratio(size, max(self.slip, self.seen_slip))
+    def _overshoot(self, boundary: float) -> float:
+        """Siegmund's correction for looking only after each wave: 0.583 of a step's deviation."""
+        improvable = max(1 - self.lasting / max(self.steady, self.observed, TINY), 0)
+        return 0.583 * math.sqrt(2 * WAVE_GROWTH * improvable * boundary)
+
+    def rules_out(self, size: float, miss_rate: float) -> bool:
+        """Wald's sequential test of a drop of this size against none."""
+        slip, needed = max(self.slip, self.seen_slip), -math.log(miss_rate)
+        noise = self._unexplained(slip)
+        # Without noise the odds climb evenly, and so overshoot nothing.
+        overshoot = self._overshoot(needed * noise / (noise + size * slip))
+        return -self._log_ratio(size, slip) + overshoot >= needed
 
     def running_p(self, detect: float) -> float:
         """A p-value against an unchanged agent that stays valid however often it is taken."""
@@ -56,7 +81,8 @@ class Drop:
             math.log(stake) + self._log_ratio(detect * multiple, self.seen_slip)
             for multiple, stake in _ALTERNATIVES.items()
         ]
-        return math.exp(-max(float(np.logaddexp.reduce(bets)), 0.0))
+        odds = float(np.logaddexp.reduce(bets)) + self._overshoot(math.log(100))
+        return math.exp(-max(odds, 0.0))
 
     def fixed_p(self) -> float:
         """A p-value against an unchanged agent, for a sample size that was set beforehand."""
@@ -71,15 +97,19 @@ class Drop:
 
     def reshuffle_p(self) -> float:
         """A p-value against cases that only traded places, of which the falls were sampled."""
-        return upper_tail(self.estimate / math.sqrt(max(self.observed, TINY)))
+        # Gains to match the falls may hide where sampling is thin, so the variance allows for them.
+        variance = self.observed + self.estimate * (self.gain - self.slip)
+        return upper_tail(self.estimate / math.sqrt(max(variance, self.steady, TINY)))
 
     @property
     def error(self) -> float:
-        return math.sqrt(max(self.steady, self.observed))
+        return math.sqrt(max(self.steady, self.observed) - self.common)
 
     def at_most(self, z: float = Z95) -> float:
         """Poisson's upper bound, which is well above zero even when no slip was seen."""
-        slip = max(self.slip, self.seen_slip)
+        # The skew fades as the drop nears half of what there was to lose.
+        rare = max(1 - 2 * max(self.estimate, 0) / max(abs(self.baseline), TINY), 0)
+        slip = max(self.slip, self.seen_slip) * (rare if self.baseline > 0 else 1)
         return self.estimate + z * math.hypot(self.error, slip) + (z * z + 2) / 3 * slip
 
     def at_least(self, z: float = Z95) -> float:
@@ -106,7 +136,9 @@ def paired_drop(past: Forecast, values: Floats, inclusion: Floats) -> Drop | Non
     cases = len(seen)
     exposure = np.where(inclusion < 1, inclusion, now.n)
     slip = _typical_slip(past.room, exposure * cases)
-    night = past.night * (1 + 1 / float(past.runs.mean()))
+    gain = _typical_slip(past.headroom, exposure * cases)
+    both_runs = 1 + 1 / float(past.runs.mean())
+    night = past.night * both_runs
     shared = night + past.wobble * float((1 + 1 / past.runs).mean()) / cases
     shrinkage = float((past.mean - past.expected).mean())
     baseline, baseline_variance = float(past.mean.mean()), float((past.noise / past.n).sum())
@@ -127,14 +159,20 @@ def paired_drop(past: Forecast, values: Floats, inclusion: Floats) -> Drop | Non
 
     falls = np.nan_to_num(past.expected[:, None] - values[seen]) * (weight / now.n)[:, None]
     falls = falls[falls > 0]
+    estimate = shrinkage + float(weight @ fall)
+    steady = max(float(predicted) + baseline_variance / cases**2, float(permuted))
+    common = estimate**2 * float(weight**2 @ (1 - chance))
     return Drop(
-        estimate=shrinkage + float(weight @ fall),
-        steady=max(float(predicted) + baseline_variance / cases**2, float(permuted)) + shared,
+        estimate=estimate,
+        steady=steady + shared,
         observed=float(observed) + shared,
+        common=min(common, max(float(observed) - steady, 0.0)),
         lasting=lasting + shared,
         night=night,
+        night_error=math.sqrt(past.night_doubt) * both_runs,
         slip=slip,
         seen_slip=float((falls**3).sum()) / max(float(falls @ falls), TINY),
+        gain=gain,
         baseline=baseline,
         cases=len(weight),
         samples=int(now.n.sum()),
@@ -159,7 +197,7 @@ def sampling_rates(past: Forecast, detect: float, *, suspicious: bool) -> Floats
         noise = np.full(cases, 0.25 * float(past.mean.var()))
     falling = detect / 2 * room**2 / max(float(room.mean()), TINY)
     rising = detect / 2 * past.headroom**2 / max(float(past.headroom.mean()), detect, TINY)
-    share = np.sqrt(noise + falling + rising * (0.5 if suspicious else 0.002)) + TINY
+    share = np.sqrt(noise + falling + rising * (0.5 if suspicious else _QUIET_GAINS)) + TINY
     share /= share.sum()
     variance = max(float((noise / share).sum()) / cases**2, TINY)
     gain = -log_ratio(0.0, detect, variance, _typical_slip(room, share * cases))
@@ -180,5 +218,18 @@ def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
         tail = float(stdtr(freedom, -abs(estimate) / math.sqrt(variance)))
         variance = max(variance, (estimate / max(z_for(tail), TINY)) ** 2)  # t, on the z scale
     slip = (1.0 if bounded else abs(float(before.mean()))) / len(after)
-    baseline, cases = float(before.mean()), len(after)
-    return Drop(estimate, variance, variance, variance, 0.0, slip, 0.0, baseline, cases, cases)
+    return Drop(
+        estimate=estimate,
+        steady=variance,
+        observed=variance,
+        common=0.0,
+        lasting=variance,
+        night=0.0,
+        night_error=0.0,
+        slip=slip,
+        seen_slip=0.0,
+        gain=slip,
+        baseline=float(before.mean()),
+        cases=len(after),
+        samples=len(after),
+    )

@@ -13,7 +13,8 @@ _NIGHT_PRIOR_RUNS = 2
 # More than this between promoted runs is a change in the agent, not weather.
 _NIGHT_LIMIT_OF_RANGE = 0.025
 _NIGHT_LIMIT_OF_QUANTITY = 0.25
-_ODD_RUN_Z = 3.5
+# A run is odd when it lies this many deviations from the median, and far enough to matter.
+_ODD_RUN_Z, _ODD_RUN_GAP = 3.5, 0.025
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Forecast:
     doubt: Floats  # the variance of `expected`
     runs: Floats
     night: float  # the variance of a shift that a whole run shares
+    night_doubt: float  # the variance of that estimate
     wobble: float  # the variance of a shift that one case's samples share within a run
     bounded: bool
 
@@ -51,7 +53,7 @@ class Forecast:
 def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Forecast:
     """From moments by case and run. `least_night` is a standard deviation to start from."""
     history = history.take((slice(None), history.n.any(0)))
-    usual = usual_runs(history, least_night)
+    usual = _usual_runs(history, least_night, bounded=bounded)
     # A case that only an odd run has seen keeps that run.
     counted = usual | ~history.n[:, usual].any(1, keepdims=True)
     history = Moments(history.n * counted, history.mean, history.scatter * counted)
@@ -69,20 +71,22 @@ def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Fo
     noise = (case.scatter + borrowed * typical) / (freedom + borrowed)
     wobble = _wobble(history, case)
     limit = _NIGHT_LIMIT_OF_RANGE if bounded else _NIGHT_LIMIT_OF_QUANTITY * abs(suite_mean)
-    night = _night(history.take((slice(None), usual)), typical, wobble, least_night)
+    counted_runs = history.take((slice(None), usual))
+    night, night_doubt = _night(counted_runs, typical, wobble, least_night, limit)
     return Forecast(
         *case,
         expected=suite_mean + trust * (case.mean - suite_mean),
         noise=noise,
         doubt=trust * ratio(noise, case.n),
         runs=(history.n > 0).sum(1).astype(float),
-        night=min(night, max(limit, least_night) ** 2),
+        night=night,
+        night_doubt=night_doubt,
         wobble=wobble,
         bounded=bounded,
     )
 
 
-def usual_runs(history: Moments, least_night: float = 0.0) -> Mask:
+def _usual_runs(history: Moments, least_night: float, *, bounded: bool) -> Mask:
     """All runs but those far from the median run, which must not move the reference."""
     if history.n.shape[1] < 3:
         return np.ones(history.n.shape[1], bool)
@@ -92,7 +96,8 @@ def usual_runs(history: Moments, least_night: float = 0.0) -> Mask:
     typical = case.scatter.sum() / max(np.maximum(case.n - 1, 0).sum(), 1)
     chance = _level_variance(history, typical, 0.0) + _NIGHT_PRIOR**2 * typical + least_night**2
     robust_sd = 1.4826 * np.median(gap)
-    return np.asarray(gap <= _ODD_RUN_Z * np.maximum(np.sqrt(chance), robust_sd) + 1e-12)
+    least_gap = _ODD_RUN_GAP * (1 if bounded else abs(case.mean[case.n > 0].mean()))
+    return np.asarray(gap <= np.maximum(_ODD_RUN_Z * np.sqrt(chance).clip(robust_sd), least_gap))
 
 
 def _run_levels(history: Moments, case: Moments) -> Floats:
@@ -119,12 +124,19 @@ def _wobble(history: Moments, case: Moments) -> float:
     return max(float((between - history.scatter.sum() / within_freedom) / repeats), 0.0)
 
 
-def _night(history: Moments, typical: float, wobble: float, least: float) -> float:
+def _night(
+    history: Moments, typical: float, wobble: float, least: float, limit: float
+) -> tuple[float, float]:
+    """The variance of a whole run's level beyond its samples' noise, and that figure's own."""
     prior = max(_NIGHT_PRIOR**2 * typical, least**2)
-    steps: int = history.n.shape[1] - 1
-    if steps < 1:
-        return prior
-    # Steps between neighbours, so that a slow slide is not taken for noise.
-    wander = np.mean(np.diff(_run_levels(history, history.pooled())) ** 2) / 2
-    excess = max(float(wander - _level_variance(history, typical, wobble).mean()), 0.0)
-    return (_NIGHT_PRIOR_RUNS * prior + steps * excess) / max(_NIGHT_PRIOR_RUNS + steps - 2, 1)
+    levels = _run_levels(history, history.pooled())
+    if len(levels) < 2:
+        return prior, 0.0
+    spread, freedom = levels - levels.mean(), len(levels) - 1
+    if len(levels) > 3:  # about a line, so that a slow slide is not taken for noise
+        time = np.arange(len(levels)) - freedom / 2
+        spread, freedom = spread - time * (time @ spread) / (time @ time), freedom - 1
+    chance = float(_level_variance(history, typical, wobble).mean())
+    excess = min(max(float(spread @ spread) / freedom - chance, 0.0), max(limit, least) ** 2)
+    night = max(excess, prior * _NIGHT_PRIOR_RUNS / (_NIGHT_PRIOR_RUNS + freedom))
+    return night, 2 * excess * (excess + chance) / freedom

@@ -105,13 +105,13 @@ def level(
     sampling = float(unsampled @ change**2) + _UNSEEN_CASES * float(np.median(unsampled))
     coin = assisted * (1 - assisted)
     assisted_worth = coin / (coin * spread / len(expected) + sampling + TINY)
-    return Rate(assisted, max(assisted_worth, worth), cases)
+    return Rate(assisted, max(assisted_worth, worth / max(spread, 1)), cases)
 
 
 def _spread(scores: Floats, weight: Floats, mean: float) -> float:
-    """The variance between cases as a share of the most that this mean allows."""
+    """The variance between cases as a share of a coin's. Only corrected scores can exceed it."""
     unseen = _UNSEEN_CASES * max(mean, 1 - mean) ** 2 / len(scores)
-    return min((float(weight @ (scores - mean) ** 2) + unseen) / (mean * (1 - mean) + unseen), 1.0)
+    return (float(weight @ (scores - mean) ** 2) + unseen) / (mean * (1 - mean) + unseen)
 
 
 def quantile(values: Floats, inclusion: Floats, shares: list[float]) -> list[float]:
