@@ -5,7 +5,9 @@ samples. The last line counts the samples, so a file that was cut short is never
 smaller run.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sized
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from noslip.store.runs import Store
 
 FORMAT = 1
 MAX_LINE_CHARACTERS = 2**28  # the table of a million cases fits
+_BATCH_LINES = 1000
 
 
 class RunLine(Struct, tag_field="kind", tag="noslip-run"):
@@ -108,6 +111,8 @@ def read_run(path: Path) -> Iterator[Line]:
             if isinstance(line, SuiteLine):
                 if not _is_square(line.table):
                     raise _damaged(path, number, "the table's columns differ in length")
+                if not re.fullmatch(r"\w[\w-]*", line.name):  # promotion makes a file name of it
+                    raise _damaged(path, number, "that is no suite's name")
                 known = set(line.table.ids)
             elif isinstance(line, SampleLine):
                 if line.sample.case not in known:
@@ -115,6 +120,31 @@ def read_run(path: Path) -> Iterator[Line]:
                 samples += 1
             yield line
     raise NoslipError(f"{shown(path)} was cut short. Write it again with `noslip report -o`.")
+
+
+def import_run(store: Store, path: Path) -> str:
+    """Put a portable run in the store, unless it is there already, and return its id."""
+    opening, *_ = (line for line in read_run(path) if isinstance(line, RunLine))  # checks it all
+    result = opening.result
+    if any(run.id == result.id and run.verdict for run in store.runs()):
+        return result.id
+    store.begin_run(result.id, result.config, result.started, result.tier, opening.setup)
+    suite, hashes, lines = 0, dict[str, str](), read_run(path)
+    while batch := list(islice(lines, _BATCH_LINES)):
+        samples, cases = [], []
+        for line in batch:
+            match line:
+                case SuiteLine(name=name, table=table):
+                    suite = store.begin_suite(result.id, name)
+                    store.finish_suite(result.id, name, table)
+                    hashes = dict(zip(table.ids, table.hashes, strict=True))
+                case CaseLine(case=case) if case.id in hashes:
+                    cases.append((hashes[case.id], to_json(case)))
+                case SampleLine(sample=sample):
+                    samples.append((suite, sample.case, sample.repeat, to_json(sample)))
+        store.add_samples(samples, cases)
+    store.finish_run(result)
+    return result.id
 
 
 def _check_opening(path: Path, text: str) -> None:
@@ -129,7 +159,8 @@ def _check_opening(path: Path, text: str) -> None:
 
 
 def _is_square(table: CaseTable) -> bool:
-    return len(table.ids) == len(table.hashes) == len(table.slices) == len(table.held_out)
+    columns: list[Sized] = [table.hashes, table.slices, table.held_out, *table.evidence.values()]
+    return all(len(column) == len(table.ids) for column in columns)
 
 
 def _damaged(path: Path, line: int, cause: str) -> NoslipError:

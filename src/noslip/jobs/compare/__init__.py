@@ -1,0 +1,94 @@
+"""`noslip compare`: the gates' verdict on two finished runs, of noslip or of another tool."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from noslip.errors import NoslipError, suggest
+from noslip.files import reading
+from noslip.jobs.compare.choice import Reference
+from noslip.jobs.compare.pairing import Committed
+from noslip.jobs.compare.readers import read_results, runs
+from noslip.jobs.compare.recording import NOSLIP, Recording
+from noslip.jobs.compare.terms import Terms
+from noslip.jobs.compare.verdict import CONFIG, Side, decide, match_suites
+from noslip.results import Result
+from noslip.store.database import FOLDER
+from noslip.store.portable import stored_lines
+from noslip.store.runs import Store
+
+__all__ = ["Reference", "Terms", "compare", "compare_stored"]
+
+_BASELINE_OPENING = re.compile(r'\s*\{\s*"format":\s*\d+,\s*"suite":')
+_RUN_ID = re.compile(r"latest|[0-9a-f-]{4,}")
+
+
+async def compare(
+    baseline: str, candidate: str, root: Path, terms: Terms, suites: Sequence[str] = ()
+) -> Result:
+    """Each side is a file or a stored run's id. The result is stored under `root`."""
+    first = Reference.parse(baseline)
+    before: Sequence[Side] = (
+        [Committed.read(first.path)] if _is_baseline(first.path) else _read(first, root)
+    )
+    after = _read(Reference.parse(candidate), root)
+    if suites:
+        before = [side for side in before if side.name in suites] if len(before) > 1 else before
+        after = named(after, suites)
+    pairs = match_suites(before, after)
+    with Store(root) as store:
+        return await decide(pairs, terms, store, root)
+
+
+async def compare_stored(
+    store: Store, baseline: str, candidate: str, terms: Terms | None = None
+) -> Result:
+    """The verdict on two stored runs, by id. It adds nothing to the store."""
+    before, after = (_stored(store, run, Reference(Path(run))) for run in (baseline, candidate))
+    pairs = match_suites(before, after)
+    with TemporaryDirectory() as scratch, Store(Path(scratch)) as elsewhere:
+        return await decide(pairs, terms or Terms(), elsewhere, Path(scratch))
+
+
+def named(recordings: list[Recording], suites: Sequence[str]) -> list[Recording]:
+    """Of a noslip run, these suites; another tool's results take the name."""
+    if recordings[0].tool != NOSLIP:
+        if len(suites) > 1:
+            raise NoslipError(f"{recordings[0].origin} is one suite, so give --suite once.")
+        if not re.fullmatch(r"\w[\w-]*", suites[0]):
+            raise NoslipError(f'"{suites[0]}" names a file, so use only letters, digits, - and _.')
+        recordings[0].name = suites[0]
+    known = {recording.name: recording for recording in recordings}
+    for name in suites:
+        if name not in known:
+            raise NoslipError(
+                f'{recordings[0].origin} has no suite "{name}". {suggest(name, known)}'
+            )
+    return [known[name] for name in dict.fromkeys(suites)]
+
+
+def _is_baseline(path: Path) -> bool:
+    if path.suffix != ".json" or not path.is_file():
+        return False
+    with reading(path) as file:
+        return bool(_BASELINE_OPENING.match(file.read(200)))
+
+
+def _read(reference: Reference, root: Path) -> list[Recording]:
+    name = str(reference.path)
+    if reference.path.is_file():
+        return read_results(reference)
+    if not _RUN_ID.fullmatch(name) or not (root / FOLDER).exists():
+        raise NoslipError(f"There is no file {name}.")
+    with Store(root) as store:
+        if name == "latest":
+            name = next((run.id for run in store.runs() if run.config != CONFIG), name)
+        return _stored(store, store.find(name).id, reference)
+
+
+def _stored(store: Store, run: str, reference: Reference) -> list[Recording]:
+    found = runs.recordings(stored_lines(store, store.result(run)), reference)
+    if not found or not all(recording.samples for recording in found):
+        raise NoslipError(f"Run {run} holds no samples, so there is nothing to compare.")
+    return found

@@ -1,0 +1,98 @@
+"""`noslip promote FILE`: results from elsewhere join the committed baseline, if they pass it."""
+
+import hashlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import structs
+
+from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
+from noslip.baseline.file import baseline_path
+from noslip.baseline.standing import read_standing
+from noslip.errors import NoslipError
+from noslip.files import digest, shown
+from noslip.jobs.compare import named
+from noslip.jobs.compare.choice import Reference
+from noslip.jobs.compare.pairing import Committed, tool_of
+from noslip.jobs.compare.readers import read_results
+from noslip.jobs.compare.recording import TABLE
+from noslip.jobs.compare.terms import Terms
+from noslip.jobs.compare.verdict import decide
+from noslip.jobs.promote import Promotion, promote_run
+from noslip.results import CaseTable, Result
+from noslip.store.portable import import_run, is_run
+from noslip.store.runs import Store
+
+
+async def promote_file(
+    file: str, root: Path, folder: Path, terms: Terms, suite: str | None = None
+) -> list[Promotion]:
+    reference = Reference.parse(file)
+    if reference.path.suffix.lower() == ".jsonl" and is_run(reference.path):
+        if suite or reference.wishes:
+            raise NoslipError("A noslip run is promoted whole, under its own suites' names.")
+        with Store(root) as store:  # its own gates have already spoken
+            return promote_run(store, store.find(import_run(store, reference.path)), folder)
+    (recording,) = read_results(reference)
+    named([recording], [suite or recording.name])
+    path, mark = baseline_path(folder, recording.name), _mark(reference, recording.tool)
+    committed = Committed.read(path) if path.exists() else None
+    if committed and tool_of(committed.baseline) != recording.tool:
+        raise _refusal(
+            reference, f"{shown(path)} holds another tool's results. Use another --suite"
+        )
+    if committed and any(run.code == mark for run in committed.baseline.runs):
+        raise _refusal(reference, "it is already promoted")
+    with Store(root) as store:
+        result = await decide([(committed, recording)], terms, store, root, tier="nightly")
+        table = store.table(result.id, recording.name)
+        if result.exit_code or table is None:
+            raise _refusal(reference, _why(result, path))
+        if table.partial:
+            raise _refusal(reference, f"{table.partial}. Promote a whole, fresh run")
+        store.finish_run(_marked(result, mark))
+        amendment = _acknowledge(folder, recording.name, table) if terms.rebaseline else None
+        try:
+            return promote_run(store, store.find(result.id), folder)
+        finally:
+            if amendment:
+                amendment.unlink()
+
+
+def _refusal(reference: Reference, why: str) -> NoslipError:
+    return NoslipError(f"{reference} cannot be promoted: {why.removesuffix('.')}.")
+
+
+def _why(result: Result, baseline: Path) -> str:
+    restart = f" If the drop is deliberate, delete {shown(baseline)} and promote again."
+    return f"its verdict is {result.verdict}. {result.reason}" + restart * (
+        result.verdict == "fail"
+    )
+
+
+def _mark(reference: Reference, tool: str) -> str:
+    """Tells this run from every other. Two nights' tables can be equal, so their time counts."""
+    with reference.path.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()
+    written = reference.path.stat().st_mtime_ns if tool == TABLE else None
+    return digest([content, reference.wishes, written])
+
+
+def _marked(result: Result, mark: str) -> Result:
+    (suite,) = result.suites
+    assert suite.record is not None
+    record = structs.replace(suite.record, code=mark)
+    return structs.replace(result, suites=(structs.replace(suite, record=record),))
+
+
+def _acknowledge(folder: Path, suite: str, table: CaseTable) -> Path | None:
+    """What `noslip rebaseline` would write, for this promotion to consume."""
+    hashes = dict(zip(table.ids, table.hashes, strict=True))
+    change = read_standing(folder, suite, hashes, table.graders).unacknowledged
+    if not change:
+        return None
+    today = datetime.now(UTC).date().isoformat()
+    amendment = Amendment(
+        format=FORMAT, kind="rebaseline", date=today, cases=change.cases, graders=change.graders
+    )
+    return write_amendment(folder, suite, amendment)

@@ -1,0 +1,131 @@
+"""Plain tables of scores: a row for each sample, or for each case with its counts."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from random import Random
+from typing import Any
+
+from msgspec.structs import replace
+
+from noslip.datasets.cases import case_from, derived_id, label, mapped
+from noslip.datasets.rows import Row, read_rows
+from noslip.errors import NoslipError
+from noslip.jobs.compare.choice import Reference
+from noslip.jobs.compare.recording import MAX_REPEATS, TABLE, Recording, lost, number
+from noslip.records import USAGE_METRICS, Case, Score, as_text
+from noslip.text import clip, some
+
+_IDS = ("case", "case_id", "case id", "id", "input")
+_SCORES = ("score", "passed", "pass", "success", "correct", "reward", "passes")
+_SYSTEMS = ("system", "provider", "model", "agent", "variant", "experiment", "suite")
+# These name a system where a case stands under several values, and else describe the case.
+_SETTINGS = ("prompt", "version", "temperature", "config", "branch")
+_NO_SCORE = {"", "-", "na", "n/a", "nan", "none", "null", "error"}
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")  # 1,234 could be either
+_PASSED, _FAILED = Score(1.0), Score(0.0)
+
+
+def read(reference: Reference) -> Recording:
+    rows = [
+        Row(row.file, row.line, mapped(row, {}), row.unit)
+        for row in read_rows(reference.path, _IDS + _SCORES)
+    ]
+    recording = Recording(str(reference), TABLE, "scores")
+    if not rows:
+        return recording
+    columns = list(dict.fromkeys(name for row in rows for name in row.values))
+    key, metric = _column(_IDS, columns, reference), _column(_SCORES, columns, reference)
+    systems = [name for name in columns if name in _SYSTEMS]
+    systems += [name for name in columns if name in _SETTINGS and _varies(rows, key, name)]
+    rows = reference.choose(rows, lambda row: row.values, systems)
+    if "metric" in columns:
+        _read_long(rows, key, metric, recording)
+        return recording
+    for row in rows:
+        case, values = _case(row, key, recording), row.values
+        usage = {name: values[name] for name in USAGE_METRICS if name in values}
+        for score in _scores(row, metric):
+            if score.value is None:
+                recording.add(case, {}, values.get("output"), error=score.reason)
+            else:
+                recording.add(case, {"score": score}, values.get("output"), usage=usage)
+    return recording
+
+
+def _read_long(rows: Sequence[Row], key: str, column: str, recording: Recording) -> None:
+    """With a `metric` column, a case's nth row of each metric belongs to its nth sample."""
+    samples: dict[str, dict[str, list[Score]]] = {}
+    for row in rows:
+        case = _case(row, key, recording)
+        recording.cases.setdefault(case.id, case)
+        name = label(row.values.get("metric")) or "score"
+        samples.setdefault(case.id, {}).setdefault(name, []).extend(_scores(row, column))
+    for case_id, metrics in samples.items():
+        for repeat in range(max(map(len, metrics.values()))):
+            scores = {name: got[repeat] for name, got in metrics.items() if repeat < len(got)}
+            recording.add(recording.cases[case_id], scores)
+
+
+def _column(names: Sequence[str], columns: Collection[str], reference: Reference) -> str:
+    if found := next((name for name in names if name in columns), None):
+        return found
+    raise NoslipError(
+        f'{reference} has no "{names[0]}" column, only {some(columns, 12)}. A table of results '
+        "needs `case` and `score`; results of promptfoo, Inspect, DeepEval and pydantic-evals are "
+        "read from their JSON."
+    )
+
+
+def _varies(rows: Sequence[Row], key: str, name: str) -> bool:
+    seen: dict[str | None, Any] = {}
+    pairs = ((label(row.values.get(key)), row.values.get(name)) for row in rows)
+    return any(seen.setdefault(case, value) != value for case, value in pairs)
+
+
+def _case(row: Row, key: str, recording: Recording) -> Case:
+    values = row.values
+    if not (name := label(values.get(key))):
+        raise row.error(f'the "{key}" is empty. Fill it in, or remove the row.')
+    name = derived_id(values[key]) if key == "input" else name
+    if known := recording.cases.get(name):
+        return known
+    given = {k: values[k] for k in ("input", "expected", "slice", "tags", "split") if k in values}
+    case = case_from(Row(row.file, row.line, {"input": name, "id": name} | given), {})
+    return case if "input" in given else replace(case, input=None)
+
+
+def _scores(row: Row, column: str) -> Iterator[Score]:
+    values = row.values
+    text = as_text(values.get(column)).strip()
+    counted = column == "passes" or (column != "score" and "trials" in values)
+    if text.lower() in _NO_SCORE:
+        yield lost(values.get("error") or f"{row.place} has no {column}")
+    elif counted:
+        passes, trials = _number(row, column), _number(row, "trials")
+        if passes % 1 or trials % 1 or not 0 <= passes <= trials or not 0 < trials <= MAX_REPEATS:
+            raise row.error(
+                f"{passes:g} passes in {trials:g} trials cannot be. Both are whole numbers, "
+                f"and there are 1 to {MAX_REPEATS:,} trials."
+            )
+        yield from _spread(int(passes), int(trials), row.line)
+    else:
+        yield Score(_number(row, column), as_text(values.get("reason")))
+
+
+def _spread(passes: int, trials: int, seed: int) -> list[Score]:
+    """In a fixed random order, since pass^k and the like read repeats in blocks."""
+    scores = [_PASSED] * passes + [_FAILED] * (trials - passes)
+    if 0 < passes < trials:
+        Random(seed).shuffle(scores)
+    return scores
+
+
+def _number(row: Row, column: str) -> float:
+    written = as_text(row.values.get(column)).strip()
+    text = written.removesuffix("%").strip()
+    found = number(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
+    if found is None:
+        raise row.error(
+            f'the {column} "{clip(written, 40)}" is not a number, true or false, or pass or fail.'
+        )
+    return found / 100 if written.endswith("%") else found
