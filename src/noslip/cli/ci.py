@@ -1,0 +1,115 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from noslip.cli._shared import config_option, say
+
+_push_option = click.option(
+    "--push", is_flag=True, help="Push baselines to the branch, in place of a pull request."
+)
+_branch_option = click.option("--branch", required=True, metavar="NAME", help="The default branch.")
+
+
+def _workflow_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        config_option,
+        click.option("--from", "source", metavar="URL", help="Install noslip from this git URL."),
+        click.option("--install", metavar="COMMAND", help="Install everything with this command."),
+        click.option("--python", metavar="VERSION", help="The jobs' Python.  [default: this one]"),
+        click.option(
+            "--secret", "secrets", multiple=True, metavar="NAME", help="A variable the agent needs."
+        ),
+        _push_option,
+        click.option(
+            "--after-merge/--no-after-merge",
+            default=True,
+            help="Measure and promote after each merge, as well as at night.",
+        ),
+        click.option("--force", is_flag=True, help="Overwrite files that differ."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group()
+def ci() -> None:
+    """Write CI workflows, and run their steps."""
+
+
+@ci.command()
+@_workflow_options
+@click.option("--branch", metavar="NAME", help="The default branch.  [default: origin's]")
+@click.option(
+    "--shards", type=click.IntRange(1, 256), default=1, metavar="N", help="Split the night's run."
+)
+@click.option(
+    "--canary", metavar="COMMAND", help="Add a canary workflow, on the traffic that this prints."
+)
+def github(config: Path, **choices: Any) -> None:
+    """Write GitHub Actions workflows."""
+    from noslip.config.project import load_project
+    from noslip.jobs.ci.workflows import Choices, write_github
+
+    say(*write_github(load_project(config), Choices(**choices)))
+
+
+@ci.command()
+@_workflow_options
+def gitlab(config: Path, **choices: Any) -> None:
+    """Write a GitLab CI file."""
+    from noslip.config.project import load_project
+    from noslip.jobs.ci.workflows import Choices, write_gitlab
+
+    say(*write_gitlab(load_project(config), Choices(**choices)))
+
+
+@ci.command()
+@config_option
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+@_branch_option
+@_push_option
+def promote(config: Path, file: Path, branch: str, push: bool) -> None:
+    """A step: promote a .jsonl run into the repository."""
+    from noslip.api import wait_for
+    from noslip.config.project import load_project
+    from noslip.jobs.ci.proposal import propose
+    from noslip.jobs.ci.upkeep import promotion
+
+    project = load_project(config)
+    with promotion(file) as edit:
+        say(*wait_for(propose(project, edit, branch=branch, push=push)))
+
+
+@ci.command()
+@config_option
+@_branch_option
+@_push_option
+def renew(config: Path, branch: str, push: bool) -> None:
+    """A step: commit the judges' new certificates."""
+    from noslip.api import wait_for
+    from noslip.config.project import load_project
+    from noslip.jobs.ci.proposal import propose
+    from noslip.jobs.ci.upkeep import renewal
+
+    project = load_project(config)
+    say(*wait_for(propose(project, renewal(project), branch=branch, push=push)))
+
+
+@ci.command()
+@config_option
+@click.option("--base", required=True, metavar="REF", help="The git ref that it would merge into.")
+def defer(config: Path, base: str) -> None:
+    """A step: leave a change without secrets to the merge queue."""
+    from noslip.config.project import load_project
+    from noslip.jobs.ci import github as actions
+    from noslip.jobs.ci.review import change_notices
+
+    project = load_project(config)
+    for line in actions.defer(project, change_notices(project, base)):
+        click.echo(line)
+
+
+COMMANDS = [ci]
