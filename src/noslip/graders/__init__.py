@@ -1,19 +1,50 @@
 """The kinds of grader. Each is a function from its options to a check of one output."""
 
+from dataclasses import replace
+
 from noslip.config.registry import Registry
 from noslip.config.section import Section
 from noslip.errors import suggest
 from noslip.graders import modelled
 from noslip.graders.base import Check, Grader, GraderContext
+from noslip.graders.selection import against, selecting
 
 KINDS = Registry(
     "noslip.graders",
     {
         "equals": "noslip.graders.text:equals",
         "contains": "noslip.graders.text:contains",
-        "icontains": "noslip.graders.text:icontains",
+        "icontains": "noslip.graders.text:contains",
+        "contains-any": "noslip.graders.text:contains",
+        "icontains-any": "noslip.graders.text:contains",
+        "contains-all": "noslip.graders.text:contains",
+        "icontains-all": "noslip.graders.text:contains",
+        "starts-with": "noslip.graders.text:starts_with",
         "regex": "noslip.graders.pattern:matches",
+        "levenshtein": "noslip.graders.overlap:levenshtein",
+        "token-f1": "noslip.graders.overlap:token_f1",
+        "numeric-match": "noslip.graders.numeric:numeric_match",
+        "choice": "noslip.graders.choice:choice",
         "is-json": "noslip.graders.structure:is_json",
+        "contains-json": "noslip.graders.structure:contains_json",
+        "json-match": "noslip.graders.structure:json_match",
+        "sql-equivalent": "noslip.graders.sql:sql_equivalent",
+        "no-pii": "noslip.graders.leaks:no_pii",
+        "no-secrets": "noslip.graders.leaks:no_secrets",
+        "citations": "noslip.graders.citations:citations",
+        "retrieval-recall": "noslip.graders.retrieval:recall",
+        "retrieval-precision": "noslip.graders.retrieval:precision",
+        "retrieval-mrr": "noslip.graders.retrieval:reciprocal_rank",
+        "trajectory:tool-used": "noslip.graders.trajectory.expected:tool_used",
+        "trajectory:tool-sequence": "noslip.graders.trajectory.expected:tool_sequence",
+        "trajectory:tool-args-match": "noslip.graders.trajectory.expected:tool_args_match",
+        "tool-call-f1": "noslip.graders.trajectory.expected:tool_call_f1",
+        "trajectory:step-count": "noslip.graders.trajectory.course:step_count",
+        "trajectory:no-loop": "noslip.graders.trajectory.course:no_loop",
+        "trajectory:final-state": "noslip.graders.trajectory.course:final_state",
+        "all": "noslip.graders.combined:all_of",
+        "any": "noslip.graders.combined:any_of",
+        "weighted": "noslip.graders.combined:weighted",
         "python": "noslip.graders.python:python_grader",
         **modelled.KINDS,
     },
@@ -21,13 +52,29 @@ KINDS = Registry(
 
 
 def build_grader(section: Section, context: GraderContext) -> Grader:
-    name = section.entries().get("type", section["type"]).data
+    name = section["type"].data
     if not isinstance(name, str):
         raise section.error("a grader needs a type, such as {type: equals}.")
     if name not in KINDS:
-        raise section["type"].error(f'no grader type "{name}". {suggest(name, KINDS.names())}')
+        raise section["type"].error(f'no grader type "{name}". {_instead(name)}')
     with section.blamed():
         kind = KINDS.load(name)
         options = section.parse(kind.options)
-        built = kind.build(options, context)
-    return Grader(options, built if isinstance(built, Check) else Check(built), section.data)
+        forbids = context.forbids != options.negate
+        built = kind.build(options, replace(context, forbids=forbids, section=section))
+    check = built if isinstance(built, Check) else Check(built)
+    if options.select is not None:
+        with section["select"].blamed():
+            check = selecting(check, options.select)
+    if options.against is not None:
+        with section["against"].blamed():
+            check = against(check, options.against)
+    return Grader(options, check, section.data, context.guards)
+
+
+def _instead(name: str) -> str:
+    if (positive := name.removeprefix("not-")) in KINDS:
+        return f'Write type: "{positive}" with negate: true.'
+    if name == "assert-set":
+        return 'Use "all", "any" or "weighted".'
+    return suggest(f"trajectory:{name}" if f"trajectory:{name}" in KINDS else name, KINDS.names())

@@ -1,25 +1,33 @@
 """What every kind of grader is given and gives back, and the options that all of them share."""
 
+import inspect
+import json
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from noslip.config.project import Project
-from noslip.config.section import Options
-from noslip.errors import Halt
+from noslip.config.section import Options, Section
+from noslip.errors import Halt, NoslipError
 from noslip.files import digest
+from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
 from noslip.records import NOT_APPLICABLE, Case, Output, Score
 from noslip.results import Notice
+from noslip.text import map_text, redact
+
+UNREADABLE = "unreadable"  # a key of `Score.details`
 
 
 class GraderOptions(Options, frozen=True, kw_only=True):
     type: str
     negate: bool = False
+    select: str | None = None  # the part of the output or trace that stands for the answer
+    against: str | None = None  # the part of the case that stands for `expected`
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class GraderContext:
     models: Models
     name: str = ""  # of the metric
     guards: bool = False  # a `never` gate rests on it, so what it matches is sensitive
+    forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
+    section: Section | None = None  # its own part of the config
 
     @property
     def root(self) -> Path:
@@ -47,6 +57,13 @@ class Check:
     files: Sequence[Path] = ()  # a change to these runs the suite under `watch`
     served: Callable[[], Awaitable[str]] | None = None  # its model's version, for the ruler
     notices: Callable[[], Iterable[Notice]] = tuple  # asked after a run, and by `noslip check`
+    applies: Callable[[Case], bool] | None = None  # when `needs_expected` does not settle it
+    covers: Collection[str] = ()  # options that `content` stands for in the ruler
+
+    def applies_to(self, case: Case) -> bool:
+        if self.applies:
+            return self.applies(case)
+        return case.expected is not None or not self.needs_expected
 
 
 @dataclass(frozen=True)
@@ -54,39 +71,111 @@ class Grader:
     options: GraderOptions
     check: Check
     written: dict[str, Any]  # the options as given, so a new default changes no ruler
+    guards: bool = False  # a score below the highest is a violation of a `never` gate
+
+    @property
+    def essentials(self) -> dict[str, Any]:
+        """The options that can change a score."""
+        off = {field.encode_name for field in fields(self.options) if field.default is False}
+        return {
+            name: value
+            for name, value in self.written.items()
+            if name not in ("timeout", *self.check.covers) and not (name in off and value is False)
+        }
 
     async def fingerprint(self) -> str:
         """The grader's part of the ruler."""
-        essential = {k: v for k, v in self.written.items() if k != "timeout" and v is not False}
         served = await self.check.served() if self.check.served else None
-        return digest([essential, self.check.content, served])
+        return digest([self.essentials, self.check.content, served])
 
     def applies_to(self, case: Case) -> bool:
-        return case.expected is not None or not self.check.needs_expected
+        return self.check.applies_to(case)
 
     async def grade(self, case: Case, output: Output, repeat: int = 0) -> Score:
         """A broken grader leaves the sample unmeasured: never a pass, with `negate` or without."""
-        if not self.applies_to(case):
+        if not self.check.applies_to(case):
             return NOT_APPLICABLE
         try:
             result = self.check.score(case, output)
-            score = result if isinstance(result, Score) else await result
+            if not isinstance(result, Score) and inspect.isawaitable(result):
+                result = await result
+            score = self._settled(result)
         except Halt:
             raise
+        except NoslipError as error:
+            score = unmeasured(str(error))
         except Exception as error:
-            return unmeasured(f"{type(error).__name__}: {error}")
+            score = unmeasured(f"{type(error).__name__}: {error}")
+        if self.guards and score.value != self.check.bounds[1] and score.status != "not_applicable":
+            # A function or a judge may not say what it saw.
+            seen = (
+                f.text for t in texts_in(output.value) for f in find_personal(t) + find_secrets(t)
+            )
+            score = replace(score, sensitive=(*score.sensitive, *seen))
+        return _discreet(score) if score.sensitive else score
+
+    def _settled(self, score: object) -> Score:
+        if not isinstance(score, Score):
+            return unmeasured(f"the grader returned a {type(score).__name__}, not a noslip.Score")
         if score.status != "scored":
             return score
         low, high = self.check.bounds
         if score.value is None or math.isnan(score.value) or not low <= score.value <= high:
-            return unmeasured(f"the score {score.value} is outside {low:g} to {high:g}")
-        return replace(score, value=low + high - score.value) if self.options.negate else score
+            reason = f"the score {score.value} is outside {low:g} to {high:g}"
+            return replace(score, value=None, reason=reason, status="unmeasured", correction=0.0)
+        if not self.options.negate:
+            return score
+        if score.details.get(UNREADABLE):
+            return replace(score, value=low, correction=0.0)
+        return replace(score, value=low + (high - score.value), correction=0.0 - score.correction)
+
+
+def _discreet(score: Score) -> Score:
+    """Sensitive text also turns up inside JSON, and on one line in other graders' reasons."""
+    spellings = {
+        spelling
+        for text in score.sensitive
+        if text.strip()
+        for escaped in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+        for spelling in (text, escaped, " ".join(text.split()), " ".join(escaped.split()))
+    }
+    hidden = tuple(sorted(spellings))
+    return replace(score, reason=redact(score.reason, hidden), sensitive=hidden)
+
+
+def texts_in(value: Any) -> list[str]:
+    """Every string and whole number in JSON-like data, keys too."""
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        found.append(text)
+        return text
+
+    map_text(value, note, numbers=True)
+    return found
 
 
 def unmeasured(reason: str) -> Score:
     return Score(reason=reason, status="unmeasured")
 
 
+def unreadable(reason: str, lowest: float = 0.0) -> Score:
+    """The answer lacks what was to be checked. That fails, and `negate` does not turn it round."""
+    return Score(lowest, reason, details={UNREADABLE: True})
+
+
 def verdict(passed: bool, reason: str, sensitive: tuple[str, ...] = ()) -> Score:
     """A pass or a fail. The reason states a fact, so that it also reads right under `negate`."""
     return Score(float(passed), reason, sensitive=sensitive)
+
+
+def share(value: float, reason: str, threshold: float | None = None) -> Score:
+    """A score from 0 to 1, or whether it reaches the threshold when there is one."""
+    if threshold is None:
+        return Score(value, reason)
+    passed = reaches(value, threshold)
+    return verdict(passed, f"{reason}: {'reaches' if passed else 'under'} {threshold:g}")
+
+
+def reaches(value: float, threshold: float) -> bool:
+    return value >= threshold or math.isclose(value, threshold)

@@ -1,41 +1,89 @@
 """A regular expression, under a time limit that the standard library's engine lacks."""
 
-from typing import Annotated
+import asyncio
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 import regex
 from msgspec import Meta
 
 from noslip.errors import NoslipError
-from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured, verdict
-from noslip.graders.values import quoted
-from noslip.records import Case, Output, Score, as_text
+from noslip.graders.base import Check, GraderContext, verdict
+from noslip.graders.reference import with_reference
+from noslip.graders.values import ValueOptions, searchable
+from noslip.records import Output, Score, as_text
+
+T = TypeVar("T")
+
+MAX_REPEATS = 100_000  # the engine writes counted repetitions out, at some 250 bytes each
+_QUICK_SECONDS = 0.005  # a search that needs more moves to a thread, so that other samples go on
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{(\d{1,12})(?:,\d*)?\}|.", re.DOTALL)
 
 
-class RegexOptions(GraderOptions, frozen=True, kw_only=True):
+class RegexOptions(ValueOptions, frozen=True, kw_only=True):
     value: str | None = None
     timeout: Annotated[float, Meta(gt=0)] = 1.0
 
 
 def matches(options: RegexOptions, context: GraderContext) -> Check:
-    try:
-        fixed = None if options.value is None else regex.compile(options.value)
-    except regex.error as error:
+    def search(pattern: regex.Pattern[str], texts: list[str], seconds: float) -> set[str]:
+        if context.forbids:  # what must not appear is often a card number or a key
+            return {m[0] for t in texts for m in pattern.finditer(t, timeout=seconds)}
+        first = next(filter(None, (pattern.search(t, timeout=seconds) for t in texts)), None)
+        return {first[0]} if first else set()
+
+    async def compare(output: Output, pattern: regex.Pattern[str]) -> Score:
+        found = await in_time(partial(search, pattern, searchable(output.value)), options.timeout)
+        verb = "matches" if found else "does not match"
+        if context.forbids:
+            return verdict(bool(found), f"{verb} the forbidden pattern", tuple(found))
+        return verdict(bool(found), f"{verb} /{pattern.pattern}/")
+
+    return with_reference(options, context, compiled, compare)
+
+
+def compiled(reference: Any) -> regex.Pattern[str]:
+    if not (source := as_text(reference)):
+        raise NoslipError("the regular expression is empty, so every answer would match.")
+    if "\b" in source:
         raise NoslipError(
-            f"{quoted(options.value)} is not a regular expression: {error}."
+            "the regular expression holds a backspace. For \\b, put it in single quotes in YAML, "
+            "or write \\\\b in JSON."
+        )
+    if "{" in source and _written_out(source) > MAX_REPEATS:
+        raise NoslipError(f"the regular expression counts past {MAX_REPEATS:,} repetitions.")
+    try:
+        return regex.compile(source)
+    except (regex.error, RecursionError) as error:
+        raise NoslipError(f"this is not a regular expression: {error}.") from None
+
+
+async def in_time(search: Callable[[float], T], limit: float) -> T:
+    """Run a search that takes its time limit as an argument."""
+    try:
+        return search(min(limit, _QUICK_SECONDS))
+    except TimeoutError:
+        pass
+    try:
+        return await asyncio.to_thread(search, limit)
+    except TimeoutError:
+        raise NoslipError(
+            f"the regular expression ran past its limit of {limit:g} s. "
+            "Nested repetition, as in (a|aa)+, is the usual cause."
         ) from None
 
-    def score(case: Case, output: Output) -> Score:
-        pattern, text = fixed or regex.compile(as_text(case.expected)), output.text
-        try:
-            if not pattern.search(text, timeout=options.timeout):
-                return verdict(False, f"does not match /{pattern.pattern}/")
-            # What must not appear is often a card number or a key.
-            found = pattern.finditer(text, timeout=options.timeout) if options.negate else ()
-            return verdict(True, f"matches /{pattern.pattern}/", tuple({m[0] for m in found}))
-        except TimeoutError:
-            return unmeasured(
-                f"/{pattern.pattern}/ ran past its limit of {options.timeout:g} s. "
-                "Nested repetition is the usual cause."
-            )
 
-    return Check(score, needs_expected=fixed is None)
+def _written_out(source: str) -> int:
+    """The pattern's length once each counted repetition is written out."""
+    sizes, last = [0], 0
+    for token in _TOKEN.finditer(source):
+        if token[0] == "(":
+            sizes.append(0)
+        elif token[1]:
+            sizes[-1] += last * max(int(token[1]) - 1, 0)
+        else:
+            last = sizes.pop() if token[0] == ")" and len(sizes) > 1 else 1
+            sizes[-1] += last
+    return sum(sizes)

@@ -1,16 +1,21 @@
 """A user's function. It asks for what it needs by the names of its parameters."""
 
-import ast
 import asyncio
 import inspect
+import sys
 from collections.abc import Callable
 from numbers import Real
+from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from noslip.errors import NoslipError, suggest
-from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
+from noslip.files import digest_files, matching
+from noslip.graders.base import Check, GraderContext, GraderOptions, texts_in, unmeasured
+from noslip.graders.logic import logic_of, only_asserts
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import load_callable, project_files
@@ -21,7 +26,7 @@ _ARGUMENTS: dict[str, Callable[[Case, Output], Any]] = {
     "input": lambda case, output: plain(case.input),
     "case": lambda case, output: case,
     "trace": lambda case, output: output.trace,
-    "metadata": lambda case, output: output.metadata,
+    "metadata": lambda case, output: plain(output.metadata),
 }
 
 
@@ -29,6 +34,7 @@ class PythonOptions(GraderOptions, frozen=True, kw_only=True):
     value: str  # module:function
     range: tuple[float, float] = (0.0, 1.0)
     timeout: Annotated[float, Meta(gt=0)] = 60
+    files: list[str] = []  # globs of the data that it reads, for the ruler
 
     def __post_init__(self) -> None:
         if self.range[0] >= self.range[1]:
@@ -38,28 +44,45 @@ class PythonOptions(GraderOptions, frozen=True, kw_only=True):
 def python_grader(options: PythonOptions, context: GraderContext) -> Check:
     function = load_callable(options.value, context.root)
     positional, named = _wanted(function, options.value)
-    call = Caller(function)
+    call, like_a_test = Caller(function), only_asserts(function)
+    data = [file for glob in options.files for file in _files(glob, context)]
+    hashes = digest_files(context.root, data).items()
 
     async def score(case: Case, output: Output) -> Score:
         args = [_ARGUMENTS[name](case, output) for name in positional]
         kwargs = {name: _ARGUMENTS[name](case, output) for name in named}
         try:
             async with asyncio.timeout(options.timeout) as limit:
-                return _as_score(await call(*args, **kwargs), options.range)
+                returned = await call(*args, **kwargs)
         except AssertionError as error:
             return Score(options.range[0], str(error) or "an assertion failed")
         except TimeoutError:
             if limit.expired():
                 return unmeasured(f"{options.value} ran past its limit of {options.timeout:g} s")
             raise
+        if like_a_test:
+            return Score(options.range[1], "every assertion held")
+        return _as_score(returned, options.range)
 
     return Check(
         score,
         needs_expected="expected" in positional + named,
         bounds=options.range,
-        content=_logic(function),
-        files=project_files(context.root),
+        content=[logic_of(function, _home(options.value), context.root), *hashes],
+        files=[*project_files(context.root), *data],
+        covers=["files"],
     )
+
+
+def _home(reference: str) -> ModuleType | None:
+    location = reference.removeprefix("file://").rpartition(":")[0]
+    return sys.modules.get(Path(location).stem if location.endswith(".py") else location)
+
+
+def _files(glob: str, context: GraderContext) -> list[Path]:
+    if Path(glob).is_absolute() or not glob or not (found := matching(context.root, [glob])):
+        raise NoslipError(f'no file matches "{glob}" from the config\'s folder.')
+    return found
 
 
 def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], list[str]]:
@@ -84,51 +107,20 @@ def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], li
 def _as_score(returned: Any, bounds: tuple[float, float]) -> Score:
     if returned is None:
         return NOT_APPLICABLE
-    value: Any
     if isinstance(returned, Score):
         if returned.status != "scored":
             return returned
-        value, reason = returned.value, returned.reason
+        given, value = returned, plain(returned.value)
     elif isinstance(returned, dict):
-        value, reason = returned.get("score", returned.get("pass")), returned.get("reason", "")
+        value = plain(returned.get("pass") if returned.get("score") is None else returned["score"])
+        given = Score(reason=returned.get("reason") or "", sensitive=returned.get("sensitive", ()))
+    elif isinstance(returned, tuple) and len(returned) == 2:
+        given, value = Score(reason=returned[1] or ""), plain(returned[0])
     else:
-        value, reason = returned if isinstance(returned, tuple) else (returned, "")
-    value = plain(value)
+        given, value = Score(), plain(returned)
+    given = replace(given, sensitive=tuple(texts_in(plain(given.sensitive))))
     if not isinstance(value, Real):
-        return unmeasured(f"the grader returned a {type(value).__name__}, not a bool or a number")
+        reason = f"the grader returned a {type(value).__name__}, not a bool or a number"
+        return replace(given, value=None, reason=reason, status="unmeasured")
     number = bounds[value] if isinstance(value, bool) else float(value)
-    sensitive = returned.sensitive if isinstance(returned, Score) else ()
-    return Score(number, str(reason) or f"the grader returned {value}", sensitive=tuple(sensitive))
-
-
-def _logic(function: Callable[..., Any]) -> list[str] | None:
-    """The function's code and what it uses from its module, without comments or layout.
-
-    The whole file would not do: an agent may live in it too.
-    """
-    module = inspect.getmodule(function)
-    try:
-        tree = ast.parse(inspect.getsource(module)) if module else None
-    except (OSError, TypeError):
-        tree = None
-    if tree is None:
-        return None
-    definitions: dict[str, list[ast.stmt]] = {}
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            if ast.get_docstring(statement) is not None:
-                del statement.body[0]
-            definitions.setdefault(statement.name, []).append(statement)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    definitions.setdefault(node.id, []).append(statement)
-    pending = [name for name, value in vars(module).items() if value is function]
-    pending.append(getattr(function, "__qualname__", type(function).__name__).split(".")[0])
-    code: list[str] = []
-    while pending:
-        for statement in definitions.pop(pending.pop(), ()):
-            code.append(ast.unparse(statement))
-            pending.extend(n.id for n in ast.walk(statement) if isinstance(n, ast.Name))
-    # Python versions differ in the quotes that they write inside f-strings.
-    return sorted(text.replace('"', "'") for text in code)
+    return replace(given, value=number, reason=str(given.reason) or f"the grader returned {value}")

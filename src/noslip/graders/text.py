@@ -1,42 +1,88 @@
 """Exact checks on the answer's text."""
 
 import re
+from typing import Any
 
+from noslip.errors import NoslipError
 from noslip.graders.base import Check, GraderContext, verdict
-from noslip.graders.values import ValueOptions, quoted, same_value
-from noslip.records import Case, Output, Score, as_text
+from noslip.graders.reference import discreetly, unchanged, with_reference
+from noslip.graders.values import ValueOptions, as_list, quoted, same_value, searchable, tidy
+from noslip.records import Output, Score, as_text
+from noslip.text import some
 
 
 def equals(options: ValueOptions, context: GraderContext) -> Check:
-    def score(case: Case, output: Output) -> Score:
-        wanted = options.reference(case)
+    def compare(output: Output, wanted: Any) -> Score:
         if same_value(output.value, wanted):
-            return verdict(True, "equals the reference", _found(output.text, options, context))
-        return verdict(False, f"expected {quoted(wanted)}, got {quoted(output.value)}")
+            return discreetly(verdict(True, "equals the reference"), context, output.value)
+        reason = f"expected {quoted(wanted)}, got {quoted(output.value)}"
+        if quoted(wanted) == quoted(output.value):  # the difference is in spacing, or far in
+            pairs = list(zip(as_text(wanted).strip(), output.text.strip(), strict=False))
+            agreed = next((n for n, (a, b) in enumerate(pairs) if a != b), len(pairs))
+            reason += f", which differ at character {agreed + 1:,}"
+        return discreetly(verdict(False, reason), context, None)
 
-    return Check(score, needs_expected=options.value is None)
+    return with_reference(options, context, unchanged, compare)
+
+
+def starts_with(options: ValueOptions, context: GraderContext) -> Check:
+    def compare(output: Output, start: str) -> Score:
+        if tidy(output.text).lstrip().startswith(start.lstrip()):
+            score = verdict(True, f"starts with {quoted(start)}")
+            return discreetly(score, context, _spellings(start, [output.text], folded=False))
+        reason = f"does not start with {quoted(start)}: {quoted(output.text)}"
+        return discreetly(verdict(False, reason), context, None)
+
+    return with_reference(options, context, _needle, compare)
 
 
 def contains(options: ValueOptions, context: GraderContext) -> Check:
-    return _containing(options, context, re.NOFLAG)
+    """All six: with or without regard to case, and of one text, any or all."""
+    folded, need = options.type.startswith("i"), options.type.partition("-")[2]
+
+    def prepare(reference: Any) -> list[str]:
+        if not need and isinstance(reference, list):
+            raise NoslipError(f"for a list, use {options.type}-any or {options.type}-all.")
+        if not (items := as_list(reference) if need else [reference]):
+            raise NoslipError("the list of texts to look for is empty.")
+        return [_needle(item) for item in items]
+
+    def compare(output: Output, needles: list[str]) -> Score:
+        texts = searchable(output.value)
+        haystacks = [_plain(text, folded) for text in texts]
+        found = [n for n in needles if any(_plain(n, folded) in text for text in haystacks)]
+        passed = bool(found) if need == "any" else len(found) == len(needles)
+        if context.forbids:
+            masks = (s for needle in found for s in _spellings(needle, texts, folded))
+            reason = _discreet_reason(found, needles)
+            return verdict(passed, reason, tuple(masks) if context.guards else ())
+        if passed:
+            return verdict(True, f"contains {some(found)}")
+        lacking = [needle for needle in needles if needle not in found]
+        return verdict(False, f"does not contain {'any of ' * (need == 'any')}{some(lacking)}")
+
+    return with_reference(options, context, prepare, compare)
 
 
-def icontains(options: ValueOptions, context: GraderContext) -> Check:
-    return _containing(options, context, re.IGNORECASE)
+def _needle(reference: Any) -> str:
+    if not (needle := as_text(reference)):
+        raise NoslipError("the text to look for is empty, so every answer would have it.")
+    return tidy(needle)
 
 
-def _containing(options: ValueOptions, context: GraderContext, flags: re.RegexFlag) -> Check:
-    def score(case: Case, output: Output) -> Score:
-        needle, text = as_text(options.reference(case)), output.text
-        if not (needle.casefold() in text.casefold() if flags else needle in text):
-            return verdict(False, f"does not contain {quoted(needle)}")
-        if options.negate and context.guards:
-            spellings = {needle, *re.findall(re.escape(needle), text, flags)}
-            return verdict(True, "contains the forbidden text", tuple(spellings))
-        return verdict(True, f"contains {quoted(needle)}")
-
-    return Check(score, needs_expected=options.value is None)
+def _plain(text: str, folded: bool) -> str:
+    return tidy(text).casefold() if folded else tidy(text)
 
 
-def _found(text: str, options: ValueOptions, context: GraderContext) -> tuple[str, ...]:
-    return (text,) if options.negate and context.guards else ()
+def _discreet_reason(found: list[str], needles: list[str]) -> str:
+    if not found:
+        return "does not contain the forbidden text"
+    places = ", ".join(str(needles.index(needle) + 1) for needle in found)
+    return "contains the forbidden text" + (f" (entry {places})" if len(needles) > 1 else "")
+
+
+def _spellings(needle: str, texts: list[str], folded: bool) -> list[str]:
+    """The needle as these texts have it, or a whole text where it cannot be cut out."""
+    pattern = re.compile(re.escape(needle), re.IGNORECASE if folded else re.NOFLAG)
+    stubborn = [t for t in texts if _plain(needle, folded) in _plain(pattern.sub("\0", t), folded)]
+    return [needle, *stubborn, *(found for text in texts for found in pattern.findall(text))]

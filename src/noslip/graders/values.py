@@ -1,11 +1,17 @@
-"""Comparing answers with references."""
+"""Reading answers and references as text, data and lists, and telling when two are the same."""
 
 import json
+import re
+import unicodedata
+from contextlib import suppress
 from typing import Any, NoReturn
 
-from noslip.graders.base import GraderOptions
+from noslip.errors import NoslipError
+from noslip.graders.base import GraderOptions, texts_in
 from noslip.records import Case, as_text
 from noslip.text import clip
+
+_FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|(?:json|sql) )?(.*?)```", re.DOTALL)
 
 
 class ValueOptions(GraderOptions, frozen=True, kw_only=True):
@@ -19,16 +25,59 @@ def quoted(value: Any) -> str:
     return f'"{clip(as_text(value), 80)}"'
 
 
+def tidy(text: str) -> str:
+    """One spelling for line endings, and for accents that look the same."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
+
+
+def searchable(value: Any) -> list[str]:
+    """Data is searched as JSON and string by string, since JSON escapes quotes and line breaks."""
+    return [value] if isinstance(value, str) else [as_text(value), *texts_in(value)]
+
+
+def unfenced(text: str) -> str:
+    """The last Markdown code block, or the whole text when it has none."""
+    blocks = _FENCE.findall(text)
+    return str(blocks[-1]) if blocks else text
+
+
+def _refuse(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+STRICT_JSON = json.JSONDecoder(parse_constant=_refuse)  # Python's would take NaN and Infinity
+
+
 def parse_json(text: str) -> Any:
-    """Strict JSON: Python's reader would also take NaN and Infinity. Raises ValueError."""
-
-    def refuse(name: str) -> NoReturn:
-        raise ValueError(f"{name} is not JSON")
-
+    """Raises ValueError."""
     try:
-        return json.loads(text, parse_constant=refuse)
+        return STRICT_JSON.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+
+
+def as_data(value: Any) -> Any:
+    """Data as it is, and text as the JSON that it holds, fenced or not. Raises ValueError."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return parse_json(value)
+    except ValueError:
+        return parse_json(unfenced(value))
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list, also as a spreadsheet's cell holds one: as JSON, or split by commas or lines."""
+    if isinstance(value, str):
+        text = value.strip()
+        if not text.startswith(("[", "{")):
+            parts = text.splitlines() if "\n" in text else re.split(r"(?<!\d),|,(?!\d{3}\b)", text)
+            return [part.strip() for part in parts if part.strip()]
+        try:
+            value = parse_json(text)
+        except ValueError as error:
+            raise NoslipError(f"the reference starts like JSON, but is not: {error}.") from None
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def same_json(left: Any, right: Any) -> bool:
@@ -41,10 +90,22 @@ def same_json(left: Any, right: Any) -> bool:
 
 
 def same_value(left: Any, right: Any) -> bool:
-    """Two texts match but for outer space and line endings; text beside data is read as JSON."""
+    """Two texts match but for outer space and line endings; text beside data is read as JSON.
+
+    So are two JSON objects or lists in text, as a CSV file has no other way to hold them.
+    """
     if isinstance(left, str) and isinstance(right, str):
-        return left.strip().replace("\r\n", "\n") == right.strip().replace("\r\n", "\n")
-    try:
-        return same_json(*(parse_json(v) if isinstance(v, str) else v for v in (left, right)))
-    except ValueError:
-        return False
+        if tidy(left.strip()) == tidy(right.strip()):
+            return True
+        if not right.lstrip().startswith(("{", "[")):
+            return False
+    with suppress(ValueError):
+        return same_json(_literal(left), _literal(right))
+    return False
+
+
+def _literal(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()  # spreadsheets write TRUE, and Python True
+    return parse_json(word if word in ("true", "false") else value)

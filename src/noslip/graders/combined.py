@@ -1,0 +1,155 @@
+"""Graders made of graders: all, any and weighted.
+
+A part that does not apply is left out. One that could not be measured leaves the whole unmeasured,
+unless no score of its could have changed the result.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+from noslip.config.section import Section
+from noslip.graders import build_grader
+from noslip.graders.base import UNREADABLE, Check, Grader, GraderContext, GraderOptions, reaches
+from noslip.records import Case, Output, Score
+
+MAX_DEPTH = 20
+
+Values = dict[str, float]  # by part, from 0 to 1
+Weight = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class CombinedOptions(GraderOptions, frozen=True, kw_only=True):
+    of: list[dict[str, Any]] | dict[str, dict[str, Any]]
+
+
+class WeightedOptions(CombinedOptions, frozen=True, kw_only=True):
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
+class _Part(NamedTuple):
+    grader: Grader
+    weight: float
+
+    @property
+    def span(self) -> float:
+        return self.grader.check.bounds[1] - self.grader.check.bounds[0]
+
+    def scaled(self, value: float) -> float:
+        return (value - self.grader.check.bounds[0]) / self.span
+
+
+def all_of(options: CombinedOptions, context: GraderContext) -> Check:
+    return _combined(_parts(options, context), lambda values: min(values.values()), context)
+
+
+def any_of(options: CombinedOptions, context: GraderContext) -> Check:
+    return _combined(_parts(options, context), lambda values: max(values.values()), context)
+
+
+def weighted(options: WeightedOptions, context: GraderContext) -> Check:
+    parts = _parts(options, context)
+
+    def combine(values: Values) -> float:
+        total = sum(parts[name].weight for name in values)
+        mean = sum(parts[name].weight * value for name, value in values.items()) / total
+        return mean if options.threshold is None else float(reaches(mean, options.threshold))
+
+    return _combined(parts, combine, context)
+
+
+def _parts(options: CombinedOptions, context: GraderContext) -> dict[str, _Part]:
+    section = context.section["of"] if context.section else Section(options.of, context.name)
+    if not options.of:
+        raise section.error('"of" needs at least one grader.')
+    if section.keys.count("of") > MAX_DEPTH:
+        raise section.error(f"combinations are nested over {MAX_DEPTH} deep.")
+    if isinstance(options.of, dict):
+        entries = section.entries()
+    else:
+        entries = {f"{s['type'].data} #{n}": s for n, s in enumerate(section.items(), 1)}
+    parts = {}
+    for name, entry in entries.items():
+        weight = 1.0
+        if isinstance(options, WeightedOptions):
+            weight = entry["weight"].parse(Weight, absent=1.0)
+            rest = {key: value for key, value in entry.data.items() if key != "weight"}
+            entry = dataclasses.replace(entry, data=rest)
+        # Only the whole can violate a gate.
+        parts[name] = _Part(dataclasses.replace(build_grader(entry, context), guards=False), weight)
+    return parts
+
+
+def _combined(
+    parts: dict[str, _Part], combine: Callable[[Values], float], context: GraderContext
+) -> Check:
+    checks = [part.grader.check for part in parts.values()]
+    free_first = sorted(parts, key=lambda name: parts[name].grader.check.costly)
+
+    def settled(values: Values, unknown: list[str]) -> float | None:
+        lowest, highest = (combine(values | dict.fromkeys(unknown, end)) for end in (0.0, 1.0))
+        return lowest if lowest == highest else None
+
+    async def score(case: Case, output: Output) -> Score:
+        unknown = [name for name in free_first if parts[name].grader.applies_to(case)]
+        scores: dict[str, Score] = {}
+        values: Values = {}
+        for name in list(unknown):
+            grader = parts[name].grader
+            if grader.check.costly and not context.guards and settled(values, unknown) is not None:
+                break
+            scores[name] = result = await grader.grade(case, output)
+            if result.status != "unmeasured":
+                unknown.remove(name)
+            if result.status == "scored" and result.value is not None:
+                values[name] = parts[name].scaled(result.value)
+        carried = _carried(scores)
+        if not values and not unknown:
+            return Score(status="not_applicable", **carried)
+        if (value := settled(values, unknown)) is None:
+            return Score(None, _reasons(scores, unknown), "unmeasured", **carried)
+        # A cascade's correction counts as far as its verdict moves the whole.
+        correction = sum(
+            scores[name].correction
+            / parts[name].span
+            * (combine(values | {name: 1.0}) - combine(values | {name: 0.0}))
+            for name in values
+            if scores[name].correction
+        )
+        telling = [name for name in values if (values[name] == 1) == (value == 1)] or list(values)
+        return Score(value, _reasons(scores, telling), correction=float(correction), **carried)
+
+    async def served() -> str:
+        return " + ".join([await check.served() for check in checks if check.served])
+
+    return Check(
+        score,
+        needs_expected=any(check.needs_expected for check in checks),
+        applies=lambda case: any(check.applies_to(case) for check in checks),
+        content=[[p.grader.essentials, p.grader.check.content, p.weight] for p in parts.values()],
+        covers=["of"],
+        costly=any(check.costly for check in checks),
+        files=[file for check in checks for file in check.files],
+        served=served if any(check.served for check in checks) else None,
+        notices=lambda: [notice for check in checks for notice in check.notices()],
+    )
+
+
+def _carried(scores: dict[str, Score]) -> dict[str, Any]:
+    """What must reach the sample from every part that ran, whatever the result."""
+    details: dict[str, Any] = {
+        "parts": {name: s.details | {"value": s.value} for name, s in scores.items()}
+    }
+    if any(score.details.get(UNREADABLE) for score in scores.values()):
+        details[UNREADABLE] = True
+    return {
+        "sensitive": tuple(text for score in scores.values() for text in score.sensitive),
+        "model_calls": tuple(call for score in scores.values() for call in score.model_calls),
+        "details": details,
+    }
+
+
+def _reasons(scores: dict[str, Score], names: list[str]) -> str:
+    return "; ".join(f"{name}: {scores[name].reason}" for name in names)

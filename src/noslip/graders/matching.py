@@ -1,0 +1,144 @@
+"""Where data differs from what is wanted of it, and pairing two lists in any order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+from noslip.errors import NoslipError, suggest
+from noslip.graders.paths import ABSENT, Step, follow, parse_path
+from noslip.graders.values import same_json
+from noslip.records import to_json
+from noslip.text import clip, plural
+
+_OPERATORS = {"$one_of": list, "$any_order": list, "$optional": bool}
+
+
+@dataclass(frozen=True)
+class Matcher:
+    exact: bool = False  # a key that is not asked for is a difference
+    ignore: Sequence[str] = ()  # globs, on a key's name or its dotted path
+
+    def fits(self, actual: Any, wanted: Any, path: str = "") -> bool:
+        return next(self.differences(actual, wanted, path), None) is None
+
+    def differences(self, actual: Any, wanted: Any, path: str = "") -> Iterator[str]:
+        place = path or "the value"
+        if _is_operator(wanted):
+            yield from self._operated(actual, wanted, path)
+        elif actual is ABSENT:
+            yield f"{place} is missing"
+        elif isinstance(wanted, dict) and isinstance(actual, dict):
+            yield from self._of_keys(actual, wanted, path)
+        elif isinstance(wanted, list | tuple) and isinstance(actual, list | tuple):
+            if len(actual) != len(wanted):
+                yield f"{place} has {plural(len(actual), 'item')}, not {len(wanted)}"
+            for index, (item, wanted_item) in enumerate(zip(actual, wanted, strict=False)):
+                yield from self.differences(item, wanted_item, f"{path}[{index}]")
+        elif not same_json(actual, wanted):
+            yield f"{place} is {_show(actual)}, not {_show(wanted)}"
+
+    def _of_keys(self, actual: dict[str, Any], wanted: dict[str, Any], path: str) -> Iterator[str]:
+        reached = set()
+        for key, value in wanted.items():
+            steps: list[Step] = parse_path(key)[1:] if key.startswith("$.") else [key]
+            reached.add(steps[0])
+            if not self._ignores(key, inner := _join(path, key.removeprefix("$."))):
+                part = follow(actual, steps) if key.startswith("$.") else actual.get(key, ABSENT)
+                yield from self.differences(part, value, inner)
+        for key in actual if self.exact else ():
+            if key not in reached and not self._ignores(str(key), inner := _join(path, key)):
+                yield f"{inner} is not expected"
+
+    def _operated(self, actual: Any, wanted: dict[str, Any], path: str) -> Iterator[str]:
+        place, choices, items = path or "the value", wanted.get("$one_of"), wanted.get("$any_order")
+        if actual is ABSENT:
+            if not wanted.get("$optional"):
+                yield f"{place} is missing"
+        elif choices is not None and not any(self.fits(actual, c, path) for c in choices):
+            if len(choices) == 1:
+                yield from self.differences(actual, choices[0], path)
+            else:
+                yield f"{place} is {_show(actual)}, not one of {_show(choices)}"
+        elif items is None:
+            return
+        elif not isinstance(actual, list | tuple) or len(actual) != len(items):
+            yield f"{place} is {_show(actual)}, not a list of {len(items)}"
+        else:
+            pairs = pair_up(
+                len(items), len(actual), lambda w, a: self.fits(actual[a], items[w], path)
+            )
+            yield from (f"{place} lacks {_show(v)}" for w, v in enumerate(items) if w not in pairs)
+
+    def _ignores(self, key: str, path: str) -> bool:
+        if not self.ignore:
+            return False
+        dotted = ".".join(part.partition("[")[0] for part in path.split(".")).lstrip(".")
+        return any(fnmatchcase(key, glob) or fnmatchcase(dotted, glob) for glob in self.ignore)
+
+
+def validated(wanted: Any) -> Any:
+    """The pattern, once its paths and operators are known to be well formed."""
+    if _is_operator(wanted):
+        for key, value in wanted.items():
+            if key not in _OPERATORS:
+                raise NoslipError(
+                    f'"{key}" cannot stand by an operator. {suggest(key, _OPERATORS)}'
+                )
+            if not isinstance(value, _OPERATORS[key]):
+                raise NoslipError(f"{key} takes {'true' if key == '$optional' else 'a list'}.")
+    if isinstance(wanted, dict):
+        for key, value in wanted.items():
+            if key.startswith("$."):
+                parse_path(key)
+            validated(value)
+    elif isinstance(wanted, list):
+        for item in wanted:
+            validated(item)
+    return wanted
+
+
+def literals(wanted: Any) -> list[Any]:
+    """The values in a pattern, without its keys."""
+    if not isinstance(wanted, dict | list):
+        return [] if isinstance(wanted, bool) else [wanted]
+    inner = wanted.values() if isinstance(wanted, dict) else wanted
+    return [value for item in inner for value in literals(item)]
+
+
+def pair_up(wanted: int, actual: int, fits: Callable[[int, int], bool]) -> dict[int, int]:
+    """The most pairs that can be made, as wanted index -> actual index.
+
+    Taking the first that fits is not enough: a loose wish may take the only fit of a strict one.
+    """
+    candidates = cache(lambda w: [a for a in range(actual) if fits(w, a)])
+    pairs: dict[int, int] = {}
+    owner: dict[int, int] = {}
+    for start in range(wanted):
+        free = next((a for a in range(actual) if a not in owner and fits(start, a)), None)
+        reached_from = {} if free is None else {free: start}
+        queue = [start] if free is None and len(owner) < actual else []
+        for wish in queue:
+            fresh = [a for a in candidates(wish) if a not in reached_from]
+            reached_from.update(dict.fromkeys(fresh, wish))
+            if (free := next((a for a in fresh if a not in owner), None)) is not None:
+                break
+            queue.extend(owner[a] for a in fresh)
+        while free is not None:  # each wish on the way moves to another of its fits
+            wish = reached_from[free]
+            owner[free], given_up = wish, pairs.get(wish)
+            pairs[wish], free = free, given_up
+    return pairs
+
+
+def _is_operator(wanted: Any) -> bool:
+    return isinstance(wanted, dict) and not _OPERATORS.keys().isdisjoint(wanted)
+
+
+def _join(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def _show(value: Any) -> str:
+    return clip(to_json(value).decode(), 60)

@@ -1,0 +1,53 @@
+"""Pointing any grader at a part of the output or trace, and at a part of the case."""
+
+import dataclasses
+from collections.abc import Awaitable
+
+from msgspec.structs import replace
+
+from noslip.datasets.rows import column_key
+from noslip.errors import NoslipError
+from noslip.graders.base import Check, unreadable
+from noslip.graders.paths import ABSENT, follow, parse_path
+from noslip.records import Case, Output, Score, plain
+
+_OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
+_OF_TRACE = ("tool_calls", "chunks", "messages", "state")
+
+
+def selecting(check: Check, path: str) -> Check:
+    root, *steps = parse_path(path.removeprefix("trace."))
+    if not isinstance(root, str) or root not in (*_OF_OUTPUT, *_OF_TRACE):
+        raise NoslipError(
+            f"select starts with output, metadata, {', '.join(_OF_TRACE)}. For a field of the "
+            f'answer, write "output{"." if isinstance(root, str) else ""}{path}".'
+        )
+
+    def score(case: Case, output: Output) -> Score | Awaitable[Score]:
+        if root in _OF_OUTPUT:
+            whole = getattr(output, _OF_OUTPUT[root])
+        else:
+            whole = plain(getattr(output.trace, root))
+        if (part := follow(whole, steps)) is ABSENT:
+            return unreadable(f"there is no {path}", check.bounds[0])
+        return check.score(case, replace(output, value=part))
+
+    return dataclasses.replace(check, score=score)
+
+
+def against(check: Check, path: str) -> Check:
+    root, *steps = parse_path(path)
+    if not isinstance(root, str):
+        raise NoslipError('against starts with a field of the case, as in "expected.tools".')
+    field = column_key(root)
+
+    def recast(case: Case) -> Case:
+        part = follow(case.get(field), steps)
+        return replace(case, expected=None if part is ABSENT else part)
+
+    return dataclasses.replace(
+        check,
+        score=lambda case, output: check.score(recast(case), output),
+        applies=lambda case: check.applies_to(recast(case)),
+        needs_expected=check.needs_expected and field == "expected",
+    )

@@ -1,0 +1,144 @@
+"""The calls that were made, the calls that are wanted, and how one falls short of the other."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from noslip.config.section import Section
+from noslip.errors import NoslipError, suggest
+from noslip.graders.base import GraderContext
+from noslip.graders.matching import Matcher, validated
+from noslip.graders.trajectory import refuse_select
+from noslip.graders.values import ValueOptions, as_list, same_json
+from noslip.records import Output, ToolCall
+from noslip.text import some
+from noslip.traces.messages import parse_arguments
+
+_NAME_KEYS = ("name", "pattern", "tool")
+_ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input")
+_OTHER_KEYS = ("id", "call_id", "type", "result", "error")  # of calls pasted from a trace
+
+
+class Step(NamedTuple):
+    number: int  # from 1, among all the calls of the trace
+    call: ToolCall
+
+    def __str__(self) -> str:
+        return f"step {self.number} ({self.call.name})"
+
+
+class Wish(NamedTuple):
+    name: str  # may be a glob
+    arguments: Any = None  # None: any
+
+    def names(self, step: Step) -> bool:
+        return step.call.name == self.name or fnmatchcase(step.call.name, self.name)
+
+
+class StepOptions(ValueOptions, frozen=True, kw_only=True):
+    tools: list[str] | str = []  # globs: only calls of these count, made or wanted
+    skip_failed: bool = False  # calls that ended in an error do not count
+
+    def counts(self, name: str) -> bool:
+        return not self.tools or any(fnmatchcase(name, glob) for glob in globs(self.tools))
+
+    def steps(self, output: Output) -> list[Step]:
+        return [
+            Step(number, call)
+            for number, call in enumerate(output.trace.tool_calls, 1)
+            if self.counts(call.name) and not (self.skip_failed and call.error is not None)
+        ]
+
+    def wishes(self, reference: Any) -> list[Wish]:
+        """Names, or calls in any of the shapes that datasets and providers write them in."""
+        items = as_list(reference)
+        if len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"steps"}:
+            items = as_list(items[0]["steps"])
+        return [wish for wish in map(_wish, items) if self.counts(wish.name)]
+
+
+Options = TypeVar("Options", bound=StepOptions)
+
+
+def lifted(options: Options, context: GraderContext, names: Collection[str]) -> Options:
+    """The options, with those that stand inside `value`, as promptfoo has them, taken out."""
+    refuse_select(options)
+    if not isinstance(options.value, dict):
+        return options
+    inner = {key: value for key, value in options.value.items() if key in names}
+    rest = {key: value for key, value in options.value.items() if key not in names}
+    place = context.section["value"] if context.section else Section(None, context.name)
+    section = Section(inner | {"type": options.type}, place.file, place.lines, place.keys)
+    parsed = section.parse(type(options))
+    return replace(options, value=rest, **{name: getattr(parsed, name) for name in inner})
+
+
+@dataclass(frozen=True)
+class Comparison:
+    matcher: Matcher | None  # None: names alone count
+    defaults: dict[str, Any] = field(default_factory=dict)
+    hopeful: bool = False  # arguments that were not recorded are taken to be right
+
+    def differences(self, wish: Wish, step: Step) -> Iterator[str]:
+        if self.matcher is None or wish.arguments is None:
+            return
+        given = step.call.arguments
+        if given is None:
+            if not self.hopeful and (wish.arguments or self.matcher.exact):
+                yield "the arguments were not recorded"
+        elif isinstance(wish.arguments, dict) and not isinstance(given, dict):
+            yield "the arguments are not a JSON object"
+        else:
+            yield from self.matcher.differences(self._stripped(given, wish), wish.arguments)
+
+    def fits(self, wish: Wish, step: Step) -> bool:
+        return wish.names(step) and next(self.differences(wish, step), None) is None
+
+    def shortfall(self, wish: Wish, unused: Sequence[Step], steps: Sequence[Step]) -> str:
+        """Why no call fits, by the nearest one."""
+        near = [(list(self.differences(wish, s)), s) for s in unused if wish.names(s)]
+        if near:
+            found, step = min(near, key=lambda pair: len(pair[0]))
+            return f"{step}: {'; '.join(found[:3])}"
+        if any(map(wish.names, steps)):
+            return f'"{wish.name}" was called too few times'
+        called = dict.fromkeys(step.call.name for step in steps)
+        instead = f"only {some(called)}" if called else "nor was any other tool"
+        return f'"{wish.name}" was not called, {instead}'
+
+    def _stripped(self, given: Any, wish: Wish) -> Any:
+        """An argument at its default says the same as leaving it out."""
+        if not self.defaults or not isinstance(given, dict) or not isinstance(wish.arguments, dict):
+            return given
+        return {
+            name: value
+            for name, value in (self.defaults | given).items()
+            if name in wish.arguments
+            or name not in self.defaults
+            or not same_json(value, self.defaults[name])
+        }
+
+
+def globs(written: list[str] | str) -> list[str]:
+    return [written] if isinstance(written, str) else written
+
+
+def _wish(item: Any) -> Wish:
+    if isinstance(item, dict) and isinstance(item.get("function"), dict):
+        item = item["function"]
+    if not isinstance(item, dict):
+        item = {"name": item}
+    known = (*_NAME_KEYS, *_ARGUMENT_KEYS, *_OTHER_KEYS)
+    for key in item:
+        if key not in known:  # a misspelt "arguments" would otherwise accept any
+            raise NoslipError(
+                f'an expected call has the unknown key "{key}". {suggest(key, known)}'
+            )
+    name = next((item[key] for key in _NAME_KEYS if key in item), None)
+    if not isinstance(name, str) or not name.strip():
+        raise NoslipError("an expected call is a tool's name, or {name: ..., arguments: {...}}.")
+    arguments = next((item[key] for key in _ARGUMENT_KEYS if key in item), None)
+    return Wish(name.strip(), validated(parse_arguments(arguments)))

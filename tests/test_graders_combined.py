@@ -1,0 +1,209 @@
+"""Selecting a part for a grader, combining graders, and Python graders."""
+
+import asyncio
+
+import pytest
+
+from noslip import Case, NoslipError, Output, Score
+from noslip.graders import KINDS
+from noslip.graders.base import Check, GraderOptions
+from noslip.records import ModelCall
+from noslip.results import Notice
+from support.graded import calls, grade_fixture  # noqa: F401
+
+YES, NO = {"type": "contains", "value": "a"}, {"type": "contains", "value": "z"}
+SILENT = {"type": "equals", "against": "absent"}
+BROKEN = {"type": "trajectory:final-state", "value": {"a": 1}}
+PAID = {"type": "paid", "gives": 5}
+SERVED = ["v1"]
+
+
+class PaidOptions(GraderOptions, frozen=True, kw_only=True):
+    gives: float
+    correction: float = 0.0
+
+
+def paid(options: PaidOptions, context):
+    async def served():
+        return SERVED[0]
+
+    score = Score(options.gives, "so", model_calls=(ModelCall("m"),), correction=options.correction)
+    return Check(
+        lambda case, output: score,
+        bounds=(1, 5),
+        costly=True,
+        served=served,
+        notices=lambda: [Notice("old", "The certificate is old.")],
+    )
+
+
+@pytest.fixture(autouse=True)
+def _a_costly_kind(monkeypatch):
+    monkeypatch.setitem(KINDS.built_in, "paid", f"{__name__}:paid")
+
+
+@pytest.mark.parametrize(
+    ("path", "part"),
+    [
+        ("output.items[-1].id", 2),
+        ("$.items[*].id", [1, 2]),
+        ('output["a.b"]', "dotted"),
+        ("metadata.route", "fast"),
+        ("tool_calls[*].name", ["find", "mail"]),
+        ("trace.tool_calls[name=mail].arguments.to", ["ann"]),
+        ("tool_calls[name=none].arguments", []),
+        ("tool_calls[0].result.hits", 3),
+        ("state.open", False),
+    ],
+)
+def test_select(grade, path, part):
+    made = calls(("find", {}, '{"hits": 3}'), ("mail", {"to": "ann"}), state={"open": False})
+    text = '{"items": [{"id": 1}, {"id": 2}], "a.b": "dotted"}'
+    output = Output(text, made.trace, metadata={"route": "fast"})
+    assert grade({"type": "equals", "select": path}, output, part).value == 1
+    assert grade({"type": "equals", "select": path}, output, "other").value == 0
+
+
+def test_a_missing_part_is_never_a_pass(grade):
+    lost = NO | {"select": "output.reply"}
+    for options in (lost, lost | {"negate": True}, {"type": "any", "of": [lost], "negate": True}):
+        score = grade(options, "plain text")
+        assert score.value == 0 and "there is no output.reply" in score.reason
+
+
+def test_against_picks_the_reference_and_decides_what_applies(project):
+    rows = [
+        {"id": "a", "input": "yes", "Gold Answer": '{"text": "yes"}'},
+        {"id": "b", "input": "crash", "Gold Answer": {"text": "yes"}},
+        {"id": "c", "input": "crash"},
+    ]
+    project.jsonl("cases.jsonl", rows)
+    project.write("agent.py", "def run(text):\n    assert text != 'crash'\n    return text\n")
+    part = {"type": "equals", "against": "Gold Answer.text"}
+    project.configure(graders={"plain": part, "nested": {"type": "all", "of": [part]}})
+    metrics = project.run(repeats=1).suites[0].metrics
+    assert [(metrics[m].mean, metrics[m].cases) for m in ("plain", "nested")] == [(0.5, 2)] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts", "options", "result"),
+    [
+        ("all", [YES, YES], {}, 1),
+        ("all", [YES, NO], {}, 0),
+        ("all", [YES, SILENT], {}, 1),
+        ("all", [SILENT], {}, "not_applicable"),
+        ("all", [YES, BROKEN], {}, "unmeasured"),
+        ("all", [BROKEN, NO], {}, 0),
+        ("all", [YES, PAID | {"gives": 4}], {}, 0.75),
+        ("any", [NO, YES], {}, 1),
+        ("any", [BROKEN, YES], {}, 1),
+        ("any", [NO, BROKEN], {"negate": True}, "unmeasured"),
+        ("any", [NO, {"type": "all", "of": {"x": YES, "y": NO | {"negate": True}}}], {}, 1),
+        ("weighted", [YES | {"weight": 3}, NO, SILENT], {}, 0.75),
+        ("weighted", [YES, BROKEN], {}, "unmeasured"),
+        ("weighted", [YES | {"weight": 3}, BROKEN], {"threshold": 0.75}, 1),
+        ("weighted", [YES, NO], {"threshold": 0.6}, 0),
+    ],
+)
+def test_combinations(grade, kind, parts, options, result):
+    score = grade({"type": kind, "of": parts} | options, "a")
+    assert (score.status if score.value is None else score.value) == result
+
+
+def test_the_reason_names_the_part_that_decided(grade):
+    score = grade({"type": "all", "of": {"polite": YES, "signed": NO}}, "a")
+    assert score.reason == 'signed: does not contain "z"'
+
+
+def test_a_judge_is_paid_only_when_it_can_matter_or_guards(grade):
+    def paid_calls(free, **options):
+        return len(grade({"type": "all", "of": [PAID, free]}, "a", **options).model_calls)
+
+    assert [paid_calls(NO), paid_calls(YES), paid_calls(BROKEN)] == [0, 1, 1]
+    assert paid_calls(NO, guards=True) == 1
+    assert len(grade(PAID | {"gives": 9}, "a").model_calls) == 1
+
+
+def test_corrections_are_scaled_and_negated(grade):
+    audited = PAID | {"correction": -8}
+    assert grade(audited | {"negate": True}, "a").correction == 8
+    assert grade({"type": "weighted", "of": [audited, YES]}, "a").correction == -1
+    assert grade({"type": "all", "of": [audited, NO]}, "a", guards=True).correction == 0
+
+
+def test_a_combination_answers_for_its_parts(grade, project):
+    schema = project.write("s.json", "{}")
+
+    def options(weight=1, timeout=1):
+        regex = {"type": "regex", "value": "a", "timeout": timeout, "weight": weight}
+        inner = {"type": "any", "of": [PAID, {"type": "is-json", "value": "file://s.json"}]}
+        return {"type": "weighted", "of": [regex, inner]}
+
+    check = grade.build(options()).check
+    assert check.costly and check.files == [schema] and check.notices()[0].kind == "old"
+    rulers = [grade.ruler(options())]
+    assert grade.ruler(options(timeout=2)) == rulers[0]
+    rulers.append(grade.ruler(options(weight=2)))
+    SERVED[0] += "+"
+    rulers.append(grade.ruler(options()))
+    schema.write_text('{"type": "object"}')
+    assert len({*rulers, grade.ruler(options())}) == 4
+
+
+def test_an_error_in_a_part_names_its_line(project):
+    project.cases(1)
+    project.passing("True")
+    parts = [{"type": "equals"}, {"type": "equals", "weight": 2}]
+    project.configure(graders={"ok": {"type": "all", "of": parts}})
+    line = len(project.config.read_text().splitlines())
+    assert f'line {line}: unknown key "weight"' in project.cli("run").text
+
+
+@pytest.mark.parametrize(
+    ("body", "result"),
+    [
+        ("return output == expected", 1),
+        ("return 0.25, 'why'", 0.25),
+        ("return {'score': None, 'pass': False}", 0),
+        ("assert output == 'a'", 1),
+        ("assert output == 'b'", 0),
+        ("return None", "not_applicable"),
+        ("return float('nan')", "unmeasured"),
+        ("return 2", "unmeasured"),
+        ("return 'yes'", "unmeasured"),
+        ("return 1, 2, 3", "unmeasured"),
+        ("raise SystemExit", "unmeasured"),
+        ("return 1 / 0", "unmeasured"),
+    ],
+)
+@pytest.mark.parametrize("define", ["def", "async def"])
+def test_python_graders(grade, project, define, body, result):
+    project.write("checks.py", f"{define} ok(output, expected):\n    {body}\n")
+    score = grade({"type": "python", "value": "checks:ok"}, "a", "a")
+    assert (score.status if score.value is None else score.value) == result
+
+
+def test_a_hung_python_grader_is_unmeasured(grade, project):
+    project.write("checks.py", "import asyncio\nasync def ok(_):\n    await asyncio.sleep(60)\n")
+    grader = grade.build({"type": "python", "value": "checks:ok", "timeout": 0.05, "negate": True})
+    assert asyncio.run(grader.grade(Case("c", 1), Output("a"))).status == "unmeasured"
+
+
+def test_a_python_graders_ruler_is_its_logic_and_data(grade, project):
+    def ruler(comment="", agent="1", helper="lower", limit="3", words="a"):
+        project.write("words.txt", words)
+        project.write("helpers.py", f"def fold(text):\n    return text.{helper}()\n")
+        source = f"""
+            import functools, helpers
+            def run(text): return {agent}
+            def short(output, limit):  # {comment}
+                return len(helpers.fold(output)) < limit
+            ok = functools.partial(short, limit={limit})
+        """
+        project.write("checks.py", source)
+        return grade.ruler({"type": "python", "value": "checks.py:ok", "files": ["*.txt"]})
+
+    assert ruler() == ruler(comment="new", agent="2")
+    assert len({ruler(), ruler(helper="upper"), ruler(limit="4"), ruler(words="b")}) == 4
+    with pytest.raises(NoslipError, match="no file matches"):
+        grade.build({"type": "python", "value": "checks:ok", "files": ["none.csv"]})
