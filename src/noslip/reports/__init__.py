@@ -16,7 +16,10 @@ Writer = Callable[[Result, "Store", Path], None]
 FORMATS = {
     ".json": "noslip.reports.summary:write_summary",
     ".jsonl": "noslip.reports.portable:write_portable",
+    ".html": "noslip.reports.html:write_html",
+    ".xml": "noslip.reports.junit:write_junit",
     ".md": "noslip.reports.markdown:write_markdown",
+    ".csv": "noslip.reports.spreadsheet:write_csv",
 }
 
 

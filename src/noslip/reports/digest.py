@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from noslip.records import Metric
 from noslip.reports import wording
-from noslip.results import Estimate, GateResult, Move, SuiteResult
+from noslip.results import Estimate, GateResult, Move, Result, SuiteResult
 from noslip.text import clip, plural, some
 
 _NOTABLE = 0.005  # the least move of a slice that is worth a line
@@ -36,11 +36,10 @@ def gate_lines(suite: SuiteResult, most: int) -> Iterator[GateLine]:
         first = gates[0]
         urgent = first.verdict == "fail" or (first.verdict == "inconclusive" and first.blocking)
         if first.by:
-            gates.sort(key=lambda gate: _standing(gate, suite.scales.get(gate.metric)))
+            gates.sort(key=lambda gate: standing(gate, suite.scales.get(gate.metric)))
         shown = gates if len(gates) == 1 or not first.by else gates[: most * urgent]
         for gate in shown:
-            figures = wording.gate_figures(gate, suite.scales.get(gate.metric))
-            yield GateLine(gate, gate.title, figures, gate.reason)
+            yield _own_line(gate, suite.scales.get(gate.metric))
         if rest := gates[len(shown) :]:
             measured = " ".join(filter(None, (first.type, first.metric, first.measure)))
             count = plural(len(rest), "more group" if shown else "group")
@@ -50,7 +49,16 @@ def gate_lines(suite: SuiteResult, most: int) -> Iterator[GateLine]:
             yield GateLine(first, f"{measured} by {first.by}", count, f"{names}.{why}")
 
 
-def _standing(gate: GateResult, metric: Metric | None) -> float:
+def _own_line(gate: GateResult, metric: Metric | None) -> GateLine:
+    figures, reason = wording.gate_figures(gate, metric), gate.reason
+    # A level's reason opens with its estimate, which the figures give already.
+    cases = f" on {plural(gate.cases, 'case')}"
+    if figures and (rest := reason.partition(f"{cases}; ")[2]):
+        figures, reason = figures + cases, rest[0].upper() + rest[1:]
+    return GateLine(gate, gate.title, figures, reason)
+
+
+def standing(gate: GateResult, metric: Metric | None) -> float:
     """Lower is worse."""
     rising = gate.type == "ceiling" or (
         gate.type == "regression" and metric is not None and not metric.higher_is_better
@@ -117,3 +125,10 @@ def changes(suite: SuiteResult) -> dict[str, str]:
     if suite.changed_files:
         found["files"] = some(suite.changed_files)
     return found
+
+
+def rerun_worst(result: Result, suite: SuiteResult) -> str:
+    """The command that runs a failed suite's worst case again, if there is one."""
+    cases = [case for gate in suite.gates for case in gate.violations]
+    cases += [move.name for move in (*suite.broken, *suite.moved)]
+    return wording.rerun(result, suite, cases[0]) if cases and suite.verdict == "fail" else ""

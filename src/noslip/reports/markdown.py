@@ -18,7 +18,6 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www
 _BLOCK_START = re.compile(r"^(\d*)([-+#=.)])(?=\D|$)")
 # GitHub finds mentions and issue numbers after it has undone escapes; a zero-width space stays.
 _REFERENCE = re.compile(r"[@#](?=\w)")
-_OUR_CODE = re.compile(r"(`(?:noslip [\w -]+|never)`)")
 
 
 def write_markdown(result: Result, store: Store, path: Path) -> None:
@@ -41,7 +40,7 @@ def render_markdown(result: Result, limit: int = 60_000) -> str:
 
 def escape(text: str, width: int = 600) -> str:
     """One line of other people's text that renders as itself, in a table's cell or outside."""
-    parts = _OUR_CODE.split(clip(visible(text), width))
+    parts = wording.COMMAND.split(clip(visible(text), width))
     for index in range(0, len(parts), 2):
         parts[index] = _REFERENCE.sub("\\g<0>\u200b", _MARKUP.sub(r"\\\g<0>", parts[index]))
     return _BLOCK_START.sub(r"\1\\\2", "".join(parts))
@@ -75,7 +74,8 @@ def _notices(notices: Sequence[Notice]) -> Iterator[str]:
 
 def _blocks(result: Result, rows: int) -> Iterator[str]:
     yield f"## {_MARKS[result.verdict]} noslip: {result.verdict}"
-    yield escape(result.reason, 1000)
+    headline = wording.headline(result)
+    yield f"**{escape(headline)}**" if headline else escape(result.reason, 1000)
     if result.verdict == "inconclusive" and not result.exit_code:
         yield f"**{wording.NOT_A_PASS}**"
     yield from _notices(result.notices)
@@ -90,7 +90,7 @@ def _suite(result: Result, suite: SuiteResult, rows: int) -> Iterator[str]:
     yield f"### {title}" if alone else f"### {_MARKS[suite.verdict]} {title}: {suite.verdict}"
     if suite.samples.total:
         yield escape(wording.effort(suite))
-    if suite.reason != result.reason and (suite.verdict == "error" or not suite.gates):
+    if not result.reason.endswith(suite.reason) and (suite.verdict == "error" or not suite.gates):
         yield escape(suite.reason, 1000)
     yield from _notices(suite.notices)
     yield _table(
@@ -125,9 +125,8 @@ def _suite(result: Result, suite: SuiteResult, rows: int) -> Iterator[str]:
         cause = _fenced(group.detail[-200 * rows :] or group.message)
         title = f"**{plural(group.count, 'sample')} {group.outcome}:** {escape(group.message)}"
         yield f"{title}\n\n{_folded('Where', where + cause)}"
-    if suite.verdict == "fail" and (worst := (*suite.broken, *suite.moved)):
-        command = _fenced(wording.rerun(result, suite, worst[0].name), "sh")
-        yield f"To run one case again:\n\n{command}"
+    if command := digest.rerun_worst(result, suite):
+        yield f"To run one case again:\n\n{_fenced(command, 'sh')}"
 
 
 def _metrics(suite: SuiteResult) -> str:

@@ -5,6 +5,8 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from noslip.reports.wording import duration
+
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
@@ -35,7 +37,7 @@ class ProgressDisplay:
             return
         self._shown = now
         left = (now - began) / (done - 1) * (planned - done) if done > 1 else None
-        remaining = "" if left is None else f", about {_duration(left)} left"
+        remaining = "" if left is None or left < 1 else f", about {duration(left)} left"
         status = f"{done:,} of {planned:,} samples{remaining}"
         if self._animated:
             self._draw(suite, done, planned, status)
@@ -54,7 +56,3 @@ class ProgressDisplay:
         self._bar.update(
             self._task, description=suite, completed=done, total=planned, status=status
         )
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"

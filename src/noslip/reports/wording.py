@@ -1,19 +1,54 @@
 """Figures in words, the same in every report."""
 
+import re
 import shlex
 from collections.abc import Iterable
 from typing import get_args
 
 from noslip.records import Metric
 from noslip.results import Estimate, GateResult, Move, Result, SuiteResult, Verdict
-from noslip.text import plural
+from noslip.text import clip, plural
 
 NOT_A_PASS = "This is not a pass, but it does not block (exit 0)."
+# Backticks mean code only around what noslip's own sentences put in them.
+COMMAND = re.compile(r"(`(?:noslip [\w -]+|never)`)")
 
 
 def by_urgency(gates: Iterable[GateResult]) -> list[GateResult]:
     order = get_args(Verdict)
     return sorted(gates, key=lambda gate: (not gate.blocking, order.index(gate.verdict)))
+
+
+def deciding_gate(result: Result) -> tuple[SuiteResult, GateResult] | None:
+    """The gate that the run's reason quotes, if it quotes one."""
+    for suite in result.suites:
+        if suite.verdict == result.verdict and result.reason.endswith(suite.reason):
+            for gate in suite.gates:
+                if suite.reason.startswith(f"{gate.title}: {gate.reason}"):
+                    return suite, gate
+    return None
+
+
+def headline(result: Result) -> str | None:
+    """The deciding gate's finding in a few plain words."""
+    if not (found := deciding_gate(result)):
+        return None
+    suite, gate = found
+    metric = suite.scales.get(gate.metric, Metric(gate.metric))
+    name = f"{gate.metric} {gate.measure}" if gate.measure else gate.metric
+    fell, drop = ("fell", "drop") if metric.higher_is_better else ("rose", "rise")
+    bar = "" if gate.bar is None else f" of {level(gate.bar, metric)}"
+    finding = {
+        ("regression", "fail"): f"{name} {fell} {metric.show_change(abs(gate.estimate or 0))}",
+        ("regression", "inconclusive"): f"a {drop} in {name} is not ruled out",
+        ("floor", "fail"): f"{name} is under its floor{bar}",
+        ("floor", "inconclusive"): f"{name} is not proved to clear its floor{bar}",
+        ("ceiling", "fail"): f"{name} is over its ceiling{bar}",
+        ("ceiling", "inconclusive"): f"{name} is not proved to keep under its ceiling{bar}",
+        ("never", "fail"): f"{name} was violated",
+    }.get((gate.type, gate.verdict))
+    group = "" if gate.slice is None else f' in {gate.by} "{clip(gate.slice, 60)}"'
+    return finding and f"{suite.name}: {finding}{group}"
 
 
 def level(value: float, metric: Metric) -> str:
@@ -99,8 +134,10 @@ def effort(suite: SuiteResult) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 90:
-        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+        return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
@@ -111,7 +148,12 @@ def provenance(result: Result) -> str:
 
 
 def rerun(result: Result, suite: SuiteResult, case: str | None = None) -> str:
-    """The command that runs one case again; without a case, all of it up to the id."""
+    """The command that runs one case again; without a case, all of it up to the id.
+
+    Empty for a run that no config file describes, such as a comparison.
+    """
+    if not result.config.endswith((".yaml", ".yml")):
+        return ""
     words = ["noslip", "run"]
     words += ["-c", result.config] if result.config != "noslip.yaml" else []
     words += ["--suite", suite.name] if len(result.suites) > 1 else []

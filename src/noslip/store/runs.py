@@ -1,15 +1,22 @@
 """Runs, their samples, and the cases that they ran."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from noslip.errors import NoslipError
+from noslip.files import shown
 from noslip.records import Case, Sample, to_json
 from noslip.results import CaseTable, Result
 from noslip.store.database import FOLDER, connect, storage_errors
+from noslip.store.forgetting import without_cases
+from noslip.store.privacy import scores_only
+
+T = TypeVar("T")
+
+COMPARISONS = "compare"  # stands in for a config's name in what `noslip compare` stores
 
 MIGRATIONS = {
     "first": """
@@ -39,10 +46,27 @@ class StoredRun(NamedTuple):
     promoted: bool
 
 
+class _Hashes(msgspec.Struct):
+    """As much of a `CaseTable` as says which cases it has."""
+
+    hashes: list[str]
+
+
 class Store:
     def __init__(self, root: Path) -> None:
         self.path = root / FOLDER / "runs.db"
         self._db = connect(self.path, MIGRATIONS)
+
+    @classmethod
+    def beside(cls, config: Path) -> Self:
+        """The store of a config file or its folder, for commands that must not start one."""
+        root = config if config.is_dir() else config.parent
+        if not (root / FOLDER / "runs.db").exists():
+            raise NoslipError(
+                f"No run is stored in {shown(root.absolute() / FOLDER)} yet. "
+                "Start with `noslip run`, or name a config with -c."
+            )
+        return cls(root.resolve())
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +114,8 @@ class Store:
     def finish_suite(self, run: str, suite: str, table: CaseTable) -> None:
         sql = "UPDATE suites SET case_table = ? WHERE run = ? AND name = ?"
         self._write((sql, [(to_json(table), run, suite)]))
+        if any(table.held_out):
+            self._forget_held_out(run, suite, table)
 
     def finish_run(self, result: Result) -> None:
         sql = "UPDATE runs SET verdict = ?, result = ? WHERE id = ?"
@@ -130,6 +156,12 @@ class Store:
             raise NoslipError(f"Run {run} has not finished. `noslip run --resume` carries it on.")
         return msgspec.json.decode(stored, type=Result)
 
+    def results(self, shape: type[T]) -> Iterator[T]:
+        """Finished runs, the newest first. A `shape` with few of a result's fields reads quickly."""
+        decoder = msgspec.json.Decoder(shape)
+        rows = self._read("SELECT result FROM runs WHERE result IS NOT NULL ORDER BY number DESC")
+        return (decoder.decode(row[0]) for row in rows)
+
     def table(self, run: str, suite: str) -> CaseTable | None:
         stored = self._one("SELECT case_table FROM suites WHERE run = ? AND name = ?", run, suite)
         return None if stored is None else msgspec.json.decode(stored, type=CaseTable)
@@ -149,3 +181,93 @@ class Store:
         """A case's content; its id and slice are the run's to give. None if it is held out."""
         stored = self._one("SELECT content FROM cases WHERE hash = ?", content_hash)
         return None if stored is None else msgspec.json.decode(stored, type=Case)
+
+    def size(self) -> int:
+        """In bytes."""
+        return int(self._one("PRAGMA page_count") * self._one("PRAGMA page_size"))
+
+    def remove(self, runs: Collection[str]) -> None:
+        """Delete these runs, and the cases that only they had, and give the space back."""
+        ids = [(run,) for run in runs]
+        self._write(
+            ("DELETE FROM samples WHERE suite IN (SELECT number FROM suites WHERE run = ?)", ids),
+            ("DELETE FROM suites WHERE run = ?", ids),
+            ("DELETE FROM runs WHERE id = ?", ids),
+        )
+        unused = {content for (content,) in self._read("SELECT hash FROM cases")}
+        for (table,) in self._read("SELECT case_table FROM suites"):
+            # A run that is under way has no table yet, so any case may be one of its own.
+            used = msgspec.json.decode(table, type=_Hashes).hashes if table else list(unused)
+            unused.difference_update(used)
+        self._write(("DELETE FROM cases WHERE hash = ?", [(content,) for content in unused]))
+        self._compact()
+
+    def _compact(self) -> None:
+        """Until the file is rewritten, deleted rows keep their space and their bytes."""
+        with storage_errors(self.path):
+            self._db.execute("VACUUM")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _forget_held_out(self, run: str, suite: str, table: CaseTable) -> None:
+        """Delete what earlier runs stored of the cases that are held out now."""
+        config = self._one("SELECT config FROM runs WHERE id = ?", run)
+        earlier = list(
+            self._read(
+                "SELECT suites.number, run FROM suites JOIN runs ON runs.id = run"
+                " WHERE name = ?1 AND run != ?2 AND config IN (?3, ?4)"
+                " AND started <= (SELECT started FROM runs WHERE id = ?2)"
+                " ORDER BY config = ?3 DESC, suites.number DESC",
+                *(suite, run, config, COMPARISONS),
+            )
+        )
+        if config == COMPARISONS or not earlier:
+            return
+        cases = list(zip(table.ids, table.hashes, table.held_out, strict=True))
+        ids = {case for case, _, hidden in cases if hidden}
+        hashes = {content for _, content, hidden in cases if hidden}
+        hashes -= {content for _, content, hidden in cases if not hidden}
+        stored = {h for h in hashes if self._one("SELECT 1 FROM cases WHERE hash = ?", h)}
+        last = self.table(earlier[0][1], suite)
+        if last and not stored and not _exposed(last, ids, hashes):
+            return  # as on most nights: the last run held them out too
+        # The last run goes last, so that the check above holds only once the work is done.
+        forgotten = [self._forget(*found, suite, ids, hashes) for found in reversed(earlier)]
+        self._write(("DELETE FROM cases WHERE hash = ?", [(content,) for content in stored]))
+        if stored or any(forgotten):
+            self._compact()
+
+    def _forget(self, number: int, run: str, suite: str, ids: set[str], hashes: set[str]) -> bool:
+        """Leave one run as if it had held these cases out, and say whether that changed it."""
+        table = self.table(run, suite)
+        exposed = _exposed(table, ids, hashes) if table else dict.fromkeys(ids, "")
+        samples = [
+            (to_json(scores_only(sample)), number, case, sample.repeat)
+            for case in exposed
+            for sample in self.samples(run, suite, case)
+        ]
+        tables, results = [], []
+        if table and exposed:
+            table.held_out[:] = [
+                hidden or case in exposed
+                for case, hidden in zip(table.ids, table.held_out, strict=True)
+            ]
+            tables.append((to_json(table), number))
+        if exposed and self._one("SELECT verdict FROM runs WHERE id = ?", run):
+            results.append((to_json(without_cases(self.result(run), suite, exposed)), run))
+        self._write(
+            ("UPDATE samples SET sample = ? WHERE (suite, case_id, repeat) = (?, ?, ?)", samples),
+            ("UPDATE suites SET case_table = ? WHERE number = ?", tables),
+            ("UPDATE runs SET result = ? WHERE id = ?", results),
+            ("DELETE FROM cases WHERE hash = ?", [(content,) for content in exposed.values()]),
+        )
+        return bool(samples)
+
+
+def _exposed(table: CaseTable, ids: set[str], hashes: set[str]) -> dict[str, str]:
+    """The hash of each case that the table shows and that has one of these ids or contents."""
+    cases = zip(table.ids, table.hashes, table.held_out, strict=True)
+    return {
+        case: content
+        for case, content, hidden in cases
+        if not hidden and (case in ids or content in hashes)
+    }

@@ -1,0 +1,136 @@
+"""Where the marks of each plot go, in hundredths of its width or height."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from noslip.records import Metric
+from noslip.reports import digest, wording
+from noslip.results import GateResult, SuiteResult, Verdict
+
+_MARGIN = 0.08  # of an axis, beyond its outermost value
+
+
+class Axis(NamedTuple):
+    low: float
+    high: float
+    ticks: list[tuple[float, str]]  # value and label
+
+    def at(self, value: float) -> float:
+        share = (value - self.low) / (self.high - self.low)
+        return round(100 * min(max(share, 0.0), 1.0), 2)
+
+
+def axis(
+    values: Iterable[float | None],
+    label: Callable[[float], str],
+    bounds: tuple[float, float] | None = None,
+    steps: int = 5,
+) -> Axis:
+    """Wide enough for the values, with at most about `steps` round ticks."""
+    seen = [value for value in values if value is not None and math.isfinite(value)] or [0.0]
+    low, high = min(seen), max(seen)
+    margin = max((high - low) * _MARGIN, max(abs(low), abs(high)) * 0.01) or 0.01
+    low, high = low - margin, high + margin
+    if bounds:
+        low, high = max(low, min(bounds[0], *seen)), min(high, max(bounds[1], *seen))
+    power = 10 ** math.floor(math.log10((high - low) / steps))
+    step = next(
+        size * power for size in (1, 2, 5, 10, 20) if (high - low) / (size * power) <= steps
+    )
+    marks = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+    return Axis(low, high, [(mark * step, label(mark * step)) for mark in marks])
+
+
+def level_axis(values: Iterable[float | None], metric: Metric, steps: int = 5) -> Axis:
+    def label(value: float) -> str:
+        if metric.bounds == (0, 1):
+            return f"{value * 100:.4g}%"
+        return wording.level(value, metric) if value else "0"
+
+    return axis(values, label, metric.bounds or (0.0, math.inf), steps)
+
+
+def _change_label(share: float) -> str:
+    return f"{share * 100:+.4g}" if share else "0"
+
+
+class GatePlot(NamedTuple):
+    """The gates of one type on one measure, which share an axis."""
+
+    gates: list[GateResult]
+    metric: Metric
+    axis: Axis | None  # None when no gate has an estimate
+    bad_below: bool
+
+
+def gate_plots(suite: SuiteResult) -> list[GatePlot]:
+    """The most urgent first. In each: the whole suite, then its groups from the worst."""
+    families: dict[tuple[object, ...], list[GateResult]] = {}
+    for gate in wording.by_urgency(suite.gates):
+        families.setdefault((gate.type, gate.metric, gate.measure), []).append(gate)
+    return [_gate_plot(gates, suite) for gates in families.values()]
+
+
+def _gate_plot(gates: list[GateResult], suite: SuiteResult) -> GatePlot:
+    first = gates[0]
+    metric = suite.scales.get(first.metric, Metric(first.metric))
+    gates = wording.by_urgency(sorted(gates, key=lambda gate: digest.standing(gate, metric)))
+    gates.sort(key=lambda gate: gate.slice is not None)
+    values = [value for gate in gates for value in (gate.estimate, gate.low, gate.high, gate.bar)]
+    if all(gate.estimate is None for gate in gates):
+        return GatePlot(gates, metric, None, True)
+    if first.type == "regression":
+        changes = axis([*values, 0.0], _change_label, steps=7)
+        return GatePlot(gates, metric, changes, metric.higher_is_better)
+    return GatePlot(gates, metric, level_axis(values, metric, 7), first.type == "floor")
+
+
+class Point(NamedTuple):
+    value: float | None
+    run: str
+    started: str
+    verdict: Verdict | None = None  # colours the point
+    low: float | None = None
+    high: float | None = None
+
+
+class Trend(NamedTuple):
+    points: list[tuple[float, float, Point]]  # from the left and from the top
+    axis: Axis
+    metric: Metric
+    references: dict[str, float]  # levels to draw across it, by name
+
+
+def trend(points: Sequence[Point], metric: Metric, **references: float | None) -> Trend | None:
+    """Runs stand evenly apart, oldest first. One run is no trend."""
+    known = [(point.value, point) for point in points if point.value is not None]
+    if len(known) < 2:
+        return None
+    levels = {name: value for name, value in references.items() if value is not None}
+    values = [value for _, point in known for value in (point.value, point.low, point.high)]
+    scale = level_axis([*values, *levels.values()], metric, 3)
+    placed = [
+        (round(100 * index / (len(known) - 1), 2), round(100 - scale.at(value), 2), point)
+        for index, (value, point) in enumerate(known)
+    ]
+    return Trend(placed, scale, metric, levels)
+
+
+def suite_trend(suite: SuiteResult, name: str, *, held_out: bool = False) -> Trend | None:
+    """The baseline's window, then this run with its interval."""
+    if suite.record is None:
+        return None
+    found = (suite.holdout if held_out else suite.metrics)[name]
+    points = [
+        Point((run.holdout if held_out else run.means).get(name), run.id, run.started)
+        for run in suite.history
+    ]
+    verdicts = [
+        g.verdict for g in wording.by_urgency(suite.gates) if g.metric == name and g.blocking
+    ]
+    verdict: Verdict = verdicts[0] if verdicts and not held_out else "skipped"
+    points.append(
+        Point(found.mean, suite.record.id, suite.record.started, verdict, found.low, found.high)
+    )
+    return trend(points, suite.scales[name], window=found.baseline, anchor=found.anchor)
