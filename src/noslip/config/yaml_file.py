@@ -10,6 +10,7 @@ import yaml
 from noslip.config.section import Keys, Section
 from noslip.errors import NoslipError
 from noslip.files import reading, shown
+from noslip.records import as_text
 
 MAX_DEPTH = 100
 MAX_CHARACTERS = 32 * 2**20
@@ -25,6 +26,13 @@ class _Loader(yaml.CSafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes what either this reader or an older one would take for something else."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
 for _tag, _pattern in {
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": r"-?(?:0|[1-9][0-9]*)",
@@ -32,7 +40,22 @@ for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_STANDARD + _tag, re.compile(rf"(?:{_pattern})\Z"), None)
+    _plain = re.compile(rf"(?:{_pattern})\Z")
+    _Loader.add_implicit_resolver(_STANDARD + _tag, _plain, None)
+    _Dumper.add_implicit_resolver(_STANDARD + _tag, _plain, None)
+
+
+def dump_yaml(data: Any, *, flow: bool = False) -> str:
+    # Python's emitter would write these three line breaks so that they come back as others.
+    readable = re.search("[\x85\u2028\u2029]", as_text(data)) is None
+    return yaml.dump(
+        data,
+        Dumper=_Dumper,
+        default_flow_style=flow,
+        allow_unicode=readable,
+        sort_keys=False,
+        width=MAX_CHARACTERS,
+    )
 
 
 def read_yaml(path: Path, marked_depth: int = MAX_DEPTH) -> Section:

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from noslip.config.project import DatasetOptions
-from noslip.datasets.cases import case_from, case_hash, label, source_columns
+from noslip.datasets.cases import case_from, case_hash, derived_id, label, source_columns
 from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_sheet
 from noslip.errors import NoslipError, suggest
-from noslip.files import shown
+from noslip.files import digest, shown
 from noslip.records import Case, to_json
 
 _SPOOL_IN_MEMORY_BYTES = 16 * 2**20
@@ -81,7 +81,7 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     files = [split_sheet(path)[0] for path in paths]
     dataset = Dataset((case for _, case in placed_cases(paths, options)), files)
     if len(dataset.positions) < len(dataset):
-        check_ids(placed_cases(paths, options))
+        dataset = Dataset(distinct_cases(placed_cases(paths, options)), files)
     if not dataset:
         raise NoslipError(
             f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
@@ -104,16 +104,23 @@ def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[tup
             raise NoslipError(f'{options.path} has no "{name}". {suggest(name, present)}')
 
 
-def check_ids(placed: Iterable[tuple[Row, Case]]) -> None:
-    first: dict[str, tuple[str, int]] = {}
+def distinct_cases(placed: Iterable[tuple[Row, Case]]) -> Iterator[Case]:
+    """A row without an id that only repeats another is the same case. Other clashes are errors."""
+    first: dict[str, tuple[str, int, str]] = {}
     for row, case in placed:
-        if case.id in first:
-            file, line = first[case.id]
+        if case.id not in first:
+            first[case.id] = row.file, row.line, whole_hash(case)
+            yield case
+            continue
+        file, line, content = first[case.id]
+        if case.id != derived_id(case.input) or content != whole_hash(case):
             elsewhere = "" if file == row.file else f" of {file}"
             raise row.error(
-                f'the id "{case.id}" is already used on {row.unit} {line}'
-                f"{elsewhere}.\n"
+                f'the id "{case.id}" is already used on {row.unit} {line}{elsewhere}.\n'
                 "Cases are matched to the baseline by id, so give one of them another. "
                 "A case without an id gets one from its input."
             )
-        first[case.id] = row.file, row.line
+
+
+def whole_hash(case: Case) -> str:
+    return digest([case_hash(case), case.slice, case.tags, case.split])

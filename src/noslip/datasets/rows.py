@@ -10,7 +10,16 @@ from noslip.datasets.row import Row, column_key
 from noslip.errors import NoslipError
 from noslip.files import shown
 
-__all__ = ["FORMATS", "Row", "column_key", "find_files", "format_of", "read_rows", "split_sheet"]
+__all__ = [
+    "FORMATS",
+    "Row",
+    "column_key",
+    "find_files",
+    "format_of",
+    "header_names",
+    "read_rows",
+    "split_sheet",
+]
 
 FORMATS = {
     ".jsonl": "json",

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Set
 from contextlib import closing, contextmanager
 from datetime import date, datetime, time
+from importlib import import_module
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
@@ -23,15 +24,18 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
 FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
 
 
-def load_workbook(path: Path, **options: bool) -> Any:
+def openpyxl(path: Path) -> Any:
     try:
-        import openpyxl
+        return import_module("openpyxl")
     except ImportError:
         raise NoslipError(
-            f"Reading {shown(path)} needs noslip's xlsx extra: `pip install openpyxl`."
+            f"{shown(path)} needs noslip's xlsx extra: `pip install openpyxl`."
         ) from None
+
+
+def load_workbook(path: Path, **options: bool) -> Any:
     with _quietly():
-        return openpyxl.load_workbook(path, **options)
+        return openpyxl(path).load_workbook(path, **options)
 
 
 @contextmanager

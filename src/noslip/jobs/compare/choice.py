@@ -43,8 +43,8 @@ class Reference:
         chosen = [(item, labels(item)) for item in items]
         settled = set()
         for wish in self.wishes:
-            name, values = self._understand(wish, [row for _, row in chosen], systems)
-            chosen = [pair for pair in chosen if label(pair[1].get(name)) in values]
+            name, wanted = self._understand(wish, [row for _, row in chosen], systems)
+            chosen = [pair for pair in chosen if label(pair[1].get(name)) in wanted]
             settled.add(name)
         rows = [row for _, row in chosen]
         open_choices = {

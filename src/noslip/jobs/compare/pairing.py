@@ -107,7 +107,7 @@ def pair(
         _set_aside(baseline, change)
         notices.append(Notice("rebaselined", f"Left out of the comparison: {change}."))
         change = RulerChange()
-    edited = {case_id: now for case_id, now in change.cases.items() if now}
+    edited: dict[str, str | None] = {case_id: now for case_id, now in change.cases.items() if now}
     if baseline.cases and baseline.cases.keys().isdisjoint(after.samples):
         message = (
             "The two sides share no case, so their means are compared by Welch's test, which "

@@ -69,8 +69,8 @@ def _outside(side: Recording, name: str, bounds: Bounds) -> str | None:
             score = sample.scores.get(name)
             if score and score.value is not None and not low - 1e-9 <= score.value <= high + 1e-9:
                 return (
-                    f'{side.origin}: the case "{clip(sample.case)}" has {score.value:g} for {name}, '
-                    f"outside {low:g} to {high:g}. Give the scale, as in --range 1:5 or "
+                    f'{side.origin}: the case "{clip(sample.case)}" has {score.value:g} for '
+                    f"{name}, outside {low:g} to {high:g}. Give the scale, as in --range 1:5 or "
                     f'--range "{name}=0:100".'
                 )
     return None

@@ -1,0 +1,85 @@
+"""Changing a file of cases while keeping the rest of it as it was.
+
+An edit is made on a copy, read back, and compared with what was meant. Only then does it replace
+the file.
+"""
+
+import codecs
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from noslip.datasets.cases import canonical, mapped
+from noslip.datasets.editing import documents, tables
+from noslip.datasets.editing.edit import Edit, Values
+from noslip.datasets.rows import Row, column_key, format_of, header_names, read_rows, split_sheet
+from noslip.errors import NoslipError
+from noslip.files import digest, reading, replacing, shown
+
+__all__ = ["Edit", "Values", "edited", "locked", "save"]
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold this from reading a dataset to saving it, so that two edits cannot lose each other."""
+    name = f"noslip-{digest(str(path.resolve()))}.lock"  # not beside the file, which is in git
+    with FileLock(Path(tempfile.gettempdir(), name), mode=0o666):
+        yield
+
+
+def edited(path: Path, edit: Edit, columns: Collection[str] = ()) -> bytes:
+    """The file's new content. A file that does not exist counts as empty."""
+    file = split_sheet(path)[0]
+    rows = list(read_rows(path, columns)) if file.exists() else []
+    content = _content(path, rows, edit, columns)
+    meant = [
+        mapped(row, {}) | _keyed(edit.changes.get(index, {})) for index, row in enumerate(rows)
+    ] + [_keyed(values) for values in edit.additions]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, file.name).write_bytes(content)
+        try:
+            found = [mapped(row, {}) for row in read_rows(Path(scratch, path.name), columns)]
+        except NoslipError:
+            found = []
+    if list(map(_comparable, found)) != list(map(_comparable, meant)):
+        raise NoslipError(
+            f"{shown(file)} cannot be edited without disturbing its other content, so it is "
+            "unchanged. Make the edit by hand, or keep the cases in JSON Lines."
+        )
+    return content
+
+
+def save(path: Path, content: bytes) -> None:
+    with replacing(split_sheet(path)[0]) as file:
+        file.write(content)
+
+
+def _content(path: Path, rows: list[Row], edit: Edit, columns: Collection[str]) -> bytes:
+    kind, names = format_of(path), header_names(columns)
+    if kind == "workbook":
+        return tables.edit_workbook(*split_sheet(path), rows, edit, names)
+    text, mark = "", b""
+    if path.exists():
+        with reading(path) as file, path.open("rb") as raw:
+            text, mark = file.read(), raw.read(3)
+    if kind == "delimited":
+        text = tables.edit_delimited(path, text, rows, edit, names)
+    elif kind == "yaml":
+        text = documents.edit_yaml(path, text, edit)
+    else:
+        text = documents.edit_json(path, text, rows, edit)
+    return text.encode("utf-8-sig" if mark == codecs.BOM_UTF8 else "utf-8")
+
+
+def _keyed(values: Values) -> Values:
+    return mapped(Row("", 0, {column_key(name): value for name, value in values.items()}), {})
+
+
+def _comparable(values: Values) -> dict[str, Any]:
+    """Outer space does not count, as a table puts one before text that looks like a formula."""
+    found = ((name, canonical(value)) for name, value in values.items())
+    return {name: value.strip() if isinstance(value, str) else value for name, value in found}

@@ -1,0 +1,124 @@
+"""Edits to CSV, TSV and workbooks. A field that has no column yet gets one at the right."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence, Set
+from pathlib import Path
+from typing import Any
+
+from noslip.datasets.delimited import Dialect, read_layout, records
+from noslip.datasets.editing.edit import Edit, Values, appended, line_starts, spliced
+from noslip.datasets.limits import MAX_WHOLE_BYTES
+from noslip.datasets.row import Row, column_key
+from noslip.datasets.table import Header
+from noslip.errors import NoslipError
+from noslip.files import shown
+from noslip.records import as_text
+
+_LIKE_FORMULA = re.compile(r"(?![-+][\d.,]*\Z)[-+=@]")
+_EXCEL_CELL_CHARACTERS = 32_767
+_NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-F]{4}_)")
+
+
+def _new_columns(header: Header, edit: Edit) -> list[str]:
+    keys = set(map(column_key, header.cells))
+    return [name for name in edit.names() if column_key(name) not in keys]
+
+
+def _positions(header: Header, edit: Edit) -> dict[str, int]:
+    names = [*header.cells, *_new_columns(header, edit)]
+    return {column_key(name): position for position, name in enumerate(names)}
+
+
+def edit_delimited(path: Path, text: str, rows: Sequence[Row], edit: Edit, names: Set[str]) -> str:
+    dialect, header = Dialect("\t" if path.suffix.lower() == ".tsv" else ","), Header(0, 0, 0, [])
+    if text.strip():
+        dialect, header = read_layout(path, names)
+    new, positions = _new_columns(header, edit), _positions(header, edit)
+    width = len(header.cells) + len(new)
+
+    def filled(cells: Sequence[str], values: Values) -> list[str]:
+        cells = [*cells, *[""] * (width - len(cells))]
+        for name, value in values.items():
+            cell = as_text(value)
+            # A space keeps a spreadsheet from running it.
+            cells[positions[column_key(name)]] = " " * bool(_LIKE_FORMULA.match(cell)) + cell
+        return cells
+
+    changes = {row.line: edit.changes.get(index, {}) for index, row in enumerate(rows)}
+    changes[header.line] = {name: name for name in new}
+    starts = line_starts(text)
+    found = list(records(io.StringIO(text, newline=""), dialect, shown(path)))
+    following = [*(line for line, _ in found[1:]), len(starts)]
+    splices = []
+    for (line, cells), after in zip(found, following, strict=False):
+        if line in changes and (new or changes[line]):
+            start, now = starts[line - 1], filled(cells, changes[line])
+            end = start + len(text[start : starts[after - 1]].rstrip("\r\n"))
+            if now[: len(cells)] != cells:
+                splices.append((start, end, _written(now, dialect)))
+            elif more := now[len(cells) :]:
+                splices.append((end, end, _written(["", *more], dialect)))
+    lines = [new] * (not header.cells) + [filled([], values) for values in edit.additions]
+    return spliced(text, [*splices, appended(text, (_written(c, dialect) for c in lines))])
+
+
+def _written(cells: Sequence[str], dialect: Dialect) -> str:
+    spaced = dialect.spaced and any(cell.startswith(" ") for cell in cells)
+    line = io.StringIO()
+    csv.writer(
+        line, delimiter=dialect.delimiter, quoting=csv.QUOTE_ALL if spaced else csv.QUOTE_MINIMAL
+    ).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def edit_workbook(
+    path: Path, wanted: str | None, rows: Sequence[Row], edit: Edit, names: Set[str]
+) -> bytes:
+    from noslip.datasets.workbook import choose_sheet, load_workbook, openpyxl
+
+    if path.exists():
+        _check_editable(path)
+        book = load_workbook(path, rich_text=True)
+        sheet, header = choose_sheet(book, path, wanted, names)
+    else:
+        book = openpyxl(path).Workbook()
+        sheet, header = book.active, Header(0, 0, 0, [])
+        sheet.title = wanted or "Cases"
+    top, positions = header.line or 1, _positions(header, edit)
+    changes = {rows[index].line: values for index, values in edit.changes.items()}
+    changes[top] = {name: name for name in _new_columns(header, edit)}
+    changes |= dict(enumerate(edit.additions, (rows[-1].line if rows else top) + 1))
+    for number, values in changes.items():
+        for name, value in values.items():
+            _set_text(sheet.cell(number, positions[column_key(name)] + 1), as_text(value), path)
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
+
+
+def _set_text(cell: Any, text: str, path: Path) -> None:
+    text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+    if len(text) > _EXCEL_CELL_CHARACTERS or type(cell).__name__ == "MergedCell":
+        raise NoslipError(
+            f"{shown(path)} is unchanged: cell {cell.coordinate} is merged, or its text would be "
+            f"over Excel's {_EXCEL_CELL_CHARACTERS:,} characters."
+        )
+    cell.value = text
+    cell.data_type = "s"  # or text that starts with = would be a formula
+
+
+def _check_editable(path: Path) -> None:
+    """Saving through openpyxl would lose these."""
+    from noslip.datasets.archive import opened_zip
+    from noslip.datasets.workbook import FORMULA
+
+    with opened_zip(path, "an Excel workbook", MAX_WHOLE_BYTES) as archive:
+        for name in archive.namelist():
+            formulas = name.startswith("xl/worksheets/") and FORMULA.search(archive.read(name))
+            if formulas or re.match(r"xl/(drawings/drawing|media|pivot|threaded|slicer)", name):
+                raise NoslipError(
+                    f"{shown(path)} holds formulas, charts, pictures or comment threads, which an "
+                    "edit could damage, so it is unchanged. Export the cases as CSV and use that."
+                )

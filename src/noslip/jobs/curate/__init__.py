@@ -1,0 +1,1 @@
+"""`noslip dataset`: checking, comparing, splitting, growing and importing golden sets."""

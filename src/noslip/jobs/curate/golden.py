@@ -1,0 +1,58 @@
+"""The dataset that a command works on: a file, or a suite's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from noslip.config.project import DatasetOptions, Project, SuiteOptions
+from noslip.datasets.cases import Columns, source_columns
+from noslip.datasets.dataset import dataset_options, placed_cases
+from noslip.datasets.rows import Row, find_files
+from noslip.errors import NoslipError
+from noslip.records import Case
+from noslip.text import some
+
+Placed = tuple[Row, Case]
+
+
+@dataclass(frozen=True)
+class Golden:
+    name: str
+    root: Path
+    options: DatasetOptions
+    project: Project | None = None  # set when `name` is one of its suites
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.options.path
+
+    @property
+    def column_names(self) -> list[str]:
+        return source_columns(self.options.columns)
+
+    def files(self) -> list[Path]:
+        return find_files(self.root, self.options.path)
+
+    def read(self) -> list[Placed]:
+        return list(placed_cases(self.files(), self.options))
+
+
+def of_file(file: str, columns: Columns, project: Project | None = None) -> Golden:
+    """A file that a suite uses is read as that suite reads it."""
+    for suite in of_suites(project) if project and not columns else ():
+        if suite.path.resolve() == Path(file).resolve():
+            return suite
+    return Golden(file, Path.cwd(), DatasetOptions(path=file, columns=dict(columns)))
+
+
+def of_suites(project: Project, names: Sequence[str] = ()) -> list[Golden]:
+    return [
+        Golden(name, project.root, dataset_options(section.parse(SuiteOptions).dataset), project)
+        for name, section in project.suites(names).items()
+    ]
+
+
+def only(goldens: Sequence[Golden]) -> Golden:
+    if len({golden.path for golden in goldens}) > 1:
+        raise NoslipError(f"Choose one of {some(g.name for g in goldens)} with --suite.")
+    return goldens[0]

@@ -1,0 +1,87 @@
+"""`noslip dataset import`: another tool's dataset as cases, with a list of what stayed behind."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from noslip.datasets.cases import as_row
+from noslip.datasets.dataset import whole_hash
+from noslip.datasets.editing import Edit, edited, save
+from noslip.datasets.rows import Row, column_key, format_of, read_rows
+from noslip.errors import NoslipError
+from noslip.files import shown
+from noslip.jobs.curate.importing import exports, promptfoo
+from noslip.jobs.curate.importing.haul import Haul
+from noslip.records import Case
+from noslip.text import some
+
+_EXPORTS: dict[str, Callable[[Sequence[Row], Haul], None]] = {
+    "openai-evals": exports.openai_evals,
+    "deepeval": exports.deepeval,
+    "langsmith": exports.langsmith,
+    "braintrust": exports.braintrust,
+}
+# The first tool that has a column starting with one of its marks wrote the file.
+_MARKS = {
+    "promptfoo": ("__expected", "vars", "assert"),
+    "openai-evals": ("ideal",),
+    "deepeval": ("expected_output", "actual_output", "expected_outcome", "retrieval_context"),
+    "langsmith": ("inputs", "input_"),
+    "braintrust": ("_xact_id", "input"),
+}
+
+
+def import_dataset(
+    source: Path, target: Path, tool: str | None = None, inputs: Sequence[str] = ()
+) -> Haul:
+    format_of(target)
+    if tool is None and promptfoo.read_config(source):
+        tool = "promptfoo"
+    rows = [] if tool == "promptfoo" else list(read_rows(source, promptfoo.COLUMNS))
+    haul = Haul(tool or _recognise(rows, source))
+    if haul.tool == "promptfoo":
+        promptfoo.convert(source, haul, inputs)
+    elif inputs:
+        raise NoslipError("--input chooses among promptfoo's variables, and this is not its file.")
+    else:
+        _EXPORTS[haul.tool](rows, haul)
+    haul.cases = _distinct(haul)
+    if not haul.cases:
+        raise NoslipError(
+            f"{shown(source)} holds no case. Left out: {some(haul.left_out) or 'none'}."
+        )
+    if all(case.expected is None for _, case in haul.cases):
+        haul.graders = {}
+    with TemporaryDirectory() as scratch:
+        rows_out = [as_row(case) for _, case in haul.cases]
+        save(target, edited(Path(scratch, target.name), Edit(additions=rows_out)))
+    return haul
+
+
+def _recognise(rows: Sequence[Row], source: Path) -> str:
+    columns = dict.fromkeys(column_key(name) for row in rows for name in row.values)
+    for tool, marks in _MARKS.items():
+        if any(column.startswith(marks) for column in columns):
+            return tool
+    raise NoslipError(
+        f"Cannot tell which tool wrote {shown(source)}, which has {some(columns, 8) or 'no rows'}. "
+        f"Name it with --from: {', '.join(_MARKS)}."
+    )
+
+
+def _distinct(haul: Haul) -> list[tuple[Row, Case]]:
+    """Cases that would share an id get their content's hash, so their order plays no part."""
+    variants: dict[str, dict[str, tuple[Row, Case]]] = {}
+    for row, case in haul.cases:
+        if (
+            variants.setdefault(case.id, {}).setdefault(whole_hash(case), (row, case))[1]
+            is not case
+        ):
+            haul.leave(row, "an exact repeat of an earlier case")
+    return [
+        (row, case if len(alike) == 1 else replace(case, id=f"{case.id}-{content[:6]}"))
+        for alike in variants.values()
+        for content, (row, case) in alike.items()
+    ]
