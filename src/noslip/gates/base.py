@@ -87,6 +87,7 @@ class Stage:
 class Group:
     label: str | None  # None for the whole suite
     cases: Indices
+    blocking: bool = True
 
 
 @dataclass(frozen=True)

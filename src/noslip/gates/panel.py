@@ -30,9 +30,15 @@ class Demand:
 class _Ruling:
     group: Group
     finding: Finding
-    verdict: Verdict
-    level: float
-    blocking: bool
+    level: float  # that the finding's p is held to
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.finding.skipped:
+            return "skipped"
+        if self.finding.p <= self.level:
+            return "fail"
+        return "pass" if self.finding.cleared else "inconclusive"
 
 
 class Panel:
@@ -51,11 +57,17 @@ class Panel:
 
     def _groups_of(self, gate: Gate, quarantined: Mask) -> list[Group]:
         dataset, by = self._setting.dataset, gate.options.by
-        members = dataset.groups(by) if by else {None: range(len(dataset))}
-        groups = ((label, np.asarray(cases)) for label, cases in members.items())
+        members = dataset.groups(by) if by else {None: np.arange(len(dataset))}
+        if not gate.statistical:
+            return [Group(label, np.asarray(cases)) for label, cases in members.items()]
+        # Sized before the quarantine, so that one flaky case cannot switch a slice's gate off.
         return [
-            Group(label, cases[~quarantined[cases]] if gate.statistical else cases)
-            for label, cases in groups
+            Group(
+                label,
+                np.asarray(cases)[~quarantined[cases]],
+                not by or len(cases) >= SMALLEST_GROUP,
+            )
+            for label, cases in members.items()
         ]
 
     def demand(self, board: Board, stage: Stage) -> Demand | None:
@@ -65,7 +77,7 @@ class Panel:
         for gate, groups in zip(self.gates, self._groups, strict=True):
             if not gate.statistical:
                 continue
-            blocking = [group for group in groups if _blocks(gate, group)]
+            blocking = [group for group in groups if group.blocking]
             for ruling in self._rule(gate, blocking, board.values[gate.metric.name], board, stage):
                 if ruling.verdict == "inconclusive" and (wish := ruling.finding.wish):
                     cases = ruling.group.cases
@@ -88,7 +100,7 @@ class Panel:
             for ruling, at_best, at_worst in zip(rulings, best, worst, strict=True):
                 missing = int(board.missing[name][ruling.group.cases].sum())
                 verdict, reason = _surviving(ruling, at_best.verdict, at_worst.verdict, missing)
-                if not ruling.blocking and verdict != "skipped":
+                if not ruling.group.blocking and verdict != "skipped":
                     reason += f" Under {SMALLEST_GROUP} cases, so it does not block."
                 results.append(
                     GateResult(
@@ -98,7 +110,7 @@ class Panel:
                         slice=ruling.group.label,
                         verdict=verdict,
                         reason=reason,
-                        blocking=ruling.blocking,
+                        blocking=ruling.group.blocking,
                         on_inconclusive=gate.options.on_inconclusive or on_inconclusive,
                         measure=gate.measure,
                         **ruling.finding.figures,
@@ -110,29 +122,16 @@ class Panel:
         self, gate: Gate, groups: Sequence[Group], values: Floats, board: Board, stage: Stage
     ) -> list[_Ruling]:
         findings = [gate.assess(group, values[group.cases], board, stage) for group in groups]
-        blocking = [_blocks(gate, group) for group in groups]
+        pairs = list(zip(groups, findings, strict=True))
         # Groups that cannot block are a family of their own, so they cost the others no power.
         levels = {
-            family: benjamini_hochberg(
-                [f.p for f, b in zip(findings, blocking, strict=True) if b == family],
+            blocking: benjamini_hochberg(
+                [finding.p for group, finding in pairs if group.blocking == blocking],
                 self._setting.alpha,
             )
-            for family in (True, False)
+            for blocking in (True, False)
         }
-        return [
-            _Ruling(group, finding, _verdict(finding, levels[blocks]), levels[blocks], blocks)
-            for group, finding, blocks in zip(groups, findings, blocking, strict=True)
-        ]
-
-
-def _blocks(gate: Gate, group: Group) -> bool:
-    return group.label is None or not gate.statistical or len(group.cases) >= SMALLEST_GROUP
-
-
-def _verdict(finding: Finding, level: float) -> Verdict:
-    if finding.skipped:
-        return "skipped"
-    return "fail" if finding.p <= level else "pass" if finding.cleared else "inconclusive"
+        return [_Ruling(group, finding, levels[group.blocking]) for group, finding in pairs]
 
 
 def _surviving(

@@ -1,6 +1,7 @@
 """What a baseline predicts for each case's next sample, and how much whole runs wander."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,11 @@ class Forecast:
     @property
     def known(self) -> Mask:
         return self.n > 0
+
+    @cached_property
+    def pass_or_fail(self) -> bool:
+        """Only scores of 0 and 1 scatter as much as their mean allows."""
+        return self.bounded and np.allclose(self.scatter, self.n * self.mean * (1 - self.mean))
 
     @property
     def room(self) -> Floats:

@@ -1,1 +1,221 @@
 """`noslip plan`: what each tier can catch and what it costs, without calling the agent."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import Struct
+
+from noslip.agents.base import AgentOptions
+from noslip.baseline.standing import read_standing
+from noslip.config.project import Project
+from noslip.config.tiers import find_tier
+from noslip.gates.base import SMALLEST_GROUP, GateOptions
+from noslip.gates.level import FloorOptions, LevelOptions
+from noslip.gates.panel import alpha_share
+from noslip.gates.past import Past
+from noslip.gates.regression import RegressionOptions
+from noslip.jobs.plan.rehearsal import NoAgent, Rehearsal, rehearse
+from noslip.jobs.plan.standin import stand_in
+from noslip.providers import Models
+from noslip.records import USAGE_METRICS, Metric
+from noslip.runner.build import Definition, define_suite
+from noslip.runner.suite import Suite
+from noslip.stats.basics import Z95, Indices
+from noslip.stats.level import cases_to_prove
+from noslip.text import plural, some
+
+_POWER = 0.9
+_LADDER_STEP = 1.15
+# Rehearsals of an unchanged agent. Large suites get fewer, and their runs vary less.
+_MOST_REHEARSALS, _FEWEST_REHEARSALS, _CASE_REHEARSALS = 200, 10, 200_000
+
+
+class Reach(Struct, frozen=True):
+    """The smallest drop that one regression gate catches 9 times in 10; None if there is none."""
+
+    metric: str
+    by: str | None
+    smallest_drop: float | None
+    relative: bool  # a share of the baseline, not of a score's range
+
+
+class Spending(Struct, frozen=True):
+    calls: float
+    minutes: float | None
+    usd: float | None  # None when no run has shown a cost
+
+    def times(self, runs: int) -> "Spending":
+        minutes, usd = (None if part is None else part * runs for part in (self.minutes, self.usd))
+        return Spending(self.calls * runs, minutes, usd)
+
+
+class TierPlan(Struct, frozen=True):
+    tier: str
+    reach: list[Reach]
+    rehearsals: int
+    false_red: float
+    inconclusive: float
+    per_run: Spending
+    runs_per_month: int
+    per_month: Spending
+
+
+class SuitePlan(Struct, frozen=True):
+    name: str
+    cases: int
+    baseline_runs: int
+    tiers: list[TierPlan]
+    warnings: list[str]
+
+
+async def plan_project(
+    project: Project, suites: Sequence[str] = (), tiers: Sequence[str] = (), seed: int = 0
+) -> list[SuitePlan]:
+    names = [name for name in tiers or project.tiers if find_tier(project.tiers, name)]
+    async with Models(project) as models:
+        definitions = [define_suite(project, name, models) for name in project.suites(suites)]
+    return [_Planner(definition, definitions, seed).plan(names) for definition in definitions]
+
+
+class _Planner:
+    def __init__(self, definition: Definition, every: Sequence[Definition], seed: int) -> None:
+        self._definition, self._every = definition, every
+        self._rng = np.random.default_rng(seed)
+        dataset, metrics = definition.dataset, definition.grading.metrics | USAGE_METRICS
+        hashes = dict(zip(dataset.ids, dataset.hashes, strict=True))
+        folder = definition.project.baselines
+        standing = read_standing(folder, definition.name, hashes, {}, unchecked=metrics)
+        self._past = Past(standing.baseline, dataset.ids, standing.allowances)
+        self._runs = standing.baseline.runs if standing.baseline else []
+        self._forecasts = {
+            metric: forecast
+            for metric in {metrics[gate.metric] for gate in definition.gates}
+            if (forecast := self._past.forecasts(metric).get("window"))
+        }
+        self._forecasts = dict(sorted(self._forecasts.items(), key=lambda item: item[0].name))
+        known = {metric.name: metric for metric in self._forecasts}
+        self._suite = Suite(definition.name, dataset, NoAgent(), known, [], standing)
+        self._count = min(
+            max(_CASE_REHEARSALS // len(dataset), _FEWEST_REHEARSALS), _MOST_REHEARSALS
+        )
+        self._noise: dict[tuple[str, str | None], float] = {}  # in the tier that has least
+        definition.grading.leave_out_judges()
+
+    def plan(self, tiers: Sequence[str]) -> SuitePlan:
+        definition = self._definition
+        plans = [self._plan_tier(tier) for tier in tiers] if self._runs else []
+        warnings = [*_unprovable(definition), *self._lost_in_noise()]
+        if not self._runs:
+            warnings.append("There is no baseline to take the noise from. Run and promote first.")
+        elif self._forecasts and all((past.n < 2).all() for past in self._forecasts.values()):
+            warnings.append("One sample a case shows no noise, so these figures are too hopeful.")
+        return SuitePlan(definition.name, len(definition.dataset), len(self._runs), plans, warnings)
+
+    def _rehearse(
+        self, name: str, gates: Sequence[GateOptions], worse: tuple[Metric, Indices, float] | None
+    ) -> Rehearsal:
+        project = self._definition.project
+        alpha = alpha_share(
+            project.options.alpha, [g for d in self._every for g in d.gates_of(name)]
+        )
+        needed = {gate.metric for gate in gates}
+        forecasts = {m: past for m, past in self._forecasts.items() if m.name in needed}
+        draw, seed = stand_in(forecasts, self._rng, worse), int(self._rng.integers(2**31))
+        suite = replace(self._suite, gates=gates)
+        return rehearse(suite, project.tiers[name], self._past, draw, alpha, seed)
+
+    def _plan_tier(self, name: str) -> TierPlan:
+        definition, tier = self._definition, self._definition.project.tiers[name]
+        left_out = definition.grading.left_out if tier.judges == "essential" else set()
+        usable = self._suite.metrics.keys() - left_out
+        gates = [gate for gate in definition.gates_of(name) if gate.metric in usable]
+        verdicts, waves = [], []
+        changes: dict[tuple[str, str | None], list[float]] = {}
+        for _ in range(self._count):
+            run = self._rehearse(name, gates, None)
+            verdicts.append(run.verdict)
+            waves.append(run.waves)
+            for gate in run.gates:
+                if gate.type == "regression" and gate.blocking and gate.estimate is not None:
+                    changes.setdefault((gate.metric, gate.by), []).append(gate.estimate)
+        for key, estimates in changes.items():
+            self._noise[key] = min(self._noise.get(key, math.inf), float(np.std(estimates)))
+        per_run = self._spending(waves)
+        return TierPlan(
+            name,
+            [self._reach(name, gate) for gate in gates if isinstance(gate, RegressionOptions)],
+            self._count,
+            verdicts.count("fail") / self._count,
+            (verdicts.count("inconclusive") + verdicts.count("skipped")) / self._count,
+            per_run,
+            tier.runs_per_month,
+            per_run.times(tier.runs_per_month),
+        )
+
+    def _spending(self, runs: list[list[int]]) -> Spending:
+        at_once = self._definition.options.agent.get("concurrency", AgentOptions().concurrency)
+        calls = float(np.mean([sum(waves) for waves in runs]))
+        rounds = float(np.mean([sum(math.ceil(w / at_once) for w in waves) for waves in runs]))
+        latency, price = self._runs[-1].means.get("latency"), self._runs[-1].usd_per_sample
+        return Spending(calls, latency and rounds * latency / 60, calls * price or None)
+
+    def _reach(self, tier: str, gate: RegressionOptions) -> Reach:
+        """Climbs a ladder of drops, leaving each rung as soon as it has been missed too often."""
+        metric, dataset = self._suite.metrics[gate.metric], self._definition.dataset
+        everything = {"": list(range(len(dataset)))}
+        members = dataset.groups(gate.by).values() if gate.by else everything.values()
+        groups = [np.array(m) for m in members if not gate.by or len(m) >= SMALLEST_GROUP]
+        tries, size = max(self._count // 5, 10), max(gate.min_effect, gate.to_detect / 4)
+        most = float(self._forecasts[metric].mean.mean()) if metric.bounds else 10.0
+        while groups and size <= most:
+            misses = 0
+            for attempt in range(tries):
+                worse = metric, groups[attempt % len(groups)], size
+                misses += self._rehearse(tier, [gate], worse).verdict != "fail"
+                if misses > (1 - _POWER) * tries + 1e-9:
+                    break
+            else:
+                return Reach(gate.metric, gate.by, round(size, 3), not metric.bounds)
+            # A rung that was hardly ever caught is far too low.
+            size *= _LADDER_STEP ** (2 if misses > 0.8 * (attempt + 1) else 1)
+        return Reach(gate.metric, gate.by, None, not metric.bounds)
+
+    def _lost_in_noise(self) -> Iterator[str]:
+        for gate in self._definition.gates:
+            noise = Z95 * self._noise.get((gate.metric, gate.by), 0.0)
+            if isinstance(gate, RegressionOptions) and gate.min_effect < noise:
+                size = self._suite.metrics[gate.metric].show_change
+                yield (
+                    f"regression {gate.metric}{f' by {gate.by}' if gate.by else ''}: min_effect, "
+                    f"{size(gate.min_effect)}, is below the noise. An unchanged agent moves by up "
+                    f"to {size(noise)}, so a drop that small cannot be proved."
+                )
+
+
+def _unprovable(definition: Definition) -> Iterator[str]:
+    """Bars that even a perfect agent could not be proved to clear on so few cases."""
+    dataset, metrics = definition.dataset, definition.grading.metrics
+    for gate in definition.gates:
+        if not isinstance(gate, LevelOptions):
+            continue
+        floor, bounds = isinstance(gate, FloorOptions), (0.0, 1.0)
+        if gate.quantile:
+            share = 1 - gate.quantile if floor else gate.quantile
+        elif gate.metric in USAGE_METRICS:
+            continue
+        else:
+            low, high = (gate.metric in metrics and metrics[gate.metric].bounds) or bounds
+            share = (gate.bar - low if floor else high - gate.bar) / (high - low)
+        title = f"{gate.type} {gate.metric} at {gate.bar:g}"
+        if share >= 1:
+            yield f"{title} can never be proved, on any number of cases. Use a `never` gate."
+            continue
+        needed = math.ceil(cases_to_prove(share))
+        start = f"{title} can never be proved: even a perfect agent needs {plural(needed, 'case')}"
+        if not gate.by and len(dataset) < needed:
+            yield f"{start}, and the dataset has {len(dataset):,}."
+        groups = dataset.groups(gate.by) if gate.by else {}
+        if small := [name for name, cases in groups.items() if len(cases) < needed]:
+            yield f"{start}, more than {gate.by} {some(small)} has."
