@@ -1,96 +1,109 @@
 """`noslip rebaseline`: acknowledge that the ruler changed."""
 
-import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import dropwhile
 
 import numpy as np
 
 from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
+from noslip.baseline.file import Baseline
 from noslip.baseline.notation import ABSENT, write_runs
-from noslip.baseline.standing import Standing
+from noslip.baseline.standing import RulerChange
 from noslip.config.project import Project
+from noslip.datasets.dataset import Dataset
+from noslip.errors import Halt
 from noslip.files import shown
 from noslip.providers import Models
+from noslip.records import NOT_APPLICABLE
 from noslip.runner.build import Definition, define_suite
-from noslip.runner.regrade import StoredSource, stored_source
+from noslip.runner.grading import for_each, measuring
+from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource
 from noslip.store.runs import Store
+from noslip.text import plural, redact
+
+# Of a grader's answers. More than a stray unreadable reply means that it is broken or down.
+_MOST_UNGRADED = 0.1
 
 
 async def rebaseline(project: Project, suites: Sequence[str] = ()) -> list[str]:
-    """Returns what was done, in sentences."""
-    lines = []
+    """Returns what was done, in sentences. Nothing is written unless every suite can be."""
     async with Models(project) as models:
-        for name in project.suites(suites):
-            definition = define_suite(project, name, models)
-            graders = await definition.grading.fingerprints()
-            standing = definition.standing(graders)
-            if not (change := standing.unacknowledged):
-                lines.append(f"{name}: the ruler has not changed, so there is nothing to do.")
-                continue
-            edited = [metric for metric, content in change.graders.items() if content]
-            regraded = await _regrade(definition, standing, graders, edited)
-            amendment = Amendment(
-                format=FORMAT,
-                kind="rebaseline",
-                date=datetime.now(UTC).date().isoformat(),
-                cases=change.cases,
-                graders=change.graders,
-                regraded=regraded,
-            )
-            path = write_amendment(project.baselines, name, amendment)
-            lines.append(f"{name}: {change}. Commit {shown(path)}.")
-            lines += [
-                f"  {metric}: the baseline's answers were regraded."
-                if metric in regraded
-                else f"  {metric} is unguarded until the next promotion: no answers are at hand."
-                for metric in edited
-            ]
+        definitions = [define_suite(project, name, models) for name in project.suites(suites)]
+        with measuring("Nothing was rebaselined"):
+            amendments = {d.name: await _amendment(d) for d in definitions}
+    lines = []
+    for name, amendment in amendments.items():
+        if amendment is None:
+            lines.append(f"{name}: the ruler has not changed, so there is nothing to do.")
+            continue
+        path = write_amendment(project.baselines, name, amendment)
+        change = RulerChange(amendment.cases, amendment.graders)
+        lines.append(f"{name}: {change}. Commit {shown(path)}.")
+        lines += [
+            f"  {metric}: the baseline's answers to {plural(len(cases), 'case')} were regraded."
+            if (cases := amendment.regraded.get(metric))
+            else f"  {metric} is unguarded until the next promotion: no answers are at hand."
+            for metric, content in amendment.graders.items()
+            if content
+        ]
     return lines
 
 
+async def _amendment(definition: Definition) -> Amendment | None:
+    graders = await definition.grading.fingerprints()
+    if definition.grading.obstacle:
+        raise Halt(definition.grading.obstacle)
+    standing = definition.standing(graders)
+    if not (change := standing.unacknowledged) or standing.baseline is None:
+        return None
+    edited = [metric for metric, content in change.graders.items() if content]
+    histories = {m: await _regrade(definition, standing.baseline, graders, m) for m in edited}
+    return Amendment(
+        format=FORMAT,
+        kind="rebaseline",
+        date=datetime.now(UTC).date().isoformat(),
+        cases=change.cases,
+        graders=change.graders,
+        regraded={metric: history for metric, history in histories.items() if history},
+    )
+
+
 async def _regrade(
-    definition: Definition, standing: Standing, graders: dict[str, str], edited: Sequence[str]
-) -> dict[str, dict[str, str]]:
-    """The window's stored answers under the edited graders, by metric and case."""
-    if not edited or standing.baseline is None:
-        return {}
-    root, name, dataset = definition.project.root, definition.name, definition.dataset
-    grading, baseline = definition.grading, standing.baseline
-    with Store(root) as store:
-        at_hand = [run.id for run in baseline.runs if store.table(run.id, name)]
-    if any(grading.shared[metric].check.costly for metric in edited):
-        at_hand = at_hand[-1:]  # a judge is paid for each answer
-    grading.metrics = {metric: grading.metrics[metric] for metric in edited}
-    columns: dict[str, list[list[str]]] = {metric: [] for metric in edited}
-    for run in at_hand:
-        source = stored_source(root, run, name, grading, graders, dataset)
-        for metric, texts in (await _scores(source, definition, edited)).items():
-            columns[metric].append(texts)
-    regraded = {
-        metric: {
-            case_id: " ".join(runs)
-            for case_id, *runs in zip(dataset.ids, *texts, strict=True)
-            if case_id in baseline.cases and set(runs) - {ABSENT}
-        }
-        for metric, texts in columns.items()
+    definition: Definition, baseline: Baseline, graders: dict[str, str], metric: str
+) -> dict[str, str]:
+    """By case, the window's stored answers under an edited grader, each run in its own place."""
+    name, dataset, grading = definition.name, definition.dataset, definition.grading.only(metric)
+    columns = {run.id: [ABSENT] * len(dataset) for run in baseline.runs}
+    with Store(definition.project.root) as store:
+        at_hand = [run for run in columns if store.table(run, name)]
+        # A model takes money or time for each answer, so it gets the newest run alone.
+        for run in at_hand[-1:] if metric in grading.modelled() else at_hand:
+            source = StoredSource(store, store.find(run), name, grading, graders, dataset)
+            columns[run] = await _scores(source, dataset, metric)
+    return {
+        case_id: " ".join(dropwhile(ABSENT.__eq__, runs))
+        for case_id, *runs in zip(dataset.ids, *columns.values(), strict=True)
+        if case_id in baseline.cases and set(runs) - {ABSENT}
     }
-    return {metric: cases for metric, cases in regraded.items() if cases}
 
 
-async def _scores(
-    source: StoredSource, definition: Definition, metrics: Sequence[str]
-) -> dict[str, list[str]]:
-    dataset = definition.dataset
-    shape = len(dataset), max(source.available.values(), default=1)
-    values = {metric: np.full(shape, np.nan) for metric in metrics}
-    places = ((dataset.positions[i], r) for i, n in source.available.items() for r in range(n))
+async def _scores(source: StoredSource, dataset: Dataset, metric: str) -> list[str]:
+    values = np.full((len(dataset), max(source.available.values(), default=1)), np.nan)
+    places = [(dataset.positions[i], r) for i, n in source.available.items() for r in range(n)]
+    failures = []
 
-    async def work() -> None:
-        for position, repeat in places:
-            sample = await source.take(dataset[position], repeat)
-            for metric, score in sample.scores.items():
-                values[metric][position, repeat] = np.nan if score.value is None else score.value
+    async def grade(place: tuple[int, int]) -> None:
+        sample = await source.take(dataset[place[0]], place[1])
+        score = sample.scores.get(metric, NOT_APPLICABLE)
+        if score.value is not None and not sample.cached:  # a cached answer was never evidence
+            values[place] = score.value
+        elif score.status == "unmeasured" and score not in (MASKED, HELD_OUT):
+            failures.append(score.reason)
+            if len(failures) > _MOST_UNGRADED * len(places):
+                raise Halt(
+                    f"{metric} could not grade the baseline's answers: {redact(failures[0])}"
+                )
 
-    await asyncio.gather(*(work() for _ in range(source.concurrency)))
-    return {metric: write_runs(scores) for metric, scores in values.items()}
+    await for_each(places, grade)
+    return write_runs(values)

@@ -1,15 +1,56 @@
 """A suite's graders, and those that single cases bring."""
 
-from collections.abc import Collection, Mapping
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Self, TypeVar
 
+from noslip.baseline.file import read_baseline
 from noslip.config.section import Section
 from noslip.datasets.dataset import Dataset
+from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest, shown
 from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext
+from noslip.graders.modelled import UNCERTIFIED
 from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Case, Metric, Output, Score
 from noslip.results import Notice
+
+T = TypeVar("T")
+
+AT_ONCE = 8  # answers in grading, where no agent's concurrency sets the pace
+
+
+class Unmeasurable(NoslipError):
+    """A grader could not do its work, and there is no run whose verdict could say so."""
+
+    exit_code = 3
+
+
+@contextmanager
+def measuring(failed: str) -> Iterator[None]:
+    try:
+        yield
+    except (Halt, Unavailable) as error:
+        raise Unmeasurable(f"{failed}: {error}") from None
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+    """Grading outside a run: a few at a time, and the first error stops the rest."""
+    waiting = iter(items)
+
+    async def worker() -> None:
+        for item in waiting:
+            await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(AT_ONCE):
+                group.create_task(worker())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 class Grading:
@@ -17,8 +58,9 @@ class Grading:
         self, section: Section, dataset: Dataset, context: GraderContext, guards: Collection[str]
     ) -> None:
         """`guards` are the metrics under a `never` gate."""
-        self._context, self._guards = context, guards
-        self._own: dict[str, Grader] = {}
+        self._context, self.guards = context, guards
+        self._own: dict[tuple[str, str], Grader] = {}
+        self.obstacle: str | None = None  # why nothing can be graded; `fingerprints` finds out
         self.metrics: dict[str, Metric] = {}
         self.left_out: set[str] = set()
         self.shared = {name: self._build(name, entry) for name, entry in section.entries().items()}
@@ -37,7 +79,7 @@ class Grading:
         if name in USAGE_METRICS:
             raise section.error(f'"{name}" is a built-in metric. Give the grader another name.')
         grader = build_grader(
-            section, replace(self._context, name=name, guards=name in self._guards)
+            section, replace(self._context, name=name, guards=name in self.guards)
         )
         self.metrics.setdefault(name, Metric(name, grader.check.bounds))
         return grader
@@ -48,27 +90,69 @@ class Grading:
             return self.shared
         graders = dict(self.shared)
         for name, written in case.graders.items():
-            if (key := digest([name, written])) not in self._own:
+            if (key := (name, digest(written))) not in self._own:
                 section = Section(written, f'{self._place}, case "{case.id}"', keys=(name,))
                 self._own[key] = self._build(name, section)
             graders[name] = self._own[key]
         return graders
 
+    def _every(self) -> list[tuple[str, Grader]]:
+        return [*self.shared.items(), *((name, g) for (name, _), g in self._own.items())]
+
+    def modelled(self) -> set[str]:
+        """The metrics that a model grades, in whole or in part."""
+        return {name for name, grader in self._every() if grader.check.served}
+
+    def only(self, metric: str) -> Self:
+        narrowed = copy.copy(self)
+        narrowed.metrics = {metric: self.metrics[metric]}
+        return narrowed
+
     def leave_out_judges(self) -> None:
-        self.left_out = self._costly - set(self._guards)
-        self.metrics = {k: v for k, v in self.metrics.items() if k not in self.left_out}
+        self._leave_out(self._costly - set(self.guards))
+
+    def leave_out_models(self) -> None:
+        """After this, `fingerprints` makes no call and no download."""
+        self._leave_out(self.modelled())
+
+    def _leave_out(self, names: set[str]) -> None:
+        self.left_out |= names
+        self.metrics = {k: v for k, v in self.metrics.items() if k not in names}
 
     def notices(self) -> list[Notice]:
-        graders = (*self.shared.values(), *self._own.values())
-        return [notice for grader in graders for notice in grader.check.notices()]
+        notices = (notice for _, grader in self._every() for notice in grader.check.notices())
+        return list({notice.message: notice for notice in notices}.values())
 
     async def fingerprints(self) -> dict[str, str]:
-        return {n: await g.fingerprint() for n, g in self.shared.items() if n not in self.left_out}
+        """The graders' part of the ruler. A model that is down is an obstacle, not a new ruler."""
+        prints = {}
+        for name in self.metrics:
+            try:
+                if content := await self._fingerprint(name):
+                    prints[name] = content
+            except (Halt, Unavailable) as error:
+                self.obstacle = f"{name} cannot be graded: {error}"
+                baseline = read_baseline(self._context.project.baselines, self._context.suite)
+                return baseline.graders if baseline else {}
+        active = (grader for name, grader in self._every() if name in self.metrics)
+        notices = (notice for grader in active for notice in grader.check.notices())
+        self.obstacle = next((n.message for n in notices if n.kind == UNCERTIFIED), None)
+        return prints
+
+    async def _fingerprint(self, name: str) -> str | None:
+        if name in self.shared:
+            return await self.shared[name].fingerprint()
+        # A case's hash covers the options of its own graders, but not what their models serve.
+        checks = (grader.check for (metric, _), grader in self._own.items() if metric == name)
+        versions = {await check.served() for check in checks if check.served}
+        return digest(sorted(versions)) if versions else None
 
     async def grade(
         self, case: Case, output: Output, repeat: int, kept: Mapping[str, Score] | None = None
     ) -> dict[str, Score]:
         """Scores in `kept` stand, unless they are unmeasured."""
+        if self.obstacle:
+            raise Halt(self.obstacle)
         graders, scores = self._of(case), {}
         for name in self.metrics:
             if kept and name in kept and kept[name].status != "unmeasured":
