@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from noslip.cli._shared import config_option, say
+
+
+@click.command()
+@click.argument("good")
+@click.argument("bad")
+@config_option
+@click.option("--suite", metavar="NAME", help="The suite that got worse, if there are several.")
+@click.option("--metric", metavar="NAME", help="Only this metric.  [default: all gated ones]")
+@click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case.")
+@click.option("--setup", metavar="COMMAND", help="A shell command to prepare each worktree.")
+@click.option("--tier", default="nightly", show_default=True, help="The tier whose budget holds.")
+@click.option("--max-calls", type=click.IntRange(1), metavar="N", help="The most agent calls.")
+@click.option("--resume", is_flag=True, help="Carry on the last search between these commits.")
+@click.option(
+    "--confidence",
+    type=click.FloatRange(0.8, 0.999),
+    default=0.99,
+    show_default=True,
+    metavar="P",
+    help="How sure to be of a commit.",
+)
+@click.option("-j", "--concurrency", type=click.IntRange(1), metavar="N", help="Samples at once.")
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Fix the samples.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="Write what was found to a .json file.",
+)
+def bisect(config: Path, output: Path | None, **request: Any) -> int:
+    """Find the commit between GOOD and BAD that made the agent worse."""
+    from noslip.config.project import load_project
+    from noslip.files import write_json
+    from noslip.jobs.bisect import job
+    from noslip.records import plain
+    from noslip.reports.progress import ProgressDisplay
+    from noslip.text import map_text, redact
+
+    if output and output.suffix.lower() != ".json":
+        raise click.BadParameter("it must name a .json file.", param_hint="-o")
+    with ProgressDisplay() as progress:
+        report = job.bisect(load_project(config), job.Request(**request), progress)
+    say(*report.lines())
+    if output:
+        write_json(output, map_text(plain(report), redact))
+    return report.exit_code
+
+
+COMMANDS = [bisect]

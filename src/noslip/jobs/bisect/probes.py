@@ -1,0 +1,127 @@
+"""The samples taken so far at each commit, and which commits do not run.
+
+Commits are numbered along the history: GOOD is 0 and BAD is the last.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from noslip.errors import Halt
+from noslip.gates.board import Board
+from noslip.records import Metric, Sample
+from noslip.stats.basics import Indices
+
+Job = tuple[int, int]  # the case's position, and the repeat
+
+_CONTROL_CASES = 8
+
+
+class DoesNotRun(Exception):
+    """This commit's agent cannot be measured. The message says why."""
+
+    def __init__(self, commit: int, reason: str) -> None:
+        super().__init__(reason)
+        self.commit = commit
+
+
+class AgentHalted(Halt):
+    """One commit's agent gave up, as on a refused key or a model that no longer exists."""
+
+
+class Commits(Protocol):
+    async def take(self, commit: int, jobs: Sequence[Job]) -> Mapping[Job, Sample]:
+        """Leaves out the jobs that a recorded agent has no answer for."""
+
+
+class Probes:
+    def __init__(self, commits: Commits, count: int, cases: int) -> None:
+        self.last, self.cases = count - 1, cases
+        self.skipped: dict[int, str] = {}  # and why
+        self._commits = commits
+        self._samples: dict[int, dict[Job, Sample]] = defaultdict(dict)
+        self._asked: dict[int, Indices] = defaultdict(lambda: np.zeros(cases, int))
+
+    @property
+    def sampled(self) -> list[int]:
+        return sorted(c for c, taken in self._samples.items() if taken and c not in self.skipped)
+
+    def asked(self, commit: int) -> Indices:
+        """How many samples of each case have been asked for."""
+        return self._asked[commit].copy()
+
+    async def take(self, commit: int, cases: Iterable[int]) -> None:
+        """One more sample for each mention of a case. A commit that does not run is skipped."""
+        try:
+            await self._take(commit, cases)
+        except DoesNotRun as error:
+            if error.commit in (0, self.last):
+                raise
+            self.skipped[commit] = str(error)
+
+    async def _take(self, commit: int, cases: Iterable[int]) -> None:
+        first = not self._samples[commit]
+        at_end = commit in (0, self.last)
+        try:
+            batch = await self._ask(commit, cases)
+            _check_measured(batch)
+        except AgentHalted as halt:
+            # An outage would strike GOOD as well. If it does not, the fault is this commit's.
+            if at_end or not first or not await self._answers(0, self._controls()[:2]):
+                raise
+            raise DoesNotRun(commit, str(halt)) from None
+        failures = [sample.failure for sample in batch if sample.failure]
+        if not first or not batch or len(failures) < len(batch):
+            return
+        reason = failures[0].message
+        if at_end:
+            # As in a run: an agent that always raises has failed, and one that hangs is unmeasured.
+            if commit == 0 or all(failure.kind == "timeout" for failure in failures):
+                raise DoesNotRun(commit, reason)
+        # The crashes may be the very loss that is sought, unless cases that both ends answer crash.
+        elif (controls := self._controls()) and not await self._answers(commit, controls):
+            raise DoesNotRun(commit, reason)
+
+    async def _ask(self, commit: int, cases: Iterable[int]) -> list[Sample]:
+        asked, jobs = self._asked[commit], []
+        for case in cases:
+            jobs.append((int(case), int(asked[case])))
+            asked[case] += 1
+        taken = await self._commits.take(commit, jobs) if jobs else {}
+        self._samples[commit].update(taken)
+        return list(taken.values())
+
+    async def _answers(self, commit: int, cases: Sequence[int]) -> bool:
+        return any(sample.outcome == "scored" for sample in await self._ask(commit, cases))
+
+    def _controls(self) -> list[int]:
+        """Some cases that were answered at both ends, every time."""
+        steady = np.ones(self.cases, bool)
+        for end in (0, self.last):
+            steady &= self._asked[end] > 0
+            for (case, _), sample in self._samples[end].items():
+                steady[case] &= sample.outcome == "scored"
+        return [int(case) for case in np.flatnonzero(steady)[:_CONTROL_CASES]]
+
+    def board(
+        self, commit: int, metrics: Mapping[str, Metric], since: Indices | None = None
+    ) -> Board:
+        """With `since`, only the samples that came after that many of each case."""
+        board = Board(metrics, self.cases, max(int(self._asked[commit].max()), 1))
+        for (case, repeat), sample in self._samples[commit].items():
+            if since is None or repeat >= since[case]:
+                board.add(case, sample)
+        return board
+
+
+def _check_measured(batch: Sequence[Sample]) -> None:
+    """More calls into an outage would be wasted, and what little came back would be no sample."""
+    missing = [sample for sample in batch if not sample.complete]
+    if 2 * len(missing) <= len(batch):
+        return
+    if failure := missing[0].failure:
+        raise AgentHalted(f"The agent is unavailable: {failure.message.rstrip('.')}.")
+    name, score = next(item for item in missing[0].scores.items() if item[1].status == "unmeasured")
+    raise Halt(f'The grader "{name}" gives no scores: {score.reason.rstrip(".") or "unmeasured"}.')

@@ -1,0 +1,112 @@
+"""Samples of real commits: answered there, graded here, counted against the budget, and kept."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from noslip.agents.base import Agent, AgentOptions
+from noslip.agents.trial import Trial
+from noslip.errors import Halt
+from noslip.jobs.bisect.history import Commit
+from noslip.jobs.bisect.journal import Journal
+from noslip.jobs.bisect.probes import DoesNotRun, Job
+from noslip.jobs.bisect.remote import RemoteAgent, RemoteAgents
+from noslip.providers.budget import Budget
+from noslip.records import Case, Output, Sample
+from noslip.runner.build import Definition
+from noslip.runner.execute import Progress
+from noslip.runner.sampler import Sampler
+from noslip.store.privacy import scores_only
+
+
+async def _answered_elsewhere(case: Case, trial: Trial) -> Output:
+    raise AssertionError("Agents run in their commits' processes.")
+
+
+@dataclass
+class CommitSamples:
+    definition: Definition
+    history: Sequence[Commit]
+    agents: RemoteAgents
+    journal: Journal
+    budget: Budget
+    max_calls: int | None = None
+    concurrency: int | None = None
+    progress: Progress | None = None
+    calls: int = 0
+    reused: int = 0  # samples from before the search was resumed
+    _planned: int = 0
+    _kept: dict[int, dict[Job, Sample]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        no_agent = Agent(AgentOptions(), _answered_elsewhere)
+        self._grader = Sampler(no_agent, self.definition.grading, 0, None)
+
+    async def take(self, commit: int, jobs: Sequence[Job]) -> Mapping[Job, Sample]:
+        if commit not in self._kept:
+            self._kept[commit] = self.journal.samples(self.history[commit].hash)
+        taken = {job: self._kept[commit][job] for job in jobs if job in self._kept[commit]}
+        self.reused += len(taken)
+        if owed := [job for job in jobs if job not in taken]:
+            self._check_budget()
+            agent, ids = await self.agents.at(commit), self.definition.dataset.ids
+            if (available := agent.ready.available) is not None:
+                owed = [job for job in owed if job[1] < available.get(ids[job[0]], 0)]
+            await self._drain(commit, agent, owed, taken)
+            await self._drain(commit, agent, [j for j in owed if not taken[j].complete], taken)
+        return {job: taken[job] for job in jobs if job in taken}
+
+    async def _drain(
+        self, commit: int, agent: RemoteAgent, jobs: Sequence[Job], taken: dict[Job, Sample]
+    ) -> None:
+        """Calls in flight are paid for, so they are let finish whatever stops the others."""
+        stops: list[Halt | DoesNotRun] = []
+        self._planned = self.calls + len(jobs)
+
+        async def work(queue: Iterator[Job]) -> None:
+            try:
+                while not stops and (job := next(queue, None)):
+                    taken[job] = await self._sample(commit, agent, job, taken.get(job))
+            except (Halt, DoesNotRun) as stop:
+                stops.append(stop)
+
+        queue, count = iter(jobs), min(self.concurrency or agent.ready.concurrency, len(jobs))
+        workers = [asyncio.create_task(work(queue)) for _ in range(count)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.gather(*workers, return_exceptions=True)
+        if stops:
+            raise stops[0]
+
+    async def _sample(
+        self, commit: int, agent: RemoteAgent, job: Job, earlier: Sample | None
+    ) -> Sample:
+        case, grading = self.definition.dataset[job[0]], self.definition.grading
+        sample = earlier
+        if sample is None or sample.outcome != "scored":
+            self._check_budget()
+            self.calls += 1
+            sample = await agent.answer(job)
+            self.budget.charge(sample.spent_usd, int(sample.usage.get("tokens", 0)))
+        if sample.outcome == "scored":  # the judges charge the budget themselves
+            sample = await self._grader.take(case, job[1], sample)
+        else:
+            scores = grading.without_answer(case, crashed=sample.outcome == "crashed")
+            sample = replace(sample, scores=scores)
+        if self.progress:
+            self.progress(self.definition.name, self.calls, max(self._planned, self.calls))
+        if sample.complete:
+            self.journal.add(self.history[commit].hash, job, sample)
+        elif sample.outcome == "scored" and earlier is None:
+            return sample  # its answer gets another try at being graded
+        return scores_only(sample) if case.held_out else replace(sample, output=Output())
+
+    def _check_budget(self) -> None:
+        self.budget.check()
+        if self.max_calls is not None and self.calls >= self.max_calls:
+            raise Halt(f"The budget of {self.max_calls:,} calls is spent.")
