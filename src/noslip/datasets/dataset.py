@@ -2,11 +2,12 @@
 
 import tempfile
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from noslip.config.project import DatasetOptions
 from noslip.datasets.cases import case_from, case_hash, derived_id, label, source_columns
@@ -14,6 +15,8 @@ from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_s
 from noslip.errors import NoslipError, suggest
 from noslip.files import digest, shown
 from noslip.records import Case, to_json
+
+Placed = tuple[Row, Case]
 
 _SPOOL_IN_MEMORY_BYTES = 16 * 2**20
 _decoder = msgspec.json.Decoder(Case)
@@ -81,7 +84,7 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     files = [split_sheet(path)[0] for path in paths]
     dataset = Dataset((case for _, case in placed_cases(paths, options)), files)
     if len(dataset.positions) < len(dataset):
-        dataset = Dataset(distinct_cases(placed_cases(paths, options)), files)
+        dataset = Dataset(distinct_cases(told_apart(lambda: placed_cases(paths, options))), files)
     if not dataset:
         raise NoslipError(
             f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
@@ -89,7 +92,7 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     return dataset
 
 
-def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[tuple[Row, Case]]:
+def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[Placed]:
     """Each case with the row that it came from, in the files' order."""
     columns, wanted = options.columns, source_columns(options.columns)
     present: set[str] = set()
@@ -104,7 +107,18 @@ def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[tup
             raise NoslipError(f'{options.path} has no "{name}". {suggest(name, present)}')
 
 
-def distinct_cases(placed: Iterable[tuple[Row, Case]]) -> Iterator[Case]:
+def told_apart(read: Callable[[], Iterable[Placed]]) -> Iterator[Placed]:
+    """Different cases that share an input and have no id also get their hash in the derived one."""
+    contents: dict[str, set[str]] = {}
+    for _, case in read():
+        if case.id == derived_id(case.input):
+            contents.setdefault(case.id, set()).add(case_hash(case))
+    for row, case in read():
+        clash = len(contents.get(case.id, ())) > 1
+        yield row, replace(case, id=f"{case.id}-{case_hash(case)[:6]}") if clash else case
+
+
+def distinct_cases(placed: Iterable[Placed]) -> Iterator[Case]:
     """A row without an id that only repeats another is the same case. Other clashes are errors."""
     first: dict[str, tuple[str, int, str]] = {}
     for row, case in placed:
@@ -113,7 +127,7 @@ def distinct_cases(placed: Iterable[tuple[Row, Case]]) -> Iterator[Case]:
             yield case
             continue
         file, line, content = first[case.id]
-        if case.id != derived_id(case.input) or content != whole_hash(case):
+        if not case.id.startswith(derived_id(case.input)) or content != whole_hash(case):
             elsewhere = "" if file == row.file else f" of {file}"
             raise row.error(
                 f'the id "{case.id}" is already used on {row.unit} {line}{elsewhere}.\n'

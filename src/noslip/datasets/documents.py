@@ -70,7 +70,7 @@ def has_case_per_line(path: Path) -> bool:
     if len(first) > MAX_CASE_CHARACTERS - 2:
         return path.suffix.lower() != ".json"
     if second:
-        return second.startswith("{") and not first.endswith(("[", ",", ":"))
+        return not first.endswith(("[", ",", ":")) and not second.startswith(("}", ",", '"'))
     document = parse_json(first, shown(path))
     return list_name(document) is None
 

@@ -37,6 +37,12 @@ async def compare(
         before = [side for side in before if side.name in suites] if len(before) > 1 else before
         after = named(after, suites)
     pairs = match_suites(before, after)
+    for side, recording in pairs if terms.gates else ():
+        name = side.name if isinstance(side, Committed) else recording.name
+        if name not in terms.gates:
+            raise NoslipError(
+                f'The config has no suite "{name}". Name the one whose gates apply with --suite.'
+            )
     with Store(root) as store:
         return await decide(pairs, terms, store, root)
 

@@ -35,7 +35,7 @@ def replayed(recording: Recording) -> Suite:
         source=Replay(recording),
         metrics=metrics,
         gates=(),
-        graders={name: recording.graders.get(name, "") for name in recording.metrics},
+        graders=recording.graders,
         remembered=frozenset(recording.metrics),
         partial=recording.partial,
     )

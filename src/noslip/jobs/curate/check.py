@@ -12,13 +12,13 @@ from noslip.baseline.file import read_baseline
 from noslip.baseline.notation import ABSENT
 from noslip.config.project import SuiteOptions
 from noslip.datasets.cases import case_hash
-from noslip.datasets.dataset import distinct_cases
+from noslip.datasets.dataset import Placed, distinct_cases
 from noslip.datasets.limits import MIB
 from noslip.datasets.rows import split_sheet
 from noslip.errors import NoslipError
 from noslip.files import matching, shown
 from noslip.gates.base import SMALLEST_GROUP
-from noslip.jobs.curate.golden import Golden, Placed
+from noslip.jobs.curate.golden import Golden
 from noslip.jobs.curate.likeness import Quotations, near_pairs, own_texts, sameness
 from noslip.records import USAGE_METRICS, as_text
 from noslip.text import clip, plural, some
@@ -36,6 +36,7 @@ KINDS = {
     "duplicate": ("Duplicates", False),
     "holdout_near": ("Held-out cases that are close to a visible one", False),
     "near_duplicate": ("Near-duplicates", False),
+    "slice_spelling": ("Slices that differ only in spelling", False),
     "small_slice": (f"Slices too small to gate (under {SMALLEST_GROUP} cases)", False),
     "never_passes": ("Cases that never pass", False),
 }
@@ -73,7 +74,7 @@ def review(golden: Golden, prompts: Sequence[str] = ()) -> Review:
         *_repeated_ids(placed),
         *_alike(placed, texts),
         *_in_prompts(placed, texts, files),
-        *_small_slices(coverage),
+        *_slice_faults(coverage),
         *_never_passing(golden, placed),
     ]
     if len(golden.files()) == 1:  # so its name need not stand beside each line
@@ -174,7 +175,11 @@ def _coverage(placed: Sequence[Placed]) -> list[Coverage]:
     return [Coverage(name, count, labelled[name], hidden[name]) for name, count in counts]
 
 
-def _small_slices(coverage: Sequence[Coverage]) -> Iterator[Finding]:
+def _slice_faults(coverage: Sequence[Coverage]) -> Iterator[Finding]:
+    names = [row.slice for row in coverage if row.slice is not None]
+    for group in _groups([sameness(name) for name in names]):
+        if len(group) > 1:
+            yield _finding("slice_spelling", f"{some(names[at] for at in group)} are gated apart.")
     for row in coverage:
         if row.slice is not None and row.cases < SMALLEST_GROUP:
             size = f"{plural(row.cases, 'case')}; {SMALLEST_GROUP - row.cases} more"

@@ -6,13 +6,10 @@ from pathlib import Path
 
 from noslip.config.project import DatasetOptions, Project, SuiteOptions
 from noslip.datasets.cases import Columns, source_columns
-from noslip.datasets.dataset import dataset_options, placed_cases
-from noslip.datasets.rows import Row, find_files
+from noslip.datasets.dataset import Placed, dataset_options, placed_cases, told_apart
+from noslip.datasets.rows import find_files
 from noslip.errors import NoslipError
-from noslip.records import Case
 from noslip.text import some
-
-Placed = tuple[Row, Case]
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,9 @@ class Golden:
         return find_files(self.root, self.options.path)
 
     def read(self) -> list[Placed]:
-        return list(placed_cases(self.files(), self.options))
+        placed = list(placed_cases(self.files(), self.options))
+        clash = len({case.id for _, case in placed}) < len(placed)
+        return list(told_apart(lambda: placed)) if clash else placed
 
 
 def of_file(file: str, columns: Columns, project: Project | None = None) -> Golden:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from noslip.datasets.cases import label
-from noslip.datasets.dataset import distinct_cases, placed_cases
+from noslip.datasets.dataset import distinct_cases
 from noslip.datasets.editing import Edit, edited, locked, save
-from noslip.datasets.rows import column_key
+from noslip.datasets.rows import column_key, read_rows
 from noslip.errors import NoslipError, suggest
 from noslip.files import digest, shown
 from noslip.jobs.curate.golden import Golden
@@ -36,15 +36,13 @@ def split(golden: Golden, share: float | None, by: str, turnover: float = 0.0) -
     if not isinstance(column, str):
         raise NoslipError("`columns` must give split a single column.")
     with locked(golden.path):
-        files = {path: list(placed_cases([path], golden.options)) for path in golden.files()}
-        cases = list(distinct_cases(entry for placed in files.values() for entry in placed))
-        if not cases:
+        if not (cases := list(distinct_cases(placed := golden.read()))):
             raise NoslipError(f"{shown(golden.path)} holds no cases.")
         marks = assign(cases, share, column_key(by), turnover)
-        contents = {}
-        for path, placed in files.items():
-            changes = {i: {column: marks[c.id]} for i, (_, c) in enumerate(placed) if c.id in marks}
-            if changes:
+        ids, contents = (case.id for _, case in placed), {}
+        for path in golden.files():
+            rows = enumerate(next(ids) for _ in read_rows(path, golden.column_names))
+            if changes := {i: {column: marks[case_id]} for i, case_id in rows if case_id in marks}:
                 contents[path] = edited(path, Edit(changes), golden.column_names)
         for path, content in contents.items():
             save(path, content)

@@ -20,6 +20,7 @@ _SCORES = ("score", "passed", "pass", "success", "correct", "reward", "passes")
 _SYSTEMS = ("system", "provider", "model", "agent", "variant", "experiment", "suite")
 # These name a system where a case stands under several values, and else describe the case.
 _SETTINGS = ("prompt", "version", "temperature", "config", "branch")
+_FOOTERS = {"total", "totals", "grand total", "average", "mean", "overall"}
 _NO_SCORE = {"", "-", "na", "n/a", "nan", "none", "null", "error"}
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")  # 1,234 could be either
 _PASSED, _FAILED = Score(1.0), Score(0.0)
@@ -34,7 +35,11 @@ def read(reference: Reference) -> Recording:
     if not rows:
         return recording
     columns = list(dict.fromkeys(name for row in rows for name in row.values))
+    if "error" in columns and set(_SCORES).isdisjoint(columns):  # every score is empty
+        columns.append("score")
     key, metric = _column(_IDS, columns, reference), _column(_SCORES, columns, reference)
+    if as_text(rows[-1].values.get(key)).strip(" :").lower() in _FOOTERS:
+        rows.pop()
     systems = [name for name in columns if name in _SYSTEMS]
     systems += [name for name in columns if name in _SETTINGS and _varies(rows, key, name)]
     rows = reference.choose(rows, lambda row: row.values, systems)
@@ -70,9 +75,9 @@ def _column(names: Sequence[str], columns: Collection[str], reference: Reference
     if found := next((name for name in names if name in columns), None):
         return found
     raise NoslipError(
-        f'{reference} has no "{names[0]}" column, only {some(columns, 12)}. A table of results '
-        "needs `case` and `score`; results of promptfoo, Inspect, DeepEval and pydantic-evals are "
-        "read from their JSON."
+        f'{reference} has nothing under "{names[0]}", only under {some(columns, 12)}. A table '
+        "of results needs `case` and `score`; results of promptfoo, Inspect, DeepEval and "
+        "pydantic-evals are read from their JSON."
     )
 
 
@@ -97,7 +102,9 @@ def _case(row: Row, key: str, recording: Recording) -> Case:
 def _scores(row: Row, column: str) -> Iterator[Score]:
     values = row.values
     text = as_text(values.get(column)).strip()
-    counted = column == "passes" or (column != "score" and "trials" in values)
+    counted = column == "passes" or (
+        column != "score" and "trials" in values and "trial" not in values
+    )
     if text.lower() in _NO_SCORE:
         yield lost(values.get("error") or f"{row.place} has no {column}")
     elif counted:
