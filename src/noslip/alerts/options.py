@@ -1,7 +1,7 @@
 """The `alerts` section of noslip.yaml. Credentials are named there, and live in the environment."""
 
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
 from msgspec import Meta
@@ -34,7 +34,7 @@ def _check_address(url: str, name: str) -> None:
 
 
 class Channel(Options, frozen=True, kw_only=True, tag_field="type"):
-    on: Annotated[list[Event], Meta(min_length=1)] | None = None  # default: every event
+    on: Annotated[tuple[Event, ...], Meta(min_length=1)] = get_args(Event)
     tiers: Annotated[list[str], Meta(min_length=1)] | None = None  # default: all
 
     @property
@@ -51,7 +51,7 @@ class Channel(Options, frozen=True, kw_only=True, tag_field="type"):
         return tier is None or self.tiers is None or tier in self.tiers
 
     def wants(self, alert: Alert) -> bool:
-        return self.covers(alert.tier) and (self.on is None or bool(alert.events & {*self.on}))
+        return self.covers(alert.tier) and not alert.events.isdisjoint(self.on)
 
     def check_environment(self) -> None:
         for option, variable in self.variables.items():

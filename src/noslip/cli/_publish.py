@@ -107,9 +107,8 @@ class Audience:
         elif isinstance(error, KeyboardInterrupt):
             reason = "The run was interrupted."
         reason = redact(encodable(reason))
-        names = (
-            [n for n in project.suites() if n in self.suites or not self.suites] if project else []
-        )
+        # A report without a suite would be an empty, and so green, JUnit file.
+        names = self.suites or (list(project.suites()) if project else [self.config.stem])
         folder = project.root if project else self.config.parent
         return Result(
             verdict="error",
