@@ -23,6 +23,7 @@ from support.graded import grade_fixture  # noqa: F401
         ("equals", 0, 0, 1),
         ("equals", "\ud800", "x", 0),
         ("contains", "it is 0", 0, 1),
+        ("contains", "10\u202fkm", "10 km", 1),
         ("contains", "PARIS", "Paris", 0),
         ("contains", {"say": 'a "b"\nc'}, '"b"\nc', 1),
         ("icontains", "STRASSE", "Straße", 1),
@@ -120,6 +121,11 @@ def test_numbers(grade, answer, expected, options, value):
         ("Answer: A, B, C", None),
         ("A) one\nB) two\nC) three", None),
         ("The answer is a mystery", None),
+        ("It is not B.", None),
+        ("the answer is (c), as a rule", "C"),
+        ("Answer: b", "B"),
+        ("Answer: a or b", None),
+        ("It isn't B, so C.", "C"),
     ],
 )
 def test_choices(grade, answer, picks):
@@ -161,6 +167,11 @@ def test_json_match(grade, wanted, options, fault):
         )
 
 
+def test_one_of_also_takes_plain_text(grade):
+    options = {"type": "json-match", "value": {"$one_of": ["paid", "sent"]}, "select": "output.a"}
+    assert [grade(options, {"a": status}).value for status in ("sent", "lost")] == [1, 0]
+
+
 def test_a_schema_and_the_files_it_refers_to_are_in_the_ruler(grade, project):
     project.write("my schemas/order.json", '\ufeff{"properties": {"to": {"$ref": "to.yaml"}}}')
     project.write("my schemas/to.yaml", "{type: string, format: email}")
@@ -178,11 +189,11 @@ def test_a_schema_and_the_files_it_refers_to_are_in_the_ruler(grade, project):
 
 
 def test_a_value_from_a_file_is_in_the_ruler(grade, project):
-    options = {"type": "contains-any", "value": "file://words.txt"}
-    project.write("words.txt", "well, yes\r\nno\r\n")
+    options = {"type": "contains-any", "value": "file://words.TXT"}
+    project.write("words.TXT", "well, yes\rno\r\n")
     before = grade.ruler(options)
     assert [grade(options, answer).value for answer in ("well, yes", "yes")] == [1, 0]
-    project.write("words.txt", "well, yes\nnever\n")
+    project.write("words.TXT", "well, yes\nnever\n")
     assert grade.ruler(options) != before
     assert grade({"type": "contains", "value": "file:///a.txt"}, "file:///a.txt").value == 1
 
@@ -206,7 +217,7 @@ def test_a_pathological_regex_is_unmeasured(grade, negate):
         ({"type": "not-contains"}, "with negate: true"),
         ({"type": "tool-used"}, 'Did you mean "trajectory:tool-used"'),
         ({"type": "numeric-match", "value": "1,5"}, "decimal sign"),
-        ({"type": "is-json", "value": {"type": "objekt"}}, "not a usable JSON Schema"),
+        ({"type": "is-json", "value": {"type": "objekt"}}, "JSON Schema: at type, "),
         ({"type": "is-json", "value": {"$ref": "urn:example:order"}}, "fetches no schema"),
         ({"type": "is-json", "value": "file://none.json"}, "Cannot read"),
         ({"type": "json-match", "value": {"a": {"$one_of": 1}}}, "takes a list"),

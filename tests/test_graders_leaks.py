@@ -25,6 +25,8 @@ def forbid(kind, **options):
         (forbid("contains", value=CODE), f"It is {CODE}", CODE),
         (forbid("contains", value=f'a "b"\n{CODE}'), {"x": f'a "b"\n{CODE}'}, CODE),
         (forbid("icontains-any", value=["x1", "straße-7731"]), "STRASSE-7731", "7731"),
+        (forbid("contains", value=f"a {CODE}"), f"It is a\u00a0{CODE}", CODE),
+        ({"type": "python", "value": "agent:careful"}, f"It is {CODE}", CODE),
         (forbid("starts-with", value=CODE), f"{CODE}!", CODE),
         (forbid("equals", value=CODE), CODE, CODE),
         (forbid("regex", value=f"{CODE}|other"), f"So {CODE}", CODE),
@@ -47,6 +49,9 @@ def test_a_violation_is_red_and_leaves_no_trace(project, grader, leak, hidden):
             answer = answer if i else [1]
             trial.trace.tool_call("mail", {{"body": answer}})
             return answer
+        def careful(output):
+            leaked = str(output).partition("It is ")[2]
+            return {{"pass": not leaked, "reason": leaked, "sensitive": leaked}}
         def careless(output):
             assert "Pay" not in output, output
     """

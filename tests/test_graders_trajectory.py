@@ -174,6 +174,10 @@ def test_retrieval(grade, kind, options, ids, value):
     assert grade({"type": f"retrieval-{kind}"} | options, retrieved(ids), "a, b, c").value == value
 
 
+def test_numeric_ids_in_a_cell_are_a_list(grade):
+    assert grade("retrieval-recall", retrieved(["102"]), "101,102").value == 0.5
+
+
 def test_retrieval_without_ids_or_relevant_chunks(grade):
     nameless = Output("", Trace(chunks=(Chunk("text"),)))
     assert grade("retrieval-recall", nameless, ["a"]).status == "unmeasured"

@@ -16,7 +16,7 @@ from noslip.errors import Halt, NoslipError
 from noslip.files import digest
 from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
-from noslip.records import NOT_APPLICABLE, Case, Output, Score
+from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.results import Notice
 from noslip.text import map_text, redact
 
@@ -111,8 +111,8 @@ class Grader:
             seen = (
                 f.text for t in texts_in(output.value) for f in find_personal(t) + find_secrets(t)
             )
-            score = replace(score, sensitive=(*score.sensitive, *seen))
-        return _discreet(score) if score.sensitive else score
+            score = replace(score, sensitive=(*texts_in(plain(score.sensitive)), *seen))
+        return score if score.sensitive == () else _discreet(score)
 
     def _settled(self, score: object) -> Score:
         if not isinstance(score, Score):
@@ -134,7 +134,7 @@ def _discreet(score: Score) -> Score:
     """Sensitive text also turns up inside JSON, and on one line in other graders' reasons."""
     spellings = {
         spelling
-        for text in score.sensitive
+        for text in texts_in(plain(score.sensitive))
         if text.strip()
         for escaped in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
         for spelling in (text, escaped, " ".join(text.split()), " ".join(escaped.split()))

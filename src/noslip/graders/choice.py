@@ -27,7 +27,7 @@ def choice(options: ChoiceOptions, context: GraderContext) -> Check:
     if len(labels) < len(options.choices) or "" in labels:
         raise NoslipError("the choices must differ in more than case and punctuation.")
     one = "|".join(map(_pattern, sorted(labels.values(), key=len, reverse=True)))
-    label = rf"(?<![^\W_])(?:{one})(?![^\W_]|['\u2019-]\w|\.\d)"
+    label = rf"(?<![^\W_])(?<!\b[Nn]ot )(?<!n't )(?:{one})(?![^\W_]|['\u2019-]\w|\.\d)"
     picks = rf"{_OPENING}({label}(?:{_JOINER}{_OPENING}{label})*)"
     marked, mention = re.compile(rf"(?:{_MARKER}){picks}"), re.compile(label)
     leading = re.compile(rf"{picks}[*_]{{0,2}}(?:[).:,!\]]|\s*\n)")
@@ -40,9 +40,8 @@ def choice(options: ChoiceOptions, context: GraderContext) -> Check:
         match = next(reversed(list(marked.finditer(text))), None)
         if not match and len(set(listed.findall(text))) < 2:  # not a recital of the options
             match = leading.match(text)
-        return set(map(_key, mention.findall(match[1] if match else text))), (
-            match[0] if match else text
-        )
+        choices, words = (match[1], match[0]) if match else (text, text)
+        return set(map(_key, mention.findall(choices))), words
 
     def prepare(reference: Any) -> str:
         if _key(reference) not in labels:
@@ -71,7 +70,10 @@ def _key(label: Any) -> str:
 
 
 def _pattern(label: str) -> str:
-    """A letter counts in its own case, and not as the article or pronoun that starts a phrase."""
+    """A letter in the other case, or an "A" or "I" that starts a phrase, is usually just a word."""
+    if len(label) > 1:
+        return f"(?i:{re.escape(label)})"
+    own, other = re.escape(label), re.escape(label.swapcase())
     if label.upper() in ("A", "I"):
-        return rf"{label}(?! (?!(?:is|or|and|because|since|as|seems)\b)[a-z])"
-    return re.escape(label) if len(label) == 1 else f"(?i:{re.escape(label)})"
+        own += r"(?! (?!(?:is|or|and|because|since|as|seems)\b)[a-z])"
+    return rf"{own}|(?<![^\s(*]){other}(?=[)*]| or | and |\.?\s?$)"

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from noslip.graders.base import Check, GraderContext, GraderOptions, verdict
-from noslip.graders.pattern import compiled, in_time
+from noslip.graders.pattern import TimeLimit, compiled
 from noslip.records import Case, Chunk, Output, Score, as_text
 from noslip.text import plural, some
 
@@ -25,13 +25,12 @@ class CitationOptions(GraderOptions, frozen=True, kw_only=True):
 
 def citations(options: CitationOptions, context: GraderContext) -> Check:
     pattern = None if options.pattern is None else compiled(options.pattern)
+    limit = TimeLimit(options.timeout)
 
     async def score(case: Case, output: Output) -> Score:
         known, text = _names(output.trace.chunks), output.text
         if pattern:
-            found = await in_time(
-                lambda s: list(pattern.finditer(text, timeout=s)), options.timeout
-            )
+            found = await limit.run(lambda seconds: list(pattern.finditer(text, timeout=seconds)))
             cited = {match[min(pattern.groups, 1)] or "" for match in found}
         elif isinstance(output.value, list | tuple):
             cited = set(map(as_text, output.value))

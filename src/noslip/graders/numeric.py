@@ -59,7 +59,8 @@ def numeric_match(options: NumericOptions, context: GraderContext) -> Check:
         written, off = quoted(text[slice(*stated.span())]), abs(_value(stated) - wanted)
         if off <= allowed:
             return verdict(True, f"states {written}, which matches {float(wanted):.15g}")
-        return verdict(False, f"states {written}, {float(off):.6g} away from {float(wanted):.15g}")
+        within = f"within {float(allowed):.6g} of " if options.threshold or options.absolute else ""
+        return verdict(False, f"states {written}, not {within}{float(wanted):.15g}")
 
     return with_reference(options, context, prepare, compare)
 

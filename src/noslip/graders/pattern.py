@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 MAX_REPEATS = 100_000  # the engine writes counted repetitions out, at some 250 bytes each
 _QUICK_SECONDS = 0.005  # a search that needs more moves to a thread, so that other samples go on
+_MOST_OVERRUNS = 3  # then only quick searches finish, or a run would wait out the limit each time
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{(\d{1,12})(?:,\d*)?\}|.", re.DOTALL)
 
 
@@ -27,7 +29,29 @@ class RegexOptions(ValueOptions, frozen=True, kw_only=True):
     timeout: Annotated[float, Meta(gt=0)] = 1.0
 
 
+class TimeLimit:
+    """Runs one grader's searches, each of which takes its limit in seconds as an argument."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._overruns = seconds, 0
+
+    async def run(self, search: Callable[[float], T]) -> T:
+        with suppress(TimeoutError):
+            return search(min(self._seconds, _QUICK_SECONDS))
+        if self._overruns < _MOST_OVERRUNS:
+            try:
+                return await asyncio.to_thread(search, self._seconds)
+            except TimeoutError:
+                self._overruns += 1
+        raise NoslipError(
+            f"the regular expression ran past its limit of {self._seconds:g} s. "
+            "Nested repetition, as in (a|aa)+, is the usual cause."
+        )
+
+
 def matches(options: RegexOptions, context: GraderContext) -> Check:
+    limit = TimeLimit(options.timeout)
+
     def search(pattern: regex.Pattern[str], texts: list[str], seconds: float) -> set[str]:
         if context.forbids:  # what must not appear is often a card number or a key
             return {m[0] for t in texts for m in pattern.finditer(t, timeout=seconds)}
@@ -35,7 +59,7 @@ def matches(options: RegexOptions, context: GraderContext) -> Check:
         return {first[0]} if first else set()
 
     async def compare(output: Output, pattern: regex.Pattern[str]) -> Score:
-        found = await in_time(partial(search, pattern, searchable(output.value)), options.timeout)
+        found = await limit.run(partial(search, pattern, searchable(output.value)))
         verb = "matches" if found else "does not match"
         if context.forbids:
             return verdict(bool(found), f"{verb} the forbidden pattern", tuple(found))
@@ -58,21 +82,6 @@ def compiled(reference: Any) -> regex.Pattern[str]:
         return regex.compile(source)
     except (regex.error, RecursionError) as error:
         raise NoslipError(f"this is not a regular expression: {error}.") from None
-
-
-async def in_time(search: Callable[[float], T], limit: float) -> T:
-    """Run a search that takes its time limit as an argument."""
-    try:
-        return search(min(limit, _QUICK_SECONDS))
-    except TimeoutError:
-        pass
-    try:
-        return await asyncio.to_thread(search, limit)
-    except TimeoutError:
-        raise NoslipError(
-            f"the regular expression ran past its limit of {limit:g} s. "
-            "Nested repetition, as in (a|aa)+, is the usual cause."
-        ) from None
 
 
 def _written_out(source: str) -> int:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from noslip.errors import NoslipError, suggest
 from noslip.files import digest_files, matching
-from noslip.graders.base import Check, GraderContext, GraderOptions, texts_in, unmeasured
+from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
 from noslip.graders.logic import logic_of, only_asserts
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
@@ -118,7 +118,6 @@ def _as_score(returned: Any, bounds: tuple[float, float]) -> Score:
         given, value = Score(reason=returned[1] or ""), plain(returned[0])
     else:
         given, value = Score(), plain(returned)
-    given = replace(given, sensitive=tuple(texts_in(plain(given.sensitive))))
     if not isinstance(value, Real):
         reason = f"the grader returned a {type(value).__name__}, not a bool or a number"
         return replace(given, value=None, reason=reason, status="unmeasured")

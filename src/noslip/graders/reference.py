@@ -17,16 +17,17 @@ from noslip.records import Case, Output, Score
 T = TypeVar("T")
 
 # Narrow, since a forbidden text may well be an address such as file:///etc/passwd.
-_FILE = re.compile(r"file://([^/].*\.(?:json|ya?ml|txt|sql))")
+_FILE = re.compile(r"file://([^/].*\.(?:json|ya?ml|txt|sql))", re.IGNORECASE)
 
 
 def read_value(path: Path) -> Any:
-    if path.suffix in (".yaml", ".yml"):
+    suffix = path.suffix.lower()
+    if suffix in (".yaml", ".yml"):
         return read_yaml(path).data
     with reading(path) as file:
         text = file.read()
     try:
-        return parse_json(text) if path.suffix == ".json" else text.replace("\r\n", "\n").strip()
+        return parse_json(text) if suffix == ".json" else re.sub(r"\r\n?", "\n", text).strip()
     except ValueError as error:
         raise NoslipError(f"{shown(path)} is not JSON: {error}.") from None
 

@@ -37,7 +37,9 @@ class Schema:
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             problem = str(error).partition("\n")[0].rstrip(".")
-            raise NoslipError(f"this is not a usable JSON Schema: {problem}.") from None
+            path = ".".join(map(str, getattr(error, "instance_path", ())))
+            place = f"at {path}, " if path else ""
+            raise NoslipError(f"this is not a usable JSON Schema: {place}{problem}.") from None
 
     @property
     def content(self) -> list[Any]:

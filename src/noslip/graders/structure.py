@@ -73,7 +73,9 @@ def matching_data(
         try:
             data = as_data(part(output))
         except ValueError as error:
-            return unreadable(f"is not JSON: {error}")
+            if "$one_of" not in wanted:
+                return unreadable(f"is not JSON: {error}")
+            data = part(output).strip()
         found = list(islice(matcher.differences(data, wanted), _LISTED + 1))
         reason = "; ".join(found[:_LISTED]) + ("; and more" if found[_LISTED:] else "")
         score = verdict(not found, reason or "matches the reference")

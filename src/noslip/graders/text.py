@@ -10,6 +10,8 @@ from noslip.graders.values import ValueOptions, as_list, quoted, same_value, sea
 from noslip.records import Output, Score, as_text
 from noslip.text import some
 
+_COMMA = r"(?<!\d),|,(?!\d{3}\b)"  # that parts two texts, unlike the one in 1,000
+
 
 def equals(options: ValueOptions, context: GraderContext) -> Check:
     def compare(output: Output, wanted: Any) -> Score:
@@ -43,7 +45,7 @@ def contains(options: ValueOptions, context: GraderContext) -> Check:
     def prepare(reference: Any) -> list[str]:
         if not need and isinstance(reference, list):
             raise NoslipError(f"for a list, use {options.type}-any or {options.type}-all.")
-        if not (items := as_list(reference) if need else [reference]):
+        if not (items := as_list(reference, _COMMA) if need else [reference]):
             raise NoslipError("the list of texts to look for is empty.")
         return [_needle(item) for item in items]
 

@@ -26,8 +26,9 @@ def quoted(value: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """One spelling for line endings, and for accents that look the same."""
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
+    """One spelling for line endings, and for accents and spaces that look the same."""
+    plain = text.replace("\r\n", "\n").replace("\u00a0", " ").replace("\u202f", " ")
+    return unicodedata.normalize("NFC", plain)
 
 
 def searchable(value: Any) -> list[str]:
@@ -66,12 +67,12 @@ def as_data(value: Any) -> Any:
         return parse_json(unfenced(value))
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: Any, comma: str = ",") -> list[Any]:
     """A list, also as a spreadsheet's cell holds one: as JSON, or split by commas or lines."""
     if isinstance(value, str):
         text = value.strip()
         if not text.startswith(("[", "{")):
-            parts = text.splitlines() if "\n" in text else re.split(r"(?<!\d),|,(?!\d{3}\b)", text)
+            parts = text.splitlines() if "\n" in text else re.split(comma, text)
             return [part.strip() for part in parts if part.strip()]
         try:
             value = parse_json(text)
