@@ -24,9 +24,10 @@ MIGRATIONS = {
         CREATE INDEX pieces_trace ON pieces (trace);
         CREATE TABLE conversations (
             id TEXT PRIMARY KEY, deployment TEXT NOT NULL, labels BLOB NOT NULL,
-            counted BLOB NOT NULL, start INTEGER NOT NULL, opened REAL NOT NULL, closes REAL
+            counted BLOB NOT NULL, opened REAL NOT NULL, closes REAL
         ) WITHOUT ROWID;
         CREATE INDEX conversations_closes ON conversations (closes) WHERE closes IS NOT NULL;
+        CREATE INDEX conversations_opened ON conversations (opened);
         CREATE TABLE turns (
             id INTEGER PRIMARY KEY, conversation TEXT NOT NULL, deployment TEXT NOT NULL,
             body BLOB, scores BLOB NOT NULL, tries INTEGER NOT NULL, due REAL, at REAL NOT NULL
@@ -37,6 +38,7 @@ MIGRATIONS = {
             id INTEGER PRIMARY KEY, deployment TEXT NOT NULL, labels BLOB NOT NULL,
             scores BLOB NOT NULL
         );
+        CREATE INDEX observations_deployment ON observations (deployment);
         CREATE TABLE violations (
             deployment TEXT NOT NULL, metric TEXT NOT NULL, trace TEXT NOT NULL,
             PRIMARY KEY (deployment, metric, trace)

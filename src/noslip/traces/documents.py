@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -36,8 +36,13 @@ def maybe_json(value: Any) -> Any:
     return value
 
 
-def documents(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
-    """Each value with the line that it starts on. JSON Lines are read as they come."""
+def documents(
+    lines: Iterable[str], name: str, complain: Callable[[NoslipError], None] | None = None
+) -> Iterator[tuple[int, Any]]:
+    """Each value with the line that it starts on. JSON Lines are read as they come.
+
+    With `complain`, a bad one of those is reported to it and passed over.
+    """
     rest, streaming = iter(lines), False
     for number, line in enumerate(rest, 1):
         if not line.strip():
@@ -45,10 +50,13 @@ def documents(lines: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
         try:
             value = decode(line)
         except ValueError as error:
-            if streaming:
+            if not streaming and (complain is None or line.strip() in ("{", "[", "[{")):
+                yield from _in_a_row(line + "".join(rest), name, number)
+                return
+            if complain is None:
                 raise _invalid(name, number, error) from None
-            yield from _in_a_row(line + "".join(rest), name, number)
-            return
+            complain(_invalid(name, number, error))
+            continue
         streaming = True
         yield number, value
 

@@ -18,12 +18,14 @@ _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 
 def is_export(document: Any) -> bool:
     """Whether this JSON value is meant as spans, well-formed or not."""
-    if isinstance(document, list):
-        return bool(document) and is_export(maybe_json(document[0]))
-    if not isinstance(document, dict) or "input" in document or "messages" in document:
-        return False
-    listed = any(isinstance(document.get(key), list) for key in (*_BATCHES, "spans", "data"))
-    return listed or isinstance(document.get("context"), dict)
+    if isinstance(document, list) and document:
+        document = maybe_json(document[0])
+    match document:
+        case {"input": _} | {"output": _}:
+            return False
+        case {"context": {"span_id": _}} | {"data": [{"spans": _}, *_] | []} | {"spans": list()}:
+            return True
+    return isinstance(document, dict) and any(key in document for key in _BATCHES)
 
 
 def spans_from_json(document: Any) -> list[Span]:
@@ -98,7 +100,7 @@ def _any_format(document: Any) -> Iterator[Span]:
 
 
 def _listed(parent: dict[str, Any], *names: str) -> list[Any]:
-    items = next((parent[name] for name in names if parent.get(name) is not None), [])
+    items: Any = next((parent[name] for name in names if parent.get(name) is not None), [])
     if not isinstance(items, list):
         raise TypeError
     return items

@@ -55,8 +55,8 @@ def interaction(spans: Iterable[Span]) -> Interaction:
     outermost = tree.having("agent", outside={"agent", "model", "tool", "retriever", "aside"})
     finishing = sorted(speaking, key=lambda span: span.end, reverse=True)
     sent = next(filter(None, (conventions.messages(span, "input") for span in finishing)), [])
-    replies = [conventions.messages(span, "output") for span in finishing]
-    asked, answer = _question(outermost, speaking), _answer(outermost, replies)
+    reply = next(filter(None, (conventions.messages(span, "output") for span in finishing)), [])
+    asked, answer = _question(outermost, speaking), _answer(outermost, speaking)
 
     working = [span for span in tree.spans if tree.roles[span.span_id]]
     own = outermost or speaking or working or tree.spans
@@ -68,7 +68,7 @@ def interaction(spans: Iterable[Span]) -> Interaction:
         attributes |= span.resource
         attributes |= span.attributes
     metered = tree.innermost("model")
-    transcript = [*sent, *next(filter(None, replies), [])]
+    transcript = [*sent, *reply]
     trace = Trace(
         tool_calls=_tool_calls(tree, metered, speaking, transcript),
         chunks=tuple(c for span in tree.having("retriever") for c in conventions.chunks(span)),
@@ -131,15 +131,19 @@ def _question(outermost: Sequence[Span], speaking: Sequence[Span]) -> Any:
     return None
 
 
-def _answer(outermost: Sequence[Span], replies: Sequence[list[Message]]) -> Any:
-    """What the agent's own span returned, or else the last thing that a model said."""
-    for span in sorted(outermost, key=lambda span: span.end)[-1:]:
-        if said := conventions.messages(span, "output"):
-            replies = [said, *replies]
-        elif (given := conventions.value(span, "output")) is not None:
-            return given
-    spoken = ([m for m in reply if m["role"] == "assistant"] for reply in replies)
-    return next((reply[-1]["content"] for reply in spoken if reply), None)
+def _answer(outermost: Sequence[Span], speaking: Sequence[Span]) -> Any:
+    """What the agent's own span returned, or else the model's last reply."""
+    for spans in filter(None, (outermost, speaking)):
+        last = max(spans, key=lambda span: (span.end, span.start))
+        # A wrapper may end after the span that holds the reply. An earlier reply is no answer.
+        within = (s for s in reversed(spans) if s.start >= last.start and s is not last)
+        for span in (last, *within):
+            said = conventions.messages(span, "output")
+            if spoken := [message for message in said if message["role"] == "assistant"]:
+                return spoken[-1]["content"]
+            if not said and (given := conventions.value(span, "output")) is not None:
+                return given
+    return None
 
 
 def _tool_calls(

@@ -1,0 +1,103 @@
+"""Checking all that a canary needs before it takes any traffic, and its exit code after."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from noslip.config.project import Project
+from noslip.config.tiers import find_tier
+from noslip.errors import NoslipError
+from noslip.jobs.canary.actions import Actions
+from noslip.jobs.canary.options import CanaryOptions
+from noslip.jobs.canary.pipeline import Pipeline
+from noslip.jobs.canary.rollout import Rollout
+from noslip.jobs.canary.ruler import Ruler
+from noslip.jobs.canary.service import CanaryRequest, Service
+from noslip.runner.session import EXIT_CODES, EXIT_INCONCLUSIVE
+from noslip.store.canary import CanaryStatus, database_path, open_database
+from noslip.store.database import storage_errors
+from noslip.text import some
+
+_WARNINGS_A_MINUTE = 10
+
+
+class Outcome(NamedTuple):
+    status: CanaryStatus
+    exit_code: int
+
+
+def read_options(project: Project) -> CanaryOptions:
+    section = project.section["canary"]
+    options = section.parse(CanaryOptions)
+    with section["tier"].blamed():
+        find_tier(project.tiers, options.tier)
+    with section["suite"].blamed():
+        project.suites([options.suite] if options.suite else [])
+    return options
+
+
+async def run_canary(
+    project: Project, request: CanaryRequest, say: Callable[[str], None]
+) -> Outcome:
+    options = read_options(project)
+    suite = _choose_suite(project, request.suite or options.suite)
+    if request.new and request.new == request.previous:
+        raise NoslipError("--new and --previous name the same deployment.")
+    address = None
+    if request.listen is not None:
+        from noslip.jobs.canary.receiver import read_address
+
+        address = read_address(request.listen, options.receiver)
+    acting = not request.dry_run
+    rollback = options.rollback if acting else None
+    actions = Actions(project, suite, rollback, say, alert=request.alert and acting)
+    async with AsyncExitStack() as stack:
+        ruler = await stack.enter_async_context(Ruler(project, suite, options.tier))
+        root = project.root if acting else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        path = database_path(root, suite)
+        stack.enter_context(storage_errors(path))
+        db = stack.enter_context(closing(open_database(path)))
+        try:
+            stack.enter_context(FileLock(path.with_suffix(".lock"), timeout=0))
+        except Timeout:
+            raise NoslipError(f'A canary of "{suite}" is running already in this folder.') from None
+        warn, named = _Warnings(say), Rollout(request.new, request.previous)
+        for warning in ruler.warnings():
+            say(warning)
+        pipeline = Pipeline(db, suite, ruler, options, project.options.alpha, named, warn)
+        look = await Service(pipeline, actions, options, request, say, warn).run(address)
+        default = project.tiers[options.tier].on_inconclusive
+        policies = {(g.type, g.metric, g.by): g.on_inconclusive or default for g in ruler.gates}
+        still_open = [g for g in look.gates if g.blocking and g.verdict == "inconclusive"]
+        asked = [policies.get((g.type, g.metric, g.by), default) for g in still_open] or [default]
+        code = EXIT_CODES.get(look.verdict, 0)
+        if look.verdict == "inconclusive" and "block" in asked:
+            code = EXIT_INCONCLUSIVE
+        return Outcome(pipeline.publish(), code)
+
+
+def _choose_suite(project: Project, name: str | None) -> str:
+    suites = project.suites([name] if name else [])
+    if len(suites) > 1:
+        raise NoslipError(f"A canary watches one suite. Choose with --suite: {some(suites)}.")
+    return next(iter(suites))
+
+
+class _Warnings:
+    """Says each thing once a minute, and only a few, however often traffic repeats it."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say, self._minute = say, 0.0
+        self._said: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if time.monotonic() > self._minute:
+            self._minute, self._said = time.monotonic() + 60, set()
+        if message not in self._said and len(self._said) < _WARNINGS_A_MINUTE:
+            self._said.add(message)
+            self._say(message)

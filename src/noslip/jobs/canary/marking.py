@@ -1,0 +1,244 @@
+"""Grading sampled turns. An outage postpones a grader's work, and never scores anything."""
+
+import asyncio
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import msgspec
+
+from noslip.datasets.cases import derived_id
+from noslip.errors import Halt
+from noslip.graders.base import Grader, unmeasured
+from noslip.jobs.canary.inbox import Sealer, count, counter
+from noslip.jobs.canary.intake import BATCH, NOT_APPLICABLE, Scores, Turn, today
+from noslip.jobs.canary.options import CanaryOptions
+from noslip.jobs.canary.ruler import Ruler
+from noslip.jobs.canary.watch import checked
+from noslip.pii import mask_personal
+from noslip.records import NO_TRACE, Case, Sample, Score, plain, to_json
+from noslip.runner.sampler import _usage as usage
+from noslip.store.privacy import masked, masked_case, sensitive_text
+from noslip.text import clip, known_secrets
+
+FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it doubles
+_LONGEST_PAUSE = 300.0
+_TRIES = 3
+_DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
+_MOST_FAILURES = 1000
+_OUTAGE = re.compile(r"(?:^|: )(?:the judge is unavailable|Unavailable|Outage|Halt):")
+NO_ANSWER = "the trace holds no answer: turn on content capture in the instrumentation"
+
+
+@dataclass
+class _Health:
+    failing: set[int] = field(default_factory=set)  # turns, since the last success
+    reason: str = ""  # why it is down, if it is
+    pause: float = 0.0
+    until: float = 0.0
+
+
+@dataclass
+class _Job:
+    id: int
+    conversation: str
+    deployment: str
+    size: int
+    turn: Turn
+    settled: Scores
+    tries: int
+    scores: dict[str, Score] = field(default_factory=dict)  # of this try
+
+
+class Marking:
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        ruler: Ruler,
+        sealer: Sealer,
+        options: CanaryOptions,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._db, self._ruler, self._sealer, self._options = db, ruler, sealer, options
+        self._warn = warn
+        self._health = {name: _Health() for name in ruler.graders}
+        self._decoder = msgspec.json.Decoder(Turn)
+        self._secrets = known_secrets()
+        self._spent = 0.0
+        self.last_cause = ""  # of a turn going unmeasured
+
+    def spent_today(self) -> float:
+        return counter(self._db, f"usd {today()}")
+
+    def stalled(self) -> dict[str, str]:
+        """Why each metric that cannot be measured at present cannot."""
+        found = {n: f"{n} is unmeasured: {h.reason}" for n, h in self._health.items() if h.reason}
+        if self.spent_today() >= (limit := self._options.daily_budget.usd):
+            costly = (name for name, grader in self._ruler.graders.items() if grader.check.costly)
+            found |= dict.fromkeys(costly, f"Today's budget of ${limit:g} is spent.")
+        return found
+
+    async def grade_batch(self) -> bool:
+        """False when no turn was due."""
+        costly = any(grader.check.costly for grader in self._ruler.graders.values())
+        rows = self._db.execute(
+            "SELECT id, conversation, deployment, body, scores, tries FROM turns "
+            "WHERE due <= ? ORDER BY due LIMIT ?",
+            (time.time() + 1e-3, 4 * self._options.concurrency if costly else BATCH),
+        ).fetchall()
+        if not rows:
+            return False
+        jobs = [
+            _Job(key, conversation, deployment, len(body), self._read(body), _scores(scores), tries)
+            for key, conversation, deployment, body, scores, tries in rows
+        ]
+        if any(h.reason and h.until <= time.time() for h in self._health.values()):
+            await self._ruler.renew()
+        self._spent = before = self.spent_today()
+        waiting = iter(jobs)
+
+        async def work() -> None:
+            for job in waiting:
+                await self._grade(job)
+
+        await asyncio.gather(*(work() for _ in range(self._options.concurrency)))
+        for name in self._health:
+            self._diagnose(name, jobs)
+        with self._db:
+            count(self._db, {f"usd {today()}": self._spent - before})
+            count(self._db, {"bytes": -sum(job.size for job in jobs if self._record(job))})
+            self._db.execute(
+                "DELETE FROM failures WHERE rowid <= (SELECT max(rowid) FROM failures) - ?",
+                (_MOST_FAILURES,),
+            )
+        return True
+
+    def _read(self, body: bytes) -> Turn:
+        return self._decoder.decode(self._sealer.open(body))
+
+    async def _grade(self, job: _Job) -> None:
+        for name, grader in self._ruler.graders.items():
+            if self._ruler.key(name) in job.settled:
+                continue
+            if job.turn.error:
+                job.scores[name] = Score(grader.check.bounds[0], f"crashed: {job.turn.error}")
+            elif job.turn.output.value is None:
+                job.scores[name] = unmeasured(NO_ANSWER)
+            elif grader.check.costly and self._spent >= self._options.daily_budget.usd:
+                job.scores[name] = Score(status="not_applicable")
+            elif self._health[name].until <= time.time():
+                job.scores[name] = await self._ask(grader, job.turn)
+
+    async def _ask(self, grader: Grader, turn: Turn) -> Score:
+        try:
+            score = await grader.grade(turn.case, turn.output)
+        except Halt as halt:
+            return unmeasured(f"Halt: {halt}")
+        for call in score.model_calls:
+            self._spent += 0.0 if call.cached else call.cost_usd or 0.0
+            if call.cost_usd is None:
+                self._warn(f'No price is known for "{call.model}", so daily_budget.usd misses it.')
+        return score
+
+    def _diagnose(self, name: str, jobs: Collection[_Job]) -> None:
+        health = self._health[name]
+        asked = [j for j in jobs if name in j.scores and not j.turn.error]
+        outages = {job.id: job.scores[name].reason for job in asked if _is_outage(job.scores[name])}
+        halted = any(reason.startswith("Halt:") for reason in outages.values())
+        if not halted and any(job.scores[name].status == "scored" for job in asked):
+            self._health[name] = _Health()
+        elif outages:
+            health.failing.update(list(outages)[: max(_DOWN_AFTER - len(health.failing), 0)])
+            if halted or len(health.failing) >= _DOWN_AFTER:
+                cause = next(iter(outages.values())).removeprefix("Halt: ")
+                health.reason = clip(mask_personal(cause.partition(" `noslip run")[0]), 300)
+                health.pause = min(2 * health.pause, _LONGEST_PAUSE) or FIRST_PAUSE
+                health.until = time.time() + health.pause
+
+    def _record(self, job: _Job) -> bool:
+        """Store what this try settled. True when the turn owes nothing more."""
+        ruler, turn, settled = self._ruler, job.turn, job.settled
+        if not job.tries:
+            seen = usage(turn.output, None) if turn.output.value is not None else {}
+            settled |= {name: seen[name] for name in ruler.quantities if name in seen}
+        final = {name: s for name, s in job.scores.items() if self._is_final(job, name, s)}
+        for name, score in final.items():
+            key = ruler.key(name)
+            value = NOT_APPLICABLE if score.status == "not_applicable" else score.value
+            settled[key] = None if score.status == "unmeasured" else value
+            if name in ruler.guards and not turn.error:  # a violation has to be seen
+                settled[checked(key)] = settled[key]
+        self._keep_evidence(job, final)
+        owed = [name for name in ruler.graders if ruler.key(name) not in settled]
+        if owed:
+            retry = min(self._health[name].until for name in owed)
+            self._db.execute(
+                "UPDATE turns SET scores = ?, tries = tries + 1, due = max(due, ?) WHERE id = ?",
+                (to_json(settled), retry, job.id),
+            )
+            return False
+        self._db.execute(
+            "UPDATE turns SET scores = ?, tries = tries + 1, due = NULL, body = NULL WHERE id = ?",
+            (to_json(settled), job.id),
+        )
+        self._db.execute(  # a closed conversation may have waited for this turn
+            "UPDATE conversations SET closes = ? WHERE id = ? AND closes IS NULL",
+            (time.time(), job.conversation),
+        )
+        return True
+
+    def _is_final(self, job: _Job, name: str, score: Score) -> bool:
+        if score.status != "unmeasured" or score.reason == NO_ANSWER:
+            return True
+        return job.tries + 1 >= _TRIES and not (_is_outage(score) and self._health[name].reason)
+
+    def _keep_evidence(self, job: _Job, scores: dict[str, Score]) -> None:
+        """Violations for the gates, and failures for the dataset."""
+        turn, failed = job.turn, []
+        for name, score in scores.items():
+            low, high = self._ruler.graders[name].check.bounds
+            if score.status == "unmeasured":
+                hidden = masked(Sample("", 0, "scored", turn.output, {name: score}), self._secrets)
+                self.last_cause = clip(mask_personal(f"{name}: {hidden.scores[name].reason}"), 300)
+            if score.status != "scored" or score.value is None:
+                continue
+            violated = name in self._ruler.guards and score.value < high and not turn.error
+            if violated:
+                self._db.execute(
+                    "INSERT OR IGNORE INTO violations VALUES (?, ?, ?)",
+                    (job.deployment, self._ruler.key(name), turn.case.id),
+                )
+            if violated or score.value < (low + high) / 2:
+                failed.append(name)
+        if failed and turn.case.input is not None:
+            case = self._as_case(job, scores, failed)
+            self._db.execute(
+                "INSERT OR REPLACE INTO failures VALUES (?, ?, ?)",
+                (case.id, to_json(case), time.time()),
+            )
+
+    def _as_case(self, job: _Job, scores: dict[str, Score], failed: list[str]) -> Case:
+        turn = job.turn
+        sample = Sample(
+            "", 0, "scored", msgspec.structs.replace(turn.output, trace=NO_TRACE), scores
+        )
+        hidden = {*self._secrets, *sensitive_text(sample)}
+        sample = masked(sample, hidden)
+        found = {
+            "answer": sample.output.value,
+            "failed": "; ".join(f"{name}: {sample.scores[name].reason}" for name in failed),
+            "deployment": job.deployment,
+        }
+        asked = masked_case(Case("", turn.case.input), hidden).input
+        asked, group, found = mask_personal(plain([asked, turn.case.slice, found]))
+        return Case(derived_id(asked), asked, slice=group, tags=("canary",), fields=found)
+
+
+def _scores(stored: bytes) -> Scores:
+    return msgspec.json.decode(stored, type=Scores)
+
+
+def _is_outage(score: Score) -> bool:
+    return score.status == "unmeasured" and bool(_OUTAGE.search(score.reason))

@@ -1,0 +1,52 @@
+"""The `canary` section of noslip.yaml."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from noslip.config.section import Options
+from noslip.config.tiers import DEFAULT_TIER, Count, Positive
+
+Seconds = Annotated[float, Meta(ge=0)]
+Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class DailyBudget(Options, frozen=True, kw_only=True):
+    """Both start again at midnight, UTC."""
+
+    conversations: Count = 10_000  # of each deployment, so that the old one cannot use up the new's
+    usd: Positive = 10.0  # for judges; the free graders carry on
+
+
+class Rollback(Options, frozen=True, kw_only=True):
+    command: Annotated[list[str], Meta(min_length=1)] | str | None = None  # no shell runs
+    url: str | None = None
+    url_env: str | None = None
+    token_env: str | None = None  # sent to the webhook as a bearer token
+    timeout: Positive = 300  # seconds, for the command
+
+    def __post_init__(self) -> None:
+        if sum(given is not None for given in (self.command, self.url, self.url_env)) != 1:
+            raise ValueError("rollback needs exactly one of command, url and url_env.")
+
+
+class ReceiverOptions(Options, frozen=True, kw_only=True):
+    token_env: Variable = "NOSLIP_CANARY_TOKEN"
+    max_body_mb: Positive = 20  # as sent, and once decompressed
+    max_queue_mb: Positive = 500
+
+
+class CanaryOptions(Options, frozen=True, kw_only=True):
+    suite: str | None = None  # default: the only one
+    tier: str = DEFAULT_TIER  # whose gates and `on_inconclusive` apply
+    columns: dict[str, str] = {}  # our name for a field -> the traffic's key or attribute
+    rate: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    daily_budget: DailyBudget = DailyBudget()
+    concurrency: Count = 8
+    min_conversations: Count = 100  # before a pass
+    max_minutes: Positive = 60  # that --until-decided waits
+    settle_seconds: Seconds = 10  # for late spans; the SDKs export every 5 seconds
+    conversation_minutes: Seconds = 5  # from a conversation's first turn until it is counted
+    retention_days: Positive = 7
+    rollback: Rollback | None = None
+    receiver: ReceiverOptions = ReceiverOptions()

@@ -1,0 +1,148 @@
+"""Looks at the evidence, and the decisions that they lead to, each made once."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from noslip.jobs.canary.intake import Observation
+from noslip.jobs.canary.rollout import Deployment, Rollout, find_rollout
+from noslip.jobs.canary.ruler import Ruler
+from noslip.jobs.canary.watch import Violations, Watch, checked, conclude
+from noslip.records import to_json
+from noslip.results import GateResult, Verdict
+
+_PAST_REPLAYED = 20_000  # observations from before the new deployment's first
+_TRACES_NAMED = 50
+
+
+class Look(Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    reason: str
+    deployment: str | None = None
+    previous: str | None = None
+    gates: tuple[GateResult, ...] = ()
+    decided: str | None = None  # set, with the key, once the look is a decision
+    key: str = ""  # for idempotency
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Verdicts:
+    def __init__(
+        self, db: sqlite3.Connection, ruler: Ruler, alpha: float, named: Rollout, fewest: int
+    ) -> None:
+        self._db, self._ruler, self._alpha = db, ruler, alpha
+        self._named, self.fewest = named, fewest
+        self.rollout = Rollout(None, None)
+        self.made: str | None = None  # the key of the last decision that this process made
+        self._watch: Watch | None = None
+        self._names = {
+            mark(ruler.key(gate.metric)): mark(gate.metric)
+            for gate in ruler.gates
+            for mark in (str, checked)
+        }
+        self._counted: dict[str, int] = {}  # of the new deployment, by metric
+
+    @property
+    def conversations(self) -> int:
+        return max(self._counted.values(), default=0)
+
+    def deployments(self) -> list[Deployment]:
+        rows = self._db.execute("SELECT name, arrival, conversations FROM deployments")
+        return [Deployment(*row) for row in rows]
+
+    def add(self, observations: Iterable[Observation]) -> None:
+        for deployment, labels, stored in observations:
+            if self._watch and deployment in self.rollout:
+                new = deployment == self.rollout.new
+                values = {self._names[k]: value for k, value in stored.items() if k in self._names}
+                self._watch.add(values, labels, new=new)
+                for name in values if new else ():
+                    self._counted[name] = self._counted.get(name, 0) + 1
+
+    def _follow_rollout(self) -> Watch:
+        failed = self._db.execute("SELECT deployment FROM decisions WHERE verdict = 'fail'")
+        rollout = find_rollout(self.deployments(), self._named, {name for (name,) in failed})
+        if self._watch is None or rollout != self.rollout:
+            ruler, self.rollout, self._counted = self._ruler, rollout, {}
+            self._watch = Watch(ruler.gates, ruler.metrics, self._alpha, rollout.previous)
+            rows = self._db.execute(
+                "SELECT deployment, labels, scores FROM observations WHERE id > coalesce("
+                "(SELECT min(id) FROM observations WHERE deployment = ?), "
+                "(SELECT max(id) FROM observations)) - ? ORDER BY id",
+                (rollout.new, _PAST_REPLAYED),
+            )
+            decode = msgspec.json.decode
+            self.add(Observation(name, decode(a), decode(b)) for name, a, b in rows)
+        return self._watch
+
+    def look(self, stalled: Mapping[str, str], *, last: bool, may_pass: bool) -> Look:
+        """A fail is final. After a pass the watch goes on, and may still end in one."""
+        watch = self._follow_rollout()
+        new, previous = self.rollout
+        if decided := self._decision("fail"):
+            return decided
+        if last:
+            watch.finish()
+        gates = (*watch.results(self._violations(), stalled), *self._ruler.skipped())
+        verdict, reason = conclude(gates)
+        look = Look(verdict=verdict, reason=reason, deployment=new, previous=previous, gates=gates)
+        if verdict == "fail":
+            return self._decide(look)
+        if not self.conversations:
+            whose = f" of {new}" if new else ""
+            reason = f"No conversation{whose} has been graded."
+            return replace(look, verdict="error" if last else "inconclusive", reason=reason)
+        passed = self._decision("pass")
+        if passed and passed.previous == previous and verdict != "error":
+            return replace(passed, gates=gates)
+        if verdict != "pass":
+            return look
+        if self.conversations < self.fewest or not may_pass:
+            reason = f"Every gate is clear, on {self.conversations:,} conversations so far."
+            if self.conversations < self.fewest:
+                reason += f" A pass needs {self.fewest:,}."
+            return replace(look, verdict="inconclusive", reason=reason)
+        return self._decide(look)
+
+    def _violations(self) -> dict[str, Violations]:
+        found = {}
+        for name in self._ruler.guards:
+            rows = self._db.execute(
+                "SELECT trace, count(*) OVER () FROM violations "
+                "WHERE deployment = ? AND metric = ? LIMIT ?",
+                (self.rollout.new, self._ruler.key(name), _TRACES_NAMED),
+            ).fetchall()
+            if rows:
+                found[name] = Violations(rows[0][1], tuple(trace for trace, _ in rows))
+        return found
+
+    def _decision(self, verdict: Verdict) -> Look | None:
+        query = "SELECT body FROM decisions WHERE deployment = ? AND verdict = ?"
+        row = self._db.execute(query, (self.rollout.new, verdict)).fetchone()
+        return msgspec.json.decode(row[0], type=Look) if row else None
+
+    def _decide(self, look: Look) -> Look:
+        decision = replace(look, decided=now(), key=secrets.token_hex(16))
+        with self._db:
+            self._db.execute(
+                "INSERT OR REPLACE INTO decisions VALUES (?, ?, ?)",
+                (look.deployment, look.verdict, to_json(decision)),
+            )
+        self.made = decision.key
+        return decision
+
+    def reset(self) -> None:
+        """Forget the new deployment's scores and decisions, for a second try under its name."""
+        self._follow_rollout()
+        with self._db:
+            for table in ("observations", "violations", "decisions"):
+                self._db.execute(f"DELETE FROM {table} WHERE deployment = ?", (self.rollout.new,))
+        self._watch = None
