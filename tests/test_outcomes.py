@@ -115,3 +115,14 @@ def test_a_crash_is_not_a_violation_but_a_missing_check_is_not_a_pass(project):
     assert "None in 19 of 20" in project.run().suites[0].gates[0].reason
     agent(project, "raise noslip.Unavailable", "i == 0")
     assert project.run().verdict == "error"
+
+
+def test_sampling_goes_on_until_a_pass_survives_a_few_lost_samples(project):
+    project.cases(500)
+    project.passing("True")
+    project.configure()
+    project.baseline(2)
+    agent(project, "raise noslip.Unavailable('refused')", "i % 250 == 0")
+    suites = [project.run(tier="merge", seed=seed).suites[0] for seed in range(8)]
+    assert any(suite.samples.unmeasured for suite in suites)
+    assert {suite.verdict for suite in suites} == {"pass"}

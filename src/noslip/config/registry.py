@@ -11,6 +11,7 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
+from noslip.config.section import Options
 from noslip.errors import NoslipError
 
 
@@ -42,7 +43,10 @@ class Registry:
             reference = self.built_in.get(name) or self._plugins[name]
             try:
                 build = resolve_name(reference)
-            except (ImportError, AttributeError) as error:
+                options = next(iter(typing.get_type_hints(build).values()), None)
+            except Exception as error:  # a plugin's module can raise anything
                 raise NoslipError(f'Cannot load "{name}" from {reference}: {error}') from None
-            self._loaded[name] = Kind(next(iter(typing.get_type_hints(build).values())), build)
+            if not isinstance(options, type) or not issubclass(options, Options):
+                raise NoslipError(f"Annotate the first parameter of {reference} with its options.")
+            self._loaded[name] = Kind(options, build)
         return self._loaded[name]

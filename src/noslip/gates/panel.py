@@ -1,6 +1,6 @@
 """All of a suite's gates at one look: their verdicts, and the samples that they ask for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -78,7 +78,9 @@ class Panel:
             if not gate.statistical:
                 continue
             blocking = [group for group in groups if group.blocking]
-            for ruling in self._rule(gate, blocking, board.values[gate.metric.name], board, stage):
+            for seen, at_best, at_worst in self._rule_all_ways(gate, blocking, board, stage):
+                # A verdict that missing samples could overturn is still open.
+                ruling = {"pass": at_worst, "fail": at_best}.get(seen.verdict, seen)
                 if ruling.verdict == "inconclusive" and (wish := ruling.finding.wish):
                     cases = ruling.group.cases
                     visits[cases] = np.maximum(visits[cases], wish.visits)
@@ -92,12 +94,7 @@ class Panel:
         results = []
         for gate, groups in zip(self.gates, self._groups, strict=True):
             name = gate.metric.name
-            rulings = self._rule(gate, groups, board.values[name], board, stage)
-            best = worst = rulings
-            if board.missing[name].any():
-                best = self._rule(gate, groups, board.assuming(name, best=True), board, stage)
-                worst = self._rule(gate, groups, board.assuming(name, best=False), board, stage)
-            for ruling, at_best, at_worst in zip(rulings, best, worst, strict=True):
+            for ruling, at_best, at_worst in self._rule_all_ways(gate, groups, board, stage):
                 missing = int(board.missing[name][ruling.group.cases].sum())
                 verdict, reason = _surviving(ruling, at_best.verdict, at_worst.verdict, missing)
                 if not ruling.group.blocking and verdict != "skipped":
@@ -117,6 +114,17 @@ class Panel:
                     )
                 )
         return results
+
+    def _rule_all_ways(
+        self, gate: Gate, groups: Sequence[Group], board: Board, stage: Stage
+    ) -> Iterator[tuple[_Ruling, _Ruling, _Ruling]]:
+        """On the samples as seen, and with the missing ones at their best and at their worst."""
+        name = gate.metric.name
+        seen = best = worst = self._rule(gate, groups, board.values[name], board, stage)
+        if board.missing[name].any():
+            best = self._rule(gate, groups, board.assuming(name, best=True), board, stage)
+            worst = self._rule(gate, groups, board.assuming(name, best=False), board, stage)
+        return zip(seen, best, worst, strict=True)
 
     def _rule(
         self, gate: Gate, groups: Sequence[Group], values: Floats, board: Board, stage: Stage

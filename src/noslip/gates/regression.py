@@ -1,7 +1,7 @@
 """`regression`: did these cases get worse than the baseline's window, or than its anchor?"""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
@@ -13,22 +13,22 @@ from noslip.gates.base import (
     Finding,
     Gate,
     Group,
+    Setting,
     Stage,
     Wish,
     undecided,
 )
 from noslip.gates.board import Board, natural, oriented
+from noslip.gates.comparison import CLEARING_Z, Comparison, Explanation
 from noslip.gates.past import Reference
 from noslip.records import Metric
 from noslip.results import Verdict
 from noslip.stats.basics import TINY, Floats, Moments, upper_tail, z_for
 from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop
 from noslip.stats.forecast import Forecast
-from noslip.text import plural
 
 MISS_RATE = 0.09  # the most often that a drop of `detect` passes early
 CLEARING_ODDS = -math.log(MISS_RATE)
-CLEARING_Z = z_for(0.05)  # when the number of samples is fixed
 # Of alpha. They add up to more than 1 because a run that reaches its last look undecided is one
 # in which the running test had too few samples to spend its share.
 _RUNNING_SHARE, _LAST_LOOK_SHARE = 0.9, 0.5
@@ -54,34 +54,34 @@ class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
             raise NoslipError("detect cannot be less than min_effect, the least drop that fails.")
 
 
-class _Comparison(NamedTuple):
-    reference: Reference
-    drop: Drop  # beyond what was accepted
-    accepted: float
-    p: float
-    cleared: bool
-
-
 class RegressionGate(Gate):
     options: RegressionOptions
+
+    def __init__(self, options: RegressionOptions, metric: Metric, setting: Setting) -> None:
+        super().__init__(options, metric, setting)
+        # By group. They rest on the baseline alone, so they serve every look.
+        self._pasts: dict[str | None, dict[Reference, Forecast]] = {}
+        self._wishes: dict[tuple[str | None, bool], Wish] = {}
+
+    def _references(self, group: Group) -> dict[Reference, Forecast]:
+        """The window, and the anchor where it is higher. Empty if neither knows these cases."""
+        if group.label not in self._pasts:
+            found = self.setting.past.forecasts(self.metric, self.tries)
+            pasts = {reference: past.take(group.cases) for reference, past in found.items()}
+            window, anchor = pasts.get("window"), pasts.get("anchor")
+            if window is None or not window.known.any():
+                pasts = {}
+            elif anchor and not _is_higher(anchor, window, self._absolute(window) / 10):
+                del pasts["anchor"]
+            self._pasts[group.label] = pasts
+        return self._pasts[group.label]
 
     def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
         values = oriented(self.metric, values)
         if self.tries:
             values = self.tries.blocks(values)
-        pasts = {
-            reference: past.take(group.cases)
-            for reference, past in self.setting.past.forecasts(self.metric, self.tries).items()
-            if past.known[group.cases].any()
-        }
-        if "window" not in pasts:
+        if not (pasts := self._references(group)):
             return self._without_pairs(group, values, stage)
-        window = pasts["window"]
-        if "anchor" in pasts and not _is_higher(
-            pasts["anchor"], window, self._absolute(window) / 10
-        ):
-            del pasts["anchor"]
-
         inclusion, spare = board.inclusion[group.cases], stage.spare(board, group.cases)
         # A case that ran and gave no score (it does not apply, say) is not among those compared.
         eligible = ~np.isnan(values).all(1) | (~board.taken[group.cases].any(1) & (inclusion < 1))
@@ -93,14 +93,14 @@ class RegressionGate(Gate):
                 share = share if len(pasts) > 1 else 1.0
                 comparisons.append(self._compare(reference, drop, group, stage, spare, share))
         if not comparisons:
-            wish = self._wish(window, suspicious=False) if spare else None
+            wish = self._wish(group, suspicious=False) if spare else None
             return undecided("No case that the baseline knows was scored.", wish)
         # The one that is closest to failing, else one that is still open.
         chosen = min(comparisons, key=lambda c: (min(c.p, 0.05), c.cleared))
         cleared = all(comparison.cleared for comparison in comparisons)
         wish = None
         if spare and self._chance_to_settle(chosen.drop, spare) >= HOPELESS:
-            wish = self._wish(window, suspicious=chosen.drop.estimate > self.options.to_detect / 2)
+            wish = self._wish(group, suspicious=chosen.drop.estimate > self.options.to_detect / 2)
         return self._finding(chosen, cleared, wish)
 
     def _without_pairs(self, group: Group, values: Floats, stage: Stage) -> Finding:
@@ -122,7 +122,7 @@ class RegressionGate(Gate):
 
     def _compare(
         self, reference: Reference, drop: Drop, group: Group, stage: Stage, spare: int, share: float
-    ) -> _Comparison:
+    ) -> Comparison:
         if self.metric.bounds is None:
             drop = drop.over(abs(drop.baseline) or abs(drop.estimate) or 1.0)
         accepted = self._allowance(group)
@@ -140,7 +140,7 @@ class RegressionGate(Gate):
                 p = wary.running_p(detect) / _RUNNING_SHARE
                 p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
             p = max(p, wary.reshuffle_p() / _RESHUFFLE_SLACK) / share
-        return _Comparison(reference, drop, accepted, min(p, 1.0), cleared)
+        return Comparison(reference, drop, accepted, min(p, 1.0), cleared)
 
     def _allowance(self, group: Group) -> float:
         """What was accepted for this group, or else what the groups it overlaps imply."""
@@ -161,12 +161,14 @@ class RegressionGate(Gate):
         scale = 1.0 if self.metric.bounds else abs(float(window.mean[window.known].mean()))
         return self.options.to_detect * max(scale, 1e-9)
 
-    def _wish(self, window: Forecast, *, suspicious: bool) -> Wish:
-        known = window.take(window.known)
-        visits = np.zeros(len(window.n))
-        rates = sampling_rates(known, self._absolute(window), suspicious=suspicious)
-        visits[window.known] = rates * CLEARING_ODDS
-        return Wish(visits)
+    def _wish(self, group: Group, *, suspicious: bool) -> Wish:
+        if (group.label, suspicious) not in self._wishes:
+            window = self._references(group)["window"]
+            known, visits = window.take(window.known), np.zeros(len(window.n))
+            rates = sampling_rates(known, self._absolute(window), suspicious=suspicious)
+            visits[window.known] = rates * CLEARING_ODDS
+            self._wishes[group.label, suspicious] = Wish(visits)
+        return self._wishes[group.label, suspicious]
 
     def _chance_to_settle(self, drop: Drop, spare: int) -> float:
         """That the estimate ends past either threshold once every spare sample is in."""
@@ -180,7 +182,7 @@ class RegressionGate(Gate):
         ends = drop.estimate - passing, failing - drop.estimate
         return sum(upper_tail(distance / drift) for distance in ends)
 
-    def _finding(self, chosen: _Comparison, cleared: bool, wish: Wish | None) -> Finding:
+    def _finding(self, chosen: Comparison, cleared: bool, wish: Wish | None) -> Finding:
         drop, detect = chosen.drop, self.options.to_detect
         sign = -1 if self.metric.higher_is_better else 1
         # A running test rules `detect` out a little before the 95% bound passes it.
@@ -201,51 +203,11 @@ class RegressionGate(Gate):
         }
 
         def explain(verdict: Verdict, level: float) -> str:
-            return self._explain(chosen, verdict, level)
+            return Explanation(self.metric, self.options.min_effect, detect).of(
+                chosen, verdict, level
+            )
 
         return Finding(explain, chosen.p, cleared, wish=wish, figures=figures)
-
-    def _explain(self, chosen: _Comparison, verdict: Verdict, level: float) -> str:
-        drop, size = chosen.drop, self.metric.show_change
-        change = drop.estimate + chosen.accepted
-        worse, better, noun = (
-            ("Down", "Up", "drop") if self.metric.higher_is_better else ("Up", "Down", "rise")
-        )
-        source = "the anchor's" if chosen.reference == "anchor" else "the baseline's"
-        start = f"{source} {self.metric.show(natural(self.metric, drop.baseline))}"
-        moved = f"{worse if change > 0 else better} {size(abs(change))} from {start}"
-        if abs(change) < 0.0005:
-            moved = f"Level with {start}"
-        if chosen.accepted:
-            moved += f", with {size(chosen.accepted)} accepted"
-            noun = f"further {noun}"
-        if verdict == "fail":
-            odds = "p < 0.0001" if chosen.p < 1e-4 else f"p = {chosen.p:.2g}"
-            return f"{moved}, which noise does not explain ({odds})."
-        if verdict == "pass":
-            return f"{moved}; a {noun} of {size(self.options.to_detect)} is ruled out."
-        most = drop.at_most(CLEARING_Z)
-        bounded = f"only a {noun} over {size(most)}" if most < 1 else f"no {noun}"
-        return f"{moved}; {bounded} is ruled out. {self._remedy(drop, level)}"
-
-    def _remedy(self, drop: Drop, level: float) -> str:
-        """What would settle the gate if the estimate held."""
-        detect = self.options.to_detect
-        to_pass = max(detect - drop.estimate, 0) / CLEARING_Z
-        to_fail = drop.estimate / z_for(level) if drop.estimate >= self.options.min_effect else 0
-        enough = max(to_pass, to_fail) ** 2
-        now = drop.error**2 + (detect * drop.slip if to_pass > to_fail else 0)
-        if enough > 1.5 * drop.lasting:
-            calls = drop.samples * ((now - drop.lasting) / (enough - drop.lasting) - 1)
-            return f"About {plural(_rounded(calls, drop.samples), 'more call')} would settle it."
-        if enough > 1.5 * drop.night:
-            cases = drop.cases * ((now - drop.night) / (enough - drop.night) - 1)
-            return f"About {plural(_rounded(cases, drop.cases), 'more case')} would settle it."
-        return "Whole runs vary by too much for more cases or calls to settle it."
-
-
-def _rounded(more: float, so_far: int) -> int:
-    return int(float(f"{max(more, so_far / 4, 1):.2g}") + 0.5)
 
 
 def _is_higher(anchor: Forecast, window: Forecast, negligible: float) -> bool:

@@ -1,12 +1,11 @@
 """What a baseline predicts for each case's next sample, and how much whole runs wander."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from noslip.stats.basics import TINY, Floats, Mask, Moments, ratio
+from noslip.stats.basics import TINY, Floats, Indices, Mask, Moments, ratio
 
 # Until runs show otherwise, a whole run is taken to wander by this share of a sample's noise.
 _NIGHT_PRIOR = 0.025
@@ -50,10 +49,11 @@ class Forecast:
     def headroom(self) -> Floats:
         return 1 - self.expected if self.bounded else self.room
 
-    def take(self, index: Any) -> "Forecast":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays: dict[str, Any] = {k: v[index] for k, v in values.items() if np.ndim(v)}
-        return replace(self, **arrays)
+    def take(self, index: Mask | Indices) -> "Forecast":
+        if index.dtype == bool and index.all():
+            return self
+        arrays = {k: v[index] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
 
 def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Forecast:

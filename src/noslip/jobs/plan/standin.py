@@ -54,4 +54,4 @@ def _samples(past: Forecast, level: Floats, cases: Indices, rng: np.random.Gener
 def _beta(mean: Floats, variance: Floats, rng: np.random.Generator) -> Floats:
     mean = mean.clip(1e-9, 1 - 1e-9)
     strength = np.clip(mean * (1 - mean) / (variance + TINY) - 1, 0.01, 1e9)
-    return rng.beta(mean * strength, (1 - mean) * strength)
+    return np.asarray(rng.beta(mean * strength, (1 - mean) * strength))

@@ -1,0 +1,68 @@
+"""A run held against one reference, and that in a sentence."""
+
+from typing import NamedTuple
+
+from noslip.gates.board import natural
+from noslip.gates.past import Reference
+from noslip.records import Metric
+from noslip.results import Verdict
+from noslip.stats.basics import z_for
+from noslip.stats.drop import Drop
+from noslip.text import plural
+
+CLEARING_Z = z_for(0.05)  # rules a drop out when the number of samples is fixed
+
+
+class Comparison(NamedTuple):
+    reference: Reference
+    drop: Drop  # beyond what was accepted
+    accepted: float
+    p: float
+    cleared: bool
+
+
+class Explanation(NamedTuple):
+    metric: Metric
+    min_effect: float
+    detect: float
+
+    def of(self, chosen: Comparison, verdict: Verdict, level: float) -> str:
+        drop, size = chosen.drop, self.metric.show_change
+        change = drop.estimate + chosen.accepted
+        worse, better, noun = (
+            ("Down", "Up", "drop") if self.metric.higher_is_better else ("Up", "Down", "rise")
+        )
+        source = "the anchor's" if chosen.reference == "anchor" else "the baseline's"
+        start = f"{source} {self.metric.show(natural(self.metric, drop.baseline))}"
+        moved = f"{worse if change > 0 else better} {size(abs(change))} from {start}"
+        if abs(change) < 0.0005:
+            moved = f"Level with {start}"
+        if chosen.accepted:
+            moved += f", with {size(chosen.accepted)} accepted"
+            noun = f"further {noun}"
+        if verdict == "fail":
+            odds = "p < 0.0001" if chosen.p < 1e-4 else f"p = {chosen.p:.2g}"
+            return f"{moved}, which noise does not explain ({odds})."
+        if verdict == "pass":
+            return f"{moved}; a {noun} of {size(self.detect)} is ruled out."
+        most = drop.at_most(CLEARING_Z)
+        bounded = f"only a {noun} over {size(most)}" if most < 1 else f"no {noun}"
+        return f"{moved}; {bounded} is ruled out. {self._remedy(drop, level)}"
+
+    def _remedy(self, drop: Drop, level: float) -> str:
+        """What would settle the gate if the estimate held."""
+        to_pass = max(self.detect - drop.estimate, 0) / CLEARING_Z
+        to_fail = drop.estimate / z_for(level) if drop.estimate >= self.min_effect else 0
+        enough = max(to_pass, to_fail) ** 2
+        now = drop.error**2 + (self.detect * drop.slip if to_pass > to_fail else 0)
+        if enough > 1.5 * drop.lasting:
+            calls = drop.samples * ((now - drop.lasting) / (enough - drop.lasting) - 1)
+            return f"About {plural(_rounded(calls, drop.samples), 'more call')} would settle it."
+        if enough > 1.5 * drop.night:
+            cases = drop.cases * ((now - drop.night) / (enough - drop.night) - 1)
+            return f"About {plural(_rounded(cases, drop.cases), 'more case')} would settle it."
+        return "Whole runs vary by too much for more cases or calls to settle it."
+
+
+def _rounded(more: float, so_far: int) -> int:
+    return int(float(f"{max(more, so_far / 4, 1):.2g}") + 0.5)
