@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from noslip.records import Sample
 
 
 class NoslipError(Exception):
@@ -26,6 +30,8 @@ class Outage(Unavailable):
 
 class Halt(Exception):
     """The run cannot go on (a spent budget, a dead provider). What was measured is kept."""
+
+    sample: "Sample | None" = None  # the one that it cut short, if that had been paid for
 
 
 class AgentFailed(Exception):

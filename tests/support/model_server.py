@@ -161,6 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
             events = "".join(map(_event, stream(body, seen.body))).encode()
             return self._send(200, events, {"content-type": "text/event-stream"})
         self.close_connection = True
+        return None
 
     do_GET = do_POST
 

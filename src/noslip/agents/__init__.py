@@ -1,6 +1,10 @@
 """The kinds of agent. Each answers a case, and leaves time limits and grading to the runner."""
 
-from noslip.agents.base import Agent, AgentContext
+from dataclasses import replace
+
+from noslip.agents.base import Agent, AgentContext, LiveOptions
+from noslip.agents.conversation import with_conversations
+from noslip.agents.setting import Setting
 from noslip.config.registry import Registry
 from noslip.config.section import Section
 from noslip.errors import suggest
@@ -10,12 +14,15 @@ KINDS = Registry(
     {
         "python": "noslip.agents.python:python_agent",
         "command": "noslip.agents.command:command_agent",
+        "http": "noslip.agents.http:http_agent",
+        "model": "noslip.agents.model:model_agent",
         "recorded": "noslip.agents.recorded:recorded_agent",
     },
 )
 
 
 def build_agent(section: Section, context: AgentContext) -> Agent:
+    context = replace(context, section=section)
     keys = list(section.entries())
     named = [key for key in keys if key in KINDS.built_in] or [key for key in keys if key in KINDS]
     if not named:
@@ -25,5 +32,11 @@ def build_agent(section: Section, context: AgentContext) -> Agent:
         raise section[named[1]].error(f"an agent is of one kind: {' or '.join(named)}, not both.")
     with section[named[0]].blamed():
         kind = KINDS.load(named[0])
-        agent: Agent = kind.build(section.parse(kind.options), context)
-    return agent
+        options = section.parse(kind.options)
+        agent: Agent = kind.build(options, context)
+    if isinstance(options, LiveOptions):
+        setting = Setting(options, context)
+        answer = with_conversations(agent.answer, options, context)
+        files = [*agent.files, *setting.files]
+        agent = replace(agent, answer=answer, files=files, setting=setting)
+    return replace(agent, models=context.models)

@@ -1,17 +1,21 @@
 """What every kind of agent is given and gives back."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
 from noslip.agents.trial import Trial
-from noslip.config.section import Options
+from noslip.config.section import Options, Section
 from noslip.datasets.dataset import Dataset
+from noslip.files import shown
 from noslip.providers import Models
 from noslip.records import Case, Output
+
+if TYPE_CHECKING:
+    from noslip.agents.setting import Setting
 
 
 class AgentOptions(Options, frozen=True, kw_only=True):
@@ -19,16 +23,57 @@ class AgentOptions(Options, frozen=True, kw_only=True):
     timeout: Annotated[float, Meta(gt=0)] = 60  # seconds for one sample
 
 
+class SampleBudget(Options, frozen=True, kw_only=True):
+    """A sample that runs past either has crashed."""
+
+    usd: Annotated[float, Meta(gt=0)] | None = None
+    steps: Annotated[int, Meta(ge=0)] | None = None
+
+
+class CacheOptions(Options, frozen=True, kw_only=True):
+    """All that the agent's answers depend on. Declaring it lets them be cached whole."""
+
+    files: list[str] = []
+    version: str | int | float | None = None
+
+
+class UserOptions(Options, frozen=True, kw_only=True):
+    """A model that plays the user, in cases that have a `user` field."""
+
+    model: str
+    max_turns: Annotated[int, Meta(ge=1, le=1000)] = 10
+
+
+class LiveOptions(AgentOptions, frozen=True, kw_only=True):
+    """Of the kinds that really run."""
+
+    budget: SampleBudget = SampleBudget()
+    cache: CacheOptions | None = None
+    clock: str | None = None
+    user: UserOptions | None = None
+
+
+Answer = Callable[[Case, Trial], Awaitable[Output]]
+
+
 @dataclass(frozen=True)
 class AgentContext:
     root: Path
     dataset: Dataset
     models: Models
+    section: Section = field(default_factory=lambda: Section({}, "the agent"))
+
+    def case_section(self, case: Case) -> Section:
+        """A case's further fields, for errors that name the case."""
+        place = shown(self.dataset.files[0]) if self.dataset.files else "the dataset"
+        return Section(case.fields, f'{place}, case "{case.id}"')
 
 
 @dataclass(frozen=True)
 class Agent:
     options: AgentOptions
-    answer: Callable[[Case, Trial], Awaitable[Output]]
+    answer: Answer
     files: Sequence[Path] = ()  # its own code, as far as noslip can tell
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
+    setting: "Setting | None" = None  # `build_agent` adds this and the models
+    models: Models | None = None

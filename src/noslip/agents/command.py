@@ -10,10 +10,11 @@ import tempfile
 from contextlib import suppress
 from typing import IO
 
-from noslip.agents.base import Agent, AgentContext, AgentOptions
+from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.outputs import from_json
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, NoslipError, Unavailable
+from noslip.providers.faults import printed_outage
 from noslip.records import Case, Output, to_json
 
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
@@ -21,8 +22,9 @@ MAX_ANSWER_BYTES = 32 * 2**20
 _STDERR_TAIL_BYTES = 4000
 
 
-class CommandOptions(AgentOptions, frozen=True, kw_only=True):
+class CommandOptions(LiveOptions, frozen=True, kw_only=True):
     command: list[str] | str  # text is split into words; no shell runs
+    meter: bool = False
 
 
 def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
@@ -32,8 +34,26 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
     if program is None:
         raise NoslipError(f'"{name}" is not a program that can be run. Check its path and mode.')
 
+    proxy = None
+    if options.meter:
+        from noslip.agents.metering.proxy import Proxy
+
+        proxy = Proxy(context.models, options)
+
     async def answer(case: Case, trial: Trial) -> Output:
-        variables = {"NOSLIP_SEED": str(trial.seed), "NOSLIP_REPEAT": str(trial.repeat)}
+        variables = {
+            "NOSLIP_SEED": str(trial.seed),
+            "NOSLIP_REPEAT": str(trial.repeat),
+            "NOSLIP_CONVERSATION": trial.conversation,
+        }
+        if trial.now:
+            variables["NOSLIP_NOW"] = trial.now.isoformat()
+        if proxy is None:
+            return await run(case, variables)
+        async with proxy.admitting(trial) as addresses:
+            return await run(case, variables | addresses)
+
+    async def run(case: Case, variables: dict[str, str]) -> Output:
         # Files, not pipes: a child that the program leaves behind would hold a pipe open.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -55,8 +75,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
             try:
                 status = await process.wait()
             except asyncio.CancelledError:
-                _kill(process)
-                await process.wait()
+                await kill(process)
                 raise
             return _read_answer(status, stdout, stderr)
 
@@ -64,20 +83,28 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
     return Agent(options, answer, files=[f for f in files if f.is_relative_to(context.root)])
 
 
-def _kill(process: asyncio.subprocess.Process) -> None:
+async def kill(process: asyncio.subprocess.Process) -> None:
+    """With all that it started, where the system has process groups."""
     with suppress(ProcessLookupError):
         if hasattr(os, "killpg"):
             os.killpg(process.pid, signal.SIGKILL)
         else:
             process.kill()
+    await process.wait()
+
+
+def tail_of(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES))
+    return log.read().decode(errors="replace").strip()
 
 
 def _read_answer(status: int, stdout: IO[bytes], stderr: IO[bytes]) -> Output:
     if status:
-        stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES))
-        tail = stderr.read().decode(errors="replace").strip()
+        tail = tail_of(stderr)
         message = f"exit status {status}" + (f": {tail.splitlines()[-1]}" if tail else "")
-        raise Unavailable(message) if status == EXIT_UNAVAILABLE else AgentFailed(message, tail)
+        if status == EXIT_UNAVAILABLE:
+            raise Unavailable(message)
+        raise printed_outage(tail) or AgentFailed(message, tail)
     if stdout.seek(0, os.SEEK_END) > MAX_ANSWER_BYTES:
         raise AgentFailed(f"the answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MB")
     stdout.seek(0)

@@ -1,9 +1,15 @@
-"""A Python callable, sync or async, in this process."""
+"""A Python callable, sync or async."""
 
 import inspect
+from pathlib import Path
+from typing import Literal
 
-from noslip.agents.base import Agent, AgentContext, AgentOptions
+from noslip.agents.base import Agent, AgentContext, Answer
+from noslip.agents.metering import Meter
+from noslip.agents.metering.clients import import_clients, watch_clients
 from noslip.agents.outputs import to_output
+from noslip.agents.spans import note_spans, watch_spans
+from noslip.agents.tools import Toolbox, ToolingOptions, with_tools
 from noslip.agents.trial import Trial
 from noslip.errors import NoslipError
 from noslip.records import Case, Output, plain
@@ -11,14 +17,38 @@ from noslip.usercode.calling import Caller
 from noslip.usercode.loading import load_callable, parameter_names, project_files
 
 
-class PythonOptions(AgentOptions, frozen=True, kw_only=True):
+class PythonOptions(ToolingOptions, frozen=True, kw_only=True):
     python: str
+    meter: bool = False
+    isolation: Literal["none", "process"] = "none"
 
 
 def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
-    function = load_callable(options.python, context.root)
-    parameters = parameter_names(function)
-    wants_trial = "trial" in parameters
+    if options.isolation == "process":
+        from noslip.agents.isolation import Pool
+
+        pool = Pool(options, context)
+        answer: Answer = pool.answer
+        files = pool.files
+    else:
+        answer = in_process(options, context.root)
+        toolbox = Toolbox.of(options, context)
+        answer = with_tools(answer, toolbox)
+        files = [*project_files(context.root), *(toolbox.files if toolbox else ())]
+    if not options.meter:
+        return Agent(options, answer, files=files)
+    meter = Meter(context.models, options)
+
+    async def metered(case: Case, trial: Trial) -> Output:
+        with meter.relaying(trial):
+            return await answer(case, trial)
+
+    return Agent(options, metered, files=files)
+
+
+def in_process(options: PythonOptions, root: Path) -> Answer:
+    function = load_callable(options.python, root)
+    wants_trial = "trial" in parameter_names(function)
     if inspect.isfunction(function):
         try:
             signature = inspect.signature(function, follow_wrapped=False)
@@ -27,10 +57,18 @@ def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
             raise NoslipError(
                 f"{options.python} must take the case's input, and optionally `trial`: {error}."
             ) from None
+    if options.meter:
+        import_clients()
     call = Caller(function)
 
     async def answer(case: Case, trial: Trial) -> Output:
+        watch_clients()
+        watch_spans()
         content = plain(case.input)  # a copy: graders must see the input as it was
-        return to_output(await (call(content, trial=trial) if wants_trial else call(content)))
+        extra = {"trial": trial} if wants_trial else {}
+        try:
+            return to_output(await call.within(trial, content, **extra))
+        finally:
+            note_spans(trial)
 
-    return Agent(options, answer, files=project_files(context.root))
+    return answer

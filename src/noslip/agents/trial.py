@@ -1,43 +1,84 @@
 """What an agent may know of the sample that it is running, and where it records its steps."""
 
-from collections.abc import Iterable
+import os
+import random
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
+from noslip.errors import AgentFailed, OverBudget
 from noslip.files import digest
-from noslip.records import Chunk, ModelCall, Output, ToolCall, plain
+from noslip.providers.attempt import Attempt
+from noslip.providers.endpoint import Outgoing, Response
+from noslip.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
+from noslip.usercode.ambient import AMBIENT, Ambient, Stopped
+
+if TYPE_CHECKING:
+    from noslip.agents.tools import Tools
+
+Relay = Callable[[Outgoing], "Future[Response]"]
 
 
 class Recorder:
     """Collects a trace. What it holds survives a crash or a timeout."""
 
-    def __init__(self) -> None:
+    def __init__(self, changed: Callable[[], None] = lambda: None) -> None:
         self.tool_calls: list[ToolCall] = []
         self.chunks: list[Chunk] = []
-        self.model_calls: list[ModelCall] = []
+        self.model_calls: list[ModelCall] = []  # those that went through noslip
+        self.requested: list[ToolCall] = []  # by the model, as the meter saw it
+        self.from_spans = NO_TRACE
+        self.state: Any = None
+        self._changed = changed
 
     def tool_call(
         self, name: str, arguments: Any = None, result: Any = None, error: str | None = None
     ) -> None:
         self.tool_calls.append(ToolCall(name, plain(arguments), plain(result), error))
+        self._changed()
 
     def retrieved(self, chunks: Iterable[Chunk | str | dict[str, Any]]) -> None:
         self.chunks.extend(map(as_chunk, chunks))
+        self._changed()
 
     def added_to(self, output: Output) -> Output:
-        """The output with what was recorded. The output's own account wins where it has one."""
-        if not (self.tool_calls or self.chunks or self.model_calls):
+        """The output with what was recorded. Of its steps, the output's own account wins."""
+        own, spans = output.trace, self.from_spans
+        noted = self.tool_calls or self.chunks or self.model_calls or self.state is not None
+        if not noted and spans is NO_TRACE:
             return output
+        seen = _merged(self.requested, spans.tool_calls)
         trace = replace(
-            output.trace,
-            tool_calls=output.trace.tool_calls or tuple(self.tool_calls),
-            chunks=output.trace.chunks or tuple(self.chunks),
-            model_calls=output.trace.model_calls or tuple(self.model_calls),
+            own,
+            tool_calls=own.tool_calls or _merged(seen, self.tool_calls),
+            chunks=own.chunks or tuple(self.chunks) or spans.chunks,
+            model_calls=tuple(self.model_calls) or own.model_calls or spans.model_calls,
+            state=plain(self.state) if own.state is None else own.state,
         )
         return replace(output, trace=trace)
+
+
+def _merged(outline: Sequence[ToolCall], closer: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
+    """Two accounts of the same calls, either of which may lack some. Each call counts once."""
+    calls, unmatched = list(outline), list(range(len(outline)))
+    for call in closer:
+        named = [index for index in unmatched if calls[index].name == call.name]
+        if not named:
+            calls.append(call)
+            continue
+        index = next((i for i in named if calls[i].arguments == call.arguments), named[0])
+        unmatched.remove(index)
+        calls[index] = replace(
+            call,
+            arguments=calls[index].arguments if call.arguments is None else call.arguments,
+            result=calls[index].result if call.result is None else call.result,
+        )
+    return tuple(calls)
 
 
 def as_chunk(chunk: Chunk | str | dict[str, Any]) -> Chunk:
@@ -47,15 +88,87 @@ def as_chunk(chunk: Chunk | str | dict[str, Any]) -> Chunk:
     return Chunk(chunk) if isinstance(chunk, str) else chunk
 
 
-class Trial:
-    """Passed to a Python agent that has a parameter named `trial`."""
+class Trial(Ambient):
+    """Passed to a Python agent that has a parameter named `trial`.
 
-    def __init__(self, case_id: str, repeat: int, run_seed: int) -> None:
-        self.case_id, self.repeat = case_id, repeat
-        self.trace = Recorder()
-        self._run_seed = run_seed
+    Agents may use `case_id`, `repeat`, `seed`, `random`, `now`, `conversation`, `turn`, `tools`
+    and `trace`. The rest is the harness's.
+    """
+
+    turn = 0  # how many times the agent has answered in this conversation
+    in_conversation = False
+    max_steps: int | None = None
+    max_usd: float | None = None
+    relay: Relay | None = None  # takes the agent's model calls, when they are metered
+    unmetered_calls = 0
+    stopped: Exception | None = None
+    on_stop: Callable[[], object] | None = None
+    on_end: Callable[[], object] | None = None  # after the last turn
+
+    def __init__(
+        self, case_id: str, repeat: int, run_seed: int, attempt: Attempt | None = None
+    ) -> None:
+        self.case_id, self.repeat, self.run_seed = case_id, repeat, run_seed
+        self.attempt = attempt or Attempt()
+        self.trace = Recorder(self.check)
+        self.spans: list[Any] = []
 
     @cached_property
     def seed(self) -> int:
         """Fixed by the run's seed, the case and the repeat. It fits a signed 32-bit integer."""
-        return int(digest([self._run_seed, self.case_id, self.repeat]), 16) % 2**31
+        return int(digest([self.run_seed, self.case_id, self.repeat]), 16) % 2**31
+
+    @cached_property
+    def random(self) -> random.Random:
+        """Seeded with `seed`. The `random` module is shared by all samples that run at once."""
+        return random.Random(self.seed)
+
+    @cached_property
+    def conversation(self) -> str:
+        """An id that no other sample has, in this run or another."""
+        return os.urandom(12).hex()
+
+    @cached_property
+    def tools(self) -> "Tools":
+        raise AgentFailed("trial.tools is empty. List the tools under the agent's `tools`.")
+
+    def stop(self, error: Exception) -> None:
+        """End the sample with this outcome, whatever the agent makes of it. Any thread may."""
+        if self.stopped is None:
+            self.stopped = error
+            if on_stop := self.on_stop:
+                on_stop()
+
+    def enforce_budget(self) -> None:
+        trace = self.trace
+        if self.max_steps is not None:
+            # Each turn may end in one model call that is no step. Embeddings write no tokens.
+            rounds = sum(call.output_tokens > 0 for call in trace.model_calls) - self.turn - 1
+            self.enforce_totals(max(len(trace.tool_calls), len(trace.requested), rounds), 0)
+        if self.max_usd is not None:
+            self.enforce_totals(0, sum(call.cost_usd or 0.0 for call in trace.model_calls))
+
+    def enforce_totals(self, steps: float, usd: float) -> None:
+        if self.max_steps is not None and steps > self.max_steps:
+            self.stop(OverBudget(f"ran past its budget of {self.max_steps} steps"))
+        if self.max_usd is not None and usd > self.max_usd:
+            self.stop(OverBudget(f"ran past its budget of ${self.max_usd:g}"))
+
+    def check(self) -> None:
+        """Unwind the agent if its sample is over."""
+        self.enforce_budget()
+        if self.stopped:
+            raise Stopped
+
+    def unmetered_call(self, *, opening: bool) -> None:
+        """The agent's own call to a provider begins or ends. A hang there is not the agent's."""
+        if opening:
+            self.unmetered_calls += 1
+            self.attempt.in_flight.append(time.monotonic())
+        elif self.attempt.in_flight:
+            self.attempt.in_flight.pop()
+
+
+def current_trial() -> Trial | None:
+    ambient = AMBIENT.get()
+    return ambient if isinstance(ambient, Trial) else None

@@ -7,9 +7,10 @@ from typing import Self
 
 from noslip.config.project import Project
 from noslip.config.section import Section
+from noslip.config.tiers import RunBudget
 from noslip.errors import NoslipError, suggest
 from noslip.providers.endpoint import Endpoint, check_url
-from noslip.providers.gateway import Gateway
+from noslip.providers.gateway import Gateway, unpriced
 from noslip.providers.model import Model
 from noslip.providers.options import ModelOptions
 
@@ -36,6 +37,13 @@ class Models:
             hint = suggest(name, self._models) if self._models else "Define it under `models`."
             raise NoslipError(f'There is no model "{name}". {hint}')
         return self.used.setdefault(name, self._models[name])
+
+    def limit(self, budget: RunBudget) -> None:
+        """Hold every call from now on to this budget. An unknown price is an error, not free."""
+        self.gateway.budget.limits = budget
+        for model in self.used.values() if budget.usd else ():
+            if not model.has_price:
+                raise NoslipError(unpriced(model.model))
 
     def adopt(self, endpoint: Endpoint) -> Endpoint:
         """An agent's own server, to be closed and reported on with the models'."""

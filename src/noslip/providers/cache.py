@@ -54,6 +54,10 @@ class Cache:
         self._hits: list[bytes] = []
         self._secrets = SecretScanner()
 
+    @property
+    def usable(self) -> bool:
+        return bool(self._db or self._chances)
+
     def get(self, key: bytes) -> Entry | None:
         for checksum, stored in self._run("SELECT checksum, entry FROM entries WHERE key = ?", key):
             with suppress(msgspec.DecodeError, TypeError):
@@ -101,7 +105,7 @@ class Cache:
         self._db, self._chances, self._hits = None, 2, []
 
     def _run(self, sql: str, *values: Any) -> Sequence[Any]:
-        while self._db or self._chances:
+        while self.usable:
             try:
                 return self._connection().execute(sql, values).fetchall()
             except (sqlite3.Error, NoslipError) as error:

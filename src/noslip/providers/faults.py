@@ -20,6 +20,9 @@ _SPENT = re.compile(
     r"|usage_limit_exceeded|specified (?:workspace )?API usage limits|budget_exceeded"
 )
 _SDKS = ("openai", "anthropic")
+_LAST_WORDS = re.compile(
+    r"(?:openai|anthropic)\.(?:\w+\.)?(?:API(?:Connection|Timeout)Error|\w+: Error code: (\d{3}))"
+)
 
 
 def classify(status: int, body: str) -> Fault:
@@ -37,7 +40,9 @@ def halt_for(fault: Fault, server: str, complaint: str) -> Halt | None:
     if fault == "credentials":
         return Halt(f"{server} refused the credentials ({complaint}). Check the API key.")
     if fault == "quota":
-        return Halt(f"The quota at {server} is spent ({complaint}). Check the account's billing.")
+        return Halt(
+            f"{server} says that the quota is spent ({complaint}). Check the account's billing."
+        )
     return None
 
 
@@ -63,6 +68,18 @@ def retry_after(headers: Mapping[str, str]) -> float:
     return 0.0
 
 
+def printed_outage(stderr: str) -> Halt | Outage | None:
+    """As `sdk_outage`, for the traceback with which a Python program died."""
+    last_line = stderr.rpartition("\n")[2]
+    match = _LAST_WORDS.match(last_line)
+    return _meaning(int(match[1] or 503), last_line) if match else None
+
+
+def _meaning(status: int, said: str) -> Halt | Outage | None:
+    fault, said = classify(status, said), clip(redact(said), 300)
+    return None if fault == "request" else halt_for(fault, "The provider", said) or Outage(said)
+
+
 def sdk_outage(error: BaseException) -> Halt | Outage | None:
     """What an exception means if an official SDK raised it, or its cause, for a provider's fault.
 
@@ -84,12 +101,9 @@ def sdk_outage(error: BaseException) -> Halt | Outage | None:
 def _sdk_meaning(error: BaseException) -> Halt | Outage | None:
     lineage = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
     names = {name for package, name in lineage if package in _SDKS}
-    if "APIError" not in names:
+    if "APIError" not in names or "APIResponseValidationError" in names:
         return None
     declare_credentials(dict(getattr(getattr(error, "request", None), "headers", {})))
-    said = clip(redact(f"{type(error).__name__}: {error}"), 300)
+    # Without a status there was no response, and with a 200 an error came in mid-stream.
     status = getattr(error, "status_code", 200)
-    if status == 200:  # no response at all, or an error in the middle of a stream
-        return None if "APIResponseValidationError" in names else Outage(said)
-    fault = classify(status, f"{error} {getattr(error, 'body', '')}")
-    return None if fault == "request" else halt_for(fault, "the provider", said) or Outage(said)
+    return _meaning(503 if status == 200 else status, f"{type(error).__name__}: {error}")

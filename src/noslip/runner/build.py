@@ -18,10 +18,12 @@ from noslip.gates.never import NeverOptions
 from noslip.graders.base import GraderContext
 from noslip.providers import Models
 from noslip.records import USAGE_METRICS
+from noslip.runner.answers import Reuse
 from noslip.runner.grading import Grading
 from noslip.runner.regrade import stored_source
 from noslip.runner.request import Request
 from noslip.runner.sampler import Sampler
+from noslip.runner.spending import sampling_notices
 from noslip.runner.suite import Source, Suite
 
 
@@ -85,15 +87,24 @@ def _checked(gate: GateOptions, entry: Section, project: Project, dataset: Datas
     return gate
 
 
-async def build_suite(definition: Definition, agent: Agent, tier: Tier, request: Request) -> Suite:
+async def build_suite(
+    definition: Definition, agent: Agent, tier: Tier, request: Request, run: str | None = None
+) -> Suite:
+    """Given the `run`'s id, calls are cached under it. A judge that is down raises."""
     grading, dataset, root = definition.grading, definition.dataset, definition.project.root
     remembered = {*grading.metrics, *(g.metric for g in definition.gates if g.type == "regression")}
     if tier.judges == "essential":
         grading.leave_out_judges()
+    if agent.models:
+        agent.models.limit(tier.budget)
     graders = await grading.fingerprints()
     files = digest_files(root, [*agent.files, *matching(root, definition.options.watch)])
     gates = definition.gates_of(request.tier)
-    source: Source = Sampler(agent, grading, request.seed, request.concurrency)
+    code = digest([definition.options.agent, files])
+    journal = f"{run}/{definition.name}" if run else ""
+    reuse = Reuse(journal, tier.cache and request.cache, request.cache, code)
+    sampler = Sampler(agent, grading, request.seed, request.concurrency, reuse)
+    source: Source = sampler
     if request.regrade:
         source = stored_source(root, request.regrade, definition.name, grading, graders, dataset)
     partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
@@ -108,9 +119,9 @@ async def build_suite(definition: Definition, agent: Agent, tier: Tier, request:
         standing=definition.standing(graders),
         graders=graders,
         files=files,
-        code=digest([definition.options.agent, files]),
+        code=code,
         remembered=frozenset(remembered),
         left_out=[gate for gate in gates if gate.metric in grading.left_out],
         partial=partial,
-        afterwords=[lambda _: grading.notices()],
+        afterwords=[lambda _: grading.notices(), lambda r: sampling_notices(sampler, tier, r)],
     )

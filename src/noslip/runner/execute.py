@@ -13,6 +13,7 @@ from noslip.runner.planning import Plan
 from noslip.runner.schedule import SequentialSchedule, Wave
 from noslip.runner.suite import Suite
 from noslip.store.writer import SampleWriter
+from noslip.text import redact
 
 Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far
 _Job = tuple[int, int, Sample | None]  # the case's position, the repeat, an earlier try
@@ -78,8 +79,10 @@ class Execution:
             try:
                 sample = await source.take(case, repeat, earlier)
             except Halt as halt:
-                self.halted = self.halted or str(halt)
-                return
+                self.halted = self.halted or redact(str(halt))
+                if halt.sample is None:
+                    return
+                sample = halt.sample
             stored = self._writer.add(case, dataset.hashes[position], sample)
             self._plan.board.add(position, stored)
             if earlier is None and not sample.complete:

@@ -35,6 +35,9 @@ class Ledger:
         """The last try at a sample, as it was stored."""
         self.spent_usd += sample.spent_usd
         self.incomplete += not sample.complete
+        if not sample.output.trace.model_calls:  # then the answer counts as one call
+            self.model_calls += 1
+            self.cached_model_calls += sample.cached
         for call in sample.output.trace.model_calls:
             self.models.add(call.model)
             self.model_calls += 1

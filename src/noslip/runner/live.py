@@ -1,48 +1,92 @@
 """`noslip run`: validate every suite of a project, then run them."""
 
 from dataclasses import replace
+from functools import partial
 
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
-from noslip.errors import NoslipError
+from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.providers import Models
-from noslip.results import Result, SuiteResult
-from noslip.runner.build import build_suite, define_suite
+from noslip.results import Notice, Result, SuiteResult
+from noslip.runner.build import Definition, build_suite, define_suite
 from noslip.runner.execute import Progress
 from noslip.runner.notices import standing_notices
 from noslip.runner.request import Request
+from noslip.runner.resume import Resumed, Setup, find_earlier, fixed_parts
 from noslip.runner.scope import changed_files, touches
-from noslip.runner.session import Session
+from noslip.runner.session import Session, new_run_id
+from noslip.runner.spending import collapse_notices, provider_notices
+from noslip.runner.suite import Suite
 from noslip.store.runs import Store
-from noslip.text import some
+from noslip.text import redact, some
+
+_NOTHING_TO_RESUME = Notice("resumed", "There was no run to resume, so this one is new.")
 
 
 async def run_project(project: Project, request: Request, progress: Progress | None) -> Result:
+    earlier, config = None, project.path.name
+    if request.resume:
+        with Store(project.root) as store:
+            earlier = find_earlier(store, config)
+    run = earlier.run.id if earlier else new_run_id()
+    request = earlier.request(request) if earlier else request
     tier = find_tier(project.tiers, request.tier)
-    changed = changed_files(project.root, request.base) if request.base and tier.watch else None
     async with Models(project) as models:
-        definitions = [
-            define_suite(project, name, models) for name in project.suites(request.suites)
-        ]
-        if request.cases:
-            known = {
-                case for d in definitions for case in request.cases if case in d.dataset.positions
-            }
-            if unknown := [case for case in request.cases if case not in known]:
-                raise NoslipError(f"No case has the id {some(unknown)}.")
-            definitions = [d for d in definitions if not known.isdisjoint(d.dataset.positions)]
-        agents = [definition.agent(models) for definition in definitions]
-        suites, skipped = [], []
-        for definition, agent in zip(definitions, agents, strict=True):
-            watch, own = definition.options.watch, definition.own_files(agent)
-            if changed is not None and watch and not touches(changed, project.root, watch, own):
-                reason = f"None of its files changed since {request.base}."
-                skipped.append(SuiteResult(name=definition.name, verdict="skipped", reason=reason))
-                continue
-            suite = await build_suite(definition, agent, tier, request)
-            stale_after = project.options.stale_after_days
-            notices = standing_notices(suite.standing, len(definition.dataset), stale_after)
-            suites.append(replace(suite, notices=(*suite.notices, *notices)))
+        suites, settled = await _build_suites(project, request, models, run)
+        setup = Setup(request, fixed_parts(project, suites))
         with Store(project.root) as store:
             session = Session(project.path, store, tier, request, project.options.alpha, progress)
-            return await session.run(suites, skipped)
+            session.id, session.setup = run, setup
+            session.afterword = partial(provider_notices, models)
+            if earlier:
+                earlier.check(setup.parts)
+                budget = models.gateway.budget
+                sources = [Resumed(s.source, store, run, s.name, budget) for s in suites]
+                suites = [replace(s, source=new) for s, new in zip(suites, sources, strict=True)]
+                session.started = earlier.run.started
+                session.notices = [earlier.notice(sum(source.kept for source in sources))]
+            elif request.resume:
+                session.notices = [_NOTHING_TO_RESUME]
+            if tier.cache and request.cache:
+                collapse = partial(collapse_notices, store, config)
+                suites = [replace(s, afterwords=[*s.afterwords, collapse]) for s in suites]
+            return await session.run(suites, settled)
+
+
+async def _build_suites(
+    project: Project, request: Request, models: Models, run: str
+) -> tuple[list[Suite], list[SuiteResult]]:
+    """Those to run, and the results of those that need not or cannot."""
+    tier = project.tiers[request.tier]
+    changed = changed_files(project.root, request.base) if request.base and tier.watch else None
+    definitions = _definitions(project, request, models)
+    agents = [definition.agent(models) for definition in definitions]
+    suites, settled = [], []
+    for definition, agent in zip(definitions, agents, strict=True):
+        watch, own = definition.options.watch, definition.own_files(agent)
+        if changed is not None and watch and not touches(changed, project.root, watch, own):
+            reason = f"None of its files changed since {request.base}."
+            settled.append(SuiteResult(name=definition.name, verdict="skipped", reason=reason))
+            continue
+        try:
+            suite = await build_suite(definition, agent, tier, request, run)
+        except (Halt, Unavailable) as error:
+            reason = redact(
+                f"A grader's model did not answer, so the agent was not called: {error}"
+            )
+            settled.append(SuiteResult(name=definition.name, verdict="error", reason=reason))
+            continue
+        stale_after = project.options.stale_after_days
+        notices = standing_notices(suite.standing, len(definition.dataset), stale_after)
+        suites.append(replace(suite, notices=(*suite.notices, *notices)))
+    return suites, settled
+
+
+def _definitions(project: Project, request: Request, models: Models) -> list[Definition]:
+    definitions = [define_suite(project, name, models) for name in project.suites(request.suites)]
+    if not request.cases:
+        return definitions
+    known = {case for d in definitions for case in request.cases if case in d.dataset.positions}
+    if unknown := [case for case in request.cases if case not in known]:
+        raise NoslipError(f"No case has the id {some(unknown)}.")
+    return [d for d in definitions if not known.isdisjoint(d.dataset.positions)]

@@ -1,86 +1,229 @@
-"""One sample: call the agent under its time limit, name the outcome, and grade it."""
+"""One sample: get the agent's answer, name the outcome, grade it, and count what it cost."""
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent
+from noslip.agents.failures import UNMEASURED, failure_of
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Halt, Unavailable
-from noslip.records import Case, Failure, Outcome, Output, Sample, Score
+from noslip.errors import Halt
+from noslip.providers import prices
+from noslip.providers.attempt import ATTEMPT, Attempt
+from noslip.providers.chat import Usage
+from noslip.providers.gateway import Gateway, unpriced
+from noslip.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
+from noslip.runner.answers import Answers, Reuse
 from noslip.runner.grading import Grading
+from noslip.runner.watch import Watch
+from noslip.store.privacy import sensitive_text
+from noslip.text import redact
 from noslip.usercode.calling import LoopBlocked
-from noslip.usercode.loading import users_traceback
+
+DOWN_SECONDS = 12  # of outages and nothing else; then the run stops
+_DOWN_SAMPLES = 5
+_NO_REUSE = Reuse()
 
 
 class Sampler:
-    def __init__(self, agent: Agent, grading: Grading, seed: int, concurrency: int | None) -> None:
-        self.agent, self.grading, self._seed = agent, grading, seed
+    def __init__(
+        self,
+        agent: Agent,
+        grading: Grading,
+        seed: int,
+        concurrency: int | None,
+        reuse: Reuse = _NO_REUSE,
+    ) -> None:
+        self.agent, self.grading, self._seed, self._reuse = agent, grading, seed, reuse
         self.concurrency = concurrency or agent.options.concurrency
         self.available = agent.available
+        self.resumed = False  # so any sample may have been begun before
+        self.unmetered_calls = 0
+        self.unseen_spend = 0  # answers that came without a sign of what they cost
+        models = agent.models
+        self._gateway = models.gateway if models else Gateway(Path())
+        self._prices = models.prices if models else {}
+        self._outages, self._outage_began = 0, 0.0
+        self._answers = None
+        version = agent.setting.version if agent.setting else None
+        # While a judge takes its time, a finished answer must be able to outlive the process.
+        judged = models and models.used and agent.setting and not hasattr(agent.options, "model")
+        if reuse.journal and (version is not None or judged):
+            self._answers = Answers(self._gateway.cache, reuse, version)
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
+        self._gateway.budget.check()
+        again = self.resumed or earlier is not None
+        attempt = self._attempt(case, repeat, self._reuse.answers, again)
         if earlier and earlier.outcome == "scored":  # only a grader is owed; the answer stands
-            scores = await self.grading.grade(case, earlier.output, repeat, earlier.scores)
-            return replace(earlier, scores=scores, spent_usd=_spent(earlier.output, scores))
-        outcome, output, failure, seconds = await self._answer(case, repeat)
-        if outcome == "scored":
-            scores = await self.grading.grade(case, output, repeat)
-        else:
-            scores = self.grading.without_answer(case, crashed=outcome == "crashed")
-        timed = seconds if self.available is None else None  # a lookup's time means nothing
-        usage = {} if outcome == "unmeasured" else _usage(output, timed)
-        spent = _spent(output, scores)
-        return Sample(case.id, repeat, outcome, output, scores, usage, failure, spent_usd=spent)
+            return await self._grade(case, earlier, attempt)
+        sample = await self._answer(case, attempt)
+        if sample.outcome == "scored":
+            return await self._grade(case, sample, attempt)
+        scores = self.grading.without_answer(case, crashed=sample.outcome == "crashed")
+        sample = replace(sample, scores=scores)
+        if sample.failure and sample.failure.kind == "halted":
+            raise _halt(sample.failure.message, sample if sample.spent_usd else None)
+        return sample
 
-    async def _answer(
-        self, case: Case, repeat: int
-    ) -> tuple[Outcome, Output, Failure | None, float]:
-        trial, timeout = Trial(case.id, repeat, self._seed), self.agent.options.timeout
-        outcome: Outcome = "scored"
-        output, failure, started = Output(), None, time.perf_counter()
+    def _attempt(self, case: Case, repeat: int, reuse: bool, again: bool) -> Attempt:
+        return Attempt(case.id, repeat, case.held_out, self._reuse.journal, reuse, again)
+
+    async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
+        attempt = self._attempt(case, sample.repeat, self._reuse.grades, answering.again)
+        kept, token = sample.scores, ATTEMPT.set(attempt)
         try:
-            async with asyncio.timeout(timeout) as limit:
-                output = await self.agent.answer(case, trial)
-        except Halt:
-            raise
-        except LoopBlocked:
-            if not limit.expired():
+            scores = await self.grading.grade(case, sample.output, sample.repeat, kept)
+        except Halt as halt:
+            # No safety grader has seen the answer, so it waits for --resume in the cache alone.
+            paid_for = Output(trace=Trace(model_calls=sample.output.trace.model_calls))
+            lost = Sample(
+                case.id, sample.repeat, "unmeasured", paid_for, spent_usd=sample.spent_usd
+            )
+            lost = replace(lost, failure=Failure("halted", str(halt)))
+            raise _halt(str(halt), lost if lost.spent_usd and not kept else None) from None
+        finally:
+            ATTEMPT.reset(token)
+        paid = (c for name, s in scores.items() if s is not kept.get(name) for c in s.model_calls)
+        spent = sample.spent_usd + _paid(paid) + attempt.side_usd
+        sample = replace(sample, scores=scores, spent_usd=spent)
+        if (answering.keys or attempt.keys) and sensitive_text(sample):
+            self._gateway.cache.forget([*answering.keys, *attempt.keys])
+        elif attempt.keys and not sample.complete:  # a reply that cannot be read is an error
+            self._gateway.cache.forget(attempt.keys)
+        return sample
+
+    async def _answer(self, case: Case, attempt: Attempt) -> Sample:
+        """The sample without its scores."""
+        if self._answers and (found := self._answers.find(case, attempt)):
+            output, latency, cached = found
+            spent = 0.0 if cached else _agents_spend(output)
+            self._gateway.budget.charge(spent, 0 if cached else _tokens(output) or 0)
+            cached = cached or any(call.cached for call in output.trace.model_calls)
+            usage = _usage(output, latency)
+            return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
+        trial, output = await self._run(case, attempt)
+        seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
+        output = self._settle(trial, trial.trace.added_to(output))
+        usage = _usage(output, seconds)
+        trial.enforce_totals(usage["steps"], usage.get("cost", 0))
+        failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
+        failure = self._note_outage(failure, attempt)
+        outcome: Outcome = "scored"
+        if failure:
+            outcome = "unmeasured" if failure.kind in UNMEASURED else "crashed"
+        elif self._answers:
+            self._answers.keep(case, attempt, output, seconds or 0.0)
+        self.unmetered_calls += trial.unmetered_calls
+        self.unseen_spend += not failure and "cost" not in usage and "tokens" not in usage
+        return Sample(
+            case.id,
+            attempt.repeat,
+            outcome,
+            output,
+            usage={} if outcome == "unmeasured" else usage,
+            failure=failure,
+            cached=outcome != "unmeasured" and any(c.cached for c in trial.trace.model_calls),
+            spent_usd=_agents_spend(output) + attempt.side_usd,
+        )
+
+    async def _run(self, case: Case, attempt: Attempt) -> tuple[Trial, Output]:
+        trial = Trial(case.id, attempt.repeat, self._seed, attempt)
+        if self.agent.setting:
+            self.agent.setting.apply(case, trial)
+        token = ATTEMPT.set(attempt)
+        try:
+            return trial, await Watch(self.agent, trial, self._gateway.budget).answer(case)
+        except LoopBlocked:  # another sample had the event loop, so this one starts afresh
+            if trial.stopped is None:
                 raise asyncio.CancelledError from None
-            return await self._answer(case, repeat)
-        except Unavailable as error:
-            outcome, failure = "unmeasured", Failure("unavailable", str(error) or "unavailable")
-        except AgentFailed as error:
-            outcome, failure = "crashed", Failure("failed", str(error), error.detail)
+            if failure_of(trial.stopped).kind == "timeout":
+                attempt.started, attempt.delay, attempt.again = time.monotonic(), 0.0, True
+                attempt.keys.clear()
+                return await self._run(case, attempt)
         except Exception as error:
-            outcome, kind = "crashed", type(error).__name__
-            if limit.expired():
-                failure = Failure("timeout", f"no answer within {timeout:g} s")
-            else:
-                failure = Failure(kind, f"{kind}: {error}", users_traceback(error))
-        return outcome, trial.trace.added_to(output), failure, time.perf_counter() - started
+            trial.stop(error)
+        finally:
+            ATTEMPT.reset(token)
+        return trial, Output()
+
+    def _settle(self, trial: Trial, output: Output) -> Output:
+        """Price what the agent or its spans report, and charge what the gateway has not."""
+        calls, budget = output.trace.model_calls, self._gateway.budget
+        if self.available is not None:  # a recorded answer was paid for long ago
+            return output
+        if calls and not trial.trace.model_calls:
+            calls = tuple(map(self._priced, calls))
+            output = replace(output, trace=replace(output.trace, model_calls=calls))
+            unknown = [call.model for call in calls if call.cost_usd is None]
+            if unknown and output.cost_usd is None and (budget.limits.usd or trial.max_usd):
+                trial.stop(Halt(unpriced(unknown[0])))
+        if budget.counts_spend:
+            metered = trial.trace.model_calls
+            tokens = (_tokens(output) or 0) - sum(c.input_tokens + c.output_tokens for c in metered)
+            budget.charge(max(0.0, _agents_spend(output) - _paid(metered)), max(0, tokens))
+        return output
+
+    def _priced(self, call: ModelCall) -> ModelCall:
+        if call.cost_usd is not None or not (call.input_tokens or call.output_tokens):
+            return call
+        usage = Usage(call.input_tokens, call.output_tokens, call.cached_input_tokens)
+        return replace(call, cost_usd=prices.cost(usage, (call.model,), self._prices))
+
+    def _note_outage(self, failure: Failure | None, attempt: Attempt) -> Failure | None:
+        """An agent that calls its provider by itself gets a quick stop too."""
+        if failure is None or failure.kind != "outage":
+            self._outages = 0
+            return failure
+        if not self._outages:
+            self._outage_began = attempt.started
+        self._outages += self.resumed or not attempt.again
+        seconds = time.monotonic() - self._outage_began
+        if self._outages < _DOWN_SAMPLES or seconds < DOWN_SECONDS:
+            return failure
+        return Failure(
+            "halted",
+            f"The provider is down: no sample has got through for {seconds:.0f} s "
+            f"({failure.message}). `noslip run --resume` carries the run on.",
+        )
+
+
+def _halt(message: str, sample: Sample | None) -> Halt:
+    halt = Halt(redact(message))
+    halt.sample = sample
+    return halt
 
 
 def _usage(output: Output, seconds: float | None) -> dict[str, float]:
-    calls = output.trace.model_calls
-    cost, tokens = output.cost_usd, output.tokens
+    calls, cost = output.trace.model_calls, output.cost_usd
     if calls and cost is None and all(call.cost_usd is not None for call in calls):
         cost = sum(call.cost_usd or 0.0 for call in calls)
-    if calls and tokens is None:
-        tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     figures = {
         "latency": seconds if output.latency is None else output.latency,
         "cost": cost,
-        "tokens": tokens,
+        "tokens": _tokens(output),
         "steps": len(output.trace.tool_calls) if output.steps is None else output.steps,
     }
     return {name: value for name, value in figures.items() if value is not None}
 
 
-def _spent(output: Output, scores: Mapping[str, Score]) -> float:
-    calls = [call for score in scores.values() for call in score.model_calls]
-    if output.cost_usd is None:
-        calls += output.trace.model_calls
-    return (output.cost_usd or 0.0) + sum(c.cost_usd or 0.0 for c in calls if not c.cached)
+def _tokens(output: Output) -> int | None:
+    """No tokens at all means that the server did not count them."""
+    if output.tokens is not None:
+        return output.tokens
+    return sum(call.input_tokens + call.output_tokens for call in output.trace.model_calls) or None
+
+
+def _paid(calls: Iterable[ModelCall]) -> float:
+    return sum(call.cost_usd or 0.0 for call in calls if not call.cached)
+
+
+def _agents_spend(output: Output) -> float:
+    """An agent that adds up its own cost cannot know which calls came from the cache."""
+    calls = output.trace.model_calls
+    if output.cost_usd is None or any(call.cached for call in calls):
+        return _paid(calls)
+    return output.cost_usd

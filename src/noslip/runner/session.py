@@ -1,9 +1,13 @@
 """One run of any suites, live or replayed, from its first sample to its stored result."""
 
 import asyncio
+import os
 import secrets
+import signal
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +24,7 @@ from noslip.runner.suite import Suite
 from noslip.runner.summary import summarise
 from noslip.store.runs import Store
 from noslip.store.writer import SampleWriter
+from noslip.usercode.containment import contained
 
 EXIT_CODES: dict[Verdict, int] = {"fail": 1, "error": 3}
 EXIT_INCONCLUSIVE = 4  # only where a tier or gate has `on_inconclusive: block`
@@ -41,6 +46,7 @@ class Session:
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     setup: Any = None  # stored with the run
     notices: Sequence[Notice] = ()
+    afterword: Callable[[], Iterable[Notice]] = tuple  # notices that are known only at the end
     _halted: str | None = None
 
     async def run(self, suites: Sequence[Suite], skipped: Sequence[SuiteResult] = ()) -> Result:
@@ -50,7 +56,10 @@ class Session:
             id=self.id, started=self.started, tier=request.tier, commit=current_commit(root)
         )
         alpha = alpha_share(self.alpha, [gate for suite in suites for gate in suite.gates])
-        results = [await self._run_suite(suite, alpha, record) for suite in suites]
+        with contained(), _terminate_as_interrupt():
+            results = [await self._run_suite(suite, alpha, record) for suite in suites]
+        results += [result for result in skipped if result.verdict != "skipped"]
+        skipped = [result for result in skipped if result.verdict == "skipped"]
         verdict, reason = _conclude(results)
         result = Result(
             verdict=verdict,
@@ -65,7 +74,7 @@ class Session:
             commit=record.commit,
             unmerged_ref=unmerged_ci_ref(root),
             suites=(*results, *skipped),
-            notices=tuple(self.notices),
+            notices=(*self.notices, *self.afterword()),
         )
         self.store.finish_run(result)
         return result
@@ -101,6 +110,29 @@ class Session:
             if "block" in policies:
                 return EXIT_INCONCLUSIVE
         return 0
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """CI cancels a job with SIGTERM. That ends a run as Ctrl-C does: with a result, resumable."""
+    task, process = asyncio.current_task(), os.getpid()
+    ours = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if task is None or not ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if os.getpid() == process:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        else:  # a child that the agent forked
+            signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _conclude(results: Sequence[SuiteResult]) -> tuple[Verdict, str]:

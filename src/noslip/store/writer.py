@@ -9,6 +9,7 @@ from noslip.store.runs import Store
 from noslip.text import SecretScanner
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
+_QUICK_SECONDS = 0.005  # no paid call is this quick
 
 
 class SampleWriter:
@@ -38,6 +39,8 @@ class SampleWriter:
             self._add_case(case, content_hash, hidden)
         if time.monotonic() - self._flushed > _BATCH_SECONDS or self._failure:
             self.flush()
+        elif sample.usage.get("latency", 0) > _QUICK_SECONDS and not sample.cached:
+            asyncio.get_running_loop().call_soon(self._flush_later)  # with those that end now too
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_later)
         return sample
@@ -53,7 +56,8 @@ class SampleWriter:
 
     def _flush_later(self) -> None:
         try:
-            self.flush()
+            if self._samples:
+                self.flush()
         except Exception as error:  # the next write tries again, where it can be raised
             self._failure = error
 

@@ -21,6 +21,16 @@ def is_transcript(value: Any) -> bool:
     )
 
 
+def is_chat(value: Any) -> bool:
+    """Whether this is a list of chat messages, answered or not."""
+    roles = ("system", "developer", "user", "assistant", "tool")
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(item, dict) and item.get("role") in roles for item in value)
+    )
+
+
 def from_messages(messages: Sequence[Message]) -> Output:
     """The answer is the assistant's last text."""
     calls: list[ToolCall] = []

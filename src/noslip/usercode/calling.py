@@ -7,6 +7,7 @@ event loop of their own, because async clients made at import belong to a single
 import asyncio
 import contextvars
 import inspect
+import os
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -16,6 +17,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from noslip.errors import AgentFailed
+from noslip.usercode.ambient import AMBIENT, Ambient
+from noslip.usercode.containment import note_abandoned
 
 _IDLE_SECONDS = 5  # then a worker thread ends
 _CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
@@ -56,7 +59,12 @@ class _SharedLoop:
     def __init__(self) -> None:
         self.mailbox = _Mailbox(asyncio.new_event_loop())
         self.blocker: asyncio.Task[None] | None = None
-        threading.Thread(target=self.mailbox.loop.run_forever, daemon=True).start()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # in a task, these stop its loop too
+                self.mailbox.loop.run_forever()
 
     async def responds(self) -> bool:
         echo = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.mailbox.loop)
@@ -76,21 +84,34 @@ class Caller:
         self._replies: _Mailbox | None = None
 
     async def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call = partial(self._function, *args, **kwargs)
-        if self._is_async:
-            return await self._on_shared_loop(call)
-        future, reply = self._expect()
-        self._submit(partial(contextvars.copy_context().run, _answer, call, reply))
-        value = _unwrap(await future)
-        return await self._on_shared_loop(lambda: value) if inspect.isawaitable(value) else value
+        return await self.within(Ambient(), *args, **kwargs)
+
+    async def within(self, ambient: Ambient, /, *args: Any, **kwargs: Any) -> Any:
+        call, context = partial(self._function, *args, **kwargs), contextvars.copy_context()
+        context.run(AMBIENT.set, ambient)
+        try:
+            if self._is_async:
+                return await self._on_shared_loop(call, context)
+            future, reply = self._expect()
+            self._submit(partial(context.run, _answer, call, reply))
+            value = _unwrap(await future)
+            if inspect.isawaitable(value):  # a copy, as the thread may not have left the context
+                return await self._on_shared_loop(lambda: value, context.copy())
+            return value
+        except (asyncio.CancelledError, LoopBlocked):
+            note_abandoned()
+            raise
 
     def _expect(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
         loop = asyncio.get_running_loop()
         if self._replies is None or self._replies.loop is not loop:
             self._replies = _Mailbox(loop)
-        future, post = loop.create_future(), self._replies.post
+        future, post, process = loop.create_future(), self._replies.post, os.getpid()
 
         def reply(value: Any, error: BaseException | None) -> None:
+            if os.getpid() != process:  # the function forked, and this is its child coming back
+                code = error.code if isinstance(error, SystemExit) else error
+                os._exit(code if isinstance(code, int) else int(code is not None))
             post(lambda: None if future.done() else future.set_result((value, error)))
 
         return future, reply
@@ -116,9 +137,11 @@ class Caller:
                 with self._counts:
                     self._busy -= 1
 
-    async def _on_shared_loop(self, call: Callable[[], Awaitable[Any]]) -> Any:
+    async def _on_shared_loop(
+        self, call: Callable[[], Awaitable[Any]], context: contextvars.Context
+    ) -> Any:
         shared = _SharedLoop.current = _SharedLoop.current or _SharedLoop()
-        loop, context = shared.mailbox.loop, contextvars.copy_context()
+        loop = shared.mailbox.loop
         future, reply = self._expect()
         task: asyncio.Task[None] | None = None
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from noslip.errors import NoslipError, suggest
+from noslip.usercode.ambient import Ambient, within
+from noslip.usercode.containment import contained
 
 _PACKAGE = Path(__file__).parent.parent
 # Bytecode is trusted while the source has the same size and whole second of modification.
@@ -52,7 +54,8 @@ def _import(name: str, folder: Path, root: Path) -> Any:
     importlib.invalidate_caches()
     before = set(sys.modules)
     try:
-        return importlib.import_module(name)
+        with contained():
+            return within(Ambient(), importlib.import_module, name)
     except (Exception, SystemExit) as error:
         where = users_traceback(error)
         raise NoslipError(

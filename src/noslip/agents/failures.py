@@ -1,0 +1,36 @@
+"""Whose fault an exception out of an agent is."""
+
+from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
+from noslip.providers.faults import sdk_outage
+from noslip.records import Failure
+from noslip.usercode.loading import users_traceback
+
+UNMEASURED = ("unavailable", "outage", "halted")  # every other kind of failure is a crash
+
+
+class Named(Exception):
+    """A failure that was named already, in a worker process or by the time limit."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def failure_of(error: Exception, printed: str = "") -> Failure:
+    if not isinstance(error, Named | Halt | Unavailable | AgentFailed):
+        error = sdk_outage(error) or error
+    if isinstance(error, Named):
+        return error.failure
+    if isinstance(error, Halt):
+        return Failure("halted", str(error))
+    if isinstance(error, Unavailable):
+        kind = "outage" if isinstance(error, Outage) else "unavailable"
+        return Failure(kind, str(error) or "unavailable")
+    if isinstance(error, AgentFailed):
+        kind = "budget" if isinstance(error, OverBudget) else "failed"
+        message, detail = str(error), error.detail
+    else:
+        kind, detail = type(error).__name__, users_traceback(error)
+        message = f"{kind}: {error}"
+    if printed.strip():
+        detail = f"It printed:\n{printed.strip()}\n\n{detail}".rstrip()
+    return Failure(kind, message, detail)

@@ -1,0 +1,124 @@
+"""An agent behind a URL: a request from a template, and a path to the answer in the response."""
+
+import re
+from typing import Any, Literal
+from urllib.parse import quote
+
+from noslip.agents.base import Agent, AgentContext, LiveOptions
+from noslip.agents.outputs import from_envelope, from_json
+from noslip.agents.templates import Template, Variables, check_names, variables
+from noslip.agents.trial import Trial
+from noslip.errors import AgentFailed, Halt
+from noslip.providers.endpoint import Endpoint, Outgoing, check_url
+from noslip.providers.faults import complaint
+from noslip.providers.options import Persistence, expand, expand_headers
+from noslip.providers.wire.events import loads
+from noslip.records import Case, Output, as_text, to_json
+from noslip.text import clip, redact
+
+Part = Literal["tool_calls", "chunks", "messages", "cost_usd", "tokens", "steps", "metadata"]
+
+
+class RequestOptions(Persistence, frozen=True, kw_only=True):
+    url: str
+    method: Literal["POST", "PUT", "GET"] = "POST"
+    headers: dict[str, str] = {}
+    body: Any = None
+    answer: str | None = None  # a path, such as choices[0].message.content
+    paths: dict[Part, str] = {}  # to the other parts of an `Output`
+    crash_on: list[int] = []  # statuses that mean the agent failed, and not its hosting
+
+
+class HttpOptions(LiveOptions, frozen=True, kw_only=True):
+    http: str | RequestOptions
+
+
+def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
+    http = RequestOptions(url=options.http) if isinstance(options.http, str) else options.http
+    path, mark, query = http.url.partition("?")
+    url = Template(check_url(expand(path) + mark + expand(query, secret=True)), _in_url)
+    given = {name.lower(): value for name, value in expand_headers(http.headers).items()}
+    headers = {"content-type": "application/json"} | given
+    templates = [url]
+    body = _compiled(http.body, templates)
+    check_names(templates, context.dataset)
+    if isinstance(body, Template) and "json" in headers["content-type"] and not body.is_value:
+        raise context.section["http"]["body"].error(
+            "write the body as a mapping, not as JSON in a string, so that inputs are escaped."
+        )
+    endpoint = context.models.adopt(Endpoint(url.source, http, final=tuple(http.crash_on)))
+
+    def content(values: Variables, trial: Trial) -> bytes | None:
+        if http.body is None:
+            usual = ("input", "messages", "conversation") if trial.in_conversation else ("input",)
+            return None if http.method == "GET" else to_json({key: values[key] for key in usual})
+        if isinstance(body, Template) and "json" not in headers["content-type"]:
+            return body.text(values).encode()
+        return to_json(_filled(body, values))
+
+    async def answer(case: Case, trial: Trial) -> Output:
+        values = variables(case, trial)
+        request = Outgoing(url.text(values), headers, content(values, trial), method=http.method)
+        response, accepted = await endpoint.send(request, trial.attempt)
+        if accepted is not None:
+            return _read(response.body, http)
+        said = complaint(response.status, response.body)
+        if response.status < 400:
+            raise Halt(f"{endpoint.name} redirects ({said}). Give the final address as the url.")
+        raise AgentFailed(said)
+
+    return Agent(options, answer)
+
+
+def _in_url(value: Any) -> str:
+    return quote(as_text(value), safe="")
+
+
+def _compiled(node: Any, found: list[Template]) -> Any:
+    if isinstance(node, dict):
+        return {key: _compiled(value, found) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_compiled(item, found) for item in node]
+    if isinstance(node, str):
+        found.append(Template(expand(node)))
+        return found[-1]
+    return node
+
+
+def _filled(node: Any, values: Variables) -> Any:
+    if isinstance(node, dict):
+        return {key: _filled(value, values) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_filled(item, values) for item in node]
+    return node.value(values) if isinstance(node, Template) else node
+
+
+def _read(body: bytes, http: RequestOptions) -> Output:
+    try:
+        document = loads(body)
+    except (ValueError, RecursionError):
+        document = body.decode("utf-8-sig", errors="replace").strip()
+    if http.answer is None and not http.paths:
+        return from_json(document)
+    try:
+        envelope = {"output": _follow(document, http.answer or "")}
+    except LookupError:
+        shown = clip(redact(as_text(document)), 200)
+        raise AgentFailed(f'the response has no "{http.answer}": {shown}') from None
+    for part, path in http.paths.items():
+        try:
+            envelope[part] = _follow(document, path)
+        except LookupError:  # an answer without tool calls may leave them out
+            continue
+    return from_envelope(envelope)
+
+
+def _follow(node: Any, path: str) -> Any:
+    for step in re.findall(r"[^.\[\]]+", path.removeprefix("$")):
+        if isinstance(node, list) and re.fullmatch(r"-?\d+", step):
+            node = node[int(step)]
+        elif isinstance(node, dict):
+            node = node[step]
+        else:
+            raise LookupError(step)
+    return node

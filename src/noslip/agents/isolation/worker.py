@@ -1,0 +1,146 @@
+"""The worker process. It runs the agent as noslip itself would, and reports over its stdout."""
+
+import asyncio
+import itertools
+import os
+import random
+import sys
+import threading
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import msgspec
+
+from noslip.agents.base import Answer
+from noslip.agents.failures import failure_of
+from noslip.agents.isolation import notes
+from noslip.agents.python import PythonOptions, in_process
+from noslip.agents.tools import Toolbox, with_tools
+from noslip.agents.trial import Trial
+from noslip.config.section import Section
+from noslip.errors import NoslipError
+from noslip.providers.endpoint import Outgoing, Response
+from noslip.records import NO_TRACE, plain
+from noslip.text import known_secrets
+from noslip.usercode.clock import ambient_clock
+from noslip.usercode.containment import contained
+from noslip.usercode.loading import project_files
+
+_EXIT_SECONDS = 2
+
+
+class _Line:
+    """The pipes to noslip, moved out of the way of whatever the agent reads and prints."""
+
+    def __init__(self) -> None:
+        self._in, self._out = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        if hasattr(os, "register_at_fork"):  # a child that held the pipe would hide our death
+            os.register_at_fork(after_in_child=lambda: os.dup2(2, self._out.fileno()))
+        self._lock, self._numbers = threading.Lock(), itertools.count()
+        self._asked: dict[int, Future[Response]] = {}
+        self.runs: SimpleQueue[notes.Run | None] = SimpleQueue()
+
+    def tell(self, note: Any) -> None:
+        with self._lock:
+            self._out.write(notes.framed(note))
+            self._out.flush()
+
+    def hear(self) -> Any:
+        body = self._read(int.from_bytes(self._read(notes.LENGTH_BYTES)))
+        return notes.to_worker.decode(body) if body else None
+
+    def _read(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            if not (piece := self._in.read(size - len(data))):
+                return b""
+            data += piece
+        return bytes(data)
+
+    def ask(self, request: Outgoing) -> Future[Response]:
+        number, future = next(self._numbers), Future[Response]()
+        self._asked[number] = future
+        self.tell(notes.Ask(number, request))
+        return future
+
+    def listen(self) -> None:
+        while note := self.hear():
+            if isinstance(note, notes.Run):
+                self.runs.put(note)
+            elif (future := self._asked.pop(note.number)).set_running_or_notify_cancel():
+                future.set_result(note.response)
+        self.runs.put(None)
+        threading.Event().wait(_EXIT_SECONDS)
+        os._exit(0)  # noslip is done or dead, and a stuck agent must not outlive it
+
+
+class _RemoteTrial(Trial):
+    def __init__(self, run: notes.Run, line: _Line, *, metered: bool) -> None:
+        super().__init__(run.case.id, run.repeat, run.run_seed)
+        self.conversation, self.now = run.conversation, run.now
+        self.relay = line.ask if metered else None
+        self._line, self._told, self._telling = line, (0, 0), threading.Lock()
+
+    def enforce_budget(self) -> None:
+        """noslip does that, from the steps that it is told of."""
+        with self._telling:
+            calls, chunks = self._told
+            steps = notes.Steps(self.trace.tool_calls[calls:], self.trace.chunks[chunks:])
+            self._told = calls + len(steps.tool_calls), chunks + len(steps.chunks)
+            if (steps.tool_calls or steps.chunks) and not self.stopped:
+                self._line.tell(steps)
+
+    def unmetered_call(self, *, opening: bool) -> None:
+        self._line.tell(notes.Unmetered(opening))
+
+
+async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
+    output, failure, trial.turn = None, None, run.turn
+    try:
+        output = await answer(run.case, trial)
+    except Exception as error:
+        failure = failure_of(error, trial.printed)
+    if trial.stopped:
+        failure = failure_of(trial.stopped, trial.printed)
+    trace, tools = trial.trace, vars(trial).get("tools")
+    from_spans = None if trace.from_spans is NO_TRACE else trace.from_spans
+    real_calls = tools.real_calls if tools else []
+    return notes.Done(
+        output, failure, from_spans, plain(trace.state), real_calls, [*known_secrets()]
+    )
+
+
+def main() -> None:
+    line = _Line()
+    load = line.hear()
+    root, options = Path(load.root), msgspec.convert(load.options, PythonOptions)
+    try:
+        answer = in_process(options, root)
+        toolbox = Toolbox(options, root, Section(load.options, "the agent's tools"))
+    except NoslipError as error:
+        line.tell(notes.Ready(error=str(error)))
+        os._exit(0)
+    line.tell(notes.Ready([str(file) for file in (*project_files(root), *toolbox.files)]))
+    threading.Thread(target=line.listen, daemon=True).start()
+    answer, trial = with_tools(answer, toolbox), None
+    with ExitStack() as stack:
+        runner = stack.enter_context(asyncio.Runner())
+        # Not the interpreter's own stream, which would be muted with a crash's last words.
+        sys.stderr = os.fdopen(os.dup(2), "w", 1)
+        stack.enter_context(contained())
+        if load.clock:
+            stack.enter_context(ambient_clock())
+        while run := line.runs.get():
+            if trial is None or not run.turn:
+                trial = _RemoteTrial(run, line, metered=options.meter)
+                random.seed(trial.seed)  # here no other sample shares it
+            line.tell(runner.run(_answer(answer, run, trial)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Catches a Python agent's model calls in httpx, on which both official SDKs are built.
+
+A base-URL variable could not tell which sample a call belongs to, since one client serves them
+all, and would miss a client that was given its address in code.
+"""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from noslip.agents.metering import for_client
+from noslip.agents.trial import Trial, current_trial
+from noslip.providers.endpoint import Outgoing, Response
+from noslip.providers.options import declare_credentials
+from noslip.providers.wire import wire_of
+
+_LIBRARIES = ("httpx", "httpx2")
+
+
+def import_clients() -> None:
+    """For an agent that imports its SDK only when it is called."""
+    for name in filter(find_spec, _LIBRARIES):
+        import_module(name)
+
+
+def watch_clients() -> None:
+    for name in _LIBRARIES:
+        if hasattr(sys.modules.get(name), "AsyncClient"):
+            _install(sys.modules[name])
+
+
+@cache
+def _install(httpx: Any) -> None:
+    send, send_async = httpx.Client.send, httpx.AsyncClient.send
+
+    def received(response: Response, request: Any, trial: Trial) -> Any:
+        trial.check()
+        headers, stream = for_client(response), httpx.ByteStream(response.body)
+        reply = httpx.Response(response.status, headers=headers, stream=stream, request=request)
+        reply.read()
+        return reply
+
+    @wraps(send)
+    def sending(client: Any, request: Any, **options: Any) -> Any:
+        if (trial := _trial_of(request)) is None:
+            return send(client, request, **options)
+        if relay := trial.relay:
+            return received(relay(_outgoing(request, request.read())).result(), request, trial)
+        with _unmetered(trial, request):
+            return send(client, request, **options)
+
+    @wraps(send_async)
+    async def sending_async(client: Any, request: Any, **options: Any) -> Any:
+        if (trial := _trial_of(request)) is None:
+            return await send_async(client, request, **options)
+        if relay := trial.relay:
+            future = relay(_outgoing(request, await request.aread()))
+            return received(await asyncio.wrap_future(future), request, trial)
+        with _unmetered(trial, request):
+            return await send_async(client, request, **options)
+
+    httpx.Client.send, httpx.AsyncClient.send = sending, sending_async
+
+
+def _trial_of(request: Any) -> Trial | None:
+    """The sample that makes this request, if it is a model call. One that is over makes no more."""
+    trial = current_trial()
+    if trial is None or request.method != "POST" or wire_of(request.url.path) is None:
+        return None
+    trial.check()
+    return trial
+
+
+def _outgoing(request: Any, body: bytes) -> Outgoing:
+    return Outgoing(str(request.url), dict(request.headers), body)
+
+
+@contextmanager
+def _unmetered(trial: Trial, request: Any) -> Iterator[None]:
+    declare_credentials(dict(request.headers))
+    trial.unmetered_call(opening=True)
+    try:
+        yield
+    finally:
+        trial.unmetered_call(opening=False)

@@ -1,0 +1,79 @@
+"""A loopback server behind the SDKs' base-URL variables.
+
+Each sample gets an address with a secret of its own, which says whose a call is and works only
+while that sample runs. The proxy holds no key: it passes on the one that the agent sends.
+"""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from noslip.agents.base import LiveOptions
+from noslip.agents.metering import Meter, for_client
+from noslip.agents.trial import Trial
+from noslip.providers import Models
+from noslip.providers.endpoint import MAX_BODY_BYTES, Outgoing, check_url
+from noslip.providers.model import OFFICIAL_URLS, default_url
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+
+class Proxy:
+    def __init__(self, models: Models, options: LiveOptions) -> None:
+        self._models, self._meter = models, Meter(models, options)
+        self._upstream = {name: check_url(default_url(name)).rstrip("/") for name in OFFICIAL_URLS}
+        self._trials: dict[str, Trial] = {}
+        self._origin = ""
+        self._starting = asyncio.Lock()
+
+    @asynccontextmanager
+    async def admitting(self, trial: Trial) -> AsyncIterator[dict[str, str]]:
+        """Yields the environment variables that send this sample's calls here."""
+        with trial.attempt.paused():
+            async with self._starting:
+                self._origin = self._origin or await self._start()
+        ticket = secrets.token_urlsafe(24)
+        variables = {
+            f"{n.upper()}_BASE_URL": f"{self._origin}/{ticket}/{n}" for n in self._upstream
+        }
+        direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
+        self._trials[ticket] = trial
+        try:
+            with self._meter.relaying(trial):
+                yield variables | {"NO_PROXY": direct, "no_proxy": direct}
+        finally:
+            del self._trials[ticket]
+
+    async def _start(self) -> str:
+        from aiohttp import web
+
+        application = web.Application(client_max_size=MAX_BODY_BYTES)
+        application.router.add_route("*", "/{ticket}/{provider}/{path:.*}", self._handle)
+        runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        self._models.closing.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runner.addresses[0][1]}"
+
+    async def _handle(self, request: "web.Request") -> "web.Response":
+        from aiohttp import web
+
+        _, ticket, provider, rest = request.raw_path.split("/", 3)
+        trial = self._trials.get(ticket)
+        if trial is None or provider not in self._upstream or (relay := trial.relay) is None:
+            raise web.HTTPForbidden(text="This proxy serves only the samples of a running suite.")
+        try:
+            body = await request.read()
+        except ConnectionError:  # the agent was killed as it wrote
+            raise web.HTTPBadRequest from None
+        url = f"{self._upstream[provider]}/{rest}"
+        outgoing = Outgoing(url, dict(request.headers), body or None, method=request.method)
+        response = await asyncio.wrap_future(relay(outgoing))
+        return web.Response(
+            status=response.status, headers=for_client(response), body=response.body
+        )

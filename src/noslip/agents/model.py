@@ -1,0 +1,108 @@
+"""A prompt and a model as the agent. With tools, noslip runs the loop."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from noslip.agents.base import Agent, AgentContext
+from noslip.agents.templates import Template, check_names, variables
+from noslip.agents.tools import Toolbox, ToolError, ToolingOptions, with_tools
+from noslip.agents.trial import Trial
+from noslip.errors import NoslipError, Unavailable
+from noslip.files import reading
+from noslip.providers.chat import ChatRequest, ToolRequest
+from noslip.providers.faults import sdk_outage
+from noslip.providers.gateway import unpriced
+from noslip.records import Case, Output, Trace, as_text
+from noslip.traces.messages import Message, is_chat
+from noslip.usercode.calling import Caller
+
+DEFAULT_STEPS = 20
+_FILE_NAME = re.compile(r"[\w./\\:-]+\.(?:txt|md|j2|jinja2?|prompt|tmpl|xml)", re.I)
+
+
+class ModelAgentOptions(ToolingOptions, frozen=True, kw_only=True):
+    model: str
+    prompt: str | None = None  # a template, or its file
+    system: str | None = None  # the same
+
+
+def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
+    model, files = context.models.get(options.model), list[Path]()
+    if options.budget.usd and not model.has_price:
+        raise NoslipError(unpriced(model.model))
+    prompt = _template(options.prompt, "prompt", context, files)
+    instructions = list(filter(None, [_template(options.system, "system", context, files)]))
+    if prompt and not prompt.names:  # it has no place for the input, so the input follows it
+        instructions, prompt = [*instructions, prompt], None
+    toolbox = Toolbox.of(options, context)
+    use_tool = Caller(lambda trial, request: trial.tools.call(request.name, **request.arguments))
+
+    def opening(case: Case, trial: Trial) -> list[Message]:
+        said = [{"role": "system", "content": t.text(variables(case, trial))} for t in instructions]
+        if prompt is None and is_chat(case.input):
+            return [*said, *case.input]
+        if prompt and trial.in_conversation:
+            return said + [
+                m | {"content": prompt.text(variables(case, trial, m["content"]))}
+                if m["role"] == "user"
+                else m
+                for m in case.input
+            ]
+        text = prompt.text(variables(case, trial)) if prompt else as_text(case.input)
+        return [*said, {"role": "user", "content": text}]
+
+    async def result(request: ToolRequest, trial: Trial) -> Message:
+        message: Message = {"role": "tool", "tool_call_id": request.id}
+        try:
+            if not toolbox or not isinstance(request.arguments, dict):
+                problem = "the arguments must be a JSON object" if toolbox else "there are no tools"
+                trial.trace.tool_call(request.name, request.arguments, error=problem)
+                raise ToolError(problem)
+            return message | {"content": as_text(await use_tool.within(trial, trial, request))}
+        except Unavailable:
+            raise
+        except Exception as error:  # the model is told, and may do better
+            trial.check()
+            if outage := sdk_outage(error):
+                raise outage from None
+            return message | {"content": f"Error: {error}", "is_error": True}
+
+    async def answer(case: Case, trial: Trial) -> Output:
+        messages, tools = opening(case, trial), trial.tools.specs() if toolbox else ()
+        natives: dict[int, Any] = {}
+        if trial.max_steps is None:
+            trial.max_steps = DEFAULT_STEPS
+        while True:
+            sent = [m | natives.get(index, {}) for index, m in enumerate(messages)]
+            reply = await model.chat(ChatRequest(messages=sent, tools=tools))
+            trial.trace.model_calls.append(reply.call)
+            trial.check()
+            natives[len(messages)] = {"native": reply.native}
+            messages.append(reply.as_message())
+            if not reply.tool_requests:
+                notes = {"cut_off": True} if reply.cut_off else {}
+                text = reply.text or reply.refusal or ""
+                return Output(text, Trace(messages=tuple(messages)), metadata=notes)
+            messages += [await result(request, trial) for request in reply.tool_requests]
+
+    files += toolbox.files if toolbox else []
+    return Agent(options, with_tools(answer, toolbox), files=files)
+
+
+def _template(
+    given: str | None, key: str, context: AgentContext, files: list[Path]
+) -> Template | None:
+    if given is None:
+        return None
+    with context.section[key].blamed():
+        name = given.removeprefix("file://")
+        path = context.root / name
+        short = len(name) < 200 and name.isprintable()
+        if name != given or _FILE_NAME.fullmatch(name) or (short and path.is_file()):
+            files.append(path)
+            with reading(path) as file:
+                given = file.read().replace("\r\n", "\n").removesuffix("\n")
+        template = Template(given)
+        check_names([template], context.dataset)
+    return template

@@ -1,0 +1,67 @@
+"""What real tools answered, kept in a file so that later runs need no real tool."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from noslip.errors import NoslipError
+from noslip.files import digest, read_stored, shown, write_json
+from noslip.records import ToolCall, plain
+from noslip.text import encodable, known_secrets, map_text, redact
+
+FORMAT = 1
+
+
+class _File(Struct):
+    format: int
+    cases: dict[str, list[ToolCall]]
+
+
+def call_key(name: str, arguments: Any) -> str:
+    return digest([name, _without_secrets(arguments)])
+
+
+def _without_secrets(value: Any) -> Any:
+    secrets = known_secrets()
+    return map_text(plain(value), lambda text: redact(encodable(text), secrets))
+
+
+class Recording:
+    def __init__(self, path: Path, *, must_exist: bool) -> None:
+        if must_exist and not path.exists():
+            raise NoslipError(f"There is no {shown(path)}. Make it by one run with `record: true`.")
+        self.path = path
+        stored = read_stored(path, _File, FORMAT).cases if path.exists() else {}
+        self._cases = {case: _by_key(calls) for case, calls in stored.items()}
+        self._anywhere = {k: v for calls in self._cases.values() for k, v in calls.items()}
+        self._renewed: set[tuple[str, str]] = set()
+
+    def find(self, case: str, key: str, earlier: int) -> ToolCall | None:
+        """A call made again gets the next result: a booking may lie between two searches."""
+        calls = self._cases.get(case, {}).get(key) or self._anywhere.get(key)
+        return calls[min(earlier, len(calls) - 1)] if calls else None
+
+    def add(self, case: str, calls: Iterable[ToolCall]) -> None:
+        """What this run saw first replaces what an earlier run saw. Other calls stay."""
+        safe = (ToolCall(**_without_secrets(call)) for call in calls)
+        for key, results in _by_key(safe).items():
+            if (case, key) not in self._renewed:
+                self._renewed.add((case, key))
+                self._cases.setdefault(case, {})[key] = results
+
+    def save(self) -> None:
+        if self._renewed:
+            cases = {
+                case: [call for key in sorted(calls) for call in calls[key]]
+                for case, calls in sorted(self._cases.items())
+            }
+            write_json(self.path, _File(FORMAT, cases))
+
+
+def _by_key(calls: Iterable[ToolCall]) -> dict[str, list[ToolCall]]:
+    grouped: dict[str, list[ToolCall]] = {}
+    for call in calls:
+        grouped.setdefault(digest([call.name, call.arguments]), []).append(call)
+    return grouped

@@ -1,0 +1,267 @@
+"""An agent's tools in a hermetic run: canned, simulated in Python, or replayed from a recording."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from noslip.agents.base import AgentContext, Answer, LiveOptions
+from noslip.agents.recording import Recording, call_key
+from noslip.agents.trial import Trial, current_trial
+from noslip.config.section import Options, Section
+from noslip.errors import Unavailable, suggest
+from noslip.files import shown
+from noslip.providers.chat import ToolSpec
+from noslip.records import Case, Output, ToolCall, as_text, plain
+from noslip.text import clip, redact
+from noslip.usercode.diverting import divert
+from noslip.usercode.loading import load_callable, parameter_names, project_files
+
+
+class ToolError(Exception):
+    """A mocked tool failed, as its mock says that it should."""
+
+
+class Rule(Options, frozen=True, kw_only=True):
+    when: dict[str, Any] = {}  # arguments that the call must have
+    result: Any = None
+    error: str | None = None
+
+
+class Mock(Options, frozen=True, kw_only=True):
+    """What a case may say of a tool too."""
+
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    results: list[Rule] = []  # the first that fits; then `result` or `error`
+    result: Any = None
+    error: str | None = None
+
+    @property
+    def rules(self) -> list[Rule]:
+        plainly = self.result is not None or self.error is not None
+        return [*self.results, *[Rule(result=self.result, error=self.error)] * plainly]
+
+
+class ToolOptions(Mock, frozen=True, kw_only=True):
+    python: str | None = None  # answers what no rule does
+    replaces: str | None = None  # the agent's own function, whose calls come here
+    retrieval: bool = False  # its results are retrieved chunks
+
+
+class ToolingOptions(LiveOptions, frozen=True, kw_only=True):
+    tools: dict[str, ToolOptions] = {}
+    initial_state: Any = None
+    recording: str | None = None
+    record: bool = False
+
+
+class Toolbox:
+    """A suite's tools."""
+
+    @classmethod
+    def of(cls, options: ToolingOptions, context: AgentContext) -> "Toolbox | None":
+        check_tools(options, context)
+        if not (options.tools or options.recording or "mocks" in context.dataset.fields):
+            return None
+        toolbox = cls(options, context.root, context.section)
+        if toolbox.recording and options.record:
+            context.models.closing.callback(toolbox.recording.save)
+        return toolbox
+
+    def __init__(self, options: ToolingOptions, root: Path, section: Section) -> None:
+        self.options, self.recording = options, None
+        self.functions: dict[str, Callable[..., Any]] = {}
+        self.replaced: dict[Callable[..., Any], str] = {}
+        for name, tool in options.tools.items():
+            with section["tools"][name].blamed():
+                if tool.python:
+                    self.functions[name] = load_callable(tool.python, root)
+                if tool.replaces:
+                    self.replaced[divert(load_callable(tool.replaces, root), _detour)] = name
+        self.files = project_files(root) if self.functions or self.replaced else []
+        if options.recording:
+            with section["recording"].blamed():
+                self.recording = Recording(root / options.recording, must_exist=not options.record)
+            self.files += [] if options.record else [self.recording.path]
+
+
+def check_tools(options: ToolingOptions, context: AgentContext) -> None:
+    """What can be checked without importing anything."""
+    if options.record and not options.recording:
+        raise context.section["record"].error("name the file to record to, as `recording`.")
+    for name, entry in context.section["tools"].entries().items():
+        if not (name.replace("-", "_").isidentifier() and name.isascii()):
+            raise entry.error(f'a tool\'s name has only letters, digits, - and _, not "{name}".')
+    for case in context.dataset if "mocks" in context.dataset.fields else ():
+        _mocks(context.case_section(case))
+
+
+def _mocks(fields: Section) -> dict[str, Mock]:
+    return {name: entry.parse(Mock) for name, entry in fields["mocks"].entries().items()}
+
+
+def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
+    if toolbox is None:
+        return answer
+
+    async def equipped(case: Case, trial: Trial) -> Output:
+        if not trial.turn:
+            trial.tools = Tools(toolbox, case, trial)
+        try:
+            return await answer(case, trial)
+        finally:
+            if toolbox.recording and toolbox.options.record:
+                toolbox.recording.add(case.id, trial.tools.real_calls)
+
+    return equipped
+
+
+class Tools:
+    """One sample's tools, as `trial.tools.search(query="...")` or `trial.tools["search"]`."""
+
+    def __init__(self, toolbox: Toolbox, case: Case, trial: Trial) -> None:
+        self._box, self._trial = toolbox, trial
+        self._suites, self._own = toolbox.options.tools, _mocks(Section(case.fields, case.id))
+        self._replays: Counter[str] = Counter()
+        self.real_calls: list[ToolCall] = []
+        trial.trace.state = plain(case.fields.get("initial_state", toolbox.options.initial_state))
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        return partial(self.call, name)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def specs(self) -> tuple[ToolSpec, ...]:
+        """As a model is told of them."""
+        specs = []
+        for name in self._suites | self._own:
+            mocks = [m for m in (self._own.get(name), self._suites.get(name)) if m]
+            described = next((m.description for m in mocks if m.description), "")
+            schema = next((m.parameters for m in mocks if m.parameters), {})
+            specs.append(ToolSpec(name, described, {"type": "object", "properties": {}} | schema))
+        return tuple(specs)
+
+    def call(self, name: str, /, **arguments: Any) -> Any:
+        """The result. Where the tool's `python` is async, it is to be awaited."""
+        function = self._box.functions.get(name)
+        if inspect.iscoroutinefunction(function):
+            return self._call_async(name, arguments, None)
+        return self._call(name, arguments, None)
+
+    def _call(self, name: str, arguments: dict[str, Any], real: Callable[[], Any] | None) -> Any:
+        given = plain(arguments)  # before the tool can change them
+        try:
+            work, is_real = self._choose(name, given, arguments, real)
+        except ToolError as error:
+            self._note(ToolCall(name, given, error=str(error)), is_real=False)
+            raise
+        try:
+            result = work()
+        except Exception as error:
+            self._failed(name, given, error, is_real=is_real)
+            raise
+        if inspect.isawaitable(result):
+            return self._finish_async(name, given, result, is_real=is_real)
+        self._note(ToolCall(name, given, plain(result)), is_real=is_real)
+        return result
+
+    async def _call_async(
+        self, name: str, arguments: dict[str, Any], real: Callable[[], Any] | None
+    ) -> Any:
+        result = self._call(name, arguments, real)
+        return await result if inspect.isawaitable(result) else result
+
+    async def _finish_async(self, name: str, given: Any, work: Any, *, is_real: bool) -> Any:
+        try:
+            result = await work
+        except Exception as error:
+            self._failed(name, given, error, is_real=is_real)
+            raise
+        self._note(ToolCall(name, given, plain(result)), is_real=is_real)
+        return result
+
+    def _choose(
+        self, name: str, given: Any, arguments: dict[str, Any], real: Callable[[], Any] | None
+    ) -> tuple[Callable[[], Any], bool]:
+        """What answers the call, and whether that is worth recording."""
+        self._trial.check()
+        mocks = [mock for mock in (self._own.get(name), self._suites.get(name)) if mock]
+        if not mocks:
+            raise ToolError(f'there is no tool "{name}". {suggest(name, self._suites | self._own)}')
+        rules = [rule for mock in mocks for rule in mock.rules]
+        for rule in rules:
+            if all(key in given and given[key] == value for key, value in rule.when.items()):
+                return partial(_canned, rule.result, rule.error), False
+        function, box = self._box.functions.get(name), self._box
+        if function and "state" in parameter_names(function) and "state" not in arguments:
+            trace = self._trial.trace
+            trace.state = {} if trace.state is None else trace.state
+            return partial(function, **arguments, state=trace.state), False
+        if box.recording and not box.options.record and (function or real or not rules):
+            return self._replayed(box.recording, name, given), False
+        if function:
+            return partial(function, **arguments), True
+        if real and box.options.record:
+            return real, True
+        raise ToolError(f"{name} has no result for these arguments")
+
+    def _replayed(self, recording: Recording, name: str, given: Any) -> Callable[[], Any]:
+        key = call_key(name, given)
+        call = recording.find(self._trial.case_id, key, self._replays[key])
+        self._replays[key] += 1
+        if call is None:
+            self._trial.stop(
+                Unavailable(
+                    f"{shown(recording.path)} has no recording of {name}"
+                    f"({clip(redact(as_text(given)), 200)}). Record it with `record: true`."
+                )
+            )
+            self._trial.check()
+        assert call is not None
+        return partial(_canned, call.result, call.error)
+
+    def _failed(self, name: str, given: Any, error: Exception, *, is_real: bool) -> None:
+        if isinstance(error, Unavailable):  # an outage, even if the agent catches it
+            self._trial.stop(error)
+        self._note(ToolCall(name, given, error=str(error) or repr(error)), is_real=is_real)
+
+    def _note(self, call: ToolCall, *, is_real: bool) -> None:
+        trace, tool = self._trial.trace, self._suites.get(call.name)
+        if is_real and not self._trial.stopped:
+            self.real_calls.append(call)
+        if tool and tool.retrieval and call.error is None:
+            found = call.result if isinstance(call.result, list) else [call.result]
+            trace.retrieved(map(_passage, found))
+        trace.tool_call(call.name, call.arguments, call.result, call.error)
+
+
+def _canned(result: Any, error: str | None) -> Any:
+    if error is not None:
+        raise ToolError(error)
+    return plain(result)  # a copy, which the agent may change
+
+
+def _passage(found: Any) -> Any:
+    return found if isinstance(found, dict) and "text" in found else as_text(found)
+
+
+def _detour(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A replaced function was called. Outside a sample of a suite that replaces it, it runs."""
+    trial = current_trial()
+    tools: Tools | None = vars(trial).get("tools") if trial else None
+    if tools is None or real not in tools._box.replaced:
+        return real(*args, **kwargs)
+    bound, arguments = inspect.signature(real).bind(*args, **kwargs), dict[str, Any]()
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            arguments |= value
+        elif name not in ("self", "cls"):
+            arguments[name] = value
+    call = tools._call_async if inspect.iscoroutinefunction(real) else tools._call
+    return call(tools._box.replaced[real], arguments, partial(real, *args, **kwargs))

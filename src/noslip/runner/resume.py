@@ -1,0 +1,155 @@
+"""Carrying on a run that was cut short.
+
+Waves depend on the seed and the scores alone, so the stored samples, fed through the same
+schedule, lead to the very place where the run stopped.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from noslip.config.project import Project
+from noslip.config.tiers import DEFAULT_TIER
+from noslip.errors import NoslipError
+from noslip.files import digest, digest_files
+from noslip.git import git
+from noslip.providers.budget import Budget
+from noslip.records import Case, Sample, to_json
+from noslip.results import Notice
+from noslip.runner.request import Request
+from noslip.runner.sampler import Sampler
+from noslip.runner.suite import Source, Suite
+from noslip.store.runs import Store, StoredRun
+from noslip.text import MASK, plural
+
+_AFRESH = "Run without --resume to start afresh."
+
+
+class Setup(Struct, frozen=True):
+    """What a later process must know of a run."""
+
+    request: Request
+    parts: dict[str, str]  # content hashes of all that must not change, by a name for people
+    format: int = 1
+
+
+@dataclass(frozen=True)
+class Earlier:
+    run: StoredRun
+    setup: Setup
+
+    def request(self, asked: Request) -> Request:
+        stored = self.setup.request
+        given = {
+            "tier": asked.tier != DEFAULT_TIER,
+            "suites": asked.suites,
+            "cases": asked.cases,
+            "repeats": asked.repeats,
+            "regrade": asked.regrade,
+        }
+        for name in filter(given.get, given):
+            if getattr(asked, name) != getattr(stored, name):
+                raise NoslipError(f"Run {self.run.id} was started with other {name}. {_AFRESH}")
+        concurrency = asked.concurrency or stored.concurrency
+        return replace(stored, concurrency=concurrency, cache=stored.cache and asked.cache)
+
+    def check(self, parts: Mapping[str, str]) -> None:
+        """A suite that could not be built, then or now, has no parts to compare."""
+        known = self.setup.parts
+        if changed := [name for name in parts if known.get(name, parts[name]) != parts[name]]:
+            raise NoslipError(
+                f"Run {self.run.id} cannot be resumed, since its samples would be of another "
+                f"agent or ruler. This changed meanwhile: {', '.join(changed[:3])}. {_AFRESH}"
+            )
+
+    def notice(self, kept: int) -> Notice:
+        if self.run.verdict in (None, "error"):
+            said = f"Carried on run {self.run.id}, which had {plural(kept, 'sample')}."
+        else:
+            said = f"Run {self.run.id} had reached a verdict. Only what it lacked was measured."
+        return Notice("resumed", said, {"samples": kept}, warning=False)
+
+
+def find_earlier(store: Store, config: str) -> Earlier | None:
+    """The latest `noslip run` of this config."""
+    for run in store.runs(config):
+        with suppress(msgspec.ValidationError):  # other commands store runs too
+            return Earlier(run, msgspec.convert(store.setup(run.id), Setup))
+    return None
+
+
+def fixed_parts(project: Project, suites: Sequence[Suite]) -> dict[str, str]:
+    """A tier's budget is not among them: raising it is how a spent run goes on."""
+    config = {key: value for key, value in project.section.data.items() if key != "tiers"}
+    tiers = {name: replace(tier, budget=None) for name, tier in project.tiers.items()}
+    parts = {"the config": digest([config, tiers])}
+    for suite in suites:
+        dataset, name = suite.dataset, suite.name
+        cases = [dataset.ids, dataset.hashes, dataset.slices, dataset.tags, dataset.held_out]
+        committed = digest_files(project.root, project.baselines.glob(f"{name}.*"))
+        parts |= {
+            f"the dataset of {name}": digest(cases),
+            f"the agent of {name}": suite.code,
+            f"the graders of {name}": digest(suite.graders),
+            f"the baseline of {name}": digest(committed),
+        }
+    return parts | _tracked_files(project.path)
+
+
+def _tracked_files(config: Path) -> dict[str, str]:
+    """For the prompts and modules that an agent reads without noslip knowing."""
+    if not any((folder / ".git").exists() for folder in config.parents):
+        return {}
+    try:
+        others = "--", ".", f":(exclude,literal){config.name}"
+        index = git(config.parent, "ls-files", "--stage", *others)
+        edits = git(config.parent, "diff", "--no-ext-diff", "--no-textconv", *others)
+    except NoslipError:
+        return {}
+    return {"a file that git tracks": digest([index, edits])}
+
+
+class Resumed:
+    """A source that answers from the stored run where it can."""
+
+    def __init__(self, source: Source, store: Store, run: str, suite: str, budget: Budget) -> None:
+        self._source, self._store, self._place = source, store, (run, suite)
+        self.concurrency, self.available = source.concurrency, source.available
+        self.kept = 0
+        if isinstance(source, Sampler):
+            source.resumed = True
+        for sample in store.samples(run, suite):
+            if _stands(sample):
+                self.kept += 1
+                budget.charge(sample.spent_usd, _paid_tokens(sample))
+
+    async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
+        if earlier is None:
+            stored = list(self._store.samples(*self._place, case.id))
+            earlier = next((sample for sample in stored if sample.repeat == repeat), None)
+            if earlier and earlier.complete:
+                return earlier
+            if earlier and (case.held_out or not _stands(earlier)):
+                earlier = None
+        return await self._source.take(case, repeat, earlier)
+
+
+def _stands(sample: Sample) -> bool:
+    """An answer that was masked before it was stored cannot be graded again."""
+    if sample.complete:
+        return True
+    return sample.outcome == "scored" and MASK.encode() not in to_json(sample.output)
+
+
+def _paid_tokens(sample: Sample) -> int:
+    graded = (call for score in sample.scores.values() for call in score.model_calls)
+    calls = [*sample.output.trace.model_calls, *graded]
+    reported = (
+        0 if sample.cached or sample.output.trace.model_calls else sample.usage.get("tokens", 0)
+    )
+    return int(reported) + sum(c.input_tokens + c.output_tokens for c in calls if not c.cached)

@@ -1,0 +1,51 @@
+"""What surrounds one call of users' code. It follows the call into its tasks and threads."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from datetime import datetime
+from functools import cache, partial, wraps
+from typing import Any
+
+
+class Stopped(BaseException):
+    """Unwinds code whose sample is over. No `except Exception` in a retry loop can swallow it."""
+
+
+class Ambient:
+    printed = ""  # the end of what the code wrote to stdout and stderr
+    now: datetime | None = None  # what its clock is frozen at
+
+
+AMBIENT: ContextVar[Ambient | None] = ContextVar("ambient", default=None)
+
+
+def within(ambient: Ambient | None, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = AMBIENT.set(ambient)
+    try:
+        return work(*args, **kwargs)
+    finally:
+        AMBIENT.reset(token)
+
+
+@cache
+def follow_threads() -> None:
+    """Threads do not inherit context variables. Outside users' code this changes nothing."""
+    start = threading.Thread.start
+    submit: Any = ThreadPoolExecutor.submit
+
+    @wraps(start)
+    def start_within(thread: Any) -> None:
+        if ambient := AMBIENT.get():
+            thread.run = partial(within, ambient, thread.run)
+        start(thread)
+
+    @wraps(submit)
+    def submit_within(pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if ambient := AMBIENT.get():  # the job is this call's; the pool's thread is nobody's
+            return within(None, submit, pool, within, ambient, work, *args, **kwargs)
+        return submit(pool, work, *args, **kwargs)
+
+    threading.Thread.start = start_within  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_within  # type: ignore[method-assign]
