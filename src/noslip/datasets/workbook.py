@@ -1,4 +1,4 @@
-"""Excel workbooks. A cell is read as text, so a sheet and its CSV export hold the same cases."""
+"""Excel workbooks. Each cell is read as text, and then as a CSV file's cell would be."""
 
 import re
 import warnings

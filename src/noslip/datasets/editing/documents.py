@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +95,12 @@ def edit_yaml(path: Path, text: str, edit: Edit) -> str:
     return spliced(text, [*splices, layout.more_items(cases, edit.additions)])
 
 
+@cache
+def _entry(name: str, json_text: str) -> str:
+    """Cached, as a split writes the same few entries into every case."""
+    return dump_yaml({name: json.loads(json_text)}, flow=True).strip()[1:-1]
+
+
 def _block(additions: Sequence[Values], indent: int) -> list[str]:
     written = dump_yaml(list(additions)) if additions else ""
     return textwrap.indent(written, " " * indent).split("\n")[:-1]
@@ -111,7 +118,7 @@ class _Layout:
         nodes = {column_key(key.value): value for key, value in item.value}
         first = item.value[0][0].start_mark
         for name, value in values.items():
-            written = dump_yaml({name: value}, flow=True).strip()[1:-1]
+            written = _entry(name, _json(value))
             if node := nodes.get(column_key(name)):
                 gap = " " * (not node.value)
                 yield self._at(node.start_mark), self._at(node.end_mark), gap + _json(value)

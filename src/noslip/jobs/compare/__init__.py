@@ -20,7 +20,8 @@ from noslip.store.runs import Store
 
 __all__ = ["Reference", "Terms", "compare", "compare_stored"]
 
-_BASELINE_OPENING = re.compile(r'\s*\{\s*"format":\s*\d+,\s*"suite":')
+# As noslip writes it, or with its keys sorted.
+_BASELINE_OPENING = re.compile(r'\s*\{\s*("format":\s*\d+,\s*"suite":|"cases":\s*\{)')
 _RUN_ID = re.compile(r"latest|[0-9a-f-]{4,}")
 
 

@@ -61,10 +61,10 @@ def add(
 
 def _masked(case: Case, *, personal: bool) -> Case:
     """In one piece, so that an address in the input and in the answer gets the same mask."""
-    secrets, fields = known_secrets(), dict(case.fields)
-    origin = {"origin": fields.pop("origin")} if "origin" in fields else {}
-    parts = plain([case.input, case.expected, fields])
+    secrets = known_secrets()
+    parts = plain([case.input, case.expected, case.fields])
     parts = map_text(parts, lambda text: redact(encodable(text), secrets))
+    origin = {"origin": parts[2].pop("origin")} if "origin" in case.fields else {}  # ids and dates
     content, expected, fields = mask_personal(parts) if personal else parts
     # An id that was made from the input would let the masked details be guessed.
     case_id = "" if case.id == derived_id(case.input) else case.id
