@@ -112,6 +112,34 @@ def test_a_judge_that_broke_in_promptfoo_is_no_failure(project):
     assert verdict(project, peer_files.promptfoo(GOOD), broken)["verdict"] == "error"
 
 
+def test_an_edited_assertion_changes_promptfoos_ruler(project):
+    edited = peer_files.promptfoo(GOOD)
+    edited["results"]["results"][0]["testCase"]["assert"] = [{"type": "contains", "value": "x"}]
+    assert "1 case edited" in verdict(project, peer_files.promptfoo(GOOD), edited)["reason"]
+
+
+def test_an_evaluator_that_broke_leaves_its_scores_unmeasured(project):
+    broken = peer_files.pydantic_evals(GOOD)
+    for case in broken["cases"][:20]:
+        case |= {"assertions": {}, "evaluator_failures": [{"name": "E", "error_message": "down"}]}
+    result = verdict(project, peer_files.pydantic_evals(GOOD), broken)
+    assert result["verdict"] == "error" and "down" in result["reason"]
+
+
+def test_a_table_with_several_metrics(project):
+    def rows(**metrics):
+        return [r | {"metric": name} for name, o in metrics.items() for r in peer_files.table(o)]
+
+    before, after = rows(right=GOOD, polite=GOOD), rows(right=GOOD, polite=WORSE)
+    gates = verdict(project, before, after)["suites"][0]["gates"]
+    assert {gate["metric"]: gate["verdict"] for gate in gates} == {
+        "right": "pass",
+        "polite": "fail",
+    }
+    assert verdict(project, before, after, "--metric", "right")["verdict"] == "pass"
+    assert verdict(project, before, rows(right=GOOD, polite=GOOD[:50]))["verdict"] == "error"
+
+
 def test_inspect_archives_and_unknown_scores(project):
     zstd = pytest.importorskip("backports.zstd.zipfile")
     log = peer_files.inspect([True] * 5)

@@ -95,6 +95,14 @@ def test_check_notices_a_slice_that_is_spelled_two_ways(project):
     assert ("slice_spelling",) in found and '"Refund", "refund"' in done.text
 
 
+def test_one_file_of_a_suites_glob_is_read_with_its_columns(project):
+    project.write("evals/a.csv", "question\nwhere is my parcel today\n")
+    project.write("p.txt", "Where is my parcel today?")
+    project.configure(dataset={"path": "evals/*.csv", "columns": {"input": "question"}})
+    _, found = findings(project, "evals/a.csv", "--prompt", "*.txt")
+    assert [kind for kind, _ in found] == ["in_prompt"]
+
+
 def test_diff_between_formats_and_revisions(project):
     rows = [{"id": name, "input": f"say {name}", "expected": 1} for name in "abcdef"]
     rows[5]["split"] = "holdout"

@@ -1,6 +1,7 @@
 """The dataset that a command works on: a file, or a suite's."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,9 @@ def of_file(file: str, columns: Columns, project: Project | None = None) -> Gold
     for suite in of_suites(project) if project and not columns else ():
         if suite.path.resolve() == Path(file).resolve():
             return suite
+        with suppress(NoslipError):  # another suite's files may be absent
+            if Path(file).resolve() in map(Path.resolve, suite.files()):
+                columns = suite.options.columns
     return Golden(file, Path.cwd(), DatasetOptions(path=file, columns=dict(columns)))
 
 

@@ -101,7 +101,10 @@ def read(document: Any, reference: Reference) -> Recording:
     ids = content_ids(zip(inputs, ([t.description, _checks(t)] for t in tests), strict=True))
     recording = Recording(str(reference), "promptfoo", "promptfoo")
     for result, test, content, case_id in zip(results, tests, inputs, ids, strict=True):
-        _add(recording, Case(case_id, content, _checks(test), slice_of(test.metadata)), result)
+        fields = {"assertions": checks} if (checks := _checks(test)) else {}
+        _add(
+            recording, Case(case_id, content, slice=slice_of(test.metadata), fields=fields), result
+        )
     recording.extras = recording.metrics.keys() - {"pass"}
     return recording
 

@@ -35,8 +35,8 @@ def read(reference: Reference) -> Recording:
     if not rows:
         return recording
     columns = list(dict.fromkeys(name for row in rows for name in row.values))
-    if "error" in columns and set(_SCORES).isdisjoint(columns):  # every score is empty
-        columns.append("score")
+    if all("error" in row.values for row in rows) and set(_SCORES).isdisjoint(columns):
+        columns.append("score")  # an outage left it empty
     key, metric = _column(_IDS, columns, reference), _column(_SCORES, columns, reference)
     if as_text(rows[-1].values.get(key)).strip(" :").lower() in _FOOTERS:
         rows.pop()
@@ -77,7 +77,7 @@ def _column(names: Sequence[str], columns: Collection[str], reference: Reference
     raise NoslipError(
         f'{reference} has nothing under "{names[0]}", only under {some(columns, 12)}. A table '
         "of results needs `case` and `score`; results of promptfoo, Inspect, DeepEval and "
-        "pydantic-evals are read from their JSON."
+        "pydantic-evals are read from their JSON, and noslip's from `-o FILE.jsonl`."
     )
 
 
