@@ -131,4 +131,5 @@ def rerun_worst(result: Result, suite: SuiteResult) -> str:
     """The command that runs a failed suite's worst case again, if there is one."""
     cases = [case for gate in suite.gates for case in gate.violations]
     cases += [move.name for move in (*suite.broken, *suite.moved)]
-    return wording.rerun(result, suite, cases[0]) if cases and suite.verdict == "fail" else ""
+    useful = cases and suite.verdict == "fail" and suite.cases > 1
+    return wording.rerun(result, suite, cases[0]) if useful else ""

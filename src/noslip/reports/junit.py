@@ -26,7 +26,9 @@ class _Test(NamedTuple):
 
 def write_junit(result: Result, store: Store, path: Path) -> None:
     root = Element("testsuites", name="noslip", time=f"{result.seconds:.3f}")
-    for suite in result.suites:
+    # A run that stopped at its config has no suite, and an empty report would read as green.
+    whole = SuiteResult(name="run", verdict=result.verdict, reason=result.reason)
+    for suite in result.suites or [whole]:
         element = SubElement(root, "testsuite", name=visible(suite.name), timestamp=result.started)
         properties = SubElement(element, "properties")
         for name in ("id", "tier", "seed", "commit"):

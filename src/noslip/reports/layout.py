@@ -27,7 +27,7 @@ class Page:
     """Written by hand, since importing a layout library takes longer than a small run does."""
 
     def __init__(self) -> None:
-        terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        terminal = _is_terminal()
         self._width = min(shutil.get_terminal_size().columns, _WIDEST) if terminal else sys.maxsize
         forced = bool(os.environ.get("FORCE_COLOR"))
         self._coloured = (terminal or forced) and not os.environ.get("NO_COLOR")
@@ -70,6 +70,10 @@ class Page:
         codes = ";".join(str(_CODES[name]) for name in style.split() if name in _CODES)
         text = printable(text)
         return f"\x1b[{codes}m{text}\x1b[0m" if self._coloured and codes and text else text
+
+
+def _is_terminal() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def _one_line(text: str) -> str:

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from noslip.files import replacing
-from noslip.records import USAGE_METRICS, Sample, as_text
+from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Sample, as_text
 from noslip.results import CaseTable, Result
 from noslip.store.runs import Store
 from noslip.text import visible
@@ -45,11 +45,11 @@ def _rows(
         content = [as_text(case.input), as_text(case.expected)] if case else ["", ""]
         for sample in repeats:
             row: list[_Value] = [suite, case_id, table.slices[at], sample.repeat, sample.outcome]
-            row += [*content, sample.output.text, sample.failure and sample.failure.message]
+            row += [*content, sample.output.text, sample.failure.message if sample.failure else ""]
             for name in graders:
-                score = sample.scores.get(name)
+                score = sample.scores.get(name, NOT_APPLICABLE)
                 before = table.before[name][at] if name in table.before else None
-                row += [score and score.value, before, score and score.reason]
+                row += [score.value, before, score.reason]
             yield [*row, *map(sample.usage.get, USAGE_METRICS)]
 
 

@@ -22,7 +22,8 @@ def print_report(result: Result) -> None:
     page, colour = Page(), _COLOURS[result.verdict]
     badge = Cell(f" {result.verdict.upper()} ", f"bold reverse {colour}")
     headline = wording.headline(result)
-    rows = [[badge, Cell(f"{headline}." if headline else result.reason, "bold")]]
+    first, *rest = (f"{headline}." if headline else result.reason).split("\n")
+    rows = [[badge, Cell(first, "bold")], *([Cell(""), Cell(line)] for line in rest)]
     if result.verdict == "inconclusive" and not result.exit_code:
         rows.append([Cell(""), Cell(wording.NOT_A_PASS, colour)])
     page.blank()

@@ -29,7 +29,7 @@ def deciding_gate(result: Result) -> tuple[SuiteResult, GateResult] | None:
     return None
 
 
-def headline(result: Result) -> str | None:
+def headline(result: Result, quotes: str = '""') -> str | None:
     """The deciding gate's finding in a few plain words."""
     if not (found := deciding_gate(result)):
         return None
@@ -47,7 +47,7 @@ def headline(result: Result) -> str | None:
         ("ceiling", "inconclusive"): f"{name} is not proved to keep under its ceiling{bar}",
         ("never", "fail"): f"{name} was violated",
     }.get((gate.type, gate.verdict))
-    group = "" if gate.slice is None else f' in {gate.by} "{clip(gate.slice, 60)}"'
+    group = "" if gate.slice is None else f" in {gate.by} {clip(gate.slice, 60).join(quotes)}"
     return finding and f"{suite.name}: {finding}{group}"
 
 

@@ -1,6 +1,7 @@
 """Runs, their samples, and the cases that they ran."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -54,14 +55,14 @@ class _Hashes(msgspec.Struct):
 
 class Store:
     def __init__(self, root: Path) -> None:
-        self.path = root / FOLDER / "runs.db"
+        self.root, self.path = root, root / FOLDER / "runs.db"
         self._db = connect(self.path, MIGRATIONS)
 
     @classmethod
     def beside(cls, config: Path) -> Self:
         """The store of a config file or its folder, for commands that must not start one."""
         root = config if config.is_dir() else config.parent
-        if not (root / FOLDER / "runs.db").exists():
+        if not (root / FOLDER).is_dir():
             raise NoslipError(
                 f"No run is stored in {shown(root.absolute() / FOLDER)} yet. "
                 "Start with `noslip run`, or name a config with -c."
@@ -151,16 +152,14 @@ class Store:
         return msgspec.json.decode(self._one("SELECT setup FROM runs WHERE id = ?", run))
 
     def result(self, run: str) -> Result:
+        return self.result_as(run, Result)
+
+    def result_as(self, run: str, shape: type[T]) -> T:
+        """A `shape` with only some of a result's fields is quicker to read."""
         stored = self._one("SELECT result FROM runs WHERE id = ?", run)
         if stored is None:
             raise NoslipError(f"Run {run} has not finished. `noslip run --resume` carries it on.")
-        return msgspec.json.decode(stored, type=Result)
-
-    def results(self, shape: type[T]) -> Iterator[T]:
-        """Finished runs, the newest first. A `shape` with few of a result's fields reads quickly."""
-        decoder = msgspec.json.Decoder(shape)
-        rows = self._read("SELECT result FROM runs WHERE result IS NOT NULL ORDER BY number DESC")
-        return (decoder.decode(row[0]) for row in rows)
+        return msgspec.json.decode(stored, type=shape)
 
     def table(self, run: str, suite: str) -> CaseTable | None:
         stored = self._one("SELECT case_table FROM suites WHERE run = ? AND name = ?", run, suite)
@@ -228,10 +227,9 @@ class Store:
         hashes -= {content for _, content, hidden in cases if not hidden}
         stored = {h for h in hashes if self._one("SELECT 1 FROM cases WHERE hash = ?", h)}
         last = self.table(earlier[0][1], suite)
-        if last and not stored and not _exposed(last, ids, hashes):
+        if last and not stored and ids <= set(compress(last.ids, last.held_out)):
             return  # as on most nights: the last run held them out too
-        # The last run goes last, so that the check above holds only once the work is done.
-        forgotten = [self._forget(*found, suite, ids, hashes) for found in reversed(earlier)]
+        forgotten = [self._forget(number, old, suite, ids, hashes) for number, old in earlier]
         self._write(("DELETE FROM cases WHERE hash = ?", [(content,) for content in stored]))
         if stored or any(forgotten):
             self._compact()

@@ -21,7 +21,17 @@ _MOST_ANSWERS = 10  # different ones to one case
 _MOVE = 0.005  # of a score's range; less counts as no change
 
 # The order of the table. A case has the first that applies.
-_STATUSES = ("violated", "broken", "crashed", "worse", "unmeasured", "failing", "better", "steady")
+_STATUSES = (
+    "violated",
+    "broken",
+    "crashed",
+    "worse",
+    "unmeasured",
+    "failing",
+    "partial",
+    "better",
+    "passing",
+)
 
 
 class Row(NamedTuple):
@@ -194,7 +204,9 @@ def _standing(
             fall, rise = max(fall, -move), max(rise, move)
     if fall >= _MOVE:
         return "worse", fall, lowest
-    return "better" if rise >= _MOVE else "failing" if lowest <= 0.5 else "steady", 0.0, lowest
+    if rise >= _MOVE:
+        return "better", 0.0, lowest
+    return "failing" if lowest <= 0.5 else "partial" if lowest < 1 else "passing", 0.0, lowest
 
 
 def _text(value: Any, longest: int = _LONGEST_TEXT) -> str:

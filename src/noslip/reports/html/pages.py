@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from noslip import __version__
@@ -20,8 +20,9 @@ _STYLES = ("page.css", "plots.css", "cases.css")
 _SCRIPTS = ("dom.js", "diff.js", "detail.js", "cases.js", "page.js")
 
 
-def render(template: str, **values: Any) -> Iterator[str]:
-    return _environment().get_template(template).generate(values)
+def render(template: str, package: str = __package__, /, **values: Any) -> Iterator[str]:
+    """The template is in the `templates` folder of `package`, and may build on those here."""
+    return _environment(package).get_template(template).generate(values)
 
 
 def _joined(names: tuple[str, ...]) -> str:
@@ -39,15 +40,18 @@ def _prose(text: str) -> Markup:
     return Markup().join(Markup("<code>%s</code>") % p[1:-1] if i % 2 else p for i, p in parts)
 
 
+def _day(stamp: str) -> str:
+    return f"{datetime.fromisoformat(stamp):%d %b %Y}".lstrip("0")
+
+
 def _moment(stamp: str) -> str:
-    moment = datetime.fromisoformat(stamp)
-    return f"{moment.day} {moment:%b %Y, %H:%M} UTC"
+    return f"{_day(stamp)}, {datetime.fromisoformat(stamp):%H:%M} UTC"
 
 
 @cache
-def _environment() -> Environment:
+def _environment(package: str) -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_shown,
@@ -56,7 +60,7 @@ def _environment() -> Environment:
     )
     script = f'"use strict";\n{_joined(_SCRIPTS)}'
     environment.filters.update(
-        clip=clip, level=wording.level, plural=plural, prose=_prose, moment=_moment
+        clip=clip, level=wording.level, plural=plural, prose=_prose, day=_day, moment=_moment
     )
     environment.globals.update(
         style=Markup(_joined(_STYLES)),

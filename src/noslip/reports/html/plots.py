@@ -1,12 +1,14 @@
 """Where the marks of each plot go, in hundredths of its width or height."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from noslip.records import Metric
 from noslip.reports import digest, wording
-from noslip.results import GateResult, SuiteResult, Verdict
+from noslip.results import Estimate, GateResult, SuiteResult, Verdict
 
 _MARGIN = 0.08  # of an axis, beyond its outermost value
 
@@ -35,11 +37,12 @@ def axis(
     if bounds:
         low, high = max(low, min(bounds[0], *seen)), min(high, max(bounds[1], *seen))
     power = 10 ** math.floor(math.log10((high - low) / steps))
-    step = next(
-        size * power for size in (1, 2, 5, 10, 20) if (high - low) / (size * power) <= steps
-    )
-    marks = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
-    return Axis(low, high, [(mark * step, label(mark * step)) for mark in marks])
+    ticks: list[float] = []
+    for step in (size * power for size in (10, 5, 2, 1)):
+        marks = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+        if len(marks) <= steps or len(ticks) < 2:
+            ticks = [mark * step for mark in marks]
+    return Axis(low, high, [(tick, label(tick)) for tick in ticks])
 
 
 def level_axis(values: Iterable[float | None], metric: Metric, steps: int = 5) -> Axis:
@@ -64,26 +67,28 @@ class GatePlot(NamedTuple):
     bad_below: bool
 
 
-def gate_plots(suite: SuiteResult) -> list[GatePlot]:
+def gate_plots(gates: Iterable[GateResult], scales: Mapping[str, Metric]) -> list[GatePlot]:
     """The most urgent first. In each: the whole suite, then its groups from the worst."""
     families: dict[tuple[object, ...], list[GateResult]] = {}
-    for gate in wording.by_urgency(suite.gates):
+    for gate in wording.by_urgency(gates):
         families.setdefault((gate.type, gate.metric, gate.measure), []).append(gate)
-    return [_gate_plot(gates, suite) for gates in families.values()]
+    return [_gate_plot(family, scales) for family in families.values()]
 
 
-def _gate_plot(gates: list[GateResult], suite: SuiteResult) -> GatePlot:
+def _gate_plot(gates: list[GateResult], scales: Mapping[str, Metric]) -> GatePlot:
     first = gates[0]
-    metric = suite.scales.get(first.metric, Metric(first.metric))
+    metric = scales.get(first.metric, Metric(first.metric))
     gates = wording.by_urgency(sorted(gates, key=lambda gate: digest.standing(gate, metric)))
     gates.sort(key=lambda gate: gate.slice is not None)
     values = [value for gate in gates for value in (gate.estimate, gate.low, gate.high, gate.bar)]
+    if first.verdict == "skipped" and len({gate.reason for gate in gates}) == 1:
+        gates = [replace(first, slice=None)]  # to say it once is enough
     if all(gate.estimate is None for gate in gates):
         return GatePlot(gates, metric, None, True)
     if first.type == "regression":
-        changes = axis([*values, 0.0], _change_label, steps=7)
+        changes = axis([*values, 0.0], _change_label, steps=8)
         return GatePlot(gates, metric, changes, metric.higher_is_better)
-    return GatePlot(gates, metric, level_axis(values, metric, 7), first.type == "floor")
+    return GatePlot(gates, metric, level_axis(values, metric, 8), first.type == "floor")
 
 
 class Point(NamedTuple):
@@ -102,14 +107,26 @@ class Trend(NamedTuple):
     references: dict[str, float]  # levels to draw across it, by name
 
 
-def trend(points: Sequence[Point], metric: Metric, **references: float | None) -> Trend | None:
-    """Runs stand evenly apart, oldest first. One run is no trend."""
+def references(found: Estimate, metric: Metric) -> dict[str, float]:
+    """The window's level and the anchor's, by name; as one where they read the same."""
+    if found.baseline is None:
+        return {}
+    anchor = found.baseline if found.anchor is None else found.anchor
+    if wording.level(anchor, metric) == wording.level(found.baseline, metric):
+        return {"window and anchor": found.baseline}
+    return {"window": found.baseline, "anchor": anchor}
+
+
+def trend(
+    points: Sequence[Point], metric: Metric, last: Estimate | None, scale: Axis | None = None
+) -> Trend | None:
+    """Runs stand evenly apart, oldest first, against the baseline that the last one had."""
     known = [(point.value, point) for point in points if point.value is not None]
-    if len(known) < 2:
+    if len(known) < 2:  # one run is no trend
         return None
-    levels = {name: value for name, value in references.items() if value is not None}
+    levels = references(last, metric) if last else {}
     values = [value for _, point in known for value in (point.value, point.low, point.high)]
-    scale = level_axis([*values, *levels.values()], metric, 3)
+    scale = scale or level_axis([*values, *levels.values()], metric, 4)
     placed = [
         (round(100 * index / (len(known) - 1), 2), round(100 - scale.at(value), 2), point)
         for index, (value, point) in enumerate(known)
@@ -133,4 +150,4 @@ def suite_trend(suite: SuiteResult, name: str, *, held_out: bool = False) -> Tre
     points.append(
         Point(found.mean, suite.record.id, suite.record.started, verdict, found.low, found.high)
     )
-    return trend(points, suite.scales[name], window=found.baseline, anchor=found.anchor)
+    return trend(points, suite.scales[name], found)

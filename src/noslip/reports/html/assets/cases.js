@@ -2,7 +2,7 @@
 
 const ROW_HEIGHT = 30;
 const SPARE_ROWS = 10; // drawn above and below the view
-const FILTERS = ["violated", "broken", "crashed", "worse", "unmeasured", "failing", "better", "quarantined"];
+const FILTERS = ["violated", "broken", "crashed", "worse", "unmeasured", "failing", "partial", "better", "quarantined"];
 
 class Explorer {
   constructor(section) {
@@ -18,7 +18,8 @@ class Explorer {
   }
 
   defineColumns() {
-    const { graders, compared } = this.data;
+    const { graders } = this.data;
+    const changed = (index) => this.rows.some(({ scores }) => (scores[2 * index + 1] ?? scores[2 * index]) !== scores[2 * index]);
     const longest = (read) => this.rows.reduce((most, row) => Math.max(most, read(row)?.length ?? 0), 0);
     const fitted = (read) => `${Math.min(Math.max(longest(read) * 7.6 + 6, 56), 220)}px`;
     const text = (style, read) => ({ key: read, cell: (row) => h(style, null, visible(read(row) ?? "")) });
@@ -27,7 +28,7 @@ class Explorer {
       { title: "Case", width: fitted((row) => row.id), ...text(".id", (row) => row.id) },
       longest((row) => row.slice) && { title: "Slice", width: fitted((row) => row.slice), ...text("", (row) => row.slice) },
       ...graders.map(([title, bounds], index) => ({
-        title, style: ".score", width: compared ? "104px" : "80px",
+        title, style: ".score", width: `${Math.max(changed(index) ? 112 : 60, Math.min(title.length * 7 + 28, 150))}px`,
         key: (row) => row.scores[2 * index] ?? Infinity,
         cell: (row) => scoreCell(row.scores[2 * index], row.scores[2 * index + 1], bounds),
       })),

@@ -1,4 +1,4 @@
-// Text enters the page only as text nodes: nothing here parses markup.
+// A case's text enters the page only as text nodes, never as markup.
 
 function h(selector, attributes, ...children) {
   const [tag, ...classes] = selector.split(".");

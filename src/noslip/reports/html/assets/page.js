@@ -42,9 +42,12 @@ document.addEventListener("keydown", (event) => {
 // In the viewer, a part that names its own address is kept up to date.
 const REFRESH_MS = 3000;
 for (const part of document.querySelectorAll("[data-live]")) {
+  let shown;
   setInterval(async () => {
     const reply = await fetch(part.dataset.live).catch(() => null);
     part.classList.toggle("stale", !reply?.ok);
-    if (reply?.ok) fill(part, [...new DOMParser().parseFromString(await reply.text(), "text/html").body.children]);
+    const page = reply?.ok ? await reply.text() : shown;
+    if (page !== shown) fill(part, [...new DOMParser().parseFromString(page, "text/html").body.children]);
+    shown = page;
   }, REFRESH_MS);
 }

@@ -1,0 +1,1 @@
+"""`noslip view`: stored runs in a browser, served to this machine alone."""

@@ -1,0 +1,51 @@
+"""Two stored runs as one result, with the verdict that `noslip compare` gives them."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from noslip.results import Notice, Result, SuiteResult
+from noslip.store.runs import Store
+
+
+def set_against(after: Result, before: Result) -> Result:
+    """The later result, with the earlier run as all of its history."""
+    records = {suite.name: (suite.record,) for suite in before.suites if suite.record}
+    suites = (replace(suite, history=records.get(suite.name, ())) for suite in after.suites)
+    return replace(after, suites=tuple(suites))
+
+
+def compared(store: Store, before: Result, after: Result) -> Result:
+    from noslip.jobs.compare import Terms, compare_stored
+
+    # Any two runs may be picked, so what they do not share is set aside, with a notice.
+    found = asyncio.run(compare_stored(store, before.id, after.id, Terms(rebaseline=True)))
+    own = {suite.name: suite for suite in set_against(after, before).suites}
+
+    def as_run(suite: SuiteResult) -> SuiteResult:
+        """The comparison replayed the candidate, and knows nothing of where it came from."""
+        tables = [store.table(run.id, suite.name) for run in (before, after)]
+        earlier, later = (table.files if table else {} for table in tables)
+        return replace(
+            suite,
+            record=own[suite.name].record,
+            history=own[suite.name].history,
+            cost_usd=own[suite.name].cost_usd,
+            changed_files=tuple(sorted({name for name, _ in earlier.items() ^ later.items()})),
+            notices=tuple(notice for notice in suite.notices if notice.kind != "compared"),
+        )
+
+    notice = Notice(
+        "compared",
+        f"Run {after.id} against run {before.id}, by the default gates of `noslip compare`. "
+        f"By its own gates and baseline, its verdict was: {after.verdict}.",
+        warning=False,
+    )
+    return replace(
+        after,
+        verdict=found.verdict,
+        reason=found.reason,
+        exit_code=found.exit_code,
+        suites=tuple(map(as_run, found.suites)),
+        notices=(notice,),
+    )

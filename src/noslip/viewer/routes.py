@@ -1,0 +1,79 @@
+"""What the viewer shows at each address."""
+
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from noslip.errors import NoslipError
+from noslip.records import to_json
+from noslip.reports.html import render_report
+from noslip.reports.html.cases import Explorer
+from noslip.reports.html.pages import render
+from noslip.results import Result
+from noslip.store.canary import canary_status
+from noslip.store.runs import Store
+from noslip.viewer.comparison import compared, set_against
+from noslip.viewer.history import History
+
+
+class Answer(NamedTuple):
+    status: HTTPStatus
+    kind: str
+    body: Iterable[str]
+
+
+def answer(store: Store, path: str, query: Mapping[str, str]) -> Answer:
+    try:
+        if path == "/":
+            return _home(store, query)
+        if path == "/canary":
+            return _page("canary.html", canaries=canary_status(store.root))
+        if path == "/compare":
+            return _comparison(store, query)
+        if path.startswith("/runs/"):
+            result = _result(store, path.removeprefix("/runs/"))
+            return _case(store, result, query) if "case" in query else _report(store, result)
+        raise NoslipError("There is no such page.")
+    except NoslipError as error:
+        return _page("problem.html", message=str(error))._replace(status=HTTPStatus.NOT_FOUND)
+
+
+def _page(template: str, **values: Any) -> Answer:
+    return Answer(HTTPStatus.OK, "text/html", render(template, __package__, served=True, **values))
+
+
+def _home(store: Store, query: Mapping[str, str]) -> Answer:
+    def link(**changes: object) -> str:
+        return f"/?{urlencode({**query, **changes})}"
+
+    history, canaries = History(store, query), canary_status(store.root)
+    return _page("home.html", name=store.root.name, history=history, canaries=canaries, link=link)
+
+
+def _result(store: Store, reference: str) -> Result:
+    return store.result(store.find(reference).id)
+
+
+def _report(store: Store, result: Result, against: str | None = None) -> Answer:
+    page = render_report(result, store, served=True, against=against)
+    return Answer(HTTPStatus.OK, "text/html", page)
+
+
+def _comparison(store: Store, query: Mapping[str, str]) -> Answer:
+    if not {"baseline", "candidate"} <= query.keys():
+        raise NoslipError("Pick a baseline and a candidate in the list of runs.")
+    before, after = (_result(store, query[side]) for side in ("baseline", "candidate"))
+    if "case" in query:
+        return _case(store, set_against(after, before), query, before.id)
+    return _report(store, compared(store, before, after), before.id)
+
+
+def _case(
+    store: Store, result: Result, query: Mapping[str, str], against: str | None = None
+) -> Answer:
+    suite = next((suite for suite in result.suites if suite.name == query.get("suite")), None)
+    explorer = suite and Explorer.of(store, result, suite, against)
+    if not explorer or (detail := explorer.detail(query["case"])) is None:
+        raise NoslipError("That run shows no such case.")
+    return Answer(HTTPStatus.OK, "application/json", [to_json(detail).decode()])
