@@ -155,7 +155,9 @@ def test_two_columns_are_compared_case_by_case(project):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("humans,judge\n1,1", 'Did you mean "humans"'),
+        ("humans,judge\n1,1", 'under "humans", "judge"'),
+        ("id,human,judge\na,1,2\nb,3,3\nTotal,4,5", "summary"),
+        ("human,judge,length\n1,1,1.054", "whole number"),
         ("human,judge\n", 'nothing under "human"'),
         ("human,judge\n1,GPT-4\n2,GPT-4", "must use the same labels"),
         ("human,judge\npass,pass\nfail,pas", 'line 3: "judge" is "pas"'),
@@ -308,3 +310,16 @@ def test_bad_labelled_cases_stop_before_any_call(project, server, fields, messag
     configure(project, server, CERTIFIED)
     done = project.cli("calibrate")
     assert (done.code, server.requests) == (2, []) and message in done.text
+
+
+def test_finding_no_claim_is_a_miss_only_where_people_found_a_fault(project, server):
+    labelled(project)
+    configure(project, server, CERTIFIED | {"rubric": "groundedness"})
+    server.script = lambda seen: json.dumps({"items": [{"verdict": "no_claim"}]})
+    found = figures(project, code=1)
+    assert (found["cases"], found["accuracy"]) == (10, 0)
+
+
+def test_one_slip_is_no_length_bias(project):
+    rows = [(1, 1, 60)] * 20 + [(0, 0, 40)] * 19 + [(0, 1, 60)]
+    assert from_rows(project, "human,judge,length", rows)["length_bias_interval"][0] < 0

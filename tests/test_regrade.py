@@ -47,6 +47,7 @@ def test_rebaseline_regrades_the_window_so_the_gate_keeps_its_teeth(project):
 def test_regrading_calls_no_agent(project):
     promoted(project)
     project.configure(graders=LENIENT)
+    assert project.run().exit_code == 3  # and so it holds no answers
     project.cli("rebaseline")
     suite = project.run(regrade="latest").suites[0]
     assert (suite.metrics["correct"].mean, suite.samples.crashed) == (1, 0)

@@ -95,4 +95,4 @@ def test_calibration_rejects_a_model_that_cannot_judge(project, llama_server):
     assert (done.code, found["verdict"]) == (1, "rejected")
     assert found["unreadable"] < 6 and found["kappa"] < 0.6  # it answers, and it answers badly
     result = project.run()
-    assert result.exit_code == 3 and "Calibration rejected" in result.reason
+    assert result.exit_code == 3 and "calibration rejected" in result.reason

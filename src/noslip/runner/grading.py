@@ -58,7 +58,7 @@ class Grading:
         self, section: Section, dataset: Dataset, context: GraderContext, guards: Collection[str]
     ) -> None:
         """`guards` are the metrics under a `never` gate."""
-        self._context, self.guards = context, guards
+        self.context, self.guards = context, guards
         self._own: dict[tuple[str, str], Grader] = {}
         self.obstacle: str | None = None  # why nothing can be graded; `fingerprints` finds out
         self.metrics: dict[str, Metric] = {}
@@ -78,9 +78,7 @@ class Grading:
     def _build(self, name: str, section: Section) -> Grader:
         if name in USAGE_METRICS:
             raise section.error(f'"{name}" is a built-in metric. Give the grader another name.')
-        grader = build_grader(
-            section, replace(self._context, name=name, guards=name in self.guards)
-        )
+        grader = build_grader(section, replace(self.context, name=name, guards=name in self.guards))
         self.metrics.setdefault(name, Metric(name, grader.check.bounds))
         return grader
 
@@ -132,7 +130,7 @@ class Grading:
                     prints[name] = content
             except (Halt, Unavailable) as error:
                 self.obstacle = f"{name} cannot be graded: {error}"
-                baseline = read_baseline(self._context.project.baselines, self._context.suite)
+                baseline = read_baseline(self.context.project.baselines, self.context.suite)
                 return baseline.graders if baseline else {}
         active = (grader for name, grader in self._every() if name in self.metrics)
         notices = (notice for grader in active for notice in grader.check.notices())

@@ -54,7 +54,7 @@ class StoredSource:
         if sample.outcome != "scored":
             crashed = sample.outcome == "crashed"
             return replace(sample, scores=self._grading.without_answer(case, crashed=crashed))
-        lost = case.id in self._held_out
+        lost = case.held_out or case.id in self._held_out
         if lost or MASK.encode() in to_json(sample.output):
             return replace(sample, scores=self._without_regrading(sample, held_out=lost))
         kept = {name: score for name, score in sample.scores.items() if name in self._unchanged}
@@ -97,4 +97,16 @@ def stored_source(
     dataset: Dataset,
 ) -> StoredSource:
     store = Store(root)
-    return StoredSource(store, store.find(reference), suite, grading, graders, dataset)
+    config = grading.context.project.path.name
+    run = store.find(reference, config)
+    if reference == "latest":
+        run = next((each for each in store.runs(config) if _took_answers(store, each, suite)), run)
+    return StoredSource(store, run, suite, grading, graders, dataset)
+
+
+def _took_answers(store: Store, run: StoredRun, suite: str) -> bool:
+    """Neither a regrading, nor a run that a changed ruler stopped before its first sample."""
+    match store.setup(run.id):
+        case {"request": {"regrade": str()}}:
+            return False
+    return store.table(run.id, suite) is not None

@@ -93,7 +93,12 @@ def _correlation(left: Floats, right: Floats, groups: int) -> Figure | None:
     value = float(np.corrcoef(left, right)[0, 1])
     # Fisher's transform, with Bonett and Wright's variance for ranks.
     centre = math.atanh(min(max(value, -1 + 1e-12), 1 - 1e-12))
-    margin = Z95 * math.sqrt((1 + value**2 / 2) / freedom)
+    error = math.sqrt((1 + value**2 / 2) / freedom)
+    if groups > 1 and abs(value) > 1e-9:
+        # Within groups, a good judge's score varies on a few cases only, and they carry it all.
+        products = left * right
+        error = max(error, abs(centre) * float(np.linalg.norm(products) / abs(products.sum())))
+    margin = Z95 * error
     return Figure(value, math.tanh(centre - margin), math.tanh(centre + margin))
 
 

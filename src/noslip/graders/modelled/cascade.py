@@ -18,7 +18,7 @@ from noslip.files import digest
 from noslip.graders import build_grader
 from noslip.graders.base import Check, Grader, GraderContext, GraderOptions
 from noslip.providers.attempt import current_attempt
-from noslip.records import Case, Output, Score
+from noslip.records import USAGE_METRICS, Case, Output, Score
 from noslip.results import Notice
 from noslip.stats.level import wilson
 from noslip.text import plural
@@ -188,7 +188,7 @@ class _Cascade:
         if self._judge_usd:
             saved = trusted * self._judge_usd / (escalated + audited) - self._stages_usd
             figures["saved_usd"] = saved
-            message += f" (about ${saved:,.2f}, after what the stages cost)"
+            message += f" (about {USAGE_METRICS['cost'].show(saved)}, after what the stages cost)"
         if audited:
             figures["stage_error"] = error = self._error / audited
             message += f". On the audited ones, the stages were off by {error * 100:.1f} points"

@@ -55,7 +55,7 @@ class Certification:
             if short := self._requirement.shortfall(
                 latest.accuracy, latest.kappa, latest.kappa_low
             ):
-                return f"Calibration rejected the judge: {short}. Improve it and calibrate again."
+                return f"calibration rejected the judge: {short}. Improve it and calibrate again."
             if self._days_left(latest) >= 0:
                 return None
             days = plural(self._requirement.max_age_days, "day")
@@ -66,11 +66,11 @@ class Certification:
             why = "its prompt, model or settings changed since its certificate"
         else:
             why = "it has no certificate"
-        return f"The judge is not certified: {why}. {_WAY_OUT}"
+        return f"the judge is not certified: {why}. {_WAY_OUT}"
 
     def notices(self) -> Iterator[Notice]:
         if objection := self.objection():
             yield Notice(UNCERTIFIED, f"{self._name}: {objection}")
         elif (latest := self._latest()) and (left := self._days_left(latest)) <= _WARNING_DAYS:
-            message = f"The judge's certificate expires in {plural(left, 'day')}. {_WAY_OUT}"
+            message = f"the judge's certificate expires in {plural(left, 'day')}. {_WAY_OUT}"
             yield Notice("certificate_expiring", f"{self._name}: {message}", {"days_left": left})

@@ -147,6 +147,8 @@ def _form(options: JudgeOptions, rubric: Rubric) -> forms.Form:
             '"pairwise" sets the answer against the case\'s "expected" as an equal, so it goes '
             'with neither "scale" nor a rubric that takes "expected" as the truth.'
         )
+    if options.pairwise and rubric in (BUILT_IN["task-completion"], BUILT_IN["trajectory-quality"]):
+        raise NoslipError(f'{options.rubric} reads steps, and "pairwise" compares only answers.')
     if rubric.items:
         form = forms.itemised(rubric.items)
     elif options.scale:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec import Meta
@@ -16,12 +17,16 @@ from noslip.graders.modelled.asking import Question
 from noslip.graders.modelled.evidence import retrieved
 from noslip.graders.modelled.local import Encoder, LocalModel
 from noslip.graders.values import ValueOptions, quoted
+from noslip.providers import Models
 from noslip.records import Case, ModelCall, Output, Score, as_text
 
 DEFAULT_EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|(?<=\u3002)|\n+")
+_MOST_PAIRS = 1000  # for one sample; each is a pass through the model
+# Cases that bring graders of their own must not each load the weights.
+_loaded: WeakKeyDictionary[Models, dict[tuple[str, str | None], LocalModel]] = WeakKeyDictionary()
 _ENTAILMENT = (
     "If the premise is true, must all that the hypothesis says be true as well? Go by the premise "
     "and the meaning of words alone, not by what you know of the world."
@@ -35,7 +40,10 @@ class ReferenceOptions(ValueOptions, frozen=True, kw_only=True):
     threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
 
     def local_model(self, default: str, context: GraderContext) -> LocalModel:
-        return LocalModel(self.local or default, self.revision, context.root)
+        loaded, key = _loaded.setdefault(context.models, {}), (self.local or default, self.revision)
+        if key not in loaded:
+            loaded[key] = LocalModel(*key, context.root)
+        return loaded[key]
 
     def check_source(self) -> None:
         if self.model and (self.local or self.revision):
@@ -116,7 +124,7 @@ def entails(options: EntailsOptions, context: GraderContext) -> Check:
         return options.scored(chance, reason)
 
     needs_expected = options.value is None and options.premise != "context"
-    return Check(score, needs_expected=needs_expected, content=content, served=served)
+    return Check(score, needs_expected, content=content, costly=bool(question), served=served)
 
 
 def _entailment_label(encoder: Encoder) -> int:
@@ -137,5 +145,10 @@ def _weakest(encoder: Encoder, premises: Sequence[str], hypothesis: str) -> tupl
         logits = encoder.run(premise, claim)
         return float(np.exp(logits[label] - np.logaddexp.reduce(logits)))
 
-    claims = (piece for sentence in sentences for piece in encoder.pieces(sentence, 0.5))
+    claims = [piece for sentence in sentences for piece in encoder.pieces(sentence, 0.5)]
+    if len(claims) * len(parts) > _MOST_PAIRS:
+        raise NoslipError(
+            f"{len(claims):,} sentences against {len(parts):,} premises are over {_MOST_PAIRS:,} "
+            "pairs. Use a judge with the groundedness rubric."
+        )
     return min((max(chance(part, claim) for part in parts), claim) for claim in claims)

@@ -8,7 +8,7 @@ from typing import Any
 from noslip.providers.chat import Reply
 from noslip.text import clip
 
-_FENCE = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _OPENING = re.compile(r'\{\s*"')
 _MOST_OPENINGS = 50  # to try, in a reply with text before its object
 
@@ -30,7 +30,7 @@ def read_object(reply: Reply, key: str, evidence: Iterable[str]) -> dict[str, An
     if not text:
         raise Unreadable("the judge's reply was empty")
     if fence := _FENCE.fullmatch(text):
-        text = fence[1]
+        text = fence[1].strip()
     before, found = _last_object(text)
     if found is None or key not in found:
         raise Unreadable(f'the judge\'s reply has no "{key}": "{clip(text)}"')
@@ -71,5 +71,5 @@ def _is_copy(found: dict[str, Any], letters: str) -> bool:
 
 
 def _letters(text: str) -> str:
-    unescaped = re.sub(r"\\+u[0-9a-fA-F]{4}|\\+[nrt]", "", text)
+    unescaped = re.sub(r"\\u[0-9a-fA-F]{4}|\\[nrt]", "", text)
     return re.sub(r"[^a-z0-9]", "", unescaped.lower())

@@ -100,7 +100,12 @@ async def rate(judge: Grader, labelled: Sequence[Labelled]) -> tuple[Ratings, fl
             raise Unavailable(score.reason)
 
     await for_each(range(len(labelled)), grade)
-    rows = [_rating(entry, scores[position], judge) for position, entry in enumerate(labelled)]
+    rows = [
+        _rating(entry, scores[position], judge)
+        for position, entry in enumerate(labelled)
+        # To find no claim in an answer is a miss only where people found a fault in it.
+        if scores[position].status != "not_applicable" or entry.human < judge.check.bounds[1]
+    ]
     prices = [call.cost_usd for score in scores.values() for call in score.model_calls]
     cost = None if None in prices else sum(price or 0.0 for price in prices)
     pair = (1.0, 0.0) if _by_order(judge) else None

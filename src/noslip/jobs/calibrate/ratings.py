@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from noslip.datasets.cases import label, mapped
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.rows import read_rows
-from noslip.errors import NoslipError, suggest
+from noslip.errors import NoslipError
 from noslip.files import shown
 from noslip.records import as_text
 from noslip.text import some
@@ -23,6 +24,7 @@ _WORDS = dict.fromkeys(("pass", "passed", "true", "yes"), 1.0)
 _WORDS |= dict.fromkeys(("fail", "failed", "false", "no"), 0.0)
 _BLANKS = {"n/a", "#n/a", "na", "nan", "null", "-"}
 _TIES = {"tie", "draw", "equal", "both", "neither", "tie (bothbad)"}
+_SUMMARIES = {"total", "grand total", "sum", "average", "mean"}
 _NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+")
 
 
@@ -46,7 +48,7 @@ class Ratings:
 
 def read_label(value: Any) -> Label | None:
     """Labels match whatever their case and spaces; `1`, `1.0`, `yes` and `PASS` are one label."""
-    text = " ".join(as_text(value).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().split())
     if not text or text in _BLANKS:
         return None
     try:
@@ -65,7 +67,7 @@ def read_verdicts(path: Path, column: str = "judge") -> Ratings:
         if name not in columns:
             raise NoslipError(
                 f'{shown(path)} has nothing under "{name}". It needs the columns "human" and '
-                f'"{column}". {suggest(name, columns - {"human", column})}'
+                f'"{column}". It has values under {some(sorted(columns), 10) or "none"}.'
             )
     orders = [name for name in (column, f"{column}_swapped") if name in columns]
     ratings = [_rating(row, orders) for row in rows]
@@ -107,6 +109,8 @@ def _rating(row: Row, orders: Sequence[str]) -> Rating:
         first, second = _length(row, "_1"), _length(row, "_2")
         length = None if first is None or second is None else first - second
     name = label(values.get("id", values.get("case"))) or f"{row.unit} {row.line}"
+    if name.casefold().rstrip(":") in _SUMMARIES:
+        raise row.error(f'"{name}" looks like a summary of the other rows. Remove it.')
     return Rating(name, human, tuple(verdicts), length, as_text(values.get("reason")))
 
 
@@ -114,8 +118,10 @@ def _length(row: Row, suffix: str) -> float | None:
     if (answer := row.values.get(f"output{suffix}")) is not None:
         return len(as_text(answer))
     length = read_label(row.values.get(f"length{suffix}"))
-    if isinstance(length, str):
-        raise row.error(f'"length{suffix}" must be a plain number, not "{length}".')
+    if isinstance(length, str) or (length and not length.is_integer()):
+        raise row.error(
+            f'"length{suffix}" must be a whole number, not {some([label_text(length)])}.'
+        )
     return length
 
 

@@ -101,7 +101,10 @@ def _leaning(figure: Figure, fair: float, under: str, over: str) -> str:
 
 
 def _table(confusion: dict[str, dict[str, int]]) -> Iterator[str]:
-    columns = list(dict.fromkeys([*confusion, *(k for row in confusion.values() for k in row)]))
+    labels = {*confusion, *(label for row in confusion.values() for label in row)}
+    columns = sorted(
+        labels, key=lambda text: (text == "no verdict", len(text.partition(".")[0]), text)
+    )
     if len(columns) > _WIDEST_TABLE:
         yield f"The confusion table has {len(columns):,} labels: write it with -o FILE.json."
         return
