@@ -37,7 +37,7 @@ def test_the_pull_requests_check_always_reports_and_stale_runs_end(repo):
     ("files", "options", "command", "warns"),
     [
         ({}, [], "pip install -r requirements.txt", True),
-        ({"requirements.txt": "noslip==0.1\n# noslip @ x"}, [], "-r requirements.txt", True),
+        ({"requirements.txt": "noslip-extras\n# noslip @ x"}, [], "-r requirements.txt", True),
         (
             {"requirements.txt": f"\ufeffnoslip[local] @ {URL}\r\n"},
             [],
@@ -47,7 +47,7 @@ def test_the_pull_requests_check_always_reports_and_stale_runs_end(repo):
         ({"requirements.txt": "x", "requirements-dev.txt": URL}, [], "requirements-dev.txt", False),
         ({"pyproject.toml": f'[project]\ndependencies = ["noslip@{URL}"]'}, [], "install .", False),
         (
-            {"uv.lock": 'name = "noslip"\nversion = "1"\nsource = { git = "x" }'},
+            {"uv.lock": '[[package]]\nname = "noslip"\nsource = { git = "x" }'},
             [],
             "uv sync",
             False,
@@ -75,6 +75,12 @@ def test_noslip_comes_from_where_the_project_says(repo, files, options, command,
 def test_a_bad_option_writes_nothing(repo, option):
     done = repo.cli("ci", "github", *option)
     assert done.code == 2 and option[0] in done.text and not (repo.root / ".github").exists()
+
+
+def test_a_requirement_that_would_take_noslip_from_pypi_is_refused(repo):
+    repo.write("requirements.txt", "openai\nNoSlip>=0.1")
+    done = repo.cli("ci", "github")
+    assert done.code == 2 and "not on PyPI" in done.text
 
 
 def test_a_pull_request_gets_the_runs_secrets_and_not_the_alerts(repo):

@@ -155,6 +155,17 @@ def test_a_python_suites_changed_ruler_is_no_assertion_error(tmp_path):
     edited.assert_passes()
 
 
+def test_a_lambda_grades_by_its_own_code_and_is_part_of_the_ruler(tmp_path):
+    first = suite(tmp_path, int, graders={"right": lambda output: output >= 100})
+    assert first.run().suites[0].metrics["right"].mean == 0.5
+    first.promote()
+    assert (
+        suite(tmp_path, abs, graders={"right": lambda output: output >= 100}).run().exit_code == 0
+    )
+    edited = suite(tmp_path, int, graders={"right": lambda output: output > 100})
+    assert "ruler changed" in edited.run().reason
+
+
 def test_a_python_suite_takes_files_options_and_async_functions(project):
     async def agent(i):
         return "yes"

@@ -16,6 +16,7 @@ from noslip.results import Result
 from noslip.runner.execute import Progress
 from noslip.runner.live import run_project
 from noslip.runner.request import Request
+from noslip.runner.resume import find_earlier
 from noslip.store.runs import Store
 
 if TYPE_CHECKING:
@@ -64,6 +65,10 @@ def run(
         read_channels(project)
     if full:
         project = _with_full_tier(project, tier)
+    if resume:
+        with Store(project.root) as store:
+            earlier = find_earlier(store, project.path.name)
+        base = earlier.setup.request.base if earlier else base
     return reviewed(project, base, lambda: wait_for(run_project(project, request, progress)))
 
 

@@ -151,13 +151,7 @@ class GateItem(pytest.Item):
         gates = self._own(suite)
         self._message = explain(outcome, suite, gates)
         self._verdict, self._why = _verdict(suite, gates)
-        self._blocks = outcome.exit_code and any(
-            g.blocking and g.verdict == "inconclusive" and g.on_inconclusive == "block"
-            for g in gates
-        )
-        if outcome.verdict == suite.verdict == "inconclusive" and self._verdict == "skipped":
-            unweighed = all(g.verdict == "skipped" or not g.blocking for g in suite.gates)
-            self._blocks = outcome.exit_code and unweighed
+        self._blocks = _blocks(outcome, suite, gates)
         if self._verdict == "error":
             pytest.fail(self._message, pytrace=False)
 
@@ -172,9 +166,8 @@ class GateItem(pytest.Item):
         if self._verdict == "fail" or self._blocks:
             pytest.fail(self._message, pytrace=False)
         if self._verdict != "pass":
-            raise pytest.skip.Exception(
-                _safe(f"{self._verdict}: {self._why}"), _use_item_location=True
-            )
+            reason = self._why if self._verdict == "skipped" else f"{self._verdict}: {self._why}"
+            raise pytest.skip.Exception(_safe(reason), _use_item_location=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         section = self.file.project.section["suites"][self.suite]
@@ -194,6 +187,14 @@ def _verdict(suite: "SuiteResult", gates: "list[GateResult]") -> tuple[str, str]
     verdict = worst(gate.verdict for gate in blocking)
     reasons = (gate.reason for gate in blocking or gates if gate.verdict == verdict or not blocking)
     return verdict, next(reasons, "This tier does not evaluate it.")
+
+
+def _blocks(result: "Result", suite: "SuiteResult", gates: "list[GateResult]") -> bool:
+    """Whether `on_inconclusive: block` applies: to these gates, or to a suite that weighed none."""
+    if all(gate.verdict == "skipped" or not gate.blocking for gate in suite.gates):
+        return result.verdict == suite.verdict == "inconclusive" and result.exit_code != 0
+    undecided = (gate for gate in gates if gate.blocking and gate.verdict == "inconclusive")
+    return any(gate.on_inconclusive == "block" for gate in undecided)
 
 
 def _safe(text: str) -> str:

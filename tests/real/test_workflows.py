@@ -56,15 +56,16 @@ def night(hub):
 
 
 def first_baseline(hub):
-    green(hub.play("nightly", "workflow_dispatch"))
+    played = green(hub.play("nightly", "workflow_dispatch"))
     hub.merge_baseline()
+    return played
 
 
 def test_every_kind_of_workflow_passes_actionlint_and_zizmor(project):
     judge = JUDGE | {"calibration": {"cases": "labels.csv"}}
     top = {"alerts": [{"type": "slack"}], "models": {"judge": {"model": "m"}}}
     project.commit()
-    project.write("uv.lock", 'name = "noslip"\nversion = "1"\nsource = { git = "x" }')
+    project.write("uv.lock", '[[package]]\nname = "noslip"\nsource = { git = "x" }')
     variants = [[], ["--push", "--shards", 3, "--canary", "kubectl logs -f deploy/agent"]]
     for number, (options, whole) in enumerate(itertools.product(variants, [True, False])):
         project.configure(
@@ -96,10 +97,11 @@ def test_green_and_red_pull_requests_and_an_accepted_trade_off(hub, services):
     hub.dev.commit()
     red = hub.pull_request(2, "cheaper")
     assert not red.green and "::error file=noslip.yaml" in red.log
-    assert "noslip: fail" in red.summary and red.file("noslip-report.html").stat().st_size
+    assert "noslip: fail" in red.summary
+    assert '"before":[{' in red.file("noslip-report.html").read_text()  # the baseline's answers
     assert "Already failing" not in red.summary
 
-    assert hub.dev.cli("run").code == 1
+    assert hub.dev.cli("ci", "import", red.file("run.jsonl")).code == 0
     assert hub.dev.cli("accept", "Half the price").code == 0
     hub.dev.commit()
     green(hub.pull_request(2, "cheaper"))
@@ -188,16 +190,18 @@ def test_a_judge_is_upgraded_and_recalibrated(hub, services):
         adopt(hub, gates=[], **configure("judge-1"))
         green(hub.play("calibrate", "schedule"))
         hub.merge_baseline()
-        first_baseline(hub)
+        promoted = first_baseline(hub)
 
         hub.start("upgrade")
         hub.dev.configure(**configure("judge-2"))
         hub.dev.commit()
         assert "alters the grader polite" in hub.pull_request(1, "upgrade").summary
         assert hub.merge_queue("upgrade").result["verdict"] == "error"
-        assert hub.dev.cli("calibrate").code == hub.dev.cli("rebaseline").code == 0
+        assert hub.dev.cli("calibrate").code == 0
+        assert hub.dev.cli("ci", "import", promoted.file("run.jsonl")).code == 0
+        assert "regraded" in hub.dev.cli("rebaseline").text
         hub.dev.commit()
-        green(hub.merge_queue("upgrade"))
+        assert green(hub.merge_queue("upgrade")).result["verdict"] == "pass"
         green(hub.play("merged", "push"))
         hub.merge_baseline()
         assert green(night(hub)).result["verdict"] == "pass"
@@ -254,6 +258,20 @@ def test_a_sharded_night_is_gated_once_and_promoted(hub, services):
     adopt(hub, "--shards", 2)
     assert green(night(hub)).result["suites"][0]["samples"]["total"] == 120
     assert len(services.messages) == 1 and len(hub.baseline("noslip/baseline")["cases"]) == 120
+
+
+def test_the_canary_workflow_stops_a_bad_deployment(hub, services):
+    turns = (
+        {"input": i, "output": "yes" if name == "v1" or i % 2 else "no", "deployment": name}
+        for i in range(200)
+        for name in ("v1", "v2")
+    )
+    hub.dev.jsonl("traffic.jsonl", turns)
+    graders = {"correct": {"type": "equals", "value": "yes"}}
+    adopt(hub, "--canary", "cat traffic.jsonl", graders=graders, gates=GATES[1:])
+    played = hub.play("canary", "workflow_dispatch", event={"inputs": {"new": "v2"}})
+    assert not played.green and "FAIL" in played.log
+    assert len(services.incidents) == 1 and not services.refused
 
 
 def test_the_composite_action_gates_a_pull_request(hub, services):

@@ -1,7 +1,7 @@
 """A small GitHub: a repository with a protected main, and a runner that plays workflow files.
 
 Shell steps really run. The few actions that noslip's workflows use are acted out by their
-documented rules: a cache entry is immutable and scoped to its ref, and a failed step skips the rest.
+documented rules: a cache entry is immutable and serves its own ref, and a failure skips the rest.
 """
 
 import itertools
@@ -176,6 +176,7 @@ class Hub:
                 "github": github | {"token": TOKEN if writes else READ_ONLY_TOKEN},
                 "secrets": self.secrets if trusted else {},
                 "needs": needs,
+                "inputs": github["event"].get("inputs"),
             }
             played.jobs[name] = "skipped"
             if allowed(job.get("if", ""), context, failed=not played.green):

@@ -1,4 +1,4 @@
-"""One loopback stand-in for GitHub, Slack, PagerDuty and a webhook, with their documented limits."""
+"""One loopback stand-in for GitHub, Slack, PagerDuty and a webhook, and their limits."""
 
 import json
 import re

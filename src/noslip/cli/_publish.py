@@ -1,10 +1,8 @@
 """Where a run goes: the terminal, the files that -o names, the CI service and the alerts."""
 
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +15,7 @@ from noslip.cli._shared import say
 from noslip.config.project import Project, load_project
 from noslip.errors import NoslipError, StorageError
 from noslip.files import shown
+from noslip.git import current_commit, unmerged_ci_ref
 from noslip.reports import writer_for
 from noslip.reports.terminal import print_report
 from noslip.results import Result, SuiteResult
@@ -67,7 +66,7 @@ class Audience:
         with self._reporting_stops(None):
             project = load_project(self.config)
         _refuse_overwriting_inputs(project, self.outputs)
-        with self._reporting_stops(project), _terminate_as_interrupt():
+        with self._reporting_stops(project):
             if self.alert:
                 from noslip.alerts import check_ready
 
@@ -90,8 +89,11 @@ class Audience:
             yield
         except (Exception, KeyboardInterrupt) as error:
             result = self._stopped(error, project)
-            with suppress(NoslipError, OSError), ExitStack() as stack:  # the first error matters
-                store = stack.enter_context(Store(Path(stack.enter_context(TemporaryDirectory()))))
+            with (
+                suppress(NoslipError, OSError),  # the first error is the one to show
+                TemporaryDirectory() as folder,
+                Store(Path(folder)) as store,
+            ):
                 store.begin_run(result.id, result.config, result.started, result.tier, None)
                 store.finish_run(result)
                 _write_files(result, store, self.outputs)
@@ -99,8 +101,6 @@ class Audience:
             raise
 
     def _stopped(self, error: BaseException, project: Project | None) -> Result:
-        from noslip.git import current_commit, unmerged_ci_ref
-
         reason, code = f"noslip itself failed: {error!r}", EXIT_CODES["error"]
         if isinstance(error, NoslipError):
             reason, code = str(error), error.exit_code
@@ -138,7 +138,7 @@ class Audience:
                 github.write_step_files(result)
             except OSError as error:
                 say(f"Cannot write the job's summary: {error.strerror}.", error=True)
-            subject = [config, self.tier, *sorted(self.suites)]
+            subject = [config, result.tier, *sorted(self.suites)]
             if self.comment and (problem := wait_for(github.comment(result, subject))):
                 say(problem, error=True)
 
@@ -174,20 +174,3 @@ def _refuse_overwriting_inputs(project: Project, outputs: Sequence[Path]) -> Non
             raise NoslipError(
                 f"{shown(path)} is part of the project. Give the report another name."
             )
-
-
-@contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """CI services and container runtimes cancel with SIGTERM, which must leave a report too."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    if handlers[signal.SIGINT] == signal.SIG_IGN:  # as in a shell's background job
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

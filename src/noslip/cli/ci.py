@@ -112,4 +112,18 @@ def defer(config: Path, base: str) -> None:
         click.echo(line)
 
 
+@ci.command("import")
+@config_option
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+def import_(config: Path, file: Path) -> None:
+    """Store a .jsonl run from CI, for accept, rebaseline and view."""
+    from noslip.config.project import load_project
+    from noslip.store.portable import import_run
+    from noslip.store.runs import Store
+
+    with Store(load_project(config).root) as store:
+        result = store.result(import_run(store, file))
+    say(f"Stored run {result.id}: {result.verdict}, tier {result.tier}.")
+
+
 COMMANDS = [ci]

@@ -39,7 +39,7 @@ def annotation(
 
 def annotations(result: Result, project: Project | None) -> list[str]:
     """Lines for stdout. GitHub shows ten of a level, so the weightiest come first."""
-    file = project and path_in_repository(project.path)
+    file = path_in_repository(project.path) if project else None
     found = list(_findings(result, project))
     return [
         annotation(level, title, message, file, line)
@@ -62,7 +62,7 @@ def _findings(
                 blocks = gate.verdict == "fail" or gate.on_inconclusive == "block"
                 cases = f" Cases: {some(gate.violations)}." if gate.violations else ""
                 title = f"{suite.name}: {gate.title}"
-                line = project and _line(project, suite.name, gate)
+                line = _line(project, suite.name, gate) if project else None
                 message = f"{gate.verdict.capitalize()}. {gate.reason}{cases}"
                 yield "error" if blocks else "warning", title, message, line
     for suite in result.suites:

@@ -37,12 +37,15 @@ class GitHub:
     @classmethod
     def from_environment(cls) -> Self | None:
         env = os.environ
-        token, repository = env.get("GITHUB_TOKEN") or env.get("GH_TOKEN"), "GITHUB_REPOSITORY"
-        if not token or not env.get(repository):
+        token, repository = (
+            env.get("GITHUB_TOKEN") or env.get("GH_TOKEN"),
+            env.get("GITHUB_REPOSITORY"),
+        )
+        if not token or not repository:
             return None
         declare_secret(token)
         api = env.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
-        return cls(api, env[repository], token)
+        return cls(api, repository, token)
 
     async def keep_comment(self, pull: int, marker: str, text: str) -> None:
         """Add the comment, or edit the one that starts with `marker`."""

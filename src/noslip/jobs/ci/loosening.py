@@ -30,7 +30,7 @@ def loosenings(before: Project, after: Project) -> Iterator[str]:
             yield f"removes the suite {name}"
             continue
         yield from _gates(name, _read_gates(old), _read_gates(new), before)
-        for metric in old["graders"].entries().keys() & new["graders"].entries().keys():
+        for metric in sorted(old["graders"].entries().keys() & new["graders"].entries().keys()):
             if _grader(before, old["graders"][metric]) != _grader(after, new["graders"][metric]):
                 yield f"alters the grader {metric} of {name}, which needs `noslip rebaseline`"
         was, now = old["watch"].data or [], new["watch"].data or []
@@ -44,7 +44,8 @@ def _tiers(before: Project, after: Project) -> Iterator[str]:
             was, now = getattr(before.tiers[name], key), getattr(after.tiers[name], key)
             lower = key in _TIER_LIMITS and now is not None and (was is None or now < was)
             if lower or (key in _TIER_LAXER and was != now == _TIER_LAXER[key]):
-                yield f"relaxes the {name} tier: {key} goes from {was} to {now}".lower()
+                move = f"from {was} to {now}".lower().replace("none", "no limit")
+                yield f"relaxes the {name} tier: {key} goes {move}"
 
 
 def _grader(project: Project, grader: Section) -> tuple[Any, ...]:

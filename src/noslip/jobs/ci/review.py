@@ -34,7 +34,7 @@ def change_notices(project: Project, base: str) -> list[Notice]:
             before = read_project(parse_yaml(text, project.path.name), project.path)
             deeds += loosenings(before, project)
         except NoslipError:
-            deeds.append(f"edits {project.path.name}, whose earlier version cannot be read")
+            deeds.append(f"edits {project.path.name} so that its gates cannot be compared")
     for suite in project.suites():
         deeds += _baseline_edits(project, suite, fork, changed)
     return [Notice("loosened", f"This change {deed}.") for deed in dict.fromkeys(deeds)]
@@ -81,19 +81,19 @@ def inherited_failures(result: Result, store: Store) -> Iterator[Notice]:
 
     Only in CI: elsewhere a stored run may have been of uncommitted work.
     """
-    undecided = {_identity(s.name, g): g for s in result.suites for g in s.gates if _failed(g)}
-    if not result.unmerged_ref or not undecided:
+    unexplained = {_identity(s.name, g) for s in result.suites for g in s.gates if _failed(g)}
+    if not result.unmerged_ref or not unexplained:
         return
     finished = [run for run in store.runs(result.config) if run.verdict and run.id != result.id]
     for earlier in (store.result(run.id) for run in finished[:_RUNS_SEARCHED]):
         for suite in () if earlier.unmerged_ref else earlier.suites:
-            titles = [
-                gate.title
+            decided = {
+                _identity(suite.name, gate): gate
                 for gate in suite.gates
                 if gate.verdict in ("pass", "fail")
-                and undecided.pop(_identity(suite.name, gate), None)
-                and _failed(gate)
-            ]
+            }
+            titles = [g.title for key, g in decided.items() if key in unexplained and _failed(g)]
+            unexplained -= decided.keys()
             if titles:
                 commit = f" at {earlier.commit[:7]}" if earlier.commit else ""
                 yield Notice(

@@ -11,7 +11,7 @@ from typing import Any
 
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.errors import NoslipError
-from noslip.files import reading
+from noslip.files import reading, shown
 from noslip.git import git
 from noslip.runner.scope import path_in_repository
 
@@ -20,6 +20,8 @@ _PIP = "python -m pip install"
 _LOCATED = re.compile(
     r"^[ \t]*(?:noslip *(?:\[[^\]]*\])? *@|(?:-e +)?[^\s#]*/\S*noslip)", re.MULTILINE | re.I
 )
+_NAMED = re.compile(r"^[ \t]*noslip(?![\w.-])", re.MULTILINE | re.I)
+_EXAMPLE = "noslip @ git+https://HOST/OWNER/noslip@COMMIT"
 _COMMON_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 
 
@@ -60,41 +62,55 @@ def installation(project: Project, source: str | None, command: str | None) -> I
     """Never by bare name: noslip is not on PyPI, so anyone could publish under that name."""
     if command:
         return Installation([command])
-    if source and not re.search(r"://|^\.{0,2}/", source):
-        raise NoslipError(
-            f'--from takes a git URL or a path, such as git+https://..., not "{source}".'
-        )
     top = top_folder(project)
-    folders = dict.fromkeys([project.root, top])
-    found = [way for folder in folders for way in _ways(folder, top)]
+    found = [way for folder in dict.fromkeys([project.root, top]) for way in _ways(folder, top)]
     if source:
-        own = [c for way, _ in found[:1] for c in way.commands if not way.environment]
-        return Installation([f"{_PIP} {quote(source)}", *own])
-    if pinned := [way for way, locates_noslip in found if locates_noslip]:
-        return pinned[0]
+        return _from_source(source, found[0][0] if found else Installation([]))
+    if located := [way for way, needs in found if _LOCATED.search(needs)]:
+        return located[0]
+    advice = f'Write it as "{_EXAMPLE}", or use --from URL or --install COMMAND.'
+    if any(_NAMED.search(needs) for _, needs in found):
+        raise NoslipError(f"The project requires noslip by name, but it is not on PyPI. {advice}")
     return Installation(
         [f"{_PIP} -r requirements.txt"],
-        warning="Nothing says where to get noslip, which is not on PyPI. Add a line "
-        '"noslip @ git+https://HOST/OWNER/noslip@COMMIT" to requirements.txt, '
-        "or write these files again with --from URL.",
+        warning=f"requirements.txt must say where to get noslip, which is not on PyPI. {advice}",
     )
 
 
-def _ways(folder: Path, top: Path) -> Iterator[tuple[Installation, bool]]:
-    """Each way to install the project's own needs, and whether it says where noslip is."""
+def _from_source(source: str, own: Installation) -> Installation:
+    if not re.search(r"://|^\.{0,2}/", source):
+        raise NoslipError(f'--from takes a git URL or a path, not "{source}".')
+    if re.search(r"https?://[^/]*@", source):
+        raise NoslipError("--from holds a credential, which would be committed. Use --install.")
+    if own.environment:
+        into = f"uv pip install --python {quote(own.environment)} {quote(source)}"
+        return Installation([*own.commands, into], own.environment)
+    return Installation([f"{_PIP} {quote(source)}", *own.commands])
+
+
+def _ways(folder: Path, top: Path) -> Iterator[tuple[Installation, str]]:
+    """Each way to install the project's own needs, with those needs as lines of requirements."""
     place = folder.relative_to(top)
     if (lock := folder / "uv.lock").exists():
-        sync = "uv sync --locked" + (f" --project {quote(place.as_posix())}" * (folder != top))
-        located = re.search(r'name = "noslip"\n.*\nsource = \{ (?!registry)', _text(lock))
-        yield Installation([f"{_PIP} uv", sync], (place / ".venv").as_posix()), bool(located)
-    for file in sorted(folder.glob("requirements*.txt"), key=lambda file: len(file.name)):
-        command = f"{_PIP} -r {quote((place / file.name).as_posix())}"
-        yield Installation([command]), bool(_LOCATED.search(_text(file)))
-    if (file := folder / "pyproject.toml").exists():
-        with suppress(tomllib.TOMLDecodeError):
-            if needs := tomllib.loads(_text(file)).get("project", {}).get("dependencies"):
-                command = f"{_PIP} {quote(f'./{place.as_posix()}'.removesuffix('/.'))}"
-                yield Installation([command]), any(map(_LOCATED.search, needs))
+        sync = "uv sync --locked" + f" --project {quote(place.as_posix())}" * (folder != top)
+        needs = "\n".join(
+            package["name"] + ("" if "registry" in package.get("source", {}) else " @ elsewhere")
+            for package in _toml(lock).get("package", [])
+        )
+        yield Installation([f"{_PIP} uv", sync], (place / ".venv").as_posix()), needs
+    for file in sorted(folder.glob("requirements*.txt"), key=lambda f: (len(f.name), f.name)):
+        yield Installation([f"{_PIP} -r {quote((place / file.name).as_posix())}"]), _text(file)
+    described = _toml(file) if (file := folder / "pyproject.toml").exists() else {}
+    if listed := described.get("project", {}).get("dependencies"):
+        command = f"{_PIP} {quote(f'./{place.as_posix()}'.removesuffix('/.'))}"
+        yield Installation([command]), "\n".join(listed)
+
+
+def _toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise NoslipError(f"{shown(file)} is not valid TOML: {error}.") from None
 
 
 def _text(file: Path) -> str:

@@ -55,7 +55,7 @@ def write_github(project: Project, choices: Choices) -> list[str]:
     """Returns what was written and what is left to do, in sentences."""
     facts = _facts(project, choices)
     wanted = {"pr": True, "nightly": True, "merged": choices.after_merge}
-    wanted |= {"calibrate": facts["calibrated"], "canary": choices.canary}
+    wanted |= {"calibrate": facts["calibrated"], "canary": bool(choices.canary)}
     folder = setup.top_folder(project) / ".github" / "workflows"
     files = {
         folder / f"{facts['name']}-{kind}.yml": _render(f"github-{kind}", facts)
