@@ -2,13 +2,23 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test test-real lint bench lock
+TOOLS := $(CURDIR)/.tools
+
+# The model of the real tests: a ready file, or else one that the converter makes.
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+GGUF_CONVERTER ?= ../shared/tools/to_gguf.py
+NOSLIP_GGUF ?= $(TOOLS)/smol.gguf
+
+.PHONY: demo test test-real lint bench lock chromium
 
 demo: .venv/.runtime
 	$(BIN)/python examples/booking/demo.py
 
 test: .venv/.development
 	$(BIN)/pytest -q -n auto
+
+test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium
+	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real
 
 lint: .venv/.development
 	$(BIN)/ruff check .
@@ -32,3 +42,32 @@ lock: .venv/.created
 .venv/.development: .venv/.runtime
 	$(INSTALL) --compile-bytecode --requirement requirements.lock
 	touch $@
+
+.venv/.examples: .venv/.development $(wildcard examples/*/requirements.txt)
+	$(INSTALL) --constraint requirements.lock \
+		$(addprefix --requirement ,$(wildcard examples/*/requirements.txt))
+	touch $@
+
+# Only these two go on the tests' PATH: their environment also holds a curl, an openssl and more.
+$(TOOLS)/.programs:
+	@command -v micromamba >/dev/null || \
+		{ echo "make test-real needs micromamba, to install llama.cpp and actionlint." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(TOOLS)/conda" --override-channels \
+		--channel conda-forge 'llama.cpp=*=cpu*' actionlint
+	mkdir -p "$(TOOLS)/bin"
+	ln -sf ../conda/bin/llama-server ../conda/bin/actionlint "$(TOOLS)/bin"
+	touch $@
+
+$(TOOLS)/smol.gguf: | .venv/.created
+	@test -f "$(GGUF_CONVERTER)" || { echo "There is no $(GGUF_CONVERTER). Set NOSLIP_GGUF to a" \
+		"GGUF file of $(MODEL), or GGUF_CONVERTER to a script that takes MODEL and FILE." >&2; exit 1; }
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python "$(TOOLS)/converter"
+	$(BIN)/uv pip install --quiet --python "$(TOOLS)/converter" gguf numpy huggingface-hub
+	"$(TOOLS)/converter/bin/python" "$(GGUF_CONVERTER)" $(MODEL) "$@.part"
+	mv "$@.part" "$@"
+
+chromium:
+	@command -v chromium >/dev/null || { \
+		as_root=$$([ "$$(id -u)" = 0 ] || echo sudo) && $$as_root apt-get update -qq && \
+		$$as_root env DEBIAN_FRONTEND=noninteractive \
+			apt-get install -qq --yes --no-install-recommends chromium >/dev/null; }

@@ -154,11 +154,11 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(action.status, action.body, action.headers)
         else:
             say = Say(action) if isinstance(action, str) else action
-            whole, stream = next(pair for end, pair in _WRITERS.items() if path.endswith(end))
+            whole, stream = next(pair for end, pair in WRITERS.items() if path.endswith(end))
             body = whole(say, owner.served or seen.body["model"], seen.number)
             if not seen.body.get("stream"):
                 return self._send(200, body)
-            events = "".join(map(_event, stream(body, seen.body))).encode()
+            events = "".join(map(event, stream(body, seen.body))).encode()
             return self._send(200, events, {"content-type": "text/event-stream"})
         self.close_connection = True
         return None
@@ -175,7 +175,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
 
-def _event(data):
+def event(data):
     if isinstance(data, str):
         return f"data: {data}\n\n"
     return (f"event: {data['type']}\n" if "type" in data else "") + f"data: {json.dumps(data)}\n\n"
@@ -322,7 +322,7 @@ def _message_stream(body, request):
     yield {"type": "message_stop"}
 
 
-_WRITERS = {
+WRITERS = {
     "/chat/completions": (_chat, _chat_stream),
     "/responses": (_response, _response_stream),
     "/messages": (_message, _message_stream),

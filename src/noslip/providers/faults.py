@@ -75,8 +75,8 @@ def printed_outage(stderr: str) -> Halt | Outage | None:
     return _meaning(int(match[1] or 503), last_line) if match else None
 
 
-def _meaning(status: int, said: str) -> Halt | Outage | None:
-    fault, said = classify(status, said), clip(redact(said), 300)
+def _meaning(status: int, said: str, body: str = "") -> Halt | Outage | None:
+    fault, said = classify(status, said + body), clip(redact(said), 300)
     return None if fault == "request" else halt_for(fault, "The provider", said) or Outage(said)
 
 
@@ -106,4 +106,5 @@ def _sdk_meaning(error: BaseException) -> Halt | Outage | None:
     declare_credentials(dict(getattr(getattr(error, "request", None), "headers", {})))
     # Without a status there was no response, and with a 200 an error came in mid-stream.
     status = getattr(error, "status_code", 200)
-    return _meaning(503 if status == 200 else status, f"{type(error).__name__}: {error}")
+    said, body = f"{type(error).__name__}: {error}", str(getattr(error, "body", ""))
+    return _meaning(503 if status == 200 else status, said, body)

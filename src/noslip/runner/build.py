@@ -90,7 +90,7 @@ def _checked(gate: GateOptions, entry: Section, project: Project, dataset: Datas
 async def build_suite(
     definition: Definition, agent: Agent, tier: Tier, request: Request, run: str | None = None
 ) -> Suite:
-    """Given the `run`'s id, calls are cached under it. A judge that is down raises."""
+    """Given the `run`'s id, calls are cached under it."""
     grading, dataset, root = definition.grading, definition.dataset, definition.project.root
     remembered = {*grading.metrics, *(g.metric for g in definition.gates if g.type == "regression")}
     if tier.judges == "essential":

@@ -5,7 +5,7 @@ from functools import partial
 
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
-from noslip.errors import Halt, NoslipError, Unavailable
+from noslip.errors import NoslipError
 from noslip.providers import Models
 from noslip.results import Notice, Result, SuiteResult
 from noslip.runner.build import Definition, build_suite, define_suite
@@ -68,13 +68,12 @@ async def _build_suites(
             reason = f"None of its files changed since {request.base}."
             settled.append(SuiteResult(name=definition.name, verdict="skipped", reason=reason))
             continue
-        try:
-            suite = await build_suite(definition, agent, tier, request, run)
-        except (Halt, Unavailable) as error:
-            reason = redact(
-                f"A grader's model did not answer, so the agent was not called: {error}"
+        suite = await build_suite(definition, agent, tier, request, run)
+        if (obstacle := definition.grading.obstacle) and not suite.standing.unacknowledged:
+            reason, said = redact(obstacle), tuple(definition.grading.notices())
+            settled.append(
+                SuiteResult(name=suite.name, verdict="error", reason=reason, notices=said)
             )
-            settled.append(SuiteResult(name=definition.name, verdict="error", reason=reason))
             continue
         stale_after = project.options.stale_after_days
         notices = standing_notices(suite.standing, len(definition.dataset), stale_after)
