@@ -18,7 +18,7 @@ _FIRST_GUESS = np.array([2, *[0.5] * 8, 4])  # cases at each level, to which rea
 _LEARNING_ROUNDS = 12
 
 # The level after each change. The first is none.
-_ODDS = np.array([1, 0.6, 0.35, 0.15])  # a factor on the odds moves the unsteady cases most
+_ODDS = np.array([1, 0.6, 0.35, 0.15, 0.04])  # a factor on the odds moves the unsteady cases most
 _LOST = np.array([0.03, 0.06, 0.12, 0.25, 0.5, 0.995])
 _WON = np.array([0.5, 0.995])
 _AFTER = np.hstack(
@@ -39,8 +39,9 @@ def _kinds_of_step() -> tuple[Floats, Floats]:
     improves. Half of all steps leave most cases as they were.
     """
     change = np.eye(_AFTER.shape[1])
-    common, (quarter, half, broken, better, mended) = change[: -len(_WON) - 1], change[-5:]
-    hit, gain = 0.05 * quarter + 0.15 * half + 0.8 * broken, 0.2 * better + 0.8 * mended
+    common, (half, broken, better, mended) = change[: -len(_WON) - 1], change[-4:]
+    shaken = change[len(_ODDS) - 2 : len(_ODDS)].mean(0)
+    hit, gain = 0.15 * shaken + 0.15 * half + 0.7 * broken, 0.2 * better + 0.8 * mended
     kinds = list(product(common, (0.004, 0.015, 0.05, 0.15, 0.45, 0.8), (0.002, 0.03, 0.19)))
     mixes = [(1 - hits - gains) * most + hits * hit + gains * gain for most, hits, gains in kinds]
     prior = np.array([len(common) - 1 if most[0] else 1 for most, _, _ in kinds])

@@ -77,6 +77,7 @@ class _Comparison:
         self._probes, self._ruler = probes, ruler
         self._metrics = {gate.metric: ruler.metrics[gate.metric] for gate in ruler.gates}
         self._block = max(tries.k if (tries := g.tries(_TRIES)) else 1 for g in ruler.gates)
+        self._due = np.zeros(probes.cases, int)  # samples of each case, at the present look
 
     async def run(self, seed: int) -> Ends:
         order = np.random.default_rng(seed).permutation(np.flatnonzero(~self._ruler.quarantined))
@@ -84,12 +85,11 @@ class _Comparison:
         # The user has reason to think that there is a loss, so a pass must clear a higher bar.
         wary = [replace(g, detect=g.to_detect / 2) for g in self._ruler.gates]
         most, done = _MOST_VISITS * len(order), 0
-        due = np.zeros(self._probes.cases, int)
         for size, share in _LOOKS.items():
             visits = min(round(size * unit), most)
-            np.add.at(due, order[np.arange(done, visits) % len(order)], self._block)
+            np.add.at(self._due, order[np.arange(done, visits) % len(order)], self._block)
             done = visits
-            await self._sample(np.maximum(due - self._probes.asked(0), 0))
+            await self._sample(np.maximum(self._due - self._probes.asked(0), 0))
             ends = self._look(wary, share)
             unmet = done < len(order) and any(gate.verdict == "skipped" for gate in ends.gates)
             if ends.verdict == "fail" or (ends.verdict in ("pass", "skipped") and not unmet):
@@ -149,7 +149,9 @@ class _Comparison:
         return Ends(verdict, results, self._loss(results[0]) if verdict == "fail" else None)
 
     def _boards(self, since: Indices | None = None) -> list[Board]:
-        return [self._probes.board(end, self._metrics, since) for end in (0, self._probes.last)]
+        """A close look's samples wait for their turn: early, they would dilute the differences."""
+        until, ends = self._due if since is None else None, (0, self._probes.last)
+        return [self._probes.board(end, self._metrics, since, until) for end in ends]
 
     def _results(
         self, gates: Sequence[RegressionOptions], share: float, since: Indices | None = None

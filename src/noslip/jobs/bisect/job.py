@@ -28,6 +28,7 @@ from noslip.providers import Models
 from noslip.records import USAGE_METRICS
 from noslip.runner.build import Definition, define_suite
 from noslip.runner.execute import Progress
+from noslip.runner.grading import Unmeasurable
 from noslip.text import some
 
 
@@ -76,6 +77,8 @@ async def _bisect(
             if any(gate.metric == name for gate in gates)  # no judge is paid for nothing
         }
         graders = await definition.grading.fingerprints()
+        if definition.grading.obstacle:
+            raise Unmeasurable(definition.grading.obstacle)
         quarantine = () if request.cases else definition.standing(graders).quarantine
         quarantined = np.array([case_id in quarantine for case_id in dataset.ids])
         if quarantined.all():

@@ -55,7 +55,8 @@ class Probes:
     async def take(self, commit: int, cases: Iterable[int]) -> None:
         """One more sample for each mention of a case. A commit that does not run is skipped."""
         try:
-            await self._take(commit, cases)
+            if commit not in self.skipped:
+                await self._take(commit, cases)
         except DoesNotRun as error:
             if error.commit in (0, self.last):
                 raise
@@ -106,12 +107,16 @@ class Probes:
         return [int(case) for case in np.flatnonzero(steady)[:_CONTROL_CASES]]
 
     def board(
-        self, commit: int, metrics: Mapping[str, Metric], since: Indices | None = None
+        self,
+        commit: int,
+        metrics: Mapping[str, Metric],
+        since: Indices | None = None,
+        until: Indices | None = None,
     ) -> Board:
-        """With `since`, only the samples that came after that many of each case."""
+        """`since` and `until` narrow it to a range of each case's repeats."""
         board = Board(metrics, self.cases, max(int(self._asked[commit].max()), 1))
         for (case, repeat), sample in self._samples[commit].items():
-            if since is None or repeat >= since[case]:
+            if (since is None or repeat >= since[case]) and (until is None or repeat < until[case]):
                 board.add(case, sample)
         return board
 

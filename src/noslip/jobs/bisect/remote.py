@@ -51,7 +51,7 @@ class RemoteAgent:
                 if not future.done():
                     reply = msgspec.json.decode(await self._line(), type=Answer)
                     self._waiting.pop((reply.case, reply.repeat)).set_result(reply)
-        answer = future.result()
+        answer: Answer = future.result()
         if answer.sample is None:
             raise AgentHalted(answer.halt)
         return answer.sample

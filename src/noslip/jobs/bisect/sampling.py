@@ -92,7 +92,8 @@ class CommitSamples:
             self._check_budget()
             self.calls += 1
             sample = await agent.answer(job)
-            self.budget.charge(sample.spent_usd, int(sample.usage.get("tokens", 0)))
+            if agent.ready.available is None:  # recorded answers were paid for long ago
+                self.budget.charge(sample.spent_usd, int(sample.usage.get("tokens", 0)))
         if sample.outcome == "scored":  # the judges charge the budget themselves
             sample = await self._grader.take(case, job[1], sample)
         else:

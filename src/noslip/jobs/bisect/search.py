@@ -18,10 +18,10 @@ from noslip.jobs.bisect.tally import Tally
 from noslip.stats.basics import TINY, Floats, Indices, ratio
 from noslip.stats.changepoint import Posterior, StepModel
 
-MOST_STEPS = 6
+_MOST_STEPS = 6
 _NOTABLE = 0.15  # of the loss: a smaller part is not worth a search of its own
 _LEAST = 0.03  # and a smaller one is not worth a mention
-_NET = 0.75  # of a small step's falls must be left after its rises, for it to count as a loss
+_NET = 0.5  # of a lesser step's falls must be left after its rises, for it to count as a loss
 _BATCH_SIGNAL = 2.0  # z squared: small batches waste least
 _SMALLEST_BATCH, _LARGEST_BATCH = 4, 48
 _MOST_VISITS = 40  # of one case at one commit
@@ -31,7 +31,9 @@ _CHANGED = 0.15  # the signal of a case that has probably changed
 _CHECK_SIGNAL, _CHECK_CASES = 12.0, 48  # a comparison takes the fewest cases that reach either
 _MOST_CHANGED = 160  # and those that probably changed, up to this many
 _SUSPICIOUS = 2.0  # log odds for a further step, from which fresh samples are spent on it
-_FRESH_ROUNDS, _FRESH_VISITS, _FRESH_Z = 8, 12, 3.0
+_DIVISIBLE = 22.0  # z squared between the ends, from which half of a thin loss is cheap to see
+_SUPPORTED = 5.0  # log odds for a step, without which no commit is named
+_FRESH_ROUNDS, _FRESH_VISITS, _FRESH_Z = 5, 12, 3.0
 
 Span = tuple[int, int]  # two sampled commits: the loss came after the first, by the second
 
@@ -63,7 +65,7 @@ class Search:
     async def run(self) -> None:
         """If this is cut short, `steps` still gives what is known."""
         await self._tally.prepare()
-        while self._pending and len(self._located) < MOST_STEPS:
+        while self._pending and len(self._located) < _MOST_STEPS:
             span = self._pending[0]
             step = await self._locate(span)
             if step is None:
@@ -73,6 +75,8 @@ class Search:
             for side in ((span[0], step[0]), (step[1], span[1])):
                 if side[0] < side[1] and await self._holds_more(side):
                     self._pending.append(side)
+        if len(self._located) > 1:
+            await self._count_rises()
         # Each was located as if it were alone in its stretch, which has narrowed since.
         for step, span in self._stretches():
             if step in self._located and (again := await self._locate(span)):
@@ -80,14 +84,13 @@ class Search:
 
     def steps(self) -> list[Step]:
         """In order. A part that was not located is the narrowest range that probably holds it."""
-        parts = [(span, self._fit(span)) for _, span in self._stretches()]
-        sizes = [max(self._size(fit), TINY) for _, fit in parts]
-        # A commit that mends about as much as it breaks changed the agent, but cost it nothing.
+        parts = [(span, self._fit(span), part in self._pending) for part, span in self._stretches()]
+        sizes = [max(self._size(fit), TINY) for _, fit, _ in parts]
         losses = [
             (span, fit, size)
-            for (span, fit), size in zip(parts, sizes, strict=True)
-            if size >= min(max(sizes), 2 * _NOTABLE * sum(sizes))
-            or size >= max(_NET * fit.fall.clip(0) @ self._tally.worth, _LEAST * sum(sizes))
+            for (span, fit, pending), size in zip(parts, sizes, strict=True)
+            if size == max(sizes)
+            or (size >= _LEAST * sum(sizes) and (pending or self._is_loss(fit)))
         ]
         total = sum(size for _, _, size in losses)
         return [self._step(span, fit, size / total) for span, fit, size in losses]
@@ -96,7 +99,7 @@ class Search:
         chances, lost = self._chances(span, fit), fit.fall * self._tally.worth
         worst = np.argsort(-lost, kind="stable")
         broken = worst[fit.fall[worst] >= _BROKEN]
-        thin = bool(lost[broken].sum() < lost.sum() / 3)
+        thin = self._is_thin(fit)
         return Step(
             *self._narrowest(chances), share, chances, self._tally.cases[broken].tolist(), thin
         )
@@ -113,6 +116,7 @@ class Search:
 
     async def _locate(self, span: Span) -> Span | None:
         """The runnable commits on either side of the step, or None if the samples cannot tell."""
+        doubts = 0
         for _ in range(_MOST_BATCHES * math.ceil(math.log2(span[1] - span[0]) + 2)):
             fit = self._fit(span)
             runnable, chances = self._between_runnable(self._chances(span, fit))
@@ -123,7 +127,14 @@ class Search:
                 commit = runnable[1 + int(np.abs(np.cumsum(chances)[:-1] - 0.5).argmin())]
                 if not await self._probe(commit, fit):
                     return None
-            elif step in self._checked or step == self._whole:
+            elif step == self._whole:
+                return step
+            elif fit.evidence < _SUPPORTED and doubts < _FRESH_ROUNDS:
+                # The best place for a step that the samples hardly show: an end was unlucky.
+                doubts += 1
+                for end in span:
+                    await self._tally.visit(end, _telling(fit))
+            elif step in self._checked:
                 return step
             else:
                 # Different cases were seen at different commits, so two steps can pass for one
@@ -153,20 +164,33 @@ class Search:
             z = agreement / math.sqrt(squares + TINY)
             if z > _FRESH_Z:
                 return True
-            if z <= _FRESH_Z * (rounds - 1) / _FRESH_ROUNDS:  # not on its way there
+            if z <= _FRESH_Z * rounds / _FRESH_ROUNDS:  # not on its way there
                 break
         return False
 
-    def _suspected(self, span: Span) -> Floats:
-        """The fall of each case that seems to have changed within the span, and 0 for the rest."""
-        fit, overall = self._fit(span), self._fit_ends()
-        if fit.evidence >= _SUSPICIOUS:
-            return fit.fall * np.isin(np.arange(len(fit.fall)), _telling(fit))
-        # A handful of broken cases is too few for the model to tell from flaky ones.
+    async def _count_rises(self) -> None:
+        """The search follows falls, but a step's size is what is left of them after its rises."""
+        for commits in (self._whole, sorted({c for step in self._located for c in step})):
+            rose = np.flatnonzero(self._seen_fall(self._whole) < -_BROKEN)[:_MOST_CHANGED]
+            for commit in commits:
+                await self._tally.visit(commit, np.repeat(rose, 2))
+
+    def _seen_fall(self, span: Span) -> Floats:
         before, after = map(self._tally.at, span)
         fall = ratio(before.passes, before.visits) - ratio(after.passes, after.visits)
-        moved = (fall * np.sign(overall.fall) > 0.5) & (overall.signal >= _CHANGED)
-        return overall.fall * (moved & (before.visits > 0) & (after.visits > 0))
+        return fall * ((before.visits > 0) & (after.visits > 0))
+
+    def _suspected(self, span: Span) -> Floats:
+        """The fall of each case that seems to have changed within the span, and 0 for the rest."""
+        whole, seen = self._fit(self._whole), self._seen_fall(self._whole)
+        if self._is_thin(whole) and seen.sum() ** 2 >= _DIVISIBLE * (seen @ seen):
+            return _telling_falls(whole)  # no case stands out, but together they would show it
+        fit, overall = self._fit(span), self._fit_ends()
+        if fit.evidence >= _SUSPICIOUS:
+            return _telling_falls(fit)
+        # A handful of broken cases is too few for the model to tell from flaky ones.
+        moved = self._seen_fall(span) * np.sign(overall.fall) > _BROKEN
+        return overall.fall * (moved & (overall.signal >= _CHANGED))
 
     async def _probe(self, commit: int, fit: Posterior) -> bool:
         """Sample the cases that tell most here. False when none is left."""
@@ -175,7 +199,10 @@ class Search:
         signal = signal * self._rng.uniform(0.99, 1, len(signal))  # breaks ties
         # A second sample of a case repeats any doubt about that case, so it is worth less.
         earlier = counts.visits[:, None] + np.arange(_SMALLEST_BATCH)
-        worth = (signal[:, None] * (earlier < _MOST_VISITS) / (1 + earlier / 2)).ravel()
+        anywhere = np.sum([self._tally.at(c).visits for c in self._probes.sampled], axis=0)
+        anywhere -= anywhere.min()
+        wear = 1 + earlier / 2 + anywhere[:, None] / 8
+        worth = (signal[:, None] * (earlier < _MOST_VISITS) / wear).ravel()
         best = np.argsort(-worth, kind="stable")[: min(_LARGEST_BATCH, int((worth > 0).sum()))]
         enough = int(np.searchsorted(np.cumsum(worth[best]), _BATCH_SIGNAL)) + 1
         await self._tally.visit(commit, best[: max(enough, _SMALLEST_BATCH)] // _SMALLEST_BATCH)
@@ -193,6 +220,14 @@ class Search:
         await self._tally.visit(commit, cases)
         now = self._tally.at(commit)
         return now.passes - earlier.passes, now.visits - earlier.visits
+
+    def _is_loss(self, fit: Posterior) -> bool:
+        """A commit that mends about as much as it breaks changed the agent, but cost it nothing."""
+        falls = float(fit.fall.clip(0) @ self._tally.worth)
+        return fit.evidence >= _SUSPICIOUS and self._size(fit) >= _NET * falls
+
+    def _is_thin(self, fit: Posterior) -> bool:
+        return bool(fit.fall * (fit.fall >= _BROKEN) @ self._tally.worth < self._size(fit) / 3)
 
     def _size(self, fit: Posterior) -> float:
         return float(fit.fall @ self._tally.worth)
@@ -216,7 +251,9 @@ class Search:
 
     def _fit_on(self, model: StepModel, commits: list[int]) -> Posterior:
         passes, visits, _ = np.stack([self._tally.at(commit) for commit in commits], axis=-1)
-        return model.fit(passes, visits, np.diff(commits).astype(float))
+        fit = model.fit(passes, visits, np.diff(commits).astype(float))
+        # A case that has never passed may have changed, but is the last place to look.
+        return replace(fit, signal=fit.signal * np.where(passes.any(1), 1, 0.01))
 
     def _chances(self, span: Span, fit: Posterior) -> dict[int, float]:
         return {
@@ -227,8 +264,12 @@ class Search:
 
     def _between_runnable(self, chances: dict[int, float]) -> tuple[list[int], Floats]:
         """A skipped commit cannot be told from the next one that runs, so they share a chance."""
-        start = min(chances) - 1
-        runnable = [start, *(commit for commit in chances if commit not in self._probes.skipped)]
+        start, (*inner, last) = min(chances) - 1, chances
+        runnable = [
+            start,
+            *(commit for commit in inner if commit not in self._probes.skipped),
+            last,
+        ]
         running = np.cumsum([0, *chances.values()])
         return runnable, np.diff(running[np.array(runnable) - start])
 
@@ -249,3 +290,7 @@ def _telling(fit: Posterior) -> Indices:
     enough = int(np.searchsorted(np.cumsum(fit.signal[best]), _CHECK_SIGNAL)) + 1
     changed = int((fit.signal >= _CHANGED).sum())
     return best[: max(min(enough, _CHECK_CASES), min(changed, _MOST_CHANGED))]
+
+
+def _telling_falls(fit: Posterior) -> Floats:
+    return fit.fall * np.isin(np.arange(len(fit.fall)), _telling(fit))
