@@ -87,6 +87,9 @@ def test_green_and_red_pull_requests_and_an_accepted_trade_off(hub, services):
     adopt(hub)
     first_baseline(hub)
 
+    slow_night = hub.folder / "night.jsonl"
+    assert hub.dev.cli("run", "-o", slow_night).code == 0
+
     hub.start("docs")
     hub.dev.write("README.md", "Hello")
     hub.dev.commit()
@@ -116,6 +119,8 @@ def test_green_and_red_pull_requests_and_an_accepted_trade_off(hub, services):
     hub.dev.passing("i % 7 != 0")
     hub.dev.commit()
     assert green(hub.pull_request(3, "next")).result["verdict"] == "pass"
+    late = hub.dev.cli("ci", "promote", slow_night, "--branch", "main", "--push")
+    assert late.code == 0 and "newer code has been promoted" in late.text
     assert not services.refused and services.pages == 0
 
 
@@ -233,6 +238,18 @@ def test_promotions_pile_up_in_one_pull_request_until_it_is_closed(hub, services
     green(night(hub))
     assert len(services.pulls) == 2 and len(hub.baseline("noslip/baseline")["runs"]) == 1
     assert green(hub.pull_request(901, "origin/noslip/baseline")).result["verdict"] == "pass"
+
+
+def test_a_waiting_promotion_of_a_case_edited_since_is_replaced(hub):
+    adopt(hub)
+    green(night(hub))
+    hub.start("golden")
+    rows = hub.dev.cases(120, slices=2)
+    hub.dev.jsonl("cases.jsonl", [rows[0] | {"input": 1000}, *rows[1:]])
+    hub.dev.commit()
+    hub.land()
+    run = green(night(hub)).result["id"]
+    assert [record["id"] for record in hub.baseline("noslip/baseline")["runs"]] == [run]
 
 
 def test_an_app_pushes_to_main_and_a_branchs_night_is_kept_out(hub, services):

@@ -2,7 +2,6 @@
 
 import os
 from typing import Annotated, Literal, get_args
-from urllib.parse import urlsplit
 
 from msgspec import Meta
 
@@ -10,6 +9,7 @@ from noslip.alerts.alert import Alert, Event
 from noslip.config.project import Project
 from noslip.config.section import Options, Section
 from noslip.errors import NoslipError, suggest
+from noslip.providers.endpoint import check_url
 from noslip.text import declare_secret
 
 _ROUTING_KEY_LENGTH = 32
@@ -25,12 +25,9 @@ def secret(variable: str) -> str:
 
 def _check_address(url: str, name: str) -> None:
     try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise NoslipError(f"{name} must hold an address that starts with https:// or http://.")
+        check_url(url)
+    except NoslipError as error:
+        raise NoslipError(f"{name} must hold an address, and {error}") from None
 
 
 class Channel(Options, frozen=True, kw_only=True, tag_field="type"):

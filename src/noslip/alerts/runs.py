@@ -9,6 +9,7 @@ from noslip.results import Result, SuiteResult
 from noslip.text import clip, plural, some
 
 _MOST_GATES = 4  # of one suite
+_MOST_CASES = 5
 
 
 def run_alert(result: Result, config: str) -> Alert:
@@ -19,7 +20,7 @@ def run_alert(result: Result, config: str) -> Alert:
     where = f"{result.tier} on {result.unmerged_ref}" if result.unmerged_ref else result.tier
     parts = [
         Alert(
-            title=f"noslip {where}: {suite.verdict} in {suite.name}",
+            title=f"noslip {where}",
             verdict=suite.verdict,
             key=f"{key}/{suite.name}",
             idempotency_key=f"{result.id}/{suite.name}",
@@ -65,7 +66,9 @@ def _findings(suite: SuiteResult) -> Iterator[str]:
         if len(gates) > _MOST_GATES:
             yield f"- and {plural(len(gates) - _MOST_GATES, 'more gate')}"
     if suite.verdict == "fail" and (moves := (*suite.broken, *suite.moved)):
-        yield f"Worst cases: {some(dict.fromkeys(move.name for move in moves))}"
+        worst = list(dict.fromkeys(move.name for move in moves))[:_MOST_CASES]
+        broken = f" ({wording.broken(suite)})" if suite.broken else ""
+        yield f"Worst cases: {some(worst)}{broken}"
     if suite.samples.total:
         means = [
             f"{clip(name, 40)} {suite.scales[name].show(found.mean)}"

@@ -107,10 +107,12 @@ class _Draft:
         return True
 
     def _apply(self, edit: Edit, *, carried: bool) -> list[str]:
-        if carried:
-            with suppress(NoslipError):  # such as for a case that was edited since
-                return edit(self.baselines)
-            self._git("reset", "--quiet", "--hard")
+        try:
+            return edit(self.baselines)
+        except NoslipError as refusal:
+            if not carried or isinstance(refusal, Superseded):
+                raise
+        self._git("reset", "--quiet", "--hard")  # what waited is of a case that was edited since
         return edit(self.baselines)
 
     def _git(self, *arguments: str) -> str:

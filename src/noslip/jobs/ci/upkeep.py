@@ -12,7 +12,7 @@ from noslip.errors import NoslipError
 from noslip.files import replacing
 from noslip.jobs.ci.proposal import Edit, Superseded
 from noslip.jobs.promote import promote_run
-from noslip.results import Result
+from noslip.results import Result, RunRecord
 from noslip.runner.scope import changed_files
 from noslip.store.portable import import_run
 from noslip.store.runs import Store
@@ -26,23 +26,30 @@ def promotion(file: Path) -> Iterator[Edit]:
         result = store.result(run.id)
 
         def edit(folder: Path) -> list[str]:
-            if run.id in (promoted := _promoted(folder, result)):
+            promoted = list(_promoted(folder, result))
+            if any(theirs.id == run.id for _, theirs in promoted):
                 return [f"Run {run.id} is promoted already."]
+            # A long night can be overtaken by a merge, and must not bring the old agent back.
+            later = [(ours, theirs) for ours, theirs in promoted if theirs.started > ours.started]
+            overtaken = Superseded(f"Run {run.id} is left out: newer code has been promoted since.")
+            if any(ours.code != theirs.code for ours, theirs in later):
+                raise overtaken
             try:
                 promotions = promote_run(store, run, folder)
-            except NoslipError as refusal:
-                known = {record.id for suite in result.suites for record in suite.history}
-                if result.exit_code or result.unmerged_ref or promoted <= known:
-                    raise
-                raise Superseded(f"{refusal} A newer promotion has taken its place.") from None
+            except NoslipError:
+                if later and not result.exit_code and not result.unmerged_ref:
+                    raise overtaken from None
+                raise
             return [n for p in promotions for n in (f"{p.suite}: promoted run {p.run}.", *p.notes)]
 
         yield edit
 
 
-def _promoted(folder: Path, result: Result) -> set[str]:
-    baselines = (read_baseline(folder, suite.name) for suite in result.suites)
-    return {run.id for baseline in baselines if baseline for run in baseline.runs}
+def _promoted(folder: Path, result: Result) -> Iterator[tuple[RunRecord, RunRecord]]:
+    """Each suite's record of this run, beside each run in that suite's baseline."""
+    for suite in result.suites:
+        if suite.record and (baseline := read_baseline(folder, suite.name)):
+            yield from ((suite.record, run) for run in baseline.runs)
 
 
 def renewal(project: Project) -> Edit:
