@@ -120,14 +120,15 @@ def test_the_checkouts_own_code_is_never_imported(project, monkeypatch, tmp_path
     project.configure()
     project.write("agent.py", "from brain import run")
     hashes = []
+    package = "src/brain" if route == "PYTHONPATH" else "lib"  # a finder may rename a folder
     for condition in (SOUND, WORSE):
-        project.write("src/brain/__init__.py", "from brain.rule import run")
-        project.write("src/brain/rule.py", f"run = lambda i: 'yes' if {condition} else 'no'")
+        project.write(f"{package}/__init__.py", "from brain.rule import run")
+        project.write(f"{package}/rule.py", f"run = lambda i: 'yes' if {condition} else 'no'")
         hashes.append(project.commit())
     path = project.root / "src"
     if route == "editable":
         path = tmp_path_factory.mktemp("site")
-        file = str(project.root / "src" / "brain" / "__init__.py")
+        file = str(project.root / package / "__init__.py")
         (path / "sitecustomize.py").write_text(EDITABLE_FINDER.format(file=file))
     monkeypatch.setenv("PYTHONPATH", str(path))
     done, report = bisect(project, hashes)

@@ -11,6 +11,7 @@ import importlib
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,9 @@ class Redirect:
             return spec
         if (moved := self.moved(spec.origin)) == spec.origin:
             return spec
+        if Path(moved).is_file():
+            return spec_from_file_location(name, moved)
+        # At this commit it may have been a module where it is now a package, or the reverse.
         folder = Path(moved).parents[spec.submodule_search_locations is not None]
         found = PathFinder.find_spec(name, [str(folder)])
         if found is None:

@@ -149,7 +149,11 @@ def _gates(definition: Definition, metric: str | None) -> list[RegressionOptions
     if metric and metric not in metrics:
         raise NoslipError(f'There is no metric "{metric}". {suggest(metric, metrics)}')
     gates = [gate for gate in definition.gates if isinstance(gate, RegressionOptions)]
-    watched = [metric] if metric else list(dict.fromkeys(g.metric for g in definition.gates))
+    # A ceiling on latency or cost says nothing of how much either may wander below it.
+    meant = [g for g in definition.gates if g in gates or metrics[g.metric].bounds]
+    watched = (
+        [metric] if metric else list(dict.fromkeys(g.metric for g in meant or definition.gates))
+    )
     gates = [msgspec.structs.replace(g, tiers=None) for g in gates if g.metric in watched]
     gates = [g for g in dict.fromkeys(gates) if not g.by or definition.dataset.groups(g.by)]
     whole = {gate.metric for gate in gates if not gate.by}

@@ -68,11 +68,11 @@ class Report(Struct, frozen=True, kw_only=True):
         for gate in (failed or self.gates[:1])[:_LISTED]:
             yield f"  {_subject(gate)}: " + gate.reason.replace("the baseline's", "GOOD's")
         for commit, why in self.skipped.items():
-            yield f"  Skipped {commit[:10]}, which does not run: {clip(why, 160)}"
+            yield f"  Skipped {commit[:10]}, which does not run: {clip(why.splitlines()[0], 160)}"
         for step in self.steps:
             if step.cases:
                 place = f" at {_place(step)}" if len(self.steps) > 1 else ""
-                yield f"  Cases that fell{place}: {some(step.cases)}"
+                yield f"  Cases that got worse{place}: {some(step.cases)}"
             if len(step.commits) > 1:
                 for suspect in sorted(step.commits, key=lambda s: -s.chance)[:_LISTED]:
                     yield f"  {suspect.chance:4.0%} {suspect}"
@@ -134,7 +134,10 @@ def _conclude(findings: Findings, steps: list[Blame]) -> tuple[Outcome, str]:
     if verdict == "pass":
         return "no_loss", "The ends do not differ for the worse, so no commit is to blame."
     if verdict == "inconclusive":
-        return "inconclusive", "The ends do not differ by more than noise, so no commit is named."
+        return (
+            "inconclusive",
+            "No loss between the ends is proved or ruled out, so no commit is named.",
+        )
     if verdict != "fail" or gate is None:
         cause = gate.reason if gate and verdict == "error" else "No case has a score at GOOD."
         return "error", f"The ends could not be compared. {cause}"
@@ -160,8 +163,9 @@ def _notes(findings: Findings, samples: CommitSamples, checkout: Path) -> Iterat
             "The agent's code is outside the repository (a server, or an installed package), so "
             "only its config changed with the commits."
         )
-    if ends and ends.loss and sum(gate.verdict == "fail" for gate in ends.gates) > 1:
-        yield f"The search followed {_subject(ends.gates[0])}. --metric and --case choose another."
+    failed = [gate for gate in ends.gates if gate.verdict == "fail"] if ends else []
+    if any(failed[0].by or gate.metric != failed[0].metric for gate in failed[1:]):
+        yield f"The search followed {_subject(failed[0])}. --metric and --case choose another."
     if findings.halted:
         return
     if any(step.thin for step in findings.steps):
