@@ -73,12 +73,12 @@ def test_the_keyboard_reaches_search_rows_and_theme(page, project):
     red_run(project)
     open_report(page, project)
     title = page.locator(".detail h3")
-    for key, case in (("j", "c7"), ("ArrowDown", "c13"), ("k", "c7"), ("End", "c119")):
+    for key, case in (("j", "c103"), ("ArrowDown", "c109"), ("k", "c103"), ("End", "c99")):
         page.keyboard.press(key)
         expect(title).to_have_text(case)
         expect(page.locator("[aria-selected=true]")).to_be_in_viewport()
     page.keyboard.press("/")
-    page.keyboard.type("have 7 c11")
+    page.keyboard.type("c11 contain")
     expect(title).to_have_text("c115")
     page.keyboard.type("zzz")
     expect(page.get_by_text("No case matches.")).to_be_visible()
@@ -153,7 +153,7 @@ def test_the_viewer_fetches_the_cases_that_a_file_leaves_out(page, project, monk
     with viewing(project) as viewer:
         page.goto(f"{viewer.url}runs/latest")
         page.keyboard.press("j")
-        expect(page.locator(".side").last).to_contain_text('look_up({"order":7})')
+        expect(page.locator(".side").last).to_contain_text('look_up({"order":103})')
         page.close()
 
 

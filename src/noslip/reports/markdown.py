@@ -79,7 +79,7 @@ def _blocks(result: Result, rows: int) -> Iterator[str]:
     if result.verdict == "inconclusive" and not result.exit_code:
         yield f"**{wording.NOT_A_PASS}**"
     yield from _notices(result.notices)
-    for suite in sorted(result.suites, key=lambda suite: suite.verdict != result.verdict):
+    for suite in wording.deciding_first(result):
         yield from _suite(result, suite, rows)
     yield f"<sub>{escape(wording.provenance(result))}</sub>"
 

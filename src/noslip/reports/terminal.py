@@ -31,7 +31,7 @@ def print_report(result: Result) -> None:
     if result.notices:
         page.blank()
         _notices(page, 0, result.notices)
-    for suite in result.suites:
+    for suite in wording.deciding_first(result):
         if suite.samples.total or suite.notices or suite.reason != result.reason:
             _suite(page, result, suite)
     page.blank()

@@ -19,6 +19,10 @@ def by_urgency(gates: Iterable[GateResult]) -> list[GateResult]:
     return sorted(gates, key=lambda gate: (not gate.blocking, order.index(gate.verdict)))
 
 
+def deciding_first(result: Result) -> list[SuiteResult]:
+    return sorted(result.suites, key=lambda suite: suite.verdict != result.verdict)
+
+
 def deciding_gate(result: Result) -> tuple[SuiteResult, GateResult] | None:
     """The gate that the run's reason quotes, if it quotes one."""
     for suite in result.suites:
@@ -97,9 +101,11 @@ def gate_figures(gate: GateResult, metric: Metric | None) -> str:
 
 
 def interval(estimate: Estimate, metric: Metric) -> str:
+    """Empty where there is none, or where its ends read the same."""
     if estimate.low is None or estimate.high is None:
         return ""
-    return f"[{level(estimate.low, metric)}, {level(estimate.high, metric)}]"
+    low, high = level(estimate.low, metric), level(estimate.high, metric)
+    return "" if low == high else f"[{low}, {high}]"
 
 
 def denominator(estimate: Estimate) -> str:

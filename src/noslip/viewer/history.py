@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from noslip.config.tiers import DEFAULT_TIER
 from noslip.records import Metric
-from noslip.reports.html.plots import Axis, Point, Trend, level_axis, trend
+from noslip.reports.html.plots import Axis, Point, Trend, slice_axis, trend
 from noslip.results import Estimate, SampleCounts, Verdict
 from noslip.store.runs import COMPARISONS, Store, StoredRun
 
@@ -130,7 +130,7 @@ class History:
         levels = [
             {s.name: s.now for s in suite.slices if s.metric == name} for _, suite in self.series
         ]
-        scale = level_axis((run.get(group) for run in levels for group in groups), metric, 4)
+        scale = slice_axis([run[g] for run in levels for g in groups if g in run], metric, 4)
         cards = (
             self._card(
                 group,

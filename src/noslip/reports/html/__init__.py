@@ -7,6 +7,7 @@ from pathlib import Path
 from noslip.files import replacing
 from noslip.reports.html.cases import Explorer
 from noslip.reports.html.pages import render
+from noslip.reports.wording import deciding_first
 from noslip.results import Result
 from noslip.store.runs import Store
 
@@ -26,7 +27,7 @@ def render_report(
 
     With `against`, that stored run's scores stand in the baseline's place in the table of cases.
     """
-    suites = sorted(result.suites, key=lambda suite: suite.verdict != result.verdict)
+    suites = deciding_first(result)
     return render(
         "report.html",
         result=result,

@@ -42,7 +42,8 @@ def axis(
         marks = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
         if len(marks) <= steps or len(ticks) < 2:
             ticks = [mark * step for mark in marks]
-    return Axis(low, high, [(tick, label(tick)) for tick in ticks])
+    labelled = {label(tick): tick for tick in ticks}  # close ticks may read the same
+    return Axis(low, high, [(tick, text) for text, tick in labelled.items()])
 
 
 def level_axis(values: Iterable[float | None], metric: Metric, steps: int = 5) -> Axis:
@@ -52,6 +53,14 @@ def level_axis(values: Iterable[float | None], metric: Metric, steps: int = 5) -
         return wording.level(value, metric) if value else "0"
 
     return axis(values, label, metric.bounds or (0.0, math.inf), steps)
+
+
+def slice_axis(values: Sequence[float], metric: Metric, steps: int) -> Axis:
+    """At least a fifth of the score's range, so that a point of noise looks small."""
+    low, high = metric.bounds or (0.0, 1.0)
+    middle, reach = (min(values) + max(values)) / 2, (high - low) / 10
+    middle = min(max(middle, low + reach), high - reach)
+    return level_axis([*values, middle - reach, middle + reach], metric, steps)
 
 
 def _change_label(share: float) -> str:

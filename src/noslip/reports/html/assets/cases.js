@@ -101,7 +101,7 @@ class Explorer {
         this.chips.querySelector("[aria-pressed=true]").focus();
       };
       return (matching || !status || status === this.status) && h("button.chip",
-        { type: "button", "aria-pressed": status === this.status, onclick }, status ?? "all", h("small", null, count(matching)));
+        { type: "button", "aria-pressed": status === this.status, onclick }, status ?? "all", " ", h("small", null, count(matching)));
     }));
     this.shown = found.filter(has(this.status));
     if (this.order) {

@@ -1,5 +1,7 @@
 // One case: its input, and the baseline's answer beside this run's.
 
+const ANSWER_EFFORT = 4e6, STEP_EFFORT = 1e5; // of a diff; a trace may have hundreds of steps
+
 function caseDetail(data, row, detail) {
   const header = h("header", null,
     h("h3", null, visible(row.id)),
@@ -66,9 +68,9 @@ function answerPair(data, { before = [], now = [] }) {
   ];
   function draw() {
     const shown = sides.map((side) => side.answers[side.picked]);
-    const compare = (read) => {
+    const compare = (read, effort = STEP_EFFORT) => {
       const texts = shown.map((answer) => (answer?.outcome === "scored" ? read(answer) : undefined));
-      return texts.includes(undefined) ? texts : diff(...texts);
+      return texts.includes(undefined) ? texts : diff(...texts, effort);
     };
     const columns = sides.map((side, which) => {
       const pick = (index) => {
@@ -77,7 +79,7 @@ function answerPair(data, { before = [], now = [] }) {
         pair.children[data.compared ? which : 0].querySelectorAll(".chip")[index].focus();
       };
       const body = shown[which]
-        ? answerBody(data, shown[which], (read) => compare(read)[which])
+        ? answerBody(data, shown[which], (read, effort) => compare(read, effort)[which])
         : absent(whyAbsent(data));
       return h(".side", null, sideHeader(data, side, pick), body);
     });
@@ -140,7 +142,7 @@ function answerBody(data, answer, compared) {
   const turns = messages.map(([role, content]) => h("li", null, h(".text.data", null, role), h(".text", null, content)));
   return [
     failure && [h(`p.failure.${answerTone(data, answer)}`, null, failure[0]), failure[1] && h("pre", null, failure[1])],
-    text ? textBlock(text, compared((a) => readable(a.text ?? "") ?? a.text ?? "")) : !failure && absent("No text."),
+    text ? textBlock(text, compared((a) => readable(a.text ?? "") ?? a.text ?? "", ANSWER_EFFORT)) : !failure && absent("No text."),
     grades.length && [h("h4", null, "Graders"), h(".grades", null, grades)],
     steps.length && [h("h4", null, "Tool calls"), h("ol.steps", null, steps)],
     passages.length && [h("h4", null, "Retrieved"), h("ol.steps", null, passages)],

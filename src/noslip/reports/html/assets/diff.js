@@ -1,14 +1,13 @@
-const LARGEST_DIFF = 4e6; // words by words; beyond it, all that is not a common end is marked
-
-// Both texts as nodes, with the words that only one of them has marked.
-function diff(before, now) {
+// Both texts as nodes, with the words that only one of them has marked. Where lining them
+// up would take more than `effort` steps, all but their common ends is marked.
+function diff(before, now, effort) {
   const [a, b] = [before, now].map((text) => text.match(/[\p{L}\p{N}_]+|\s+|./gsu) ?? []);
   let start = 0, endA = a.length, endB = b.length;
   while (start < endA && start < endB && a[start] === b[start]) start++;
   while (endA > start && endB > start && a[endA - 1] === b[endB - 1]) endA--, endB--;
   const onlyA = a.map((_, i) => i >= start && i < endA);
   const onlyB = b.map((_, j) => j >= start && j < endB);
-  if ((endA - start) * (endB - start) <= LARGEST_DIFF) {
+  if ((endA - start) * (endB - start) <= effort) {
     for (const [i, j] of commonWords(a.slice(start, endA), b.slice(start, endB))) {
       onlyA[start + i] = onlyB[start + j] = false;
     }
