@@ -68,6 +68,9 @@ def test_names_that_do_not_say_which_is_newer_are_never_guessed(project):
     refused = watch(project, traffic)
     assert refused.code == 2
     assert "--new" in refused.text
+    mistyped = watch(project, traffic, "--new", "e83c", "--previous", "9fceb02")
+    assert mistyped.code == 3
+    assert "Traffic came from" in mistyped.text
     assert watch(project, traffic, "--new", "e83c516").code == 1
 
 
@@ -275,6 +278,13 @@ def test_the_days_dollars_stop_the_judge(project):
     assert done.code == 3
     assert sum(GOOD in seen.text for seen in server.requests) == 9  # at $0.00012 each
     assert "budget of $0.001 is spent" in done.text
+
+
+def test_a_changed_grader_starts_from_nothing(project):
+    configure(project)
+    assert watch(project, rows(300, {"v1": 1})).code == 0
+    configure(project, graders=GRADERS | {"helpful": {"type": "contains", "value": "Sorry"}})
+    assert watch(project, rows(300, {"v1": 1}, first=300)).code == 0
 
 
 def test_equal_rows_are_separate_turns_but_a_grown_file_is_not_counted_twice(project):

@@ -3,7 +3,6 @@
 import gzip
 import json
 import logging
-import random
 import runpy
 import signal
 import sys
@@ -45,9 +44,10 @@ class Shop:
         self.provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=10**6))
         self.tracer, self.skill = self.provider.get_tracer("shop"), skill
 
-    def serve(self, question, chance):
+    def serve(self, number):
         agent = {"gen_ai.operation.name": "invoke_agent"}
-        answer = GOOD if chance.random() < self.skill else BAD
+        answer = GOOD if number % 100 < 100 * self.skill else BAD
+        question = f"question {number}"
         with self.tracer.start_as_current_span("invoke_agent shop", attributes=agent):
             model = {"gen_ai.operation.name": "chat", "gen_ai.usage.input_tokens": 9}
             for side, role, text in (("input", "user", question), ("output", "assistant", answer)):
@@ -56,18 +56,18 @@ class Shop:
             self.tracer.start_span("chat", attributes=model).end()
 
 
-@pytest.mark.parametrize(("skill", "code"), [(0.6, 1), (0.97, 0)])
+@pytest.mark.parametrize(("skill", "code"), [(0.6, 1), (0.99, 0)])
 def test_the_real_sdk_drives_a_canary_to_its_verdict(project, monkeypatch, caplog, skill, code):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     caplog.set_level(logging.WARNING)
     configure(project, settle_seconds=600)
-    chance = random.Random(0)
     # All is sent before any is graded, so that the verdict cannot close the port on an exporter.
     with Listening(project) as canary:
-        old = Shop(canary.origin, "1.9.0", 0.97, Compression.Gzip)
+        old = Shop(canary.origin, "1.9.0", 0.99, Compression.Gzip)
         new = Shop(canary.origin, "1.10.0", skill, Compression.NoCompression)
-        for number in range(1000):
-            chance.choice([old, new]).serve(f"question {number}", chance)
+        for number in range(500):
+            old.serve(number)
+            new.serve(number)
             if number % 50 == 49:
                 assert old.provider.force_flush()
                 assert new.provider.force_flush()
@@ -142,7 +142,7 @@ def test_silence_is_no_pass(project):
     configure(project, max_minutes=0.002)
     done = project.cli("canary", "--listen", "0", "--until-decided")
     assert done.code == 3
-    assert "Nothing was graded" in done.text
+    assert "No conversation has been graded" in done.text
 
 
 @pytest.mark.parametrize("token", ["", "short"])

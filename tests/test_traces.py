@@ -166,6 +166,11 @@ def test_only_the_agents_own_error_is_a_crash():
     assert not interaction([Span("t", "1", name="GET /healthz")]).is_agent
 
 
+def test_an_operation_of_any_name_may_hold_the_answer():
+    spans = spans_from_json(export([chat(0, "Yes.", **{"gen_ai.operation.name": "respond"})]))
+    assert interaction(spans).output.value == "Yes."
+
+
 def test_messages_as_events():
     events = (
         Event("gen_ai.user.message", {"content": "Hi"}),

@@ -50,7 +50,8 @@ _DEEPEST_NAME = 12  # parts of a flattened attribute's name
 
 def role(span: Span) -> Role | None:
     if (kind := span.first(*_KIND)) is not None:
-        return _ROLES.get(str(kind).lower())
+        spoke = span.first("gen_ai.output.messages") is not None  # operations may have any name
+        return _ROLES.get(str(kind).lower(), "model" if spoke else None)
     if span.first(*_MODEL) is not None:
         return "model"
     said = span.first("input.value", "output.value", *_WHOLE["input"], *_WHOLE["output"])

@@ -88,7 +88,10 @@ class Inbox:
     def put(
         self, arrivals: Iterable[Arrival], *, recorded: bool = False, spread: bool = False
     ) -> None:
-        """`recorded` traffic is complete, and is taken in the order in which it happened."""
+        """`recorded` traffic is complete, and is taken in the order in which it happened.
+
+        `spread` traffic comes in batches, one deployment at a time, and is mixed before the test.
+        """
         counts: Counter[str] = Counter()
         for trace, body, rooted, start in arrivals:
             self.offered += 1
@@ -102,7 +105,7 @@ class Inbox:
             counts["bytes"] += len(body)
             rooted = rooted or bool(was_rooted)
             due = now + (self._settle if rooted else max(PATIENCE, self._settle))
-            if spread:  # so that the deployments' batches reach the test well mixed
+            if spread:
                 due += self._settle * zlib.crc32(trace.encode()) / 2**32
             if recorded:
                 due = min(start / 1e9 or now, now)

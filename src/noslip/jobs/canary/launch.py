@@ -10,10 +10,9 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from noslip.config.project import Project
-from noslip.config.tiers import find_tier
 from noslip.errors import NoslipError
 from noslip.jobs.canary.actions import Actions
-from noslip.jobs.canary.options import CanaryOptions
+from noslip.jobs.canary.options import read_options
 from noslip.jobs.canary.pipeline import Pipeline
 from noslip.jobs.canary.rollout import Rollout
 from noslip.jobs.canary.ruler import Ruler
@@ -29,16 +28,6 @@ _WARNINGS_A_MINUTE = 10
 class Outcome(NamedTuple):
     status: CanaryStatus
     exit_code: int
-
-
-def read_options(project: Project) -> CanaryOptions:
-    section = project.section["canary"]
-    options = section.parse(CanaryOptions)
-    with section["tier"].blamed():
-        find_tier(project.tiers, options.tier)
-    with section["suite"].blamed():
-        project.suites([options.suite] if options.suite else [])
-    return options
 
 
 async def run_canary(

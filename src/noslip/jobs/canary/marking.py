@@ -18,7 +18,7 @@ from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.watch import checked
 from noslip.pii import mask_personal
-from noslip.records import NO_TRACE, Case, Sample, Score, plain, to_json
+from noslip.records import NO_TRACE, Case, Sample, Score, as_text, plain, to_json
 from noslip.runner.sampler import _usage as usage
 from noslip.store.privacy import masked, masked_case, sensitive_text
 from noslip.text import clip, known_secrets
@@ -28,6 +28,7 @@ _LONGEST_PAUSE = 300.0
 _TRIES = 3
 _DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
 _MOST_FAILURES = 1000
+_LONGEST_NOTE = 2000  # characters, cut only after masking
 _OUTAGE = re.compile(r"(?:^|: )(?:the judge is unavailable|Unavailable|Outage|Halt):")
 NO_ANSWER = "the trace holds no answer: turn on content capture in the instrumentation"
 
@@ -233,6 +234,7 @@ class Marking:
         }
         asked = masked_case(Case("", turn.case.input), hidden).input
         asked, group, found = mask_personal(plain([asked, turn.case.slice, found]))
+        found = {key: as_text(value)[:_LONGEST_NOTE] for key, value in found.items()}
         return Case(derived_id(asked), asked, slice=group, tags=("canary",), fields=found)
 
 

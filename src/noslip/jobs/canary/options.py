@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from noslip.config.project import Project
 from noslip.config.section import Options
-from noslip.config.tiers import DEFAULT_TIER, Count, Positive
+from noslip.config.tiers import DEFAULT_TIER, Count, Positive, find_tier
 
 Seconds = Annotated[float, Meta(ge=0)]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -50,3 +51,13 @@ class CanaryOptions(Options, frozen=True, kw_only=True):
     retention_days: Positive = 7
     rollback: Rollback | None = None
     receiver: ReceiverOptions = ReceiverOptions()
+
+
+def read_options(project: Project) -> CanaryOptions:
+    section = project.section["canary"]
+    options = section.parse(CanaryOptions)
+    with section["tier"].blamed():
+        find_tier(project.tiers, options.tier)
+    with section["suite"].blamed():
+        project.suites([options.suite] if options.suite else [])
+    return options

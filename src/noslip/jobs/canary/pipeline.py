@@ -3,6 +3,7 @@
 import math
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -49,7 +50,7 @@ class Pipeline:
         self._marking = Marking(db, ruler, self.inbox.sealer, options, warn)
         self.verdicts = Verdicts(db, ruler, alpha, named, options.min_conversations)
         self.latest = Look(verdict="inconclusive", reason="No conversation has been graded.")
-        self.observed = 0  # conversations of the new deployment, by this process
+        self._observed: Counter[str | None] = Counter()
         self._expired = -math.inf
         with db:  # what an outage postponed is worth a try at once
             db.execute("UPDATE turns SET due = at WHERE due > at")
@@ -66,24 +67,29 @@ class Pipeline:
         keys = [self._ruler.key(name) for name in self._ruler.graders]
         closed, observations = self._intake.observe(math.inf if ending else time.time(), keys)
         self.verdicts.add(observations)
-        self.observed += sum(o.deployment == self.verdicts.rollout.new for o in observations)
+        self._observed.update(observation.deployment for observation in observations)
         return admitted or graded or closed
 
+    @property
+    def observed(self) -> int:
+        """Conversations of the new deployment that this process has counted."""
+        return self._observed[self.verdicts.rollout.new]
+
     def look(self, *, last: bool = False, may_pass: bool = True) -> Look:
-        look = self.verdicts.look(self._marking.stalled(), last=last, may_pass=may_pass)
+        try:
+            look = self.verdicts.look(self._marking.stalled(), last=last, may_pass=may_pass)
+        finally:  # the retention limit holds even while no look can be had
+            if time.monotonic() > self._expired + _EXPIRY_SECONDS:
+                self._intake.expire(self.verdicts.rollout)
+                self._expired = time.monotonic()
+        cause = self._marking.last_cause
         if look.verdict == "inconclusive" and self._out_of_budget(look.deployment):
             limit = self._options.daily_budget.conversations
             reason = f"Today's budget of {limit:,} conversations is spent. {look.reason}"
             look = replace(look, verdict="error", reason=reason)
-        elif look.verdict == "error" and "went unmeasured" in look.reason:
-            cause = self._marking.last_cause
-            look = replace(
-                look, reason=f"{look.reason} Latest cause: {cause}" if cause else look.reason
-            )
+        elif look.verdict == "error" and cause and "went unmeasured" in look.reason:
+            look = replace(look, reason=f"{look.reason} Latest cause: {cause}")
         self.latest = look
-        if time.monotonic() > self._expired + _EXPIRY_SECONDS:
-            self._intake.expire(self.verdicts.rollout)
-            self._expired = time.monotonic()
         return look
 
     def _out_of_budget(self, deployment: str | None) -> bool:

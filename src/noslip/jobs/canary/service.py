@@ -135,7 +135,7 @@ class Service:
     def _unsettled(self, look: Look, *, interrupted: bool) -> Look:
         if interrupted:
             return replace(look, verdict="error", reason=f"Stopped undecided. {look.reason}")
-        if not self._pipeline.observed and not (self._request.new and look.verdict != "error"):
+        if not self._pipeline.observed and look.verdict != "error":
             reason = f"Nothing was graded in {self._options.max_minutes:g} minutes."
             return replace(look, verdict="error", reason=reason, decided=None)
         if look.verdict == "pass":

@@ -15,6 +15,7 @@ from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.watch import Violations, Watch, checked, conclude
 from noslip.records import to_json
 from noslip.results import GateResult, Verdict
+from noslip.text import some
 
 _PAST_REPLAYED = 20_000  # observations from before the new deployment's first
 _TRACES_NAMED = 50
@@ -39,7 +40,7 @@ class Verdicts:
         self, db: sqlite3.Connection, ruler: Ruler, alpha: float, named: Rollout, fewest: int
     ) -> None:
         self._db, self._ruler, self._alpha = db, ruler, alpha
-        self._named, self.fewest = named, fewest
+        self._named, self._fewest = named, fewest
         self.rollout = Rollout(None, None)
         self.made: str | None = None  # the key of the last decision that this process made
         self._watch: Watch | None = None
@@ -97,20 +98,24 @@ class Verdicts:
         if verdict == "fail":
             return self._decide(look)
         if not self.conversations:
-            whose = f" of {new}" if new else ""
-            reason = f"No conversation{whose} has been graded."
+            reason = self._nothing_graded()
             return replace(look, verdict="error" if last else "inconclusive", reason=reason)
         passed = self._decision("pass")
         if passed and passed.previous == previous and verdict != "error":
             return replace(passed, gates=gates)
         if verdict != "pass":
             return look
-        if self.conversations < self.fewest or not may_pass:
+        if self.conversations < self._fewest or not may_pass:
             reason = f"Every gate is clear, on {self.conversations:,} conversations so far."
-            if self.conversations < self.fewest:
-                reason += f" A pass needs {self.fewest:,}."
+            if self.conversations < self._fewest:
+                reason += f" A pass needs {self._fewest:,}."
             return replace(look, verdict="inconclusive", reason=reason)
         return self._decide(look)
+
+    def _nothing_graded(self) -> str:
+        new, seen = self.rollout.new, [deployment.name for deployment in self.deployments()]
+        reason = f"No conversation{f' of {new}' if new else ''} has been graded."
+        return f"{reason} Traffic came from {some(seen)}." if seen and new not in seen else reason
 
     def _violations(self) -> dict[str, Violations]:
         found = {}
