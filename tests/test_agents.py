@@ -266,7 +266,7 @@ def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
     project.write(
         "agent.py",
         """
-        import io, logging, os, subprocess, sys, time
+        import io, logging, os, subprocess, sys, threading, time
         logging.basicConfig(level="INFO")
         print("::error::at import")
         def run(i):
@@ -275,6 +275,9 @@ def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
             os.write(1, b"::error::written")
             sys.stdout.buffer.write(b"::error::bytes")
             subprocess.run([sys.executable, "-Sc", "print('::error::child')"], stdout=sys.stdout)
+            dying = threading.Thread(target=exec, args=["raise OSError('x ::error::thread')"])
+            dying.start()
+            dying.join()
             if i == 0:
                 sys.exit(0)
             if i == 1:

@@ -295,3 +295,22 @@ def test_spans_become_the_trace_and_the_agents_provider_stays_its_own(project, s
         assert calls == [("first", [number]), ("second", None)]
         assert sample.usage["cost"] == pytest.approx((100 + number) / 1e6)
     assert len(sys.modules["agent"].exported.get_finished_spans()) == 18
+
+
+def test_an_apology_is_not_graded_without_the_meter_either(project, server):
+    server.script = lambda seen: Fault(503) if seen.prompt == "0" else "yes"
+    project.cases(2)
+    body = "def run(i):\n try: return ask(asking(i)['messages']).content\n except: return 'Sorry'"
+    write_agent(project, "openai.OpenAI(max_retries=0)", body)
+    configure(project, server, {"python": "agent:run"})
+    run(project)
+    assert [sample.outcome for sample in samples(project)] == ["unmeasured", "scored"]
+
+
+def test_a_request_that_only_looks_like_a_model_call_is_left_alone(project, server):
+    server.script = lambda seen: Fault(201, {"saved": "yes"})
+    project.cases(1)
+    post = f"httpx2.post('{server.url}/responses', json=dict(stars=5), verify=False)"
+    project.write("agent.py", f"import httpx2\ndef run(i): return {post}.json()['saved']")
+    configure(project, server, METERED)
+    assert (run(project).metrics["correct"].mean, len(server.requests)) == (1, 1)

@@ -1,6 +1,5 @@
 """Cases of several turns: the user's further words are scripted, or a model plays the user."""
 
-from dataclasses import replace as changed
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,6 +8,7 @@ from noslip.agents.base import AgentContext, Answer, LiveOptions
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Unavailable
 from noslip.providers.attempt import ATTEMPT
+from noslip.providers.cache import Cache
 from noslip.providers.chat import ChatRequest
 from noslip.providers.model import Model
 from noslip.records import Case, Output, Trace, as_text, plain
@@ -40,6 +40,7 @@ def with_conversations(answer: Answer, options: LiveOptions, context: AgentConte
             raise context.case_section(case).error(
                 '"turns" must list the user\'s further messages, as in ["And tomorrow?"].'
             )
+    cache = context.models.gateway.cache
     max_turns = options.user.max_turns if options.user else 0
 
     async def converse(case: Case, trial: Trial) -> Output:
@@ -58,7 +59,7 @@ def with_conversations(answer: Answer, options: LiveOptions, context: AgentConte
             if script:
                 history.append(_as_user(script.pop(0)))
             elif playing and len(outputs) < max_turns:
-                if (said := await _play(playing, case, history, trial)) is None:
+                if (said := await _play(playing, case, history, trial, cache)) is None:
                     break
                 history.append(_as_user(said))
             else:
@@ -89,7 +90,9 @@ def _new_part(output: Output) -> Output:
     return replace(output, trace=replace(output.trace, messages=messages, tool_calls=calls))
 
 
-async def _play(model: Model, case: Case, history: list[Message], trial: Trial) -> str | None:
+async def _play(
+    model: Model, case: Case, history: list[Message], trial: Trial, cache: Cache
+) -> str | None:
     """The user's next message, or None when they are done. It is not the agent's time or cost."""
     spoken = ((m.get("role"), message_text(m)) for m in history)
     lines = [f"{role}: {text}" for role, text in spoken if text and role in ("user", "assistant")]
@@ -98,7 +101,7 @@ async def _play(model: Model, case: Case, history: list[Message], trial: Trial) 
         {"role": "user", "content": "The conversation so far:\n\n" + "\n\n".join(lines)},
     ]
     own = trial.attempt
-    aside = changed(own, side_usd=0.0, in_flight=[], replayed=[])
+    aside = own.beside(reuse=own.reuse)
     token = ATTEMPT.set(aside)
     try:
         with own.paused():
@@ -109,7 +112,9 @@ async def _play(model: Model, case: Case, history: list[Message], trial: Trial) 
         ATTEMPT.reset(token)
     own.side_usd += aside.side_usd + (0.0 if reply.call.cached else reply.call.cost_usd or 0.0)
     if reply.refusal or not reply.text.strip():
+        cache.forget(aside.keys)
         raise Unavailable("the simulated user gave no message")
+    own.keys += aside.keys
     return None if _DONE in reply.text else reply.text.strip()
 
 

@@ -1,5 +1,6 @@
 """Whose fault an exception out of an agent is."""
 
+from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
 from noslip.providers.faults import sdk_outage
 from noslip.records import Failure
@@ -34,3 +35,11 @@ def failure_of(error: Exception, printed: str = "") -> Failure:
     if printed.strip():
         detail = f"It printed:\n{printed.strip()}\n\n{detail}".rstrip()
     return Failure(kind, message, detail)
+
+
+def trial_failure(trial: Trial) -> Failure | None:
+    """Whatever an agent does after its provider failed for good, it is no evidence about it."""
+    failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
+    if trial.provider_fault and not (failure and failure.kind in (*UNMEASURED, "budget")):
+        return Failure("outage", f"the agent's last model call failed: {trial.provider_fault}")
+    return failure

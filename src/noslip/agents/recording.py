@@ -36,19 +36,18 @@ class Recording:
         stored = read_stored(path, _File, FORMAT).cases if path.exists() else {}
         self._cases = {case: _by_key(calls) for case, calls in stored.items()}
         self._anywhere = {k: v for calls in self._cases.values() for k, v in calls.items()}
-        self._renewed: set[tuple[str, str]] = set()
+        self._renewed: dict[tuple[str, str], int] = {}  # by which repeat
 
     def find(self, case: str, key: str, earlier: int) -> ToolCall | None:
         """A call made again gets the next result: a booking may lie between two searches."""
         calls = self._cases.get(case, {}).get(key) or self._anywhere.get(key)
         return calls[min(earlier, len(calls) - 1)] if calls else None
 
-    def add(self, case: str, calls: Iterable[ToolCall]) -> None:
+    def add(self, case: str, repeat: int, calls: Iterable[ToolCall]) -> None:
         """What this run saw first replaces what an earlier run saw. Other calls stay."""
         safe = (ToolCall(**_without_secrets(call)) for call in calls)
         for key, results in _by_key(safe).items():
-            if (case, key) not in self._renewed:
-                self._renewed.add((case, key))
+            if self._renewed.setdefault((case, key), repeat) == repeat:
                 self._cases.setdefault(case, {})[key] = results
 
     def save(self) -> None:

@@ -114,7 +114,7 @@ def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
             return await answer(case, trial)
         finally:
             if toolbox.recording and toolbox.options.record:
-                toolbox.recording.add(case.id, trial.tools.real_calls)
+                toolbox.recording.add(case.id, trial.repeat, trial.tools.real_calls)
 
     return equipped
 

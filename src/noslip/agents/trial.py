@@ -21,6 +21,8 @@ from noslip.usercode.ambient import AMBIENT, Ambient, Stopped
 if TYPE_CHECKING:
     from noslip.agents.tools import Tools
 
+MOST_STEPS = 10_000  # without a budget: a loop over instant tools would fill the memory
+
 Relay = Callable[[Outgoing], "Future[Response]"]
 
 
@@ -101,6 +103,7 @@ class Trial(Ambient):
     max_usd: float | None = None
     relay: Relay | None = None  # takes the agent's model calls, when they are metered
     unmetered_calls = 0
+    provider_fault: str | None = None  # of the latest of those
     stopped: Exception | None = None
     on_stop: Callable[[], object] | None = None
     on_end: Callable[[], object] | None = None  # after the last turn
@@ -141,6 +144,8 @@ class Trial(Ambient):
 
     def enforce_budget(self) -> None:
         trace = self.trace
+        if self.max_steps is None and len(trace.tool_calls) > MOST_STEPS:
+            self.max_steps = MOST_STEPS
         if self.max_steps is not None:
             # Each turn may end in one model call that is no step. Embeddings write no tokens.
             rounds = sum(call.output_tokens > 0 for call in trace.model_calls) - self.turn - 1
@@ -160,13 +165,14 @@ class Trial(Ambient):
         if self.stopped:
             raise Stopped
 
-    def unmetered_call(self, *, opening: bool) -> None:
+    def unmetered_call(self, *, opening: bool, fault: str | None = None) -> None:
         """The agent's own call to a provider begins or ends. A hang there is not the agent's."""
         if opening:
             self.unmetered_calls += 1
             self.attempt.in_flight.append(time.monotonic())
         elif self.attempt.in_flight:
             self.attempt.in_flight.pop()
+            self.provider_fault = fault
 
 
 def current_trial() -> Trial | None:

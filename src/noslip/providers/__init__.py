@@ -24,6 +24,7 @@ class Models:
         self.gateway = Gateway(project.root)
         self.closing = AsyncExitStack()  # for whatever else lives as long as the models
         self.used: dict[str, Model] = {}
+        self._any_dollar_budget = any(tier.budget.usd for tier in project.tiers.values())
         self._endpoints: list[Endpoint] = []
         self._models = {
             name: Model(name, _read_options(section), self.gateway)
@@ -56,7 +57,9 @@ class Models:
     def warnings(self) -> list[str]:
         """What is doubtful about the config's models, as far as is known without a call."""
         obstacles = (model.obstacle() for model in self.used.values())
-        return [*self.floating_aliases(), *filter(None, obstacles)]
+        priced = self.used.values() if self._any_dollar_budget else ()
+        free = (unpriced(model.model) for model in priced if not model.has_price)
+        return [*self.floating_aliases(), *filter(None, obstacles), *free]
 
     def floating_aliases(self) -> Iterator[str]:
         served = {alias: version for (_, alias), version in self.gateway.served.items()}

@@ -16,7 +16,8 @@ class Attempt:
     held_out: bool = False
     journal: str = ""  # the run and suite, under which calls are kept
     reuse: bool = False  # whether calls of other runs may answer
-    again: bool = False  # the sample was tried before, so its finished calls are not repeated
+    again: bool = False  # the sample may have been begun before; no finished call is repeated
+    second_try: bool = False  # it failed a moment ago, so failing is no news of the provider
     started: float = field(default_factory=time.monotonic)
     keys: list[bytes] = field(default_factory=list)  # of the cache entries that it touched
     side_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user
@@ -25,6 +26,11 @@ class Attempt:
     in_flight: list[float] = field(default_factory=list)  # when each open call was sent
     replayed: list[tuple[float, float]] = field(default_factory=list)  # when those calls first ran
     _excused_until: float = 0.0
+
+    def beside(self, *, reuse: bool) -> "Attempt":
+        """For calls that belong to the sample but not to its agent."""
+        place = self.case, self.repeat, self.held_out, self.journal
+        return Attempt(*place, reuse, self.again, self.second_try)
 
     def excuse(self, start: float, end: float) -> None:
         """Take this time off the agent's clock. Calls that wait side by side count once."""

@@ -3,6 +3,8 @@
 import asyncio
 import math
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from noslip.config.tiers import RunBudget
 from noslip.errors import Halt
@@ -33,12 +35,23 @@ class Budget:
         if limits.tokens and self.tokens >= limits.tokens:
             return Halt(f"The budget of {limits.tokens:,} tokens is spent. {_ADVICE}")
         if limits.minutes and self.seconds_left() <= 0:
-            return Halt(f"The budget of {limits.minutes:g} minutes is spent. {_ADVICE}")
+            return self._out_of_time()
         return None
 
     def check(self) -> None:
         if halt := self.spent():
             raise halt
+
+    @asynccontextmanager
+    async def in_time(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self.seconds_left() if self.limits.minutes else None):
+                yield
+        except TimeoutError:
+            raise self._out_of_time() from None
+
+    def _out_of_time(self) -> Halt:
+        return Halt(f"The budget of {self.limits.minutes:g} minutes is spent. {_ADVICE}")
 
     def charge(self, usd: float, tokens: int) -> None:
         self.usd += usd

@@ -87,7 +87,7 @@ class Endpoint:
                 self._successes += 1
                 self._failing_since, self._failing_calls = None, 0
                 return outcome
-            self._failing_calls += first and not attempt.again
+            self._failing_calls += first and not attempt.second_try
             self._give_up_if_hopeless(outcome)
             if failures >= self._retries:
                 raise Outage(f"{self.name}: {outcome.complaint}")

@@ -55,6 +55,7 @@ class Gateway:
         self.cache, self.budget = Cache(root), Budget()
         self.served: dict[tuple[str, str], str] = {}  # by alias, as seen live in this run
         self._checks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._checked: set[tuple[str, str]] = set()
         self._charged: set[bytes] = set()
 
     async def exchange(self, call: Call, attempt: Attempt) -> Answered:
@@ -96,8 +97,9 @@ class Gateway:
         with attempt.paused():
             await lock.acquire()
         try:
-            if call.alias in self.served:
+            if call.alias in self._checked:  # if that failed, all go live, and not one by one
                 return None
+            self._checked.add(call.alias)
             answered = await self.live(call, attempt, kept)
             if answered.call and answered.call.model == kept.model:
                 attempt.delay += answered.response.seconds
@@ -116,14 +118,16 @@ class Gateway:
         read = partial(call.wire.read, streamed=bool(call.body.get("stream")))
         usd, tokens = 0.0, 0
         with attempt.paused():
+            if like is None:
+                prices.prepare(call.model, call.prices)
             await self.budget.open_call()
         try:
-            response, decoded = await call.endpoint.send(request, attempt, read)
+            async with self.budget.in_time():
+                response, decoded = await call.endpoint.send(request, attempt, read)
             if decoded is None:
                 return Answered(response)
             served = self.served[call.alias] = decoded.model or call.model
-            with attempt.paused():  # the price list loads on first use
-                made = _priced(call, served, decoded.usage, like)
+            made = _priced(call, served, decoded.usage, like)
             usd, tokens = made.cost_usd or 0.0, made.input_tokens + made.output_tokens
         finally:
             self.budget.close_call(usd, tokens)

@@ -19,6 +19,12 @@ def cost(usage: Usage, names: tuple[str, ...], given: Mapping[str, Price]) -> fl
     return next((_listed_cost(name, usage) for name in names if _listed(name) is not None), None)
 
 
+def prepare(name: str, given: Mapping[str, Price]) -> None:
+    """Load the list before any call is timed, since loading holds up every open call."""
+    if name not in given:
+        _listed(name)
+
+
 @cache
 def _listed(name: str) -> Any:
     import genai_prices  # takes a third of a second

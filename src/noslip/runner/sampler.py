@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent
-from noslip.agents.failures import UNMEASURED, failure_of
+from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
 from noslip.agents.trial import Trial
 from noslip.errors import Halt
 from noslip.providers import prices
@@ -56,8 +56,11 @@ class Sampler:
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         self._gateway.budget.check()
-        again = self.resumed or earlier is not None
-        attempt = self._attempt(case, repeat, self._reuse.answers, again)
+        reuse, retry = self._reuse, earlier is not None
+        again = self.resumed or retry
+        attempt = Attempt(
+            case.id, repeat, case.held_out, reuse.journal, reuse.answers, again, retry
+        )
         if earlier and earlier.outcome == "scored":  # only a grader is owed; the answer stands
             return await self._grade(case, earlier, attempt)
         sample = await self._answer(case, attempt)
@@ -69,11 +72,8 @@ class Sampler:
             raise _halt(sample.failure.message, sample if sample.spent_usd else None)
         return sample
 
-    def _attempt(self, case: Case, repeat: int, reuse: bool, again: bool) -> Attempt:
-        return Attempt(case.id, repeat, case.held_out, self._reuse.journal, reuse, again)
-
     async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
-        attempt = self._attempt(case, sample.repeat, self._reuse.grades, answering.again)
+        attempt = answering.beside(reuse=self._reuse.grades)
         kept, token = sample.scores, ATTEMPT.set(attempt)
         try:
             scores = await self.grading.grade(case, sample.output, sample.repeat, kept)
@@ -110,8 +110,7 @@ class Sampler:
         output = self._settle(trial, trial.trace.added_to(output))
         usage = _usage(output, seconds)
         trial.enforce_totals(usage["steps"], usage.get("cost", 0))
-        failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
-        failure = self._note_outage(failure, attempt)
+        failure = self._note_outage(trial_failure(trial), attempt)
         outcome: Outcome = "scored"
         if failure:
             outcome = "unmeasured" if failure.kind in UNMEASURED else "crashed"
@@ -180,7 +179,7 @@ class Sampler:
             return failure
         if not self._outages:
             self._outage_began = attempt.started
-        self._outages += self.resumed or not attempt.again
+        self._outages += not attempt.second_try
         seconds = time.monotonic() - self._outage_began
         if self._outages < _DOWN_SAMPLES or seconds < DOWN_SECONDS:
             return failure

@@ -29,6 +29,11 @@ def within(ambient: Ambient | None, work: Callable[..., Any], /, *args: Any, **k
         AMBIENT.reset(token)
 
 
+def _stay_within(ambient: Ambient, run: Callable[[], None]) -> None:
+    AMBIENT.set(ambient)  # for good: the traceback of a thread that dies is printed after `run`
+    run()
+
+
 @cache
 def follow_threads() -> None:
     """Threads do not inherit context variables. Outside users' code this changes nothing."""
@@ -38,7 +43,7 @@ def follow_threads() -> None:
     @wraps(start)
     def start_within(thread: Any) -> None:
         if ambient := AMBIENT.get():
-            thread.run = partial(within, ambient, thread.run)
+            thread.run = partial(_stay_within, ambient, thread.run)
         start(thread)
 
     @wraps(submit)

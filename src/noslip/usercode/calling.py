@@ -62,6 +62,7 @@ class _SharedLoop:
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
+        AMBIENT.set(Ambient())  # the loop logs what users' tasks raise
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # in a task, these stop its loop too
                 self.mailbox.loop.run_forever()

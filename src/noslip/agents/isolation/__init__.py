@@ -69,7 +69,7 @@ class Pool:
         trial.trace.from_spans = done.from_spans or trial.trace.from_spans
         trial.trace.state = done.state
         if self._recording:
-            self._recording.add(case.id, done.real_calls)
+            self._recording.add(case.id, trial.repeat, done.real_calls)
         if done.failure:
             raise Named(done.failure)
         return done.output or Output()
@@ -156,7 +156,7 @@ class _Worker:
                 trial.trace.chunks += note.chunks
                 trial.check()
             elif isinstance(note, notes.Unmetered):
-                trial.unmetered_call(opening=note.opening)
+                trial.unmetered_call(opening=note.opening, fault=note.fault)
             elif trial.relay:
                 trial.relay(note.request).add_done_callback(partial(self._reply, note.number))
         return note

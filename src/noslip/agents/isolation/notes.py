@@ -51,6 +51,7 @@ class Ask(Struct, tag=True):
 
 class Unmetered(Struct, tag=True):
     opening: bool
+    fault: str | None
 
 
 class Done(Struct, tag=True):

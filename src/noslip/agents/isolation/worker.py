@@ -95,8 +95,8 @@ class _RemoteTrial(Trial):
             if (steps.tool_calls or steps.chunks) and not self.stopped:
                 self._line.tell(steps)
 
-    def unmetered_call(self, *, opening: bool) -> None:
-        self._line.tell(notes.Unmetered(opening))
+    def unmetered_call(self, *, opening: bool, fault: str | None = None) -> None:
+        self._line.tell(notes.Unmetered(opening, fault))
 
 
 async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:

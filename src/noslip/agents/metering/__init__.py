@@ -8,6 +8,7 @@ import contextvars
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from noslip.agents.base import LiveOptions
 from noslip.agents.trial import Trial
 from noslip.errors import Halt, Outage
-from noslip.providers import Models
+from noslip.providers import Models, prices
 from noslip.providers.endpoint import Endpoint, Outgoing, Response
 from noslip.providers.gateway import Call
 from noslip.providers.options import ModelOptions, declare_credentials
@@ -42,6 +43,10 @@ class Meter:
     def __init__(self, models: Models, options: LiveOptions) -> None:
         self._models, self._priced = models, options.budget.usd is not None
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        # Loaded later, these would count as latency in the first samples.
+        import_module("aiohttp")
+        if not models.prices:
+            prices.prepare("", {})
 
     @contextmanager
     def relaying(self, trial: Trial) -> Iterator[None]:
@@ -95,9 +100,9 @@ class Meter:
 
         _note_results(body, trial, unanswered)
         counted = completions.with_usage(body) if wire is COMPLETIONS else None
-        prices, gateway = self._models.prices, self._models.gateway
+        given, gateway = self._models.prices, self._models.gateway
         sent = counted or body
-        call = Call(endpoint, wire, request.url, headers, sent, timeout, prices, self._priced)
+        call = Call(endpoint, wire, request.url, headers, sent, timeout, given, self._priced)
         send = gateway.live if any(map(body.get, _STATEFUL)) else gateway.exchange
         response, decoded, made = await send(call, trial.attempt)
         if decoded is None or made is None:

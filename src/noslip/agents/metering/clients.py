@@ -6,7 +6,7 @@ all, and would miss a client that was given its address in code.
 
 import asyncio
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
 from importlib import import_module
@@ -16,6 +16,7 @@ from typing import Any
 from noslip.agents.metering import for_client
 from noslip.agents.trial import Trial, current_trial
 from noslip.providers.endpoint import Outgoing, Response
+from noslip.providers.faults import classify
 from noslip.providers.options import declare_credentials
 from noslip.providers.wire import wire_of
 
@@ -51,8 +52,8 @@ def _install(httpx: Any) -> None:
             return send(client, request, **options)
         if relay := trial.relay:
             return received(relay(_outgoing(request, request.read())).result(), request, trial)
-        with _unmetered(trial, request):
-            return send(client, request, **options)
+        with _unmetered(trial, request) as seen:
+            return seen(send(client, request, **options))
 
     @wraps(send_async)
     async def sending_async(client: Any, request: Any, **options: Any) -> Any:
@@ -61,8 +62,8 @@ def _install(httpx: Any) -> None:
         if relay := trial.relay:
             future = relay(_outgoing(request, await request.aread()))
             return received(await asyncio.wrap_future(future), request, trial)
-        with _unmetered(trial, request):
-            return await send_async(client, request, **options)
+        with _unmetered(trial, request) as seen:
+            return seen(await send_async(client, request, **options))
 
     httpx.Client.send, httpx.AsyncClient.send = sending, sending_async
 
@@ -71,6 +72,10 @@ def _trial_of(request: Any) -> Trial | None:
     """The sample that makes this request, if it is a model call. One that is over makes no more."""
     trial = current_trial()
     if trial is None or request.method != "POST" or wire_of(request.url.path) is None:
+        return None
+    # A survey's /responses is no model, and must not be retried as one.
+    from_sdk = "x-stainless-lang" in request.headers
+    if not from_sdk and b'"model"' not in getattr(request, "_content", b""):
         return None
     trial.check()
     return trial
@@ -81,10 +86,22 @@ def _outgoing(request: Any, body: bytes) -> Outgoing:
 
 
 @contextmanager
-def _unmetered(trial: Trial, request: Any) -> Iterator[None]:
+def _unmetered(trial: Trial, request: Any) -> Iterator[Callable[[Any], Any]]:
+    """The call goes its own way. We note only whether the provider hangs or fails."""
+    fault = None
+
+    def seen(response: Any) -> Any:
+        nonlocal fault
+        if response.status_code >= 400 and classify(response.status_code, "") != "request":
+            fault = f"HTTP {response.status_code}"
+        return response
+
     declare_credentials(dict(request.headers))
     trial.unmetered_call(opening=True)
     try:
-        yield
+        yield seen
+    except Exception as error:
+        fault = type(error).__name__
+        raise
     finally:
-        trial.unmetered_call(opening=False)
+        trial.unmetered_call(opening=False, fault=fault)
