@@ -85,6 +85,15 @@ def test_a_page_holds_every_row_but_only_so_many_answers(project, monkeypatch, r
     assert len(table["rows"]) == 120 and 20 <= len(table["details"]) < 60
 
 
+def test_a_case_that_no_grader_applies_to_is_not_shown_as_passing(project):
+    project.jsonl("cases.jsonl", [{"input": 1, "expected": "yes"}, {"input": 2}])
+    project.configure(ONCE)
+    project.passing("True")
+    project.run()
+    (table,) = Page(written(project, "report.html")).tables
+    assert [row[2] for row in table["rows"]] == ["passing", "ungraded"]
+
+
 def test_junit_fails_only_blocking_gates(project):
     project.cases(120, slices=6)
     project.configure(ONCE, gates=[FLOOR, FLOOR, FLOOR | {"by": "slice"}])

@@ -1,5 +1,6 @@
 """The data behind the page's table of cases: a row for each, and the worst ones in full."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ _STATUSES = (
     "partial",
     "better",
     "passing",
+    "ungraded",
 )
 
 
@@ -196,12 +198,14 @@ def _standing(
     pairs: Iterable[tuple[Metric, float | None, float | None]],
 ) -> tuple[str, float, float]:
     """A case's status by its scores, its largest fall, and its lowest score."""
-    fall, rise, lowest = 0.0, 0.0, 1.0
+    fall, rise, lowest = 0.0, 0.0, math.inf
     for metric, now, before in pairs:
         if now is not None:
             lowest = min(lowest, share := _share(metric, now))
             move = 0.0 if before is None else share - _share(metric, before)
             fall, rise = max(fall, -move), max(rise, move)
+    if lowest == math.inf:
+        return "ungraded", 0.0, lowest
     if fall >= _MOVE:
         return "worse", fall, lowest
     if rise >= _MOVE:
