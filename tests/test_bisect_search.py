@@ -126,6 +126,21 @@ def test_missing_scores_at_bad_never_pass_or_blame():
     assert (findings.ends.verdict, findings.steps) == ("error", [])
 
 
+@pytest.mark.parametrize(("ungraded", "halts"), [(range(11, 12), False), (range(60), True)])
+def test_a_grader_that_is_down_stops_the_search_and_one_awkward_case_does_not(ungraded, halts):
+    history = stepped(5)
+
+    async def take(commit, jobs):
+        lost = {"scores": {"correct": Score(None, "no quota", "unmeasured")}}
+        taken = await history.take(commit, jobs)
+        hit = ungraded if 0 < commit < 15 else ()
+        return {j: replace(s, **lost) if j[0] in hit else s for j, s in taken.items()}
+
+    findings = search(history, take)
+    assert findings.halted == ('The grader "correct" gives no scores: no quota.' if halts else None)
+    assert places(findings) == [(1, 15) if halts else (5, 5)]
+
+
 def test_a_slices_loss_is_found_where_gains_elsewhere_hide_it():
     history = stepped(9, cases=120, broken=slice(15))
     history.truth[:3, 100:115] = 0

@@ -17,6 +17,7 @@ from noslip.stats.basics import Indices
 Job = tuple[int, int]  # the case's position, and the repeat
 
 _CONTROL_CASES = 8
+_OUTAGE_SAMPLES = 12  # fewer that are missing may be one awkward case, and no outage
 
 
 class DoesNotRun(Exception):
@@ -41,6 +42,7 @@ class Probes:
         self.last, self.cases = count - 1, cases
         self.skipped: dict[int, str] = {}  # and why
         self._commits = commits
+        self._unchecked: list[Sample] = []
         self._samples: dict[int, dict[Job, Sample]] = defaultdict(dict)
         self._asked: dict[int, Indices] = defaultdict(lambda: np.zeros(cases, int))
 
@@ -67,7 +69,11 @@ class Probes:
         at_end = commit in (0, self.last)
         try:
             batch = await self._ask(commit, cases)
-            _check_measured(batch)
+            self._unchecked += batch
+            unanswered = first and all(sample.outcome == "unmeasured" for sample in batch)
+            if unanswered or len(self._unchecked) >= _OUTAGE_SAMPLES:
+                latest, self._unchecked = batch if unanswered else self._unchecked, []
+                _check_measured(latest)
         except AgentHalted as halt:
             # An outage would strike GOOD as well. If it does not, the fault is this commit's.
             if at_end or not first or not await self._answers(0, self._controls()[:2]):

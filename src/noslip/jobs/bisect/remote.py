@@ -63,7 +63,9 @@ class RemoteAgent:
         except TimeoutError:
             raise DoesNotRun(self._commit, "its process hung") from None
         if not line.endswith(b"\n"):
-            raise DoesNotRun(self._commit, f"its process died{_last_words(self._log)}")
+            # Once it has been asked a case, what it printed may quote a held-out one.
+            words = "" if self._waiting else _last_words(self._log)
+            raise DoesNotRun(self._commit, f"its process died{words}")
         return line
 
     async def close(self) -> None:
