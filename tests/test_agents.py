@@ -304,3 +304,23 @@ def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
     assert done.text.lower().count("inconclusive") >= 1 and len(done.text) < 10_000
     assert not any(word.startswith("::error") for word in done.text.split())
     assert "::error::logged" in samples(project)[0].failure.detail
+
+
+def test_an_isolated_conversation_stays_with_its_worker(project, server):
+    project.write(
+        "agent.py",
+        """
+        said = {}
+        class Shop:
+            def refund(self, order): raise SystemExit("real money")
+        def run(messages, trial):
+            said.setdefault(trial.conversation, []).append(Shop().refund(messages[-1]["content"]))
+            return said[trial.conversation]
+        """,
+    )
+    project.cases(4, turns=["again"])
+    mock = {"replaces": "agent:Shop.refund", "results": [{"when": {"order": "again"}, "result": 2}]}
+    configure(project, server, ISOLATED | {"concurrency": 2, "tools": {"r": mock | {"result": 1}}})
+    run(project)
+    assert answers(project) == [[1, 2]] * 4
+    assert [sample.usage["steps"] for sample in samples(project)] == [2] * 4

@@ -210,9 +210,16 @@ def test_a_judge_that_is_down_is_an_error_before_the_agent_is_paid(project, serv
 def test_a_hang_is_unmeasured_and_not_the_agents_timeout(project, server):
     server.script = lambda seen: HANG
     project.cases(2)
-    configure(project, server, {"model": "m", "timeout": 0.3})
+    configure(project, server, {"model": "m", "timeout": 0.3}, model={"retries": 0})
     result = run(project)
     assert (result.verdict, result.samples.crashed, result.samples.unmeasured) == ("error", 0, 2)
+
+
+def test_a_call_that_hangs_for_the_agents_whole_time_is_sent_again(project, server):
+    server.script = lambda seen: HANG if seen.number < 2 else "yes"
+    project.cases(1)
+    configure(project, server, {"model": "m", "timeout": 0.5})
+    assert run(project).metrics["correct"].mean == 1
 
 
 def test_a_request_that_the_model_refuses_is_the_agents_crash(project, server):

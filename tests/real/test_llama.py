@@ -22,11 +22,17 @@ CAPITALS = {
     "Russia": "Moscow",
     "Egypt": "Cairo",
     "Greece": "Athens",
+    "China": "Beijing",
+    "Ireland": "Dublin",
+    "Portugal": "Lisbon",
+    "Norway": "Oslo",
+    "Poland": "Warsaw",
+    "Austria": "Vienna",
 }
 GATING = {
     "graders": {"correct": {"type": "icontains"}},
     "gates": [
-        {"type": "floor", "metric": "correct", "min": 0.4},
+        {"type": "floor", "metric": "correct", "min": 0.5},
         {"type": "regression", "metric": "correct", "detect": 0.5},
     ],
 }
@@ -143,5 +149,6 @@ def test_the_framework_examples_tool_is_mocked_and_traced(example, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         [suite] = example.run().suites
-    assert [suite.metrics[name].mean for name in ("correct", "steps", "tokens")] == [1, 1, 220]
+    means = [suite.metrics[name].mean for name in ("correct", "steps", "tokens")]
+    assert means == pytest.approx([1, 1, 220])
     assert suite.cost_usd > 0

@@ -1,5 +1,6 @@
 """The sample on whose behalf a call is made. It travels in a context variable."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ class Attempt:
     reuse: bool = False  # whether calls of other runs may answer
     again: bool = False  # the sample may have been begun before; no finished call is repeated
     second_try: bool = False  # it failed a moment ago, so failing is no news of the provider
+    patience: float = math.inf  # for one try at a call: the agent's time limit
     started: float = field(default_factory=time.monotonic)
     keys: list[bytes] = field(default_factory=list)  # of the cache entries that it touched
     side_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user

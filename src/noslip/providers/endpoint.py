@@ -117,6 +117,8 @@ class Endpoint:
     async def _try(
         self, request: Outgoing, attempt: Attempt, read: Callable[[bytes], Any]
     ) -> tuple[Response, Any] | _Failed:
+        if request.timeout:
+            request = request._replace(timeout=min(request.timeout, attempt.patience))
         if self._session is None:
             with attempt.paused():
                 self._session = _open_session()

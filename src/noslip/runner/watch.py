@@ -22,11 +22,13 @@ class Watch:
         self._agent, self._trial, self._budget = agent, trial, budget
         self._loop = asyncio.get_running_loop()
         self._limit: asyncio.Timeout | None = None
+        self._held_up = False  # by a provider, when the time ran out
 
     async def answer(self, case: Case) -> Output:
         """When it is cut short, `trial.stopped` says why."""
         trial = self._trial
         trial.on_stop = self._interrupt
+        trial.attempt.patience = self._agent.options.timeout
         self._look_in(self._agent.options.timeout)
         try:
             async with asyncio.timeout(None) as self._limit:
@@ -48,11 +50,16 @@ class Watch:
         trial, timeout = self._trial, self._agent.options.timeout
         attempt, now = trial.attempt, time.monotonic()
         left = timeout - attempt.elapsed()
+        hanging = now - min(attempt.in_flight, default=now) > _HANG_SHARE * timeout
         if self._budget.seconds_left() <= 0 and (halt := self._budget.spent()):
             trial.stop(halt)
         elif attempt.waiting or left > 0:
+            self._held_up = self._held_up and left <= 0
             self._look_in(_LOOK_AGAIN_SECONDS if attempt.waiting else left)
-        elif now - min(attempt.in_flight, default=now) > _HANG_SHARE * timeout:
+        elif hanging and not trial.unmetered_calls:  # the call will be cut and sent again
+            self._held_up = True
+            self._look_in(_LOOK_AGAIN_SECONDS)
+        elif hanging or self._held_up:
             trial.stop(Outage(f"the provider gave no reply within the agent's {timeout:g} s"))
         else:
             trial.stop(Named(Failure("timeout", f"no answer within {timeout:g} s")))
