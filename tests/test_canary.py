@@ -125,6 +125,13 @@ def test_latency_has_regressions_and_ceilings(project):
     assert (regression.verdict, limit.verdict) == ("fail", "fail")
 
 
+def test_an_absurd_figure_is_unmeasured(project):
+    configure(project, gates=[{"type": "ceiling", "metric": "tokens", "max": 100}])
+    done = watch(project, rows(1, {"v1": 1}, tokens=10**400) + rows(1, {"v1": 1}, tokens=-5))
+    assert done.code == 3
+    assert "2 of 2 conversations went unmeasured" in done.text
+
+
 def test_a_conversation_counts_once_however_many_turns_it_has(project):
     configure(project)
     angry = rows(150, {"v2": 0}, first=100, conversation_id="one long complaint")

@@ -27,6 +27,7 @@ FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it dou
 _LONGEST_PAUSE = 300.0
 _TRIES = 3
 _DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
+_ABSURD = 10**15  # seconds, dollars or tokens
 _MOST_FAILURES = 1000
 _LONGEST_NOTE = 2000  # characters, cut only after masking
 _OUTAGE = re.compile(r"(?:^|: )(?:the judge is unavailable|Unavailable|Outage|Halt):")
@@ -163,7 +164,8 @@ class Marking:
         ruler, turn, settled = self._ruler, job.turn, job.settled
         if not job.tries:
             seen = usage(turn.output, None) if turn.output.value is not None else {}
-            settled |= {name: seen[name] for name in ruler.quantities if name in seen}
+            for name in ruler.quantities & seen.keys():
+                settled[name] = seen[name] if 0 <= seen[name] < _ABSURD else None
         final = {name: s for name, s in job.scores.items() if self._is_final(job, name, s)}
         for name, score in final.items():
             key = ruler.key(name)
