@@ -324,3 +324,13 @@ def test_an_isolated_conversation_stays_with_its_worker(project, server):
     run(project)
     assert answers(project) == [[1, 2]] * 4
     assert [sample.usage["steps"] for sample in samples(project)] == [2] * 4
+
+
+def test_what_a_crash_printed_is_shown_without_half_a_key(project, server):
+    key = os.environ["OPENAI_API_KEY"]
+    source = f"def run(i):\n print('{key}', chr(97 + i) * 3985)\n raise ValueError('bad')"
+    project.write("agent.py", source)
+    project.cases(3)
+    configure(project, server, PYTHON)
+    [group] = run(project).failures
+    assert "It printed" in group.detail and key[-8:] not in group.detail.partition("It printed")[2]

@@ -37,6 +37,11 @@ def clip(text: str, width: int = 120) -> str:
     return line if len(line) <= width and len(text) <= width * 8 else line[: width - 3] + "..."
 
 
+def tail(text: str, length: int) -> str:
+    """The text's end, from the start of a word: half a secret could no longer be masked."""
+    return text if len(text) <= length else re.sub(r"\A\S{0,500}", "", text[-length:])
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

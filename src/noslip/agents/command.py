@@ -16,10 +16,11 @@ from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, NoslipError, Unavailable
 from noslip.providers.faults import printed_outage
 from noslip.records import Case, Output, to_json
+from noslip.text import tail
 
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
 MAX_ANSWER_BYTES = 32 * 2**20
-_STDERR_TAIL_BYTES = 4000
+_TAIL_CHARACTERS = 4000
 
 
 class CommandOptions(LiveOptions, frozen=True, kw_only=True):
@@ -94,17 +95,17 @@ async def kill(process: asyncio.subprocess.Process) -> None:
 
 
 def tail_of(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES))
-    return log.read().decode(errors="replace").strip()
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 8 * _TAIL_CHARACTERS))
+    return tail(log.read().decode(errors="replace"), _TAIL_CHARACTERS).strip()
 
 
 def _read_answer(status: int, stdout: IO[bytes], stderr: IO[bytes]) -> Output:
     if status:
-        tail = tail_of(stderr)
-        message = f"exit status {status}" + (f": {tail.splitlines()[-1]}" if tail else "")
+        said = tail_of(stderr)
+        message = f"exit status {status}" + (f": {said.splitlines()[-1]}" if said else "")
         if status == EXIT_UNAVAILABLE:
             raise Unavailable(message)
-        raise printed_outage(tail) or AgentFailed(message, tail)
+        raise printed_outage(said) or AgentFailed(message, said)
     if stdout.seek(0, os.SEEK_END) > MAX_ANSWER_BYTES:
         raise AgentFailed(f"the answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MB")
     stdout.seek(0)

@@ -6,6 +6,7 @@ from noslip.providers.faults import sdk_outage
 from noslip.records import Failure
 from noslip.usercode.loading import users_traceback
 
+PRINTED = "\n\nIt printed:\n"  # in a failure's detail, after the traceback
 UNMEASURED = ("unavailable", "outage", "halted")  # every other kind of failure is a crash
 
 
@@ -33,7 +34,7 @@ def failure_of(error: Exception, printed: str = "") -> Failure:
         kind, detail = type(error).__name__, users_traceback(error)
         message = f"{kind}: {error}"
     if printed.strip():
-        detail = f"It printed:\n{printed.strip()}\n\n{detail}".rstrip()
+        detail = f"{detail}{PRINTED}{printed.strip()}".lstrip("\n")
     return Failure(kind, message, detail)
 
 

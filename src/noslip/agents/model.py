@@ -102,7 +102,7 @@ def _template(
         if name != given or _FILE_NAME.fullmatch(name) or (short and path.is_file()):
             files.append(path)
             with reading(path) as file:
-                given = file.read().replace("\r\n", "\n").removesuffix("\n")
+                given = file.read().replace("\r\n", "\n").rstrip()
         template = Template(given)
         check_names([template], context.dataset)
     return template

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from noslip.agents.failures import PRINTED
 from noslip.records import Sample
 from noslip.results import FailureGroup
 from noslip.text import clip
@@ -59,7 +60,8 @@ class Ledger:
         self, outcome: Literal["crashed", "unmeasured"], message: str, detail: str, case: str | None
     ) -> None:
         # One fault raises the same message from the same place, with each case's own values in it.
-        key = outcome, _VARYING.sub("", message[:200]), _VARYING.sub("", detail[-1000:])
+        place = detail.partition(PRINTED.lstrip())[0].rstrip()[-1000:]
+        key = outcome, _VARYING.sub("", message[:200]), _VARYING.sub("", place)
         if key not in self._causes and len(self._causes) >= _MOST_GROUPS:
             key, message, detail = (outcome, "", ""), "other causes", ""
         cause = self._causes.setdefault(key, _Cause(outcome, clip(message, 500), detail))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
+from noslip.text import tail
 from noslip.usercode.ambient import AMBIENT, follow_threads
 
 SHOW_OUTPUT = "NOSLIP_SHOW_OUTPUT"  # set it to debug with print() or breakpoint()
@@ -28,8 +29,7 @@ class _Router:
     def write(self, text: str) -> int:
         if (ambient := AMBIENT.get()) is None:
             return int(self.target.write(text) or 0)
-        kept = ambient.printed + text[-_TAIL_CHARACTERS:]
-        ambient.printed = kept[-_TAIL_CHARACTERS:]
+        ambient.printed = tail(ambient.printed + text, _TAIL_CHARACTERS)
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
