@@ -8,9 +8,9 @@ import urllib.request
 from pydantic_ai import Agent
 
 desk = Agent(
-    f"openai-chat:{os.environ.get('DESK_MODEL', 'gpt-4o-mini-2024-07-18')}",
+    f"openai-chat:{os.environ.get('DESK_MODEL', 'gpt-6-luna')}",
     instructions="You answer questions about orders. Look the order up, and give its status.",
-    model_settings={"max_tokens": 60},
+    model_settings={"max_tokens": 500},
 )
 
 
