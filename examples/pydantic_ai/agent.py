@@ -8,7 +8,7 @@ import urllib.request
 from pydantic_ai import Agent
 
 desk = Agent(
-    f"openai-chat:{os.environ.get('DESK_MODEL', 'gpt-6-luna')}",
+    f"openai-responses:{os.environ.get('DESK_MODEL', 'gpt-6-luna')}",
     instructions="You answer questions about orders. Look the order up, and give its status.",
     model_settings={"max_tokens": 500},
 )
