@@ -1,13 +1,10 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from support.project import Project
-
-sys.path.append(str(Path(__file__).parents[1] / "bench"))  # its simulated worlds
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

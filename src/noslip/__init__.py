@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from noslip.api import run as run
     from noslip.errors import NoslipError as NoslipError
     from noslip.errors import Unavailable as Unavailable
+    from noslip.inline import InconclusiveWarning as InconclusiveWarning
+    from noslip.inline import Suite as Suite
     from noslip.records import Case as Case
     from noslip.records import Chunk as Chunk
     from noslip.records import Output as Output
@@ -25,10 +27,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "Case": "records",
     "Chunk": "records",
+    "InconclusiveWarning": "inline",
     "NoslipError": "errors",
     "Output": "records",
     "Result": "results",
     "Score": "records",
+    "Suite": "inline",
     "ToolCall": "records",
     "Trace": "records",
     "Trial": "agents.trial",

@@ -86,6 +86,8 @@ class Move(Struct, frozen=True):
     cases: int = 1
     slice: str | None = None
     reason: str = ""  # for a case: what the grader said of its worst sample
+    low: float | None = None  # for a slice: the 95% interval of `now`
+    high: float | None = None
 
 
 class FailureGroup(Struct, frozen=True):

@@ -80,7 +80,8 @@ class Section:
         place, expected = self, msgspec.inspect.type_info(shape)
         for name, index in re.findall(r"\.([\w-]+)|\[(\d+)\]", path.partition("[...]")[0]):
             place = place[name or int(index)]
-            expected = _fields(expected).get(name) or getattr(expected, "item_type", expected)
+            items = (t.item_type for t in _members(expected) if hasattr(t, "item_type"))
+            expected = _fields(expected).get(name) or next(items, expected)
         name = next((key for key in reversed(place.keys) if isinstance(key, str)), "the file")
         if match := re.match(r"Object contains unknown field `(.*)`", problem):
             hint = suggest(match[1], _fields(expected))

@@ -17,7 +17,7 @@ from noslip.stats.forecast import Forecast, forecast
 Reference = Literal["window", "anchor"]
 
 # Timing varies between runs with the machine and the provider's load, whatever the agent does.
-_LATENCY_NIGHT_SHARE, _LATENCY_NIGHT_SECONDS = 0.05, 0.005
+_LATENCY_NIGHT_SHARE, _LATENCY_NIGHT_SECONDS = 0.05, 0.002
 
 
 def history_of(texts: Sequence[str], metric: Metric, tries: Tries | None = None) -> Moments:

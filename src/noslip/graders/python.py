@@ -60,7 +60,7 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
             if limit.expired():
                 return unmeasured(f"{options.value} ran past its limit of {options.timeout:g} s")
             raise
-        if like_a_test:
+        if like_a_test and returned is None:
             return Score(options.range[1], "every assertion held")
         return _as_score(returned, options.range)
 

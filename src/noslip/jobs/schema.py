@@ -5,8 +5,11 @@ from typing import Any
 import msgspec
 
 from noslip import agents, gates, graders
+from noslip.alerts.options import ALERTS_SHAPE
 from noslip.config.project import ProjectOptions, SuiteOptions
 from noslip.config.tiers import Tier
+from noslip.jobs.canary.options import CanaryOptions
+from noslip.providers.options import ModelOptions
 
 
 def config_schema() -> dict[str, Any]:
@@ -20,13 +23,21 @@ def config_schema() -> dict[str, Any]:
         "gates": {"type": "array", "items": _by_type(gate_kinds)},
     }
     project = _schema(ProjectOptions)
-    project["properties"] |= {"suites": _mapping(suite), "tiers": _mapping(_schema(Tier))}
+    project["properties"] |= {
+        "suites": _mapping(suite),
+        "tiers": _mapping(_schema(Tier)),
+        "models": _mapping(_schema(ModelOptions)),
+        "alerts": _schema(ALERTS_SHAPE),
+        "canary": _schema(CanaryOptions),
+    }
     return project | {"$schema": "http://json-schema.org/draft-07/schema#", "title": "noslip.yaml"}
 
 
-def _schema(options: type[Any]) -> dict[str, Any]:
+def _schema(options: Any) -> dict[str, Any]:
     """With references written out, since several kinds name their options alike."""
     whole = msgspec.json.schema(options)
+
+    skipped = "$defs", "discriminator"  # both hold references
 
     def inline(node: Any) -> Any:
         if isinstance(node, list):
@@ -34,7 +45,7 @@ def _schema(options: type[Any]) -> dict[str, Any]:
         if not isinstance(node, dict):
             return node
         target = whole["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
-        return {key: inline(value) for key, value in target.items() if key != "$defs"}
+        return {key: inline(value) for key, value in target.items() if key not in skipped}
 
     return dict(inline(whole))
 

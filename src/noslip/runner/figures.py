@@ -64,7 +64,7 @@ class Figures:
 
     def slices(self) -> tuple[Move, ...]:
         moves = [
-            Move(name, metric.name, found.mean, found.baseline, found.cases)
+            Move(name, metric.name, found.mean, found.baseline, found.cases, low=found.low, high=found.high)
             for name, cases in self._suite.dataset.groups("slice").items()
             for metric in self.graded
             if (found := self.estimate(metric, np.array(cases))).mean is not None
@@ -110,7 +110,7 @@ class Figures:
         assert expected is not None
         by_chance = float((1 - expected[solid & once]).sum())
         if board.taken.shape[1] > 1 and (broken & once).sum() < _BEYOND_CHANCE * by_chance:
-            return broken & ~once
+            broken[once] = False
         return broken
 
     def _moves(self, metric: Metric, chosen: Mask) -> Iterator[Move]:

@@ -176,6 +176,11 @@ class Store:
         )
         return (_samples.decode(row[0]) for row in rows)
 
+    def sample(self, run: str, suite: str, case: str, repeat: int) -> Sample | None:
+        sql = "SELECT sample FROM samples WHERE (suite, case_id, repeat) = (?, ?, ?)"
+        stored = self._one(sql, self._suite(run, suite), case, repeat)
+        return None if stored is None else _samples.decode(stored)
+
     def case(self, content_hash: str) -> Case | None:
         """A case's content; its id and slice are the run's to give. None if it is held out."""
         stored = self._one("SELECT content FROM cases WHERE hash = ?", content_hash)

@@ -12,11 +12,11 @@ from noslip.jobs.compare.pairing import Committed
 from noslip.jobs.compare.readers import read_results, runs
 from noslip.jobs.compare.recording import NOSLIP, Recording
 from noslip.jobs.compare.terms import Terms
-from noslip.jobs.compare.verdict import CONFIG, Side, decide, match_suites
+from noslip.jobs.compare.verdict import Side, decide, match_suites
 from noslip.results import Result
 from noslip.store.database import FOLDER
 from noslip.store.portable import stored_lines
-from noslip.store.runs import Store
+from noslip.store.runs import COMPARISONS, Store
 
 __all__ = ["Reference", "Terms", "compare", "compare_stored"]
 
@@ -90,7 +90,7 @@ def _read(reference: Reference, root: Path) -> list[Recording]:
         raise NoslipError(f"There is no file {name}.")
     with Store(root) as store:
         if name == "latest":
-            name = next((run.id for run in store.runs() if run.config != CONFIG), name)
+            name = next((run.id for run in store.runs() if run.config != COMPARISONS), name)
         return _stored(store, store.find(name).id, reference)
 
 

@@ -25,12 +25,11 @@ from noslip.results import Notice, Result, RunRecord, SuiteResult
 from noslip.runner.request import Request
 from noslip.runner.session import EXIT_CODES, Session
 from noslip.runner.suite import Suite
-from noslip.store.runs import Store
+from noslip.store.runs import COMPARISONS, Store
 from noslip.text import some
 
 # What comparisons are stored under, in place of a config's name, so that `noslip promote` and
 # `noslip accept` never take one for the latest run.
-CONFIG = "compare"
 
 Side = Recording | Committed
 
@@ -54,7 +53,7 @@ async def decide(
     terms: Terms,
     store: Store,
     root: Path,
-    tier: str = CONFIG,
+    tier: str = COMPARISONS,
 ) -> Result:
     """The recordings are used up: metrics are dropped from them, and gaps are filled."""
     suites = [_suite(before, after, terms) for before, after in pairs]
@@ -71,7 +70,7 @@ async def decide(
 
 def _session(store: Store, root: Path, tier: str, terms: Terms) -> Session:
     sampling = Tier(on_inconclusive=terms.on_inconclusive)
-    return Session(root / CONFIG, store, sampling, Request(tier=tier, seed=0), terms.alpha)
+    return Session(root / COMPARISONS, store, sampling, Request(tier=tier, seed=0), terms.alpha)
 
 
 def _suite(before: Side | None, after: Recording, terms: Terms) -> Suite:

@@ -1,0 +1,54 @@
+"""One machine's part of a run. A shard only takes samples; `noslip merge` gates them all."""
+
+import re
+from dataclasses import replace
+
+import msgspec
+
+from noslip.config.project import Project
+from noslip.config.tiers import RunBudget, find_tier
+from noslip.errors import NoslipError
+from noslip.runner.request import Request
+from noslip.runner.suite import Suite
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise NoslipError(f'A shard is I/N with I from 1 to N, such as 2/4, not "{text}".')
+    return int(match[1]), int(match[2])
+
+
+def with_shard_tier(project: Project, request: Request) -> Project:
+    """The shards share the tier's budget, and none has a verdict to block on."""
+    assert request.shard
+    tier, count = find_tier(project.tiers, request.tier), request.shard[1]
+    if tier.sequential:
+        raise NoslipError(
+            f"The {request.tier} tier stops when its gates are decided, which one shard cannot "
+            "know. Shard a tier that runs every case, or add --full."
+        )
+    if request.cases or request.regrade:
+        raise NoslipError("--shard cannot go with --case or --regrade.")
+    budget = RunBudget(
+        usd=tier.budget.usd and tier.budget.usd / count,
+        tokens=tier.budget.tokens and max(tier.budget.tokens // count, 1),
+        minutes=tier.budget.minutes,
+    )
+    tier = msgspec.structs.replace(tier, budget=budget, on_inconclusive="warn")
+    return replace(project, tiers=project.tiers | {request.tier: tier})
+
+
+def shard_of(suite: Suite, index: int, count: int, repeats: int) -> Suite:
+    """Dealt like cards, slice by slice, so that every shard gets its share of the slow ones."""
+    dataset = suite.dataset
+    order = sorted(range(len(dataset)), key=lambda case: dataset.slices[case] or "")
+    tries = (gate.tries(repeats) for gate in suite.gates)
+    return replace(
+        suite,
+        dataset=dataset.only([dataset.ids[case] for case in order[index - 1 :: count]]),
+        gates=(),
+        left_out=(),
+        fewest_repeats=max((each.k for each in tries if each), default=1),
+        partial=f"it is shard {index} of {count}, and `noslip merge` gives the verdict",
+    )
