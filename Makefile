@@ -20,6 +20,11 @@ test: .venv/.development
 test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium
 	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real
 
+# The peers are installed first; they then run with no network but loopback.
+bench: .venv/.development
+	$(BIN)/python bench/speed/peers.py "$(TOOLS)/peers"
+	unshare --map-root-user --net $(BIN)/python bench/speed/compare.py "$(TOOLS)/peers"
+
 lint: .venv/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

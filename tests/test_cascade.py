@@ -129,3 +129,13 @@ def test_a_bad_stage_is_named_by_its_line(project, server, stage, message):
     configure(project, server, CASCADE | {"stages": [stage]})
     with pytest.raises(NoslipError, match=rf"line \d+: .*{message}"):
         project.run()
+
+
+def test_check_calls_no_judge(project, server):
+    answering(project, "yes")
+    graders = {"good": CASCADE, "safe": JUDGE}
+    configure(project, server, graders=graders, gates=[{"type": "never", "metric": "safe"}])
+    project.baseline(repeats=1)
+    server.requests.clear()
+    done = project.cli("check")
+    assert (done.code, server.requests) == (0, []) and "ruler" not in done.text

@@ -129,3 +129,63 @@ def test_without_stored_answers_the_metric_is_called_unguarded(project):
     (project.root / ".noslip").rename(project.root / "elsewhere")
     project.configure(graders=LENIENT)
     assert "unguarded" in project.cli("rebaseline").text
+
+
+def baseline(project):
+    return json.loads((project.root / "baselines" / "main.json").read_text())
+
+
+def test_a_new_grader_is_tried_then_kept_and_its_judge_is_paid_once(project, server):
+    promoted(project)
+    server.script = lambda seen: said(True)
+    configure(project, server, graders={"correct": JUDGE, "added": {"type": "equals"}})
+    tried = project.cli("run", "--regrade", "latest")
+    assert tried.code == 0 and "noslip rebaseline" in tried.text and "100.0%" in tried.text
+    assert "noslip rebaseline" in project.cli("promote").text
+    assert project.cli("rebaseline").code == project.cli("promote").code == 0
+    assert len(judgements(server)) == 60
+    assert [path.name for path in (project.root / "baselines").iterdir()] == ["main.json"]
+    record = baseline(project)["cases"]["c0"]
+    assert record["scores"] == record["anchor"] == {"correct": "1", "added": "0"}
+    answering(project, "'yes' if i % 2 else 'no'")
+    server.script = fair
+    assert project.run(repeats=1).verdict == "fail"
+
+
+def test_the_same_answers_never_enter_the_window_twice(project):
+    project.cases(40)
+    project.passing("i % 2")
+    project.configure()
+    first = project.run(repeats=1)
+    copies = [project.run(regrade="latest"), project.run(regrade="latest")]
+    copies.append(project.run(regrade=copies[0].id))
+    for copy in copies:
+        assert project.cli("promote", copy.id).code == 0
+    assert "already promoted" in project.cli("promote", first.id).text
+    kept = baseline(project)
+    assert ([run["id"] for run in kept["runs"]], kept["nights"]) == ([first.id], 1)
+    assert kept["cases"]["c1"]["scores"] == kept["cases"]["c1"]["anchor"] == {"correct": "1"}
+    project.baseline(7, repeats=1)
+    project.run(regrade=first.id)
+    assert "once already" in project.cli("promote").text
+
+
+def test_a_new_grader_cannot_wave_a_regression_into_the_baseline(project):
+    promoted(project)
+    answering(project, "'no'")
+    assert project.run(repeats=1).exit_code == 1
+    project.configure(graders=LENIENT)
+    project.run(regrade="latest")
+    project.cli("rebaseline")
+    assert "Regrade it after" in project.cli("promote").text
+    assert project.run(regrade="latest").exit_code == 1
+
+
+def test_a_run_of_some_cases_is_regraded_on_those(project):
+    project.cases(10)
+    project.passing("True")
+    project.configure()
+    project.run(cases=["c1", "c2"])
+    result = project.run(regrade="latest")
+    assert (result.exit_code, result.suites[0].metrics["correct"].cases) == (0, 2)
+    assert "no answer to 8 cases" in project.cli("promote").text

@@ -185,3 +185,14 @@ def test_the_api_works_inside_a_running_loop(project):
         return noslip.run(project.config).to_dict()["verdict"]
 
     assert asyncio.run(notebook()) == "pass"
+
+
+@pytest.mark.parametrize("tier", ["pr", "merge", "nightly"])
+@pytest.mark.parametrize("cases", [3, 8])
+def test_a_total_collapse_is_red_however_small_the_suite(project, tier, cases):
+    project.cases(cases)
+    project.configure(gates=[FLOOR | {"min": 0.4}, REGRESSION])
+    project.passing("True")
+    project.baseline()
+    project.passing("False")
+    assert project.run(tier=tier).verdict == "fail"

@@ -17,6 +17,7 @@ from noslip.runner.execute import Progress
 from noslip.runner.live import run_project
 from noslip.runner.request import Request
 from noslip.runner.resume import find_earlier
+from noslip.runner.shards import parse_shard
 from noslip.store.runs import Store
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def run(
     full: bool = False,
     resume: bool = False,
     base: str | None = None,
+    shard: str | None = None,
     regrade: str | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -56,6 +58,7 @@ def run(
         cache=cache,
         resume=resume,
         base=base,
+        shard=parse_shard(shard) if shard else None,
         regrade=regrade,
     )
     project = _project(config_path)

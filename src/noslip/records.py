@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from noslip.text import encodable, map_text
+from noslip.text import dollars, encodable, map_text
 
 T = TypeVar("T")
 
@@ -146,8 +146,11 @@ class Metric(Struct, frozen=True):
     def show(self, value: float) -> str:
         if self.bounds == (0, 1):
             return f"{value:.1%}"
-        number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-        return f"${number}" if self.unit == "$" else f"{number}{self.unit}"
+        if self.unit == "$":
+            return dollars(value)
+        if self.unit == " s" and abs(value) < 0.9995:
+            return f"{value * 1000:.{0 if value >= 0.01 else 1 if value >= 0.001 else 2}f} ms"
+        return (f"{value:,.0f}" if abs(value) >= 999.5 else f"{value + 0.0:.3g}") + self.unit
 
     def show_change(self, size: float) -> str:
         """A change's size: points of a score's range, or a share of a quantity's baseline."""

@@ -46,6 +46,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def dollars(amount: float) -> str:
+    if amount >= 0.1 or not amount:
+        return f"${amount:,.2f}"
+    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
 def some(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, quoted, and a count of the rest."""
     everything = list(names)

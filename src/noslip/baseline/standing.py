@@ -1,7 +1,7 @@
 """A suite's committed files, held against the cases and graders that it has today."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from noslip.baseline.amendments import Allowance, Amendment, read_amendments
@@ -40,6 +40,15 @@ class Standing:
     @property
     def allowances(self) -> list[Allowance]:
         return [allowance for entry in self.amendments.values() for allowance in entry.allowances]
+
+    def without_changed(self) -> "Standing":
+        """For a trial of the new ruler: the history that it cannot be compared with is dropped."""
+        if self.baseline:
+            for case_id in self.unacknowledged.cases:
+                del self.baseline.cases[case_id]
+            for metric in self.unacknowledged.graders:
+                _replace_history(self.baseline, metric, {})
+        return replace(self, unacknowledged=RulerChange())
 
 
 def read_standing(

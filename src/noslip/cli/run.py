@@ -18,6 +18,7 @@ from noslip.cli._shared import config_option, output_option, suite_option
 @click.option("--full", is_flag=True, help="Every case afresh, so that the run can be promoted.")
 @click.option("--resume", is_flag=True, help="Carry on the last run, if it was cut short.")
 @click.option("--base", metavar="REF", help="The git ref that this change would merge into.")
+@click.option("--shard", metavar="I/N", help="Only this part of the cases, for `noslip merge`.")
 @click.option("--regrade", metavar="RUN", help="Grade a stored run's answers; call no agent.")
 @click.option("--alert", is_flag=True, help="Send the verdict to the config's alerts.")
 @output_option
@@ -33,10 +34,11 @@ def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) ->
         with ProgressDisplay() as progress:
             return api.run(project, progress=progress, **request)
 
-    if alert and request["cases"]:
-        raise click.UsageError("--alert speaks for whole suites, so it cannot go with --case.")
+    whole = not (request["cases"] or request["shard"])
+    if alert and not whole:
+        raise click.UsageError("--alert speaks for whole suites, not for a --case or a --shard.")
     paths = [path.absolute() for path in outputs]
-    tier, suites, whole = request["tier"], request["suites"], not request["cases"]
+    tier, suites = request["tier"], request["suites"]
     return Audience(config.absolute(), paths, tier, suites, alert, comment=whole).hear(measure)
 
 

@@ -32,7 +32,9 @@ class GateOptions(Options, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         # Group names are in every report, and these would show what held-out cases hold.
         if self.by in ("id", "input"):
-            raise ValueError(f"by: {self.by} makes a group of each case, and one case proves nothing.")
+            raise ValueError(
+                f"by: {self.by} makes a group of each case, and one case proves nothing."
+            )
 
     def check(self, metric: Metric) -> None:
         """Refuse options that make no sense for this metric."""

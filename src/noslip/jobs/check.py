@@ -21,6 +21,10 @@ class Checkup:
 async def check_project(project: Project) -> Checkup:
     """Raises for anything that would stop a run before it starts."""
     checkup, channels = Checkup(), read_channels(project)
+    if project.options.canary is not None:
+        from noslip.jobs.canary.options import read_options
+
+        read_options(project)
     async with Models(project) as models:
         for name in project.suites():
             definition = define_suite(project, name, models)
@@ -42,7 +46,7 @@ async def _check_suite(definition: Definition, checkup: Checkup) -> None:
         (len(grading.metrics), "grader"),
         (len(definition.gates), "gate"),
     )
-    grading.leave_out_judges()  # a judge's version is known only from a paid call
+    grading.leave_out_models()  # a judge's version is known only from a paid call
     standing = definition.standing(await grading.fingerprints())
     runs = standing.baseline and plural(len(standing.baseline.runs), "run")
     state = f"a baseline of {runs}" if runs else "no baseline yet"

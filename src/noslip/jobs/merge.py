@@ -90,7 +90,9 @@ async def merge(project: Project, paths: Sequence[Path]) -> Result:
         session.notices = [*{n.message: n for s in shards for n in s.result.notices}.values()]
         merged = await session.run(suites, skipped)
         # Where and on what the samples were taken is the shards' to say, not this machine's.
-        unmerged = merged.unmerged_ref or next(filter(None, (s.result.unmerged_ref for s in shards)), None)
+        unmerged = merged.unmerged_ref or next(
+            filter(None, (s.result.unmerged_ref for s in shards)), None
+        )
         seconds = max(shard.result.seconds for shard in shards)
         merged = replace(merged, commit=first.result.commit, unmerged_ref=unmerged, seconds=seconds)
         store.finish_run(merged)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from noslip.providers import Models
 from noslip.records import NOT_APPLICABLE
 from noslip.runner.build import Definition, define_suite
 from noslip.runner.grading import for_each, measuring
-from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource
-from noslip.store.runs import Store
+from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource, origin_of
+from noslip.store.runs import Store, StoredRun
 from noslip.text import plural, redact
 
 # Of a grader's answers. More than a stray unreadable reply means that it is broken or down.
@@ -79,13 +79,31 @@ async def _regrade(
         at_hand = [run for run in columns if store.table(run, name)]
         # A model takes money or time for each answer, so it gets the newest run alone.
         for run in at_hand[-1:] if metric in grading.modelled() else at_hand:
-            source = StoredSource(store, store.find(run), name, grading, graders, dataset)
+            source = StoredSource(
+                store,
+                _cheapest(store, run, name, metric, graders[metric]),
+                name,
+                grading,
+                graders,
+                dataset,
+            )
             columns[run] = await _scores(source, dataset, metric)
     return {
         case_id: " ".join(dropwhile(ABSENT.__eq__, runs))
         for case_id, *runs in zip(dataset.ids, *columns.values(), strict=True)
         if case_id in baseline.cases and set(runs) - {ABSENT}
     }
+
+
+def _cheapest(store: Store, run: str, suite: str, metric: str, grader: str) -> StoredRun:
+    """A regrading of the run with this very grader has its scores already."""
+    for later in takewhile(lambda each: each.id != run, store.runs()):
+        table = store.table(later.id, suite) if later.verdict else None
+        if table and table.graders.get(metric) == grader and not table.partial:
+            origin = origin_of(store, later.id, suite)
+            if origin and origin.id == run:
+                return later
+    return store.find(run)
 
 
 async def _scores(source: StoredSource, dataset: Dataset, metric: str) -> list[str]:

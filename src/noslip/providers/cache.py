@@ -22,7 +22,8 @@ _MIGRATIONS = {
     "first": """
         CREATE TABLE entries (
             key BLOB PRIMARY KEY, model TEXT NOT NULL, used INTEGER NOT NULL,
-            checksum INTEGER NOT NULL, entry BLOB NOT NULL)
+            checksum INTEGER NOT NULL, entry BLOB NOT NULL);
+        CREATE TABLE held_out (hash TEXT PRIMARY KEY)
     """
 }
 
@@ -76,6 +77,15 @@ class Cache:
     def forget(self, keys: Iterable[bytes]) -> None:
         for key in keys:
             self._run("DELETE FROM entries WHERE key = ?", key)
+
+    def hold_out(self, cases: set[str]) -> None:
+        """Entries do not say which case they served, so all go when a case becomes held out."""
+        if not cases:
+            return
+        if new := cases - {content for (content,) in self._run("SELECT hash FROM held_out")}:
+            self.prune(-1)
+            listed = msgspec.json.encode(new).decode()
+            self._run("INSERT OR IGNORE INTO held_out SELECT value FROM json_each(?)", listed)
 
     def holdings(self) -> list[Holding]:
         sql = "SELECT model, count(*), sum(length(entry)) FROM entries GROUP BY model"

@@ -7,7 +7,7 @@ from typing import get_args
 
 from noslip.records import Metric
 from noslip.results import Estimate, GateResult, Move, Result, SuiteResult, Verdict
-from noslip.text import clip, plural
+from noslip.text import clip, dollars, plural
 
 NOT_A_PASS = "This is not a pass, but it does not block (exit 0)."
 # Backticks mean code only around what noslip's own sentences put in them.
@@ -56,16 +56,7 @@ def headline(result: Result, quotes: str = '""') -> str | None:
 
 
 def level(value: float, metric: Metric) -> str:
-    if metric.unit == " s" and abs(value) < 0.9995:
-        milliseconds = value * 1000
-        return f"{milliseconds:.{0 if milliseconds >= 10 else 1 if milliseconds >= 1 else 2}f} ms"
-    return dollars(value) if metric.unit == "$" else metric.show(value + 0.0)
-
-
-def dollars(amount: float) -> str:
-    if amount >= 0.1 or not amount:
-        return f"${amount:,.2f}"
-    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+    return metric.show(value + 0.0)  # never a negative zero
 
 
 def signed(share: float) -> str:

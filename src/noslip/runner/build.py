@@ -20,11 +20,11 @@ from noslip.providers import Models
 from noslip.records import USAGE_METRICS
 from noslip.runner.answers import Reuse
 from noslip.runner.grading import Grading
-from noslip.runner.regrade import stored_source
+from noslip.runner.regrade import regraded
 from noslip.runner.request import Request
 from noslip.runner.sampler import Sampler
 from noslip.runner.spending import sampling_notices
-from noslip.runner.suite import Source, Suite
+from noslip.runner.suite import Suite
 
 
 @dataclass(frozen=True)
@@ -104,16 +104,13 @@ async def build_suite(
     journal = f"{run}/{definition.name}" if run else ""
     reuse = Reuse(journal, tier.cache and request.cache, request.cache, code)
     sampler = Sampler(agent, grading, request.seed, request.concurrency, reuse)
-    source: Source = sampler
-    if request.regrade:
-        source = stored_source(root, request.regrade, definition.name, grading, graders, dataset)
     partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
     if request.cases:
         dataset, partial = dataset.only(request.cases), "it ran only chosen cases"
-    return Suite(
+    suite = Suite(
         name=definition.name,
         dataset=dataset,
-        source=source,
+        source=sampler,
         metrics=grading.metrics | USAGE_METRICS,
         gates=[gate for gate in gates if gate.metric not in grading.left_out],
         standing=definition.standing(graders),
@@ -125,3 +122,4 @@ async def build_suite(
         partial=partial,
         afterwords=[lambda _: grading.notices(), lambda r: sampling_notices(sampler, tier, r)],
     )
+    return regraded(suite, request.regrade, grading) if request.regrade else suite

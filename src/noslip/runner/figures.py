@@ -64,7 +64,15 @@ class Figures:
 
     def slices(self) -> tuple[Move, ...]:
         moves = [
-            Move(name, metric.name, found.mean, found.baseline, found.cases, low=found.low, high=found.high)
+            Move(
+                name,
+                metric.name,
+                found.mean,
+                found.baseline,
+                found.cases,
+                low=found.low,
+                high=found.high,
+            )
             for name, cases in self._suite.dataset.groups("slice").items()
             for metric in self.graded
             if (found := self.estimate(metric, np.array(cases))).mean is not None

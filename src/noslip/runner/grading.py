@@ -74,6 +74,8 @@ class Grading:
                     f'"{name}" compares with each case\'s "expected", and no case has one. '
                     "Give the grader a value, or map the column: columns: {expected: NAME}."
                 )
+            if grader.check.applies and not any(map(grader.applies_to, dataset)):
+                raise section[name].error(f'"{name}" applies to no case. Check its "against".')
 
     def _build(self, name: str, section: Section) -> Grader:
         if name in USAGE_METRICS:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
@@ -15,6 +16,7 @@ from noslip.runner.request import Request
 from noslip.runner.resume import Resumed, Setup, find_earlier, fixed_parts
 from noslip.runner.scope import changed_files, touches
 from noslip.runner.session import Session, new_run_id
+from noslip.runner.shards import shard_of, with_shard_tier
 from noslip.runner.spending import collapse_notices, provider_notices
 from noslip.runner.suite import Suite
 from noslip.store.runs import Store
@@ -30,10 +32,16 @@ async def run_project(project: Project, request: Request, progress: Progress | N
             earlier = find_earlier(store, config)
     run = earlier.run.id if earlier else new_run_id()
     request = earlier.request(request) if earlier else request
+    if request.shard:
+        project = with_shard_tier(project, request)
     tier = find_tier(project.tiers, request.tier)
     async with Models(project) as models:
         suites, settled = await _build_suites(project, request, models, run)
         setup = Setup(request, fixed_parts(project, suites))
+        held_out = (h for s in suites for h in compress(s.dataset.hashes, s.dataset.held_out))
+        models.gateway.cache.hold_out(set(held_out))
+        if request.shard:
+            suites = [shard_of(s, *request.shard, request.repeats or tier.repeats) for s in suites]
         with Store(project.root) as store:
             session = Session(project.path, store, tier, request, project.options.alpha, progress)
             session.id, session.setup = run, setup

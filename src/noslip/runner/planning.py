@@ -45,7 +45,7 @@ def plan_suite(
     k = min(wanted, _TRIES_WHEN_SEQUENTIAL) if tier.sequential else wanted
     panel = Panel(suite.gates, suite.metrics, Setting(dataset, past, k, alpha), quarantined)
 
-    planned = most = np.full(len(dataset), max(wanted, panel.tries))
+    planned = most = np.full(len(dataset), max(wanted, panel.tries, suite.fewest_repeats))
     if recorded is not None:
         planned = most = np.minimum(planned, recorded)
     elif not tier.sequential and past.exists:

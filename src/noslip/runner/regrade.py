@@ -1,9 +1,9 @@
 """A stored run's answers in place of the agent, scored by today's graders."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 from itertools import compress
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,10 +12,11 @@ from noslip.errors import NoslipError
 from noslip.graders.base import unmeasured
 from noslip.providers.attempt import ATTEMPT, Attempt
 from noslip.records import NOT_APPLICABLE, Case, Failure, Output, Sample, Score, to_json
-from noslip.results import CaseTable
+from noslip.results import CaseTable, Notice, RunRecord
 from noslip.runner.grading import AT_ONCE, Grading
+from noslip.runner.suite import Suite
 from noslip.store.runs import Store, StoredRun
-from noslip.text import MASK
+from noslip.text import MASK, plural
 
 MASKED = unmeasured("the stored answer is masked, so only a live run can grade it anew")
 HELD_OUT = unmeasured("held-out answers are not stored, so only a live run can check them anew")
@@ -88,20 +89,54 @@ def _same_cases(table: CaseTable, dataset: Dataset) -> set[str]:
     return {i for i, _ in today.intersection(zip(table.ids, table.hashes, strict=True))}
 
 
-def stored_source(
-    root: Path,
-    reference: str,
-    suite: str,
-    grading: Grading,
-    graders: Mapping[str, str],
-    dataset: Dataset,
-) -> StoredSource:
-    store = Store(root)
-    config = grading.context.project.path.name
-    run = store.find(reference, config)
+def regraded(suite: Suite, reference: str, grading: Grading) -> Suite:
+    """The suite with a stored run in place of its agent, on the cases that the run answered."""
+    project = grading.context.project
+    store = Store(project.root)
+    run = store.find(reference, project.path.name)
     if reference == "latest":
-        run = next((each for each in store.runs(config) if _took_answers(store, each, suite)), run)
-    return StoredSource(store, run, suite, grading, graders, dataset)
+        runs = store.runs(project.path.name)
+        run = next((each for each in runs if _took_answers(store, each, suite.name)), run)
+    source = StoredSource(store, run, suite.name, grading, suite.graders, suite.dataset)
+    if not source.available:
+        raise NoslipError(f'Run {run.id} holds no answer to a present case of "{suite.name}".')
+    result, origin = store.result(run.id), origin_of(store, run.id, suite.name)
+    dataset, partial = suite.dataset, suite.partial or source.table.partial
+    notices = [Notice("regraded", f"These are the answers of run {run.id}.", warning=False)]
+    if missing := len(dataset) - len(source.available):
+        dataset = dataset.only(source.available)
+        partial = f"run {run.id} holds no answer to {plural(missing, 'case')}"
+        notices.append(Notice("regraded_in_part", f"This is a part of the suite: {partial}."))
+    if result.unmerged_ref:
+        partial = f'CI took its answers on "{result.unmerged_ref}", not on the default branch'
+    standing = suite.standing
+    window = standing.baseline.runs if standing.baseline else []
+    if origin and all(origin.id != each.id for each in window):
+        promoted = (each.id for each in store.runs(project.path.name) if each.promoted)
+        if any((old := origin_of(store, i, suite.name)) and old.id == origin.id for i in promoted):
+            partial = "its answers have been in the baseline's window once already"
+        elif standing.unacknowledged:
+            partial = "it could not be held to the baseline. Regrade it after `noslip rebaseline`"
+    if change := standing.unacknowledged:
+        advice = "To keep the change, run `noslip rebaseline`: it regrades the baseline too."
+        notices.append(Notice("ruler_changed", f"The ruler changed: {change}. {advice}"))
+        standing = standing.without_changed()
+    return dataclasses.replace(
+        suite,
+        dataset=dataset,
+        source=source,
+        standing=standing,
+        files=source.table.files,
+        partial=partial,
+        origin=origin,
+        notices=notices,
+        afterwords=[lambda _: grading.notices()],
+    )
+
+
+def origin_of(store: Store, run: str, suite: str) -> RunRecord | None:
+    """The record of the run that took this run's answers: its own, unless it regraded them."""
+    return next((each.record for each in store.result(run).suites if each.name == suite), None)
 
 
 def _took_answers(store: Store, run: StoredRun, suite: str) -> bool:

@@ -17,4 +17,5 @@ class Request(Struct, frozen=True, kw_only=True):
     cache: bool = True
     resume: bool = False
     base: str | None = None  # the git ref that this change would merge into
+    shard: tuple[int, int] | None = None  # which of how many, from 1
     regrade: str | None = None  # a stored run, whose answers stand in for the agent

@@ -50,6 +50,7 @@ class Earlier:
             "suites": asked.suites,
             "cases": asked.cases,
             "repeats": asked.repeats,
+            "shard": asked.shard,
             "regrade": asked.regrade,
         }
         for name in filter(given.get, given):
@@ -130,8 +131,7 @@ class Resumed:
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         if earlier is None:
-            stored = list(self._store.samples(*self._place, case.id))
-            earlier = next((sample for sample in stored if sample.repeat == repeat), None)
+            earlier = self._store.sample(*self._place, case.id, repeat)
             if earlier and earlier.complete:
                 return earlier
             if earlier and (case.held_out or not _stands(earlier)):

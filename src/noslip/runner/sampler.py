@@ -103,12 +103,12 @@ class Sampler:
             spent = 0.0 if cached else _agents_spend(output)
             self._gateway.budget.charge(spent, 0 if cached else _tokens(output) or 0)
             cached = cached or any(call.cached for call in output.trace.model_calls)
-            usage = _usage(output, latency)
+            usage = usage_of(output, latency)
             return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
         trial, output = await self._run(case, attempt)
         seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
         output = self._settle(trial, trial.trace.added_to(output))
-        usage = _usage(output, seconds)
+        usage = usage_of(output, seconds)
         trial.enforce_totals(usage["steps"], usage.get("cost", 0))
         failure = self._note_outage(trial_failure(trial), attempt)
         outcome: Outcome = "scored"
@@ -196,7 +196,7 @@ def _halt(message: str, sample: Sample | None) -> Halt:
     return halt
 
 
-def _usage(output: Output, seconds: float | None) -> dict[str, float]:
+def usage_of(output: Output, seconds: float | None) -> dict[str, float]:
     calls, cost = output.trace.model_calls, output.cost_usd
     if calls and cost is None and all(call.cost_usd is not None for call in calls):
         cost = sum(call.cost_usd or 0.0 for call in calls)

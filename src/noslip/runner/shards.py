@@ -42,6 +42,8 @@ def with_shard_tier(project: Project, request: Request) -> Project:
 def shard_of(suite: Suite, index: int, count: int, repeats: int) -> Suite:
     """Dealt like cards, slice by slice, so that every shard gets its share of the slow ones."""
     dataset = suite.dataset
+    if len(dataset) < count:
+        raise NoslipError(f'"{suite.name}" has fewer cases than the {count} shards. Use fewer.')
     order = sorted(range(len(dataset)), key=lambda case: dataset.slices[case] or "")
     tries = (gate.tries(repeats) for gate in suite.gates)
     return replace(

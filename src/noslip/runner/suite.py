@@ -8,7 +8,7 @@ from noslip.baseline.standing import Standing
 from noslip.datasets.dataset import Dataset
 from noslip.gates.base import GateOptions
 from noslip.records import Case, Metric, Sample
-from noslip.results import Notice, SuiteResult
+from noslip.results import Notice, RunRecord, SuiteResult
 
 
 class Source(Protocol):
@@ -38,6 +38,8 @@ class Suite:
     code: str = ""  # changes when the agent's options or files do
     remembered: frozenset[str] = frozenset()  # the metrics that a baseline keeps by case
     left_out: Sequence[GateOptions] = ()  # gates on judges that this tier does not run
+    fewest_repeats: int = 1  # for gates that will be applied elsewhere
     partial: str | None = None  # why this run cannot be promoted, if that is known already
+    origin: RunRecord | None = None  # of the run that took the answers, when regrading
     notices: Sequence[Notice] = ()
     afterwords: Sequence[Callable[[SuiteResult], Iterable[Notice]]] = ()  # notices from the result

@@ -50,6 +50,8 @@ def summarise(
     if counts.total and ledger.timeouts == counts.total:
         gates = [replace(g, verdict="error", reason="Every sample timed out.") for g in gates]
     verdict, reason = _verdict(gates, counts, ledger, board, halted)
+    if verdict == "inconclusive" and not gates and suite.partial:
+        reason = f"No gate was applied: {suite.partial}."
     metrics = {name: figures.estimate(metric) for name, metric in suite.metrics.items()}
     split = figures.graded if figures.held_out.any() else []
     visible = {metric.name: figures.estimate(metric, ~figures.held_out) for metric in split}
@@ -87,6 +89,9 @@ def summarise(
         history=tuple(baseline.runs) if baseline else (),
         changed_files=tuple(sorted({name for name, _ in known.items() ^ suite.files.items()})),
     )
+    if suite.origin:
+        record = replace(suite.origin, means=_means(metrics), holdout=_means(holdout))
+        result = replace(result, record=record)
     later = (notice for afterword in suite.afterwords for notice in afterword(result))
     return replace(result, notices=(*result.notices, *later)), _table(suite, board, figures)
 

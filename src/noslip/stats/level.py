@@ -92,6 +92,7 @@ def level(
     worth = 1 / float(weight @ weight)
     if not bounded:
         variance = float(weight**2 @ (scores - mean) ** 2) * cases / max(cases - 1, 1)
+        mean = float(np.clip(mean, scores.min(), scores.max()))  # a constant stays exact
         return Mean(mean, math.sqrt(variance), cases)
     if chance.min() == 1:
         mean = float(scores.mean())  # exact, where the weights would leave rounding dust

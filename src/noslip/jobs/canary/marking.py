@@ -19,7 +19,7 @@ from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.watch import checked
 from noslip.pii import mask_personal
 from noslip.records import NO_TRACE, Case, Sample, Score, as_text, plain, to_json
-from noslip.runner.sampler import _usage as usage
+from noslip.runner.sampler import usage_of as usage
 from noslip.store.privacy import masked, masked_case, sensitive_text
 from noslip.text import clip, known_secrets
 

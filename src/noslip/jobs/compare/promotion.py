@@ -56,7 +56,7 @@ async def promote_file(
             return promote_run(store, store.find(result.id), folder)
         finally:
             if amendment:
-                amendment.unlink()
+                amendment.unlink(missing_ok=True)
 
 
 def _refusal(reference: Reference, why: str) -> NoslipError:

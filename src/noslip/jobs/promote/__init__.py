@@ -5,12 +5,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from noslip.baseline.amendments import Amendment
 from noslip.baseline.file import Baseline, write_baseline
 from noslip.baseline.quarantine import write_quarantine
 from noslip.baseline.standing import Standing, read_standing
 from noslip.errors import NoslipError
 from noslip.jobs.promote.flaky import note_flips, review_quarantine
-from noslip.jobs.promote.history import add_run
+from noslip.jobs.promote.history import add_run, rescore_run
 from noslip.results import CaseTable, Result, SuiteResult
 from noslip.store.runs import Store, StoredRun
 
@@ -62,22 +63,39 @@ def _admit(
     if run.promoted or (standing.baseline and any(r.id == run.id for r in standing.baseline.runs)):
         raise _refusal(result, "it is already promoted")
     if standing.unacknowledged:
-        raise _refusal(result, f"the baseline's ruler differs ({standing.unacknowledged})")
+        raise _refusal(
+            result, f"the ruler differs ({standing.unacknowledged}). Run `noslip rebaseline` first"
+        )
     return table, standing
 
 
 def _promote(suite: SuiteResult, table: CaseTable, standing: Standing, folder: Path) -> Promotion:
     assert suite.record is not None
     baseline = standing.baseline or Baseline(suite=suite.name)
-    notes = add_run(baseline, suite.record, table, suite.scales)
+    again = any(run.id == suite.record.id for run in baseline.runs)  # the same answers, regraded
+    if again:
+        notes = rescore_run(baseline, suite.record, table)
+    else:
+        notes = add_run(baseline, suite.record, table, suite.scales)
     quarantine = standing.quarantine
-    if suite.record.tier == "nightly":
+    if suite.record.tier == "nightly" and not again:
         note_flips(baseline, suite.record, table, suite.scales)
         quarantine, changes = review_quarantine(baseline, quarantine, table)
         notes += changes
     path = write_baseline(folder, baseline)
     write_quarantine(folder, suite.name, quarantine)
-    for name in table.amendments:
-        (folder / name).unlink(missing_ok=True)
+    for name, amendment in standing.amendments.items():
+        if amendment.kind == "accept":  # it waits for a run that obeyed it, with new answers
+            spent = name in table.amendments and not again
+        else:  # a regraded run may be older than the acknowledgement of its ruler
+            spent = name in table.amendments or _describes(amendment, table)
+        if spent:
+            (folder / name).unlink(missing_ok=True)
     runs, cases = len(baseline.runs), len(baseline.cases)
     return Promotion(suite.name, suite.record.id, path, cases, runs, tuple(notes))
+
+
+def _describes(amendment: Amendment, table: CaseTable) -> bool:
+    cases = dict(zip(table.ids, table.hashes, strict=True))
+    changes = (cases, amendment.cases), (table.graders, amendment.graders)
+    return all(now.get(name) == new for now, changed in changes for name, new in changed.items())

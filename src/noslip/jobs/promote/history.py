@@ -59,6 +59,21 @@ def add_run(
     return notes
 
 
+def rescore_run(baseline: Baseline, run: RunRecord, table: CaseTable) -> list[str]:
+    """New scores for answers that are in the window already. They move neither it nor an anchor."""
+    place = [each.id for each in baseline.runs].index(run.id)
+    for position, case_id in enumerate(table.ids):
+        record = baseline.cases.setdefault(case_id, CaseRecord(table.hashes[position]))
+        for name, latest in table.evidence.items():
+            if latest[position] != ABSENT:
+                window = _runs(record.scores.get(name, ""), len(baseline.runs))
+                window[place] = latest[position]
+                _keep(record.scores, name, window)
+                record.anchor.setdefault(name, latest[position])
+    baseline.runs[place], baseline.graders = run, table.graders
+    return ["Its answers were in the window already, so their scores were replaced."]
+
+
 def _kept_runs(runs: Sequence[RunRecord], new: RunRecord) -> list[int]:
     """A day's merges share one place, so that a busy day cannot flush out the nights."""
 
