@@ -12,7 +12,7 @@ from msgspec.structs import fields, replace
 
 from noslip.config.project import Project
 from noslip.config.section import Options, Section
-from noslip.errors import Halt, NoslipError
+from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest
 from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
@@ -20,7 +20,9 @@ from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.results import Notice
 from noslip.text import map_text, redact
 
-UNREADABLE = "unreadable"  # a key of `Score.details`
+# Keys of `Score.details`.
+UNREADABLE = "unreadable"  # the answer lacks what was to be checked
+OUTAGE = "outage"  # unmeasured because something is down, so a later try may do
 
 
 class GraderOptions(Options, frozen=True, kw_only=True):
@@ -102,6 +104,8 @@ class Grader:
             score = self._settled(result)
         except Halt:
             raise
+        except Unavailable as error:
+            score = outage(f"{type(error).__name__}: {error}")
         except NoslipError as error:
             score = unmeasured(str(error))
         except Exception as error:
@@ -157,6 +161,10 @@ def texts_in(value: Any) -> list[str]:
 
 def unmeasured(reason: str) -> Score:
     return Score(reason=reason, status="unmeasured")
+
+
+def outage(reason: str) -> Score:
+    return Score(reason=reason, status="unmeasured", details={OUTAGE: True})
 
 
 def unreadable(reason: str, lowest: float = 0.0) -> Score:

@@ -12,7 +12,15 @@ from msgspec import Meta
 
 from noslip.config.section import Section
 from noslip.graders import build_grader
-from noslip.graders.base import UNREADABLE, Check, Grader, GraderContext, GraderOptions, reaches
+from noslip.graders.base import (
+    OUTAGE,
+    UNREADABLE,
+    Check,
+    Grader,
+    GraderContext,
+    GraderOptions,
+    reaches,
+)
 from noslip.records import Case, Output, Score
 
 MAX_DEPTH = 20
@@ -109,6 +117,8 @@ def _combined(
         if not values and not unknown:
             return Score(status="not_applicable", **carried)
         if (value := settled(values, unknown)) is None:
+            if any(OUTAGE in scores[name].details for name in unknown):
+                carried["details"][OUTAGE] = True
             return Score(None, _reasons(scores, unknown), "unmeasured", **carried)
         # A cascade's correction counts as far as its verdict moves the whole.
         correction = sum(

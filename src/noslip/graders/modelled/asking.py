@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from noslip.errors import Unavailable
-from noslip.graders.base import GraderContext
+from noslip.graders.base import GraderContext, outage
 from noslip.graders.modelled.evidence import MOST_CHARACTERS, fenced
 from noslip.graders.modelled.forms import Form
 from noslip.graders.modelled.replies import Unreadable, read_object
@@ -65,7 +65,7 @@ class Question:
                 score = self.form.read(read_object(reply, self.form.key, evidence.values()))
                 break
             except Unavailable as error:
-                score = Score(reason=f"the judge is unavailable: {error}", status="unmeasured")
+                score = outage(f"the judge is unavailable: {error}")
                 break
             except Rejected as error:
                 score = Score(reason=str(error), status="unmeasured")

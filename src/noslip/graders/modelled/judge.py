@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from noslip.errors import Halt, NoslipError
 from noslip.files import digest, reading
-from noslip.graders.base import Check, GraderContext, GraderOptions, verdict
+from noslip.graders.base import OUTAGE, Check, GraderContext, GraderOptions, verdict
 from noslip.graders.modelled import forms
 from noslip.graders.modelled.asking import GARBLED, Question
 from noslip.graders.modelled.certification import Certification, Requirement
@@ -116,7 +116,7 @@ class _Judge:
         points = [first.value, None if last.value is None else 1 - last.value]
         if first.value is None or last.value is None:
             lost = [score for score in (first, last) if score.value is None]
-            cause = min(lost, key=lambda score: GARBLED in score.details)  # an outage first
+            cause = max(lost, key=lambda score: OUTAGE in score.details)
             return replace(cause, model_calls=calls, details=cause.details | {ORDERS: points})
         value = (first.value + 1 - last.value) / 2
         outcome = "wins" if value > 0.5 else "loses" if value < 0.5 else "ties"
