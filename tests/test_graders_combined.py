@@ -1,10 +1,8 @@
-"""Selecting a part for a grader, combining graders, and Python graders."""
-
-import asyncio
+"""Selecting a part for a grader, and combining graders."""
 
 import pytest
 
-from noslip import Case, NoslipError, Output, Score
+from noslip import NoslipError, Output, Score
 from noslip.graders import KINDS
 from noslip.graders.base import Check, GraderOptions
 from noslip.records import ModelCall
@@ -160,50 +158,62 @@ def test_an_error_in_a_part_names_its_line(project):
 
 
 @pytest.mark.parametrize(
-    ("body", "result"),
+    "whole",
     [
-        ("return output == expected", 1),
-        ("return 0.25, 'why'", 0.25),
-        ("return {'score': None, 'pass': False}", 0),
-        ("assert output == 'a'", 1),
-        ("assert output == 'b'", 0),
-        ("return None", "not_applicable"),
-        ("return float('nan')", "unmeasured"),
-        ("return 2", "unmeasured"),
-        ("return 'yes'", "unmeasured"),
-        ("return 1, 2, 3", "unmeasured"),
-        ("raise SystemExit", "unmeasured"),
-        ("return 1 / 0", "unmeasured"),
+        {"type": "all", "of": [YES, SILENT]},
+        {"type": "any", "of": [YES, {"type": "weighted", "of": [YES, SILENT]}]},
+        {"type": "cascade", "judge": YES, "stages": [SILENT]},
     ],
 )
-@pytest.mark.parametrize("define", ["def", "async def"])
-def test_python_graders(grade, project, define, body, result):
-    project.write("checks.py", f"{define} ok(output, expected):\n    {body}\n")
-    score = grade({"type": "python", "value": "checks:ok"}, "a", "a")
-    assert (score.status if score.value is None else score.value) == result
+def test_a_part_that_applies_to_no_case_is_an_error(project, whole):
+    project.cases(2)
+    project.passing("True")
+    project.configure(graders={"ok": whole})
+    with pytest.raises(NoslipError, match=r'line \d+: "ok" applies to no case: none has "absent"'):
+        project.run()
+    project.cases(2, graders={"ok": whole})
+    project.configure()
+    with pytest.raises(NoslipError, match='case "c0": "ok" applies to no case'):
+        project.run()
 
 
-def test_a_hung_python_grader_is_unmeasured(grade, project):
-    project.write("checks.py", "import asyncio\nasync def ok(_):\n    await asyncio.sleep(60)\n")
-    grader = grade.build({"type": "python", "value": "checks:ok", "timeout": 0.05, "negate": True})
-    assert asyncio.run(grader.grade(Case("c", 1), Output("a"))).status == "unmeasured"
+def test_a_combinations_against_reaches_its_parts(project):
+    project.jsonl("cases.jsonl", [{"input": 1, "gold": {"text": "yes"}}])
+    project.passing("True")
+    part = {"type": "equals", "against": "expected.text"}
+    project.configure(graders={"ok": {"type": "all", "against": "gold", "of": [part]}})
+    assert project.run(repeats=1).suites[0].metrics["ok"].mean == 1
 
 
-def test_a_python_graders_ruler_is_its_logic_and_data(grade, project):
-    def ruler(comment="", agent="1", helper="lower", limit="3", words="a"):
-        project.write("words.txt", words)
-        project.write("helpers.py", f"def fold(text):\n    return text.{helper}()\n")
-        source = f"""
-            import functools, helpers
-            def run(text): return {agent}
-            def short(output, limit):  # {comment}
-                return len(helpers.fold(output)) < limit
-            ok = functools.partial(short, limit={limit})
-        """
-        project.write("checks.py", source)
-        return grade.ruler({"type": "python", "value": "checks.py:ok", "files": ["*.txt"]})
+@pytest.mark.parametrize(("error", "outage"), [("noslip.Unavailable", True), ("KeyError", False)])
+def test_an_outage_is_marked_through_every_wrapping(grade, project, error, outage):
+    project.write("checks.py", f"import noslip\ndef ok(output): raise {error}('down')\n")
+    down = {"type": "python", "value": "checks:ok"}
+    cascade = {"type": "cascade", "stages": [NO], "judge": down}
+    for options in (down, {"type": "all", "of": [YES, down]}, {"type": "any", "of": [cascade]}):
+        assert grade(options, "a").details.get("outage", False) is outage
+    assert "outage" not in grade({"type": "any", "of": [down, YES]}, "a").details
 
-    assert ruler() == ruler(comment="new", agent="2")
-    assert len({ruler(), ruler(helper="upper"), ruler(limit="4"), ruler(words="b")}) == 4
-    with pytest.raises(NoslipError, match="no file matches"):
-        grade.build({"type": "python", "value": "checks:ok", "files": ["none.csv"]})
+
+@pytest.mark.parametrize(
+    ("own", "file", "before", "after"),
+    [
+        ({"type": "equals", "value": "file://right.txt"}, "right.txt", "yes", "no"),
+        ({"type": "python", "value": "own:ok"}, "own.py", "ok = lambda o: 1", "ok = lambda o: 0.0"),
+    ],
+)
+def test_what_a_cases_own_grader_reads_is_in_the_ruler(project, own, file, before, after):
+    project.write(file, before)
+    project.write("other.txt", "yes")
+    rows = project.cases(3)
+    rows[1]["graders"] = {"correct": {"type": "all", "of": [own]}}
+    project.jsonl("cases.jsonl", rows)
+    project.passing("True")
+    project.configure()
+    project.baseline(repeats=1)
+    added = {"input": 9, "graders": {"correct": {"type": "equals", "value": "file://other.txt"}}}
+    project.jsonl("cases.jsonl", [*rows, added])
+    assert project.run(regrade="latest").suites[0].metrics["correct"].cases == 3
+    assert project.run(repeats=1).exit_code == 0
+    project.write(file, after)
+    assert '1 case edited ("c1")' in project.run(repeats=1).reason

@@ -69,7 +69,7 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
     if options.against is not None:
         with section["against"].blamed():
             check = against(check, options.against)
-    return Grader(options, check, section.data, context.guards)
+    return Grader(options, check, section, context.guards)
 
 
 def _instead(name: str) -> str:

@@ -1,10 +1,12 @@
 """What every kind of grader is given and gives back, and the options that all of them share."""
 
+import dataclasses
 import inspect
 import json
 import math
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+import secrets
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,16 @@ class GraderOptions(Options, frozen=True, kw_only=True):
     against: str | None = None  # the part of the case that stands for `expected`
 
 
+@dataclass
+class Lottery:
+    """Chance for graders. A run sets the seed, so that the same seed gives the same draws."""
+
+    seed: int = field(default_factory=lambda: secrets.randbits(63))
+
+    def draw(self, *ticket: object) -> float:
+        return int(digest([self.seed, *ticket])[:8], 16) / 2**32
+
+
 @dataclass(frozen=True)
 class GraderContext:
     project: Project
@@ -40,7 +52,8 @@ class GraderContext:
     name: str = ""  # of the metric
     guards: bool = False  # a `never` gate rests on it, so what it matches is sensitive
     forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
-    section: Section | None = None  # its own part of the config
+    section: Section = field(default_factory=lambda: Section(None, ""))  # its part of the config
+    lottery: Lottery = field(default_factory=Lottery)
 
     @property
     def root(self) -> Path:
@@ -61,6 +74,7 @@ class Check:
     notices: Callable[[], Iterable[Notice]] = tuple  # asked after a run, and by `noslip check`
     applies: Callable[[Case], bool] | None = None  # when `needs_expected` does not settle it
     covers: Collection[str] = ()  # options that `content` stands for in the ruler
+    parts: Sequence["Grader"] = ()  # of a combination or a cascade
 
     def applies_to(self, case: Case) -> bool:
         if self.applies:
@@ -72,13 +86,17 @@ class Check:
 class Grader:
     options: GraderOptions
     check: Check
-    written: dict[str, Any]  # the options as given, so a new default changes no ruler
+    section: Section
     guards: bool = False  # a score below the highest is a violation of a `never` gate
 
     @property
+    def written(self) -> dict[str, Any]:
+        return dict(self.section.data)
+
+    @property
     def essentials(self) -> dict[str, Any]:
-        """The options that can change a score."""
-        off = {field.encode_name for field in fields(self.options) if field.default is False}
+        """The options that can change a score, as they are written: a new default is no change."""
+        off = {each.encode_name for each in fields(self.options) if each.default is False}
         return {
             name: value
             for name, value in self.written.items()
@@ -93,7 +111,12 @@ class Grader:
     def applies_to(self, case: Case) -> bool:
         return self.check.applies_to(case)
 
-    async def grade(self, case: Case, output: Output, repeat: int = 0) -> Score:
+    def with_parts(self) -> Iterator["Grader"]:
+        yield self
+        for part in self.check.parts:
+            yield from part.with_parts()
+
+    async def grade(self, case: Case, output: Output) -> Score:
         """A broken grader leaves the sample unmeasured: never a pass, with `negate` or without."""
         if not self.check.applies_to(case):
             return NOT_APPLICABLE
@@ -132,6 +155,23 @@ class Grader:
         if score.details.get(UNREADABLE):
             return replace(score, value=low, correction=0.0)
         return replace(score, value=low + (high - score.value), correction=0.0 - score.correction)
+
+
+def made_of(parts: Sequence[Grader], check: Check) -> Check:
+    """The check, with all that its parts read, are served and have to say."""
+    inner = [part.check for part in parts]
+
+    async def served() -> str:
+        return " + ".join([await each.served() for each in inner if each.served])
+
+    return dataclasses.replace(
+        check,
+        parts=parts,
+        content=[[[part.essentials, part.check.content] for part in parts], check.content],
+        files=[file for each in inner for file in each.files],
+        served=served if any(each.served for each in inner) else None,
+        notices=lambda: [notice for each in (*inner, check) for notice in each.notices()],
+    )
 
 
 def _discreet(score: Score) -> Score:

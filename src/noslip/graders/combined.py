@@ -10,7 +10,6 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from noslip.config.section import Section
 from noslip.graders import build_grader
 from noslip.graders.base import (
     OUTAGE,
@@ -19,6 +18,7 @@ from noslip.graders.base import (
     Grader,
     GraderContext,
     GraderOptions,
+    made_of,
     reaches,
 )
 from noslip.records import Case, Output, Score
@@ -69,7 +69,7 @@ def weighted(options: WeightedOptions, context: GraderContext) -> Check:
 
 
 def _parts(options: CombinedOptions, context: GraderContext) -> dict[str, _Part]:
-    section = context.section["of"] if context.section else Section(options.of, context.name)
+    section = context.section["of"]
     if not options.of:
         raise section.error('"of" needs at least one grader.')
     if section.keys.count("of") > MAX_DEPTH:
@@ -131,20 +131,15 @@ def _combined(
         telling = [name for name in values if (values[name] == 1) == (value == 1)] or list(values)
         return Score(value, _reasons(scores, telling), correction=float(correction), **carried)
 
-    async def served() -> str:
-        return " + ".join([await check.served() for check in checks if check.served])
-
-    return Check(
+    whole = Check(
         score,
         needs_expected=any(check.needs_expected for check in checks),
         applies=lambda case: any(check.applies_to(case) for check in checks),
-        content=[[p.grader.essentials, p.grader.check.content, p.weight] for p in parts.values()],
+        content=[part.weight for part in parts.values()],
         covers=["of"],
         costly=any(check.costly for check in checks),
-        files=[file for check in checks for file in check.files],
-        served=served if any(check.served for check in checks) else None,
-        notices=lambda: [notice for check in checks for notice in check.notices()],
     )
+    return made_of([part.grader for part in parts.values()], whole)
 
 
 def _carried(scores: dict[str, Score]) -> dict[str, Any]:

@@ -1,85 +1,202 @@
-"""What a Python grader's code says, for the ruler: without comments, layout or its neighbours."""
+"""What a Python grader's code says: without comments, layout or its neighbours."""
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
+from importlib.util import resolve_name
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
+from noslip.files import digest
 from noslip.usercode.loading import is_project_file
 
-Definitions = dict[str, list[ast.stmt]]
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) -> list[str]:
-    """The function's code, what it uses from its module, and the project's functions that it calls.
+    """The function's code, and whatever it uses of its module and of the project.
 
-    Whole files would not do: an agent may live in them too.
+    Whole files would not do: an agent may live in them too. `home` is where the config found it.
     """
-    inner = function.func if isinstance(function, partial) else function
-    pending = [_origin(inner)]
-    pending += [(home, k) for k, v in vars(home).items() if v is function] if home else []
-    modules: dict[ModuleType, Definitions] = {}
-    code: list[str] = []
-    while pending:
-        module, name = pending.pop()
-        if module is None:
-            continue
-        if module not in modules:
-            modules[module] = _definitions(module)
-        for statement in modules[module].pop(name, ()):
-            code.append(ast.unparse(statement))
-            pending.extend(_used(statement, module, root))
+    reader = _Reader(root)
+    reader.read_callable(function)
+    if home:
+        for name in [name for name, value in vars(home).items() if value is function]:
+            reader.read_name(home, name)
     # Python versions differ in the quotes that they write inside f-strings.
-    return sorted(text.replace('"', "'") for text in code)
+    return sorted(text.replace('"', "'") for text in reader.texts)
 
 
-def only_asserts(function: Callable[..., Any]) -> bool:
-    """Whether it is written like a test, so that getting to its end is a pass."""
-    module, name = _origin(function)
-    statements = (
-        _definitions(module).get(name, []) if module and inspect.isfunction(function) else []
-    )
-    kinds = {type(node) for statement in statements for node in ast.walk(statement)}
-    return ast.Assert in kinds and ast.Return not in kinds
+def own_nodes(function: Callable[..., Any]) -> list[ast.AST] | None:
+    """The body of a `def`, without the functions inside it. None where there is none to read."""
+    function = _innermost(function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    nesting = _nesting(code) if code else []
+    if not nesting or isinstance(nesting[-1], ast.Lambda):
+        return None
+    nodes: list[ast.AST] = list(nesting[-1].body)
+    for node in nodes:
+        nodes.extend(() if isinstance(node, Function) else ast.iter_child_nodes(node))
+    return nodes
 
 
-def _origin(value: Any) -> tuple[ModuleType | None, str]:
-    name = getattr(value, "__qualname__", type(value).__name__)
-    return inspect.getmodule(value), name.split(".")[0]
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self.texts: set[str] = set()
+        self._root = root
+        self._seen: set[object] = set()
+
+    def _is_new(self, thing: object) -> bool:
+        known = thing in self._seen
+        self._seen.add(thing)
+        return not known
+
+    def _is_ours(self, module: object) -> bool:
+        file = getattr(module, "__file__", None)
+        return isinstance(file, str) and is_project_file(Path(file), self._root)
+
+    def read_callable(self, value: Any) -> None:
+        if isinstance(value, partial):
+            for name, argument in (*enumerate(value.args), *value.keywords.items()):
+                self._read_value(name, argument)
+        value = _innermost(value)
+        if not (module := inspect.getmodule(value)):
+            return
+        if inspect.isfunction(value):
+            if self._is_new(value) and (nesting := _nesting(value.__code__)):
+                self._read(nesting[-1], module)
+                self._read_closure(value, nesting[:-1], module)
+        else:  # a class, its instance or its method
+            name = getattr(value, "__qualname__", type(value).__name__)
+            self.read_name(module, name.partition(".")[0])
+
+    def read_name(self, module: ModuleType, name: str) -> None:
+        if name not in vars(module) or not self._is_new((module, name)):
+            return
+        tree = _tree(module)
+        for statement in _globals(tree).get(name, ()):
+            self._read(statement, module)
+        for origin, original in _imports(tree, module.__package__, name):
+            if self._is_ours(origin):
+                self.read_name(origin, original)
+        if callable(value := vars(module).get(name)):
+            self._read_value(name, value)
+
+    def _read(self, code: ast.AST, module: ModuleType) -> None:
+        self.texts.add(ast.unparse(code))
+        for node in ast.walk(code):
+            if isinstance(node, ast.Name):
+                self.read_name(module, node.id)
+            elif isinstance(node, ast.Attribute):
+                owner = _module_at(node.value, module)
+                if owner and self._is_ours(owner):
+                    self.read_name(owner, node.attr)
+
+    def _read_closure(self, function: Any, around: list[Function], module: ModuleType) -> None:
+        """Of the functions around it: the arguments, and the statements, that it draws on."""
+        names = list(function.__code__.co_freevars)
+        bound = _definitions([s for f in around if not isinstance(f, ast.Lambda) for s in f.body])
+        for name, cell in zip(names, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a cell that has yet to be filled
+                if name not in bound or callable(cell.cell_contents):
+                    self._read_value(name, cell.cell_contents)
+        for name in names:
+            for statement in bound.pop(name, ()):
+                self._read(statement, module)
+                names.extend(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+
+    def _read_value(self, name: str | int, value: Any) -> None:
+        """The project's functions and plain data. Other objects have no lasting form."""
+        if not callable(value):
+            with suppress(TypeError, ValueError, RecursionError):
+                self.texts.add(f"{name} = {digest(value)}")
+        elif self._is_ours(inspect.getmodule(_innermost(value))):
+            self.read_callable(value)
 
 
-def _used(
-    statement: ast.stmt, module: ModuleType, root: Path
-) -> Iterator[tuple[ModuleType | None, str]]:
-    for node in ast.walk(statement):
-        value = None
-        if isinstance(node, ast.Name):
-            yield module, node.id
-            value = vars(module).get(node.id)
-        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            owner = vars(module).get(node.value.id)
-            value = vars(owner).get(node.attr) if inspect.ismodule(owner) else None
-        if callable(value):
-            home, name = _origin(value)
-            file = getattr(home, "__file__", None)
-            if file and is_project_file(Path(file), root):
-                yield home, name
+def _innermost(function: Any) -> Any:
+    function = inspect.unwrap(function) if inspect.isroutine(function) else function
+    return _innermost(function.func) if isinstance(function, partial) else function
 
 
-def _definitions(module: ModuleType) -> Definitions:
+def _module_at(node: ast.expr, module: ModuleType) -> ModuleType | None:
+    """The module that `a` or `a.b` stands for."""
+    value = None
+    if isinstance(node, ast.Name):
+        value = vars(module).get(node.id)
+    elif isinstance(node, ast.Attribute) and (owner := _module_at(node.value, module)):
+        value = vars(owner).get(node.attr)
+    return value if inspect.ismodule(value) else None
+
+
+def _nesting(code: CodeType) -> list[Function]:
+    """The functions around this code, the outermost first, and then its own."""
+    spans, line = set(code.co_positions()), code.co_firstlineno
+
+    def is_it(node: ast.AST) -> bool:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            return (first, node.name) == (line, code.co_name)
+        return (  # several lambdas can share a line
+            isinstance(node, ast.Lambda)
+            and (node.lineno, "<lambda>") == (line, code.co_name)
+            and any(
+                (part.lineno, part.end_lineno, part.col_offset, part.end_col_offset) in spans
+                for part in ast.walk(node.body)
+                if isinstance(part, ast.expr)
+            )
+        )
+
+    paths: list[tuple[ast.AST, list[Function]]] = [(_tree(code), [])]
+    for node, around in paths:
+        nesting = [*around, node] if isinstance(node, Function) else around
+        if is_it(node):
+            return nesting
+        if line <= getattr(node, "end_lineno", line):
+            paths.extend((child, nesting) for child in ast.iter_child_nodes(node))
+    return []
+
+
+def _tree(source: CodeType | ModuleType) -> ast.Module:
+    """The file, or the notebook's cell, that it was written in."""
     try:
-        tree = ast.parse(inspect.getsource(module))
-    except (OSError, TypeError):
-        return {}
+        return _parsed("".join(inspect.findsource(source)[0]))
+    except (OSError, TypeError, SyntaxError):
+        return _parsed("")
+
+
+@lru_cache(64)
+def _parsed(text: str) -> ast.Module:
+    tree = ast.parse(text)
     documented = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     for node in ast.walk(tree):
         if isinstance(node, documented) and ast.get_docstring(node) is not None:
             del node.body[0]
-    definitions: Definitions = {}
-    for statement in tree.body:
+    return tree
+
+
+@lru_cache(64)
+def _globals(tree: ast.Module) -> dict[str, list[ast.stmt]]:
+    return _definitions(tree.body)
+
+
+def _imports(tree: ast.Module, package: str | None, name: str) -> Iterator[tuple[ModuleType, str]]:
+    """Where `from ... import` got the name, and what it is called there."""
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names if origin in sys.modules else ():
+                if (alias.asname or alias.name) in (name, "*"):
+                    yield sys.modules[origin], name if alias.name == "*" else alias.name
+
+
+def _definitions(statements: list[ast.stmt]) -> dict[str, list[ast.stmt]]:
+    definitions: dict[str, list[ast.stmt]] = {}
+    for statement in statements:
         for name in _defined(statement):
             definitions.setdefault(name, []).append(statement)
     return definitions

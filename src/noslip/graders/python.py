@@ -1,5 +1,6 @@
 """A user's function. It asks for what it needs by the names of its parameters."""
 
+import ast
 import asyncio
 import inspect
 import sys
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from noslip.errors import NoslipError, suggest
 from noslip.files import digest_files, matching
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
-from noslip.graders.logic import logic_of, only_asserts
+from noslip.graders.logic import logic_of, own_nodes
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import load_callable, project_files
@@ -44,7 +45,7 @@ class PythonOptions(GraderOptions, frozen=True, kw_only=True):
 def python_grader(options: PythonOptions, context: GraderContext) -> Check:
     function = load_callable(options.value, context.root)
     positional, named = _wanted(function, options.value)
-    call, like_a_test = Caller(function), only_asserts(function)
+    call, for_none = Caller(function), _meaning_of_none(function, options)
     data = [file for glob in options.files for file in _files(glob, context)]
     hashes = digest_files(context.root, data).items()
 
@@ -60,9 +61,7 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
             if limit.expired():
                 return unmeasured(f"{options.value} ran past its limit of {options.timeout:g} s")
             raise
-        if like_a_test and returned is None:
-            return Score(options.range[1], "every assertion held")
-        return _as_score(returned, options.range)
+        return for_none if returned is None else _as_score(returned, options.range)
 
     return Check(
         score,
@@ -104,9 +103,24 @@ def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], li
     return positional, named
 
 
-def _as_score(returned: Any, bounds: tuple[float, float]) -> Score:
-    if returned is None:
+def _meaning_of_none(function: Callable[..., Any], options: PythonOptions) -> Score:
+    """Were a test's passes read as "does not apply", its failures alone would make the mean."""
+    if (nodes := own_nodes(function)) is None:
         return NOT_APPLICABLE
+    returns = [node.value for node in nodes if isinstance(node, ast.Return)]
+    called = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
+    asserts = any(isinstance(node, ast.Assert) for node in nodes) or any(
+        name.rpartition(".")[2].startswith("assert") for name in called
+    )
+    if asserts and not returns:
+        return Score(options.range[1], "every assertion held")
+    gives_a_score = any(value and ast.unparse(value) != "None" for value in returns)
+    if gives_a_score or (returns and not asserts):
+        return NOT_APPLICABLE
+    return unmeasured('the function gives no score. End it with one, such as "return True"')
+
+
+def _as_score(returned: Any, bounds: tuple[float, float]) -> Score:
     if isinstance(returned, Score):
         if returned.status != "scored":
             return returned

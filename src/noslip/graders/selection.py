@@ -50,4 +50,5 @@ def against(check: Check, path: str) -> Check:
         score=lambda case, output: check.score(recast(case), output),
         applies=lambda case: check.applies_to(recast(case)),
         needs_expected=check.needs_expected and field == "expected",
+        parts=[dataclasses.replace(part, check=against(part.check, path)) for part in check.parts],
     )

@@ -2,9 +2,10 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Self, TypeVar
 
 from noslip.baseline.file import read_baseline
@@ -64,18 +65,28 @@ class Grading:
         self.metrics: dict[str, Metric] = {}
         self.left_out: set[str] = set()
         self.shared = {name: self._build(name, entry) for name, entry in section.entries().items()}
-        self._costly = {name for name, grader in self.shared.items() if grader.check.costly}
         self._place = shown(dataset.files[0]) if dataset.files else "the dataset"
-        for case in dataset if dataset.has_graders else ():
-            self._costly.update(name for name, g in self._of(case).items() if g.check.costly)
+        brought_by: dict[tuple[str, str], list[int]] = {}
+        for position, case in enumerate(dataset if dataset.has_graders else ()):
+            self._of(case)
+            for name, written in case.graders.items():
+                brought_by.setdefault((name, digest(written)), []).append(position)
         for name, grader in self.shared.items():
-            if grader.check.needs_expected and not dataset.has_expected:
-                raise section[name].error(
-                    f'"{name}" compares with each case\'s "expected", and no case has one. '
-                    "Give the grader a value, or map the column: columns: {expected: NAME}."
-                )
-            if grader.check.applies and not any(map(grader.applies_to, dataset)):
-                raise section[name].error(f'"{name}" applies to no case. Check its "against".')
+            _require_use(name, grader, dataset, range(len(dataset)))
+        for key, positions in brought_by.items():
+            _require_use(key[0], self._own[key], dataset, positions)
+        self.stamp(dataset)
+
+    def stamp(self, dataset: Dataset) -> None:
+        """Add to each case's hash the files and code that its own graders read.
+
+        There, and not in the metric's, so that a new case with a new file changes no ruler.
+        """
+        sources = {key: found for key, grader in self._own.items() if (found := _sources(grader))}
+        for position, case in enumerate(dataset if sources else ()):
+            keys = sorted((name, digest(written)) for name, written in case.graders.items())
+            if read := [sources[key] for key in keys if key in sources]:
+                dataset.hashes[position] = digest([dataset.hashes[position], read])
 
     def _build(self, name: str, section: Section) -> Grader:
         if name in USAGE_METRICS:
@@ -103,13 +114,17 @@ class Grading:
         """The metrics that a model grades, in whole or in part."""
         return {name for name, grader in self._every() if grader.check.served}
 
+    def files(self) -> list[Path]:
+        return [file for _, grader in self._every() for file in grader.check.files]
+
     def only(self, metric: str) -> Self:
         narrowed = copy.copy(self)
         narrowed.metrics = {metric: self.metrics[metric]}
         return narrowed
 
     def leave_out_judges(self) -> None:
-        self._leave_out(self._costly - set(self.guards))
+        costly = {name for name, grader in self._every() if grader.check.costly}
+        self._leave_out(costly - set(self.guards))
 
     def leave_out_models(self) -> None:
         """After this, `fingerprints` makes no call and no download."""
@@ -140,12 +155,11 @@ class Grading:
         return prints
 
     async def _fingerprint(self, name: str) -> str | None:
-        if name in self.shared:
-            return await self.shared[name].fingerprint()
-        # A case's hash covers the options of its own graders, but not what their models serve.
+        shared = await self.shared[name].fingerprint() if name in self.shared else None
+        # A case's hash covers its own graders, but not what their models serve.
         checks = (grader.check for (metric, _), grader in self._own.items() if metric == name)
         versions = {await check.served() for check in checks if check.served}
-        return digest(sorted(versions)) if versions else None
+        return digest([shared, sorted(versions)]) if versions else shared
 
     async def grade(
         self, case: Case, output: Output, repeat: int, kept: Mapping[str, Score] | None = None
@@ -158,7 +172,7 @@ class Grading:
             if kept and name in kept and kept[name].status != "unmeasured":
                 scores[name] = kept[name]
             elif grader := graders.get(name):
-                scores[name] = await grader.grade(case, output, repeat)
+                scores[name] = await grader.grade(case, output)
             else:
                 scores[name] = NOT_APPLICABLE
         return scores
@@ -172,3 +186,23 @@ class Grading:
             elif crashed:
                 scores[name] = Score(graders[name].check.bounds[0], "the agent crashed")
         return scores
+
+
+def _require_use(name: str, grader: Grader, dataset: Dataset, positions: Sequence[int]) -> None:
+    """A grader, or a part of one, that applies to none of its cases would be green by accident."""
+    for part in reversed(list(grader.with_parts())):  # the innermost is the one to blame
+        if any(part.applies_to(dataset[position]) for position in positions):
+            continue
+        if path := part.options.against or grader.options.against:
+            raise part.section.error(f'"{name}" applies to no case: none has "{path}".')
+        raise part.section.error(
+            f'"{name}" compares with each case\'s "expected", and no case has one. '
+            "Give the grader a value, or map the column: columns: {expected: NAME}."
+        )
+
+
+def _sources(grader: Grader) -> str | None:
+    """A hash of the files and code that it reads. A model is in its metric's part of the ruler."""
+    checks = (part.check for part in grader.with_parts() if not part.check.parts)
+    read = [c.content for c in checks if c.content is not None and (c.files or not c.served)]
+    return digest(read) if read else None

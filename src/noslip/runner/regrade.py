@@ -105,6 +105,7 @@ def regraded(suite: Suite, reference: str, grading: Grading) -> Suite:
     notices = [Notice("regraded", f"These are the answers of run {run.id}.", warning=False)]
     if missing := len(dataset) - len(source.available):
         dataset = dataset.only(source.available)
+        grading.stamp(dataset)
         partial = f"run {run.id} holds no answer to {plural(missing, 'case')}"
         notices.append(Notice("regraded_in_part", f"This is a part of the suite: {partial}."))
     if result.unmerged_ref:

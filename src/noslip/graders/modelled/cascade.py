@@ -14,9 +14,8 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from noslip.config.section import Options, Section
-from noslip.files import digest
 from noslip.graders import build_grader
-from noslip.graders.base import Check, Grader, GraderContext, GraderOptions
+from noslip.graders.base import Check, Grader, GraderContext, GraderOptions, made_of
 from noslip.providers.attempt import current_attempt
 from noslip.records import USAGE_METRICS, Case, Output, Score
 from noslip.results import Notice
@@ -29,7 +28,7 @@ _TOLERATED_ERROR = 0.02  # of the stages; a regression gate's default `min_effec
 class CascadeOptions(GraderOptions, frozen=True, kw_only=True):
     stages: Annotated[list[dict[str, Any]], Meta(min_length=1)]
     judge: dict[str, Any]
-    audit: Annotated[float, Meta(ge=0, le=1)] = 0.05
+    audit: Annotated[float, Meta(ge=0, le=1)] = 0.04
 
 
 class Confidence(Options, frozen=True, kw_only=True):
@@ -75,30 +74,19 @@ def _stage(section: Section, context: GraderContext) -> _Stage:
 
 
 def cascade(options: CascadeOptions, context: GraderContext) -> Check:
-    assert context.section is not None
     stages = [_stage(entry, context) for entry in context.section["stages"].items()]
     judge = _part(context.section["judge"], {"type": "judge"} | options.judge, context)
     built = _Cascade(stages, judge, options, context)
-    graders = [*(stage.grader for stage in stages), judge]
-    checks = [grader.check for grader in graders]
-
-    async def served() -> str:
-        return " ".join([await check.served() for check in checks if check.served])
-
-    return Check(
+    whole = Check(
         built.score,
         needs_expected=judge.check.needs_expected,
         bounds=judge.check.bounds,
         applies=judge.applies_to,
-        content=[
-            [[grader.essentials, grader.check.content] for grader in graders],
-            [[stage.pass_at, stage.fail_at] for stage in stages],
-        ],
+        content=[[stage.pass_at, stage.fail_at] for stage in stages],
         covers=["stages", "judge", "audit"],
-        files=[file for check in checks for file in check.files],
-        served=served if any(check.served for check in checks) else None,
-        notices=lambda: [*(n for check in checks for n in check.notices()), *built.notices()],
+        notices=built.notices,
     )
+    return made_of([*(stage.grader for stage in stages), judge], whole)
 
 
 class _Cascade:
@@ -106,7 +94,7 @@ class _Cascade:
         self, stages: list[_Stage], judge: Grader, options: CascadeOptions, context: GraderContext
     ) -> None:
         self._stages, self._judge, self._audit = stages, judge, options.audit
-        self._name, self._guards = context.name, context.guards
+        self._name, self._guards, self._lottery = context.name, context.guards, context.lottery
         low, high = judge.check.bounds
         self._violation = high if context.forbids else low
         self._counts: Counter[str] = Counter()
@@ -154,10 +142,8 @@ class _Cascade:
         return replace(violation, model_calls=judged.model_calls, sensitive=judged.sensitive)
 
     def _is_audited(self, case: Case) -> bool:
-        """A fresh draw in each run, and the same one for a second try at a sample."""
-        attempt = current_attempt()
-        draw = digest([attempt.journal, case.id, attempt.repeat, self._name])
-        return int(draw[:8], 16) / 2**32 < self._audit
+        """A second try at a sample gets the same draw."""
+        return self._lottery.draw(case.id, current_attempt().repeat, self._name) < self._audit
 
     def _audited(self, settled: Score, judged: Score) -> Score:
         if judged.status == "unmeasured":

@@ -70,7 +70,7 @@ def lifted(options: Options, context: GraderContext, names: Collection[str]) -> 
         return options
     inner = {key: value for key, value in options.value.items() if key in names}
     rest = {key: value for key, value in options.value.items() if key not in names}
-    place = context.section["value"] if context.section else Section(None, context.name)
+    place = context.section["value"]
     section = Section(inner | {"type": options.type}, place.file, place.lines, place.keys)
     parsed = section.parse(type(options))
     return replace(options, value=rest, **{name: getattr(parsed, name) for name in inner})
