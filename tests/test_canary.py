@@ -2,13 +2,15 @@
 
 import json
 import random
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 import time_machine
 
-from noslip.jobs.canary import marking
-from noslip.store.canary import canary_status, dequeue, queued_cases
+from noslip.jobs.canary import intake, marking
+from noslip.store.canary import canary_status, database_path, dequeue, queued_cases
 from support.model_server import Fault, ModelServer
 from support.traffic import BAD, GOOD, GRADERS, NEVER, REGRESSION, configure, rollbacks, rows
 
@@ -85,6 +87,49 @@ def test_the_next_rollout_is_not_compared_with_one_that_failed(project):
     assert watch(project, rows(600, {"v1": 1, "v3": 1}, first=400), "--reset").code == 0
 
 
+def test_a_step_does_not_end_with_the_last_rollouts_fail(project):
+    configure(project, max_minutes=0.002)
+    failed = rows(200, {"v1": 1, "v2": 0})
+    assert watch(project, failed, "--until-decided").code == 1
+    silent = project.cli("canary", "--listen", "0", "--until-decided")
+    assert silent.code == 3
+    assert "v2 failed at" in silent.text
+    assert watch(project, rows(50, {"v1": 1}, first=200), "--until-decided").code == 3
+    assert project.cli("canary", "--listen", "0", "--until-decided", "--new", "v2").code == 1
+    assert watch(project, failed, "--until-decided").code == 1
+    assert watch(project, rows(600, {"v1": 1, "v3": 1}, first=300), "--until-decided").code == 0
+    assert len(rollbacks(project)) == 1
+
+
+def test_a_step_takes_up_an_unfinished_rollback_but_not_one_from_a_past_rollout(project):
+    configure(project, max_minutes=1)
+    project.write("broken", "")
+    assert watch(project, rows(1, {"v2": 1}, output=CARD), "--until-decided").code == 1
+    assert project.cli("canary", "--listen", "0", "--until-decided").code == 1
+    assert len(rollbacks(project)) == 2
+    with time_machine.travel(time.time() + 3600):
+        assert watch(project, [], "--until-decided").code == 3
+    assert len(rollbacks(project)) == 2
+
+
+def test_a_name_that_every_rollout_takes_is_judged_afresh(project):
+    configure(project)
+    step = "--until-decided", "--new", "canary"
+    assert watch(project, rows(600, {"stable": 1, "canary": 1}), *step).code == 0
+    for day, (skill, code) in enumerate([(0, 1), (1, 0)], 1):
+        traffic = rows(1500, {"stable": 1, "canary": skill}, first=2000 * day)
+        with time_machine.travel(time.time() + day * 86_400):
+            assert watch(project, traffic, *step).code == code
+
+
+def test_gates_of_its_own_may_group_by_what_only_traffic_has(project):
+    configure(project)
+    live = {"gates": [REGRESSION | {"by": "region"}]}
+    project.configure({"canary": live}, graders=GRADERS)
+    assert watch(project, rows(200, {"v1": 1, "v2": 0.2}, region="eu")).code == 1
+    assert [(gate.by, gate.slice) for gate in status(project).gates] == [("region", "eu")]
+
+
 def test_a_fall_in_one_slice_is_named(project):
     configure(project, gates=[REGRESSION | {"by": "slice"}], columns={"slice": "intent"})
     traffic = rows(500, {"v1": 0.9, "v2": 0.9}, intent="book")
@@ -127,7 +172,7 @@ def test_latency_has_regressions_and_ceilings(project):
 
 def test_an_absurd_figure_is_unmeasured(project):
     configure(project, gates=[{"type": "ceiling", "metric": "tokens", "max": 100}])
-    done = watch(project, rows(1, {"v1": 1}, tokens=10**400) + rows(1, {"v1": 1}, tokens=-5))
+    done = watch(project, rows(2, {"v1": 1}, tokens=10**18))
     assert done.code == 3
     assert "2 of 2 conversations went unmeasured" in done.text
 
@@ -201,6 +246,14 @@ def test_stored_text_expires(project):
     assert b"an old question" not in stored(project)
 
 
+def test_only_the_latest_scores_are_kept(project, monkeypatch):
+    monkeypatch.setattr(intake, "MOST_OBSERVATIONS", 50)
+    configure(project)
+    watch(project, rows(120, {"v1": 1}))
+    with closing(sqlite3.connect(database_path(project.root, "main"))) as db:
+        assert db.execute("SELECT count(*) FROM observations").fetchone() == (50,)
+
+
 def test_a_failed_rollback_is_tried_again_with_the_same_key_and_traffic_stays_data(project):
     configure(project)
     name = '$(touch planted) "; `x`'
@@ -260,6 +313,42 @@ def test_a_running_canary_recovers_from_a_halted_judge(project, monkeypatch):
     with ModelServer(lambda seen: Fault(401) if seen.number < 3 else fair(seen)) as server:
         judged(project, server)
         assert watch(project, rows(120, {"v1": 1, "v2": 0.1})).code == 1
+
+
+def test_a_judge_that_turns_stricter_is_no_regression(project):
+    with ModelServer(fair, served="judge-1") as server:
+        judged(project, server)
+        assert watch(project, rows(60, {"v1": 1})).code == 0
+        server.served, server.script = "judge-2", lambda seen: '{"reason": "no", "verdict": "fail"}'
+        later = watch(project, rows(60, {"v2": 1}, first=60))
+    assert "helpful is now graded by judge-2" in later.text
+    assert (later.code, rollbacks(project)) == (0, [])
+
+
+def test_a_judge_without_its_certificate_decides_nothing(project):
+    with ModelServer(fair) as server:
+        judge = {
+            "type": "judge",
+            "model": "j",
+            "rubric": "Did it help?",
+            "calibration": {"min_kappa": 0.6},
+        }
+        top = {"models": {"j": server.model()}}
+        configure(project, graders=GRADERS | {"helpful": judge}, top=top)
+        done = watch(project, rows(120, {"v1": 1, "v2": 0}))
+    assert (done.code, rollbacks(project)) == (3, [])
+    assert "not certified" in done.text
+
+
+def test_a_floor_allows_for_what_a_cascades_audit_finds(project):
+    lenient = {"type": "regex", "value": "."}
+    judge = {"model": "j", "rubric": "Did it help?"}
+    cascade = {"type": "cascade", "stages": [lenient], "judge": judge, "audit": 0.5}
+    with ModelServer(fair) as server:
+        floor = {"type": "floor", "metric": "helpful", "min": 0.8}
+        configure(project, [floor], {"helpful": cascade}, {"models": {"j": server.model()}})
+        assert watch(project, rows(150, {"v1": 0.3})).code == 1
+    assert status(project).gates[0].estimate == pytest.approx(0.3, abs=0.15)
 
 
 def test_exact_graders_carry_on_through_an_outage(project):
@@ -334,7 +423,6 @@ def test_standard_input_passes_over_a_bad_line(project):
     [
         ({"rat": 1}, 'Did you mean "rate"?'),
         ({"rate": 10}, '"rate" must be'),
-        ({"tier": "prod"}, 'no tier "prod"'),
         ({"rollback": {}}, "exactly one of"),
         ({"rollback": {"command": "./missing.sh"}}, "not a program"),
         ({"rollback": {"url_env": "NOSLIP_TEST_UNSET"}}, "NOSLIP_TEST_UNSET is not set"),

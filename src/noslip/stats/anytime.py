@@ -109,17 +109,18 @@ class _Stretch:
 
 
 class Level:
-    """Is the mean under a fixed bar, or over it?"""
+    """Is the mean under a fixed bar, or over it? Single scores may be `overshoot` outside 0..1."""
 
-    def __init__(self, bar: float) -> None:
+    def __init__(self, bar: float, overshoot: float = 0.0) -> None:
         self.bar, self.scores, self.lately = bar, Running(), _Stretch()
+        self._lowest, self._highest = -overshoot, 1 + overshoot
         self._under, self._over = _Bets(later=0.2), _Bets()
 
     def add(self, score: float | None) -> None:
         best, worst = (1.0, 0.0) if score is None else (score, score)
         variance = self.scores.variance + (self.scores.guess - self.bar) ** 2
-        self._under.on_score(self.bar - best, 1 - self.bar, variance, _LEVEL_GAP)
-        self._over.on_score(worst - self.bar, self.bar, variance, _LEVEL_GAP)
+        self._under.on_score(self.bar - best, self._highest - self.bar, variance, _LEVEL_GAP)
+        self._over.on_score(worst - self.bar, self.bar - self._lowest, variance, _LEVEL_GAP)
         self.lately.add(best, self.bar)
         if score is not None:
             self.scores.add(score)

@@ -40,7 +40,7 @@ MIGRATIONS = {
         );
         CREATE INDEX observations_deployment ON observations (deployment);
         CREATE TABLE violations (
-            deployment TEXT NOT NULL, metric TEXT NOT NULL, trace TEXT NOT NULL,
+            deployment TEXT NOT NULL, metric TEXT NOT NULL, trace TEXT NOT NULL, at REAL NOT NULL,
             PRIMARY KEY (deployment, metric, trace)
         ) WITHOUT ROWID;
         CREATE TABLE deployments (
@@ -55,6 +55,9 @@ MIGRATIONS = {
             key TEXT NOT NULL, target TEXT NOT NULL, PRIMARY KEY (key, target)
         );
         CREATE TABLE failures (id TEXT PRIMARY KEY, body BLOB NOT NULL, at REAL NOT NULL);
+        CREATE TABLE served (
+            grader TEXT PRIMARY KEY, version TEXT NOT NULL, changes INTEGER NOT NULL
+        );
         CREATE TABLE counters (name TEXT PRIMARY KEY, value REAL NOT NULL);
         CREATE TABLE status (only INTEGER PRIMARY KEY, body BLOB NOT NULL)
     """

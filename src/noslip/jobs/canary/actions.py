@@ -86,8 +86,7 @@ class Actions:
                     self._say(str(delivery))
                 done = all(delivery.delivered for delivery in deliveries)
             if done:
-                with db:
-                    db.execute("INSERT OR IGNORE INTO deliveries VALUES (?, ?)", (look.key, target))
+                note_delivery(db, look, target)
 
     def _only(self, target: str) -> Project:
         """So that a channel that is down does not make the others hear it twice."""
@@ -150,6 +149,11 @@ class Actions:
             output.seek(max(0, output.seek(0, os.SEEK_END) - 2000))
             said = output.read().decode(errors="replace").strip().splitlines()[-1:]
         return ": ".join([f"exit status {status}", *map(clip, map(redact, said))]) if status else ""
+
+
+def note_delivery(db: sqlite3.Connection, look: Look, target: str) -> None:
+    with db:
+        db.execute("INSERT OR IGNORE INTO deliveries VALUES (?, ?)", (look.key, target))
 
 
 def delivered(db: sqlite3.Connection, look: Look, target: str) -> bool:

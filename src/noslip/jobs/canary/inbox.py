@@ -68,7 +68,7 @@ class Inbox:
         self.sealer = Sealer()
         self._decoder = msgspec.json.Decoder(_Piece)
         self._clock = 0.0
-        self.offered = 0  # pieces, to this process
+        self.offered = self.repeated = 0  # pieces, since the start
 
     def of_spans(self, spans: Iterable[Span]) -> Iterator[Arrival]:
         for trace, members in by_trace(spans).items():
@@ -100,6 +100,7 @@ class Inbox:
             was_rooted, waiting = known.fetchone() or (None, now)
             if waiting is None:
                 counts["repeated"] += 1
+                self.repeated += 1
                 continue
             counts["received"] += was_rooted is None
             counts["bytes"] += len(body)
@@ -115,8 +116,11 @@ class Inbox:
             self._db.execute("INSERT INTO pieces VALUES (?, ?)", (trace, body))
         count(self._db, counts)
 
-    def take(self, now: float, most: int) -> Iterator[tuple[str, Interaction | None]]:
-        """Traces that are over, each None if it is too large. The caller must `close` them."""
+    def take(self, now: float, most: int) -> Iterator[tuple[str, float, Interaction | None]]:
+        """Traces that are over, with when they were last heard of. The caller must `close` them.
+
+        The turn is None if it is too large.
+        """
         query = "SELECT id, heard FROM traces WHERE due <= ? ORDER BY due LIMIT ?"
         for trace, heard in self._db.execute(query, (now, most)).fetchall():
             turn, size = self._assemble(trace)
@@ -127,7 +131,7 @@ class Inbox:
                 continue
             self._db.execute("DELETE FROM pieces WHERE trace = ?", (trace,))
             count(self._db, {"bytes": -size})
-            yield trace, turn
+            yield trace, heard, turn
 
     def _assemble(self, trace: str) -> tuple[Interaction | None, int]:
         size, spans, turn = 0, [], None

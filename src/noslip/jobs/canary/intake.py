@@ -15,6 +15,7 @@ from noslip.files import digest
 from noslip.jobs.canary.inbox import Inbox, count
 from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.traffic import Labelling
+from noslip.jobs.canary.watch import CHECKED, CORRECTED
 from noslip.pii import mask_personal
 from noslip.records import Case, Output, to_json
 from noslip.text import map_text, redact
@@ -23,6 +24,7 @@ from noslip.traces.otel import Interaction
 BATCH = 200  # the receiver waits while one is handled
 NOT_APPLICABLE = "n/a"
 _MOST_DEPLOYMENTS = 100
+MOST_OBSERVATIONS = 100_000  # a restart replays them, in a few seconds
 _REMEMBER_UNSAMPLED = 3600  # seconds
 
 Scores = dict[str, Any]  # by metric: a number, None when unmeasured, or NOT_APPLICABLE
@@ -56,6 +58,8 @@ class Intake:
     ) -> None:
         self._db, self._inbox, self._labelling, self._options = db, inbox, labelling, options
         self._masked: dict[bytes, bytes] = {}
+        self._started = time.time()
+        self.fresh: Counter[str | None] = Counter()  # turns that came since then, by deployment
 
     def admit(self, until: float) -> bool:
         """Sample a batch of the traces that are over by `until`. False when there was none."""
@@ -63,9 +67,11 @@ class Intake:
         now, day = time.time(), today()
         with self._db:
             before = self._db.total_changes
-            for position, (trace, turn) in enumerate(self._inbox.take(until, BATCH)):
+            for position, (trace, heard, turn) in enumerate(self._inbox.take(until, BATCH)):
                 outcome = self._admit(turn, now + position * 1e-6, day, outcomes)
                 outcomes[outcome] += 1
+                if turn and outcome in ("sampled", "over_budget") and heard >= self._started:
+                    self.fresh[self._labelling.deployment(turn)] += 1
                 kept = self._options.retention_days * 86_400
                 self._inbox.close(
                     trace, now + (kept if outcome == "sampled" else _REMEMBER_UNSAMPLED)
@@ -156,7 +162,7 @@ class Intake:
             scores = [
                 turn[name] for turn in turns if turn.get(name, NOT_APPLICABLE) != NOT_APPLICABLE
             ]
-            if name.rstrip("!") not in owed:
+            if name.rstrip(CHECKED + CORRECTED) not in owed:
                 done.add(name)
                 if scores:
                     values[name] = None if None in scores else sum(scores) / len(scores)
@@ -173,8 +179,14 @@ class Intake:
             )
             yield Observation(deployment, msgspec.json.decode(labels), values)
 
+    def discard(self, deployment: str | None) -> None:
+        """Drop its traffic that is not counted yet."""
+        with self._db as db:
+            self._delete_bodies("turns", "deployment = :name", name=deployment)
+            db.execute("DELETE FROM conversations WHERE deployment = ?", (deployment,))
+
     def expire(self, in_play: Collection[str | None]) -> None:
-        """Delete all text past the retention limit, and the scores of deployments long gone."""
+        """Delete text and ids past the retention limit, and scores that are no longer of use."""
         now = time.time()
         limit = now - self._options.retention_days * 86_400
         stale = "SELECT id FROM traces WHERE due IS NOT NULL AND heard < :limit"
@@ -183,13 +195,19 @@ class Intake:
             for (name,) in db.execute(gone, {"limit": limit}).fetchall():
                 if name not in in_play:
                     db.execute("DELETE FROM observations WHERE deployment = ?", (name,))
-            freed = 0.0
-            for table, which in (("pieces", f"trace IN ({stale})"), ("turns", "at < :limit")):
-                size = f"SELECT total(length(body)) FROM {table} WHERE {which}"
-                freed += db.execute(size, {"limit": limit}).fetchone()[0]
-                db.execute(f"DELETE FROM {table} WHERE {which}", {"limit": limit})
-            count(db, {"bytes": -freed})
+            db.execute(
+                "DELETE FROM observations WHERE id <= (SELECT max(id) FROM observations) - ?",
+                (MOST_OBSERVATIONS,),
+            )
+            self._delete_bodies("pieces", f"trace IN ({stale})", limit=limit)
+            self._delete_bodies("turns", "at < :limit", limit=limit)
             db.execute(f"DELETE FROM traces WHERE id IN ({stale})", {"limit": limit})
             db.execute("DELETE FROM traces WHERE forget < ?", (now,))
             db.execute("DELETE FROM conversations WHERE opened < ?", (limit,))
             db.execute("DELETE FROM failures WHERE at < ?", (limit,))
+            db.execute("DELETE FROM violations WHERE at < ?", (limit,))
+
+    def _delete_bodies(self, table: str, which: str, **values: object) -> None:
+        size = f"SELECT total(length(body)) FROM {table} WHERE {which}"
+        count(self._db, {"bytes": -self._db.execute(size, values).fetchone()[0]})
+        self._db.execute(f"DELETE FROM {table} WHERE {which}", values)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from noslip.config.project import Project
+from noslip.config.tiers import DEFAULT_TIER
 from noslip.errors import NoslipError
 from noslip.jobs.canary.actions import Actions
 from noslip.jobs.canary.options import read_options
@@ -46,7 +47,7 @@ async def run_canary(
     rollback = options.rollback if acting else None
     actions = Actions(project, suite, rollback, say, alert=request.alert and acting)
     async with AsyncExitStack() as stack:
-        ruler = await stack.enter_async_context(Ruler(project, suite, options.tier))
+        ruler = await stack.enter_async_context(Ruler(project, suite))
         root = project.root if acting else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         path = database_path(root, suite)
         stack.enter_context(storage_errors(path))
@@ -60,7 +61,7 @@ async def run_canary(
             say(warning)
         pipeline = Pipeline(db, suite, ruler, options, project.options.alpha, named, warn)
         look = await Service(pipeline, actions, options, request, say, warn).run(address)
-        default = project.tiers[options.tier].on_inconclusive
+        default = project.tiers[DEFAULT_TIER].on_inconclusive
         policies = {(g.type, g.metric, g.by): g.on_inconclusive or default for g in ruler.gates}
         still_open = [g for g in look.gates if g.blocking and g.verdict == "inconclusive"]
         asked = [policies.get((g.type, g.metric, g.by), default) for g in still_open] or [default]

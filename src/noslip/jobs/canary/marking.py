@@ -1,7 +1,6 @@
 """Grading sampled turns. An outage postpones a grader's work, and never scores anything."""
 
 import asyncio
-import re
 import sqlite3
 import time
 from collections.abc import Callable, Collection
@@ -10,18 +9,18 @@ from dataclasses import dataclass, field
 import msgspec
 
 from noslip.datasets.cases import derived_id
-from noslip.errors import Halt
-from noslip.graders.base import Grader, unmeasured
+from noslip.errors import Halt, Unavailable
+from noslip.graders.base import OUTAGE, Grader, outage, unmeasured
 from noslip.jobs.canary.inbox import Sealer, count, counter
 from noslip.jobs.canary.intake import BATCH, NOT_APPLICABLE, Scores, Turn, today
 from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.ruler import Ruler
-from noslip.jobs.canary.watch import checked
+from noslip.jobs.canary.watch import CHECKED, CORRECTED
 from noslip.pii import mask_personal
 from noslip.records import NO_TRACE, Case, Sample, Score, as_text, plain, to_json
-from noslip.runner.sampler import usage_of as usage
+from noslip.runner.sampler import usage_of
 from noslip.store.privacy import masked, masked_case, sensitive_text
-from noslip.text import clip, known_secrets
+from noslip.text import clip, known_secrets, redact
 
 FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it doubles
 _LONGEST_PAUSE = 300.0
@@ -30,16 +29,28 @@ _DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
 _ABSURD = 10**15  # seconds, dollars or tokens
 _MOST_FAILURES = 1000
 _LONGEST_NOTE = 2000  # characters, cut only after masking
-_OUTAGE = re.compile(r"(?:^|: )(?:the judge is unavailable|Unavailable|Outage|Halt):")
-NO_ANSWER = "the trace holds no answer: turn on content capture in the instrumentation"
+_NO_ANSWER = "the trace holds no answer: turn on content capture in the instrumentation"
 
 
 @dataclass
 class _Health:
+    """A grader that is down is left alone for a pause, and then tried again."""
+
     failing: set[int] = field(default_factory=set)  # turns, since the last success
     reason: str = ""  # why it is down, if it is
     pause: float = 0.0
     until: float = 0.0
+
+    @property
+    def paused(self) -> bool:
+        return self.until > time.time()
+
+    def go_down(self, cause: str) -> None:
+        if not self.paused:
+            cause = cause.partition(" `noslip run")[0]
+            self.reason = clip(mask_personal(redact(cause)), 300)
+            self.pause = min(2 * self.pause, _LONGEST_PAUSE) or FIRST_PAUSE
+            self.until = time.time() + self.pause
 
 
 @dataclass
@@ -96,8 +107,7 @@ class Marking:
             _Job(key, conversation, deployment, len(body), self._read(body), _scores(scores), tries)
             for key, conversation, deployment, body, scores, tries in rows
         ]
-        if any(h.reason and h.until <= time.time() for h in self._health.values()):
-            await self._ruler.renew()
+        await self._check_models()
         self._spent = before = self.spent_today()
         waiting = iter(jobs)
 
@@ -117,6 +127,17 @@ class Marking:
             )
         return True
 
+    async def _check_models(self) -> None:
+        """Nothing is graded by a model whose version is not known."""
+        if any(health.reason and not health.paused for health in self._health.values()):
+            await self._ruler.renew()
+        for name, health in self._health.items():
+            try:
+                if not health.paused and (version := await self._ruler.check_model(name, self._db)):
+                    self._warn(f"{name} is now graded by {version}: earlier scores are set aside.")
+            except (Halt, Unavailable) as error:
+                health.go_down(str(error))
+
     def _read(self, body: bytes) -> Turn:
         return self._decoder.decode(self._sealer.open(body))
 
@@ -127,17 +148,18 @@ class Marking:
             if job.turn.error:
                 job.scores[name] = Score(grader.check.bounds[0], f"crashed: {job.turn.error}")
             elif job.turn.output.value is None:
-                job.scores[name] = unmeasured(NO_ANSWER)
+                job.scores[name] = unmeasured(_NO_ANSWER)
             elif grader.check.costly and self._spent >= self._options.daily_budget.usd:
                 job.scores[name] = Score(status="not_applicable")
-            elif self._health[name].until <= time.time():
-                job.scores[name] = await self._ask(grader, job.turn)
+            elif not self._health[name].paused:
+                job.scores[name] = await self._ask(grader, job.turn, self._health[name])
 
-    async def _ask(self, grader: Grader, turn: Turn) -> Score:
+    async def _ask(self, grader: Grader, turn: Turn, health: _Health) -> Score:
         try:
             score = await grader.grade(turn.case, turn.output)
         except Halt as halt:
-            return unmeasured(f"Halt: {halt}")
+            health.go_down(str(halt))
+            return outage(health.reason)
         for call in score.model_calls:
             self._spent += 0.0 if call.cached else call.cost_usd or 0.0
             if call.cost_usd is None:
@@ -148,22 +170,18 @@ class Marking:
         health = self._health[name]
         asked = [j for j in jobs if name in j.scores and not j.turn.error]
         outages = {job.id: job.scores[name].reason for job in asked if _is_outage(job.scores[name])}
-        halted = any(reason.startswith("Halt:") for reason in outages.values())
-        if not halted and any(job.scores[name].status == "scored" for job in asked):
+        if not health.paused and any(job.scores[name].status == "scored" for job in asked):
             self._health[name] = _Health()
         elif outages:
             health.failing.update(list(outages)[: max(_DOWN_AFTER - len(health.failing), 0)])
-            if halted or len(health.failing) >= _DOWN_AFTER:
-                cause = next(iter(outages.values())).removeprefix("Halt: ")
-                health.reason = clip(mask_personal(cause.partition(" `noslip run")[0]), 300)
-                health.pause = min(2 * health.pause, _LONGEST_PAUSE) or FIRST_PAUSE
-                health.until = time.time() + health.pause
+            if len(health.failing) >= _DOWN_AFTER:
+                health.go_down(next(iter(outages.values())))
 
     def _record(self, job: _Job) -> bool:
         """Store what this try settled. True when the turn owes nothing more."""
         ruler, turn, settled = self._ruler, job.turn, job.settled
         if not job.tries:
-            seen = usage(turn.output, None) if turn.output.value is not None else {}
+            seen = usage_of(turn.output, None) if turn.output.value is not None else {}
             for name in ruler.quantities & seen.keys():
                 settled[name] = seen[name] if 0 <= seen[name] < _ABSURD else None
         final = {name: s for name, s in job.scores.items() if self._is_final(job, name, s)}
@@ -172,7 +190,11 @@ class Marking:
             value = NOT_APPLICABLE if score.status == "not_applicable" else score.value
             settled[key] = None if score.status == "unmeasured" else value
             if name in ruler.guards and not turn.error:  # a violation has to be seen
-                settled[checked(key)] = settled[key]
+                settled[key + CHECKED] = settled[key]
+            if ruler.corrections[name]:
+                settled[key + CORRECTED] = settled[key]
+                if score.correction and score.status == "scored":
+                    settled[key + CORRECTED] += score.correction
         self._keep_evidence(job, final)
         owed = [name for name in ruler.graders if ruler.key(name) not in settled]
         if owed:
@@ -193,7 +215,7 @@ class Marking:
         return True
 
     def _is_final(self, job: _Job, name: str, score: Score) -> bool:
-        if score.status != "unmeasured" or score.reason == NO_ANSWER:
+        if score.status != "unmeasured" or job.turn.output.value is None:
             return True
         return job.tries + 1 >= _TRIES and not (_is_outage(score) and self._health[name].reason)
 
@@ -210,8 +232,8 @@ class Marking:
             violated = name in self._ruler.guards and score.value < high and not turn.error
             if violated:
                 self._db.execute(
-                    "INSERT OR IGNORE INTO violations VALUES (?, ?, ?)",
-                    (job.deployment, self._ruler.key(name), turn.case.id),
+                    "INSERT OR IGNORE INTO violations VALUES (?, ?, ?, ?)",
+                    (job.deployment, self._ruler.key(name), turn.case.id, time.time()),
                 )
             if violated or score.value < (low + high) / 2:
                 failed.append(name)
@@ -245,4 +267,4 @@ def _scores(stored: bytes) -> Scores:
 
 
 def _is_outage(score: Score) -> bool:
-    return score.status == "unmeasured" and bool(_OUTAGE.search(score.reason))
+    return score.status == "unmeasured" and bool(score.details.get(OUTAGE))

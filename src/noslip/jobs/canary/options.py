@@ -1,12 +1,12 @@
 """The `canary` section of noslip.yaml."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from noslip.config.project import Project
 from noslip.config.section import Options
-from noslip.config.tiers import DEFAULT_TIER, Count, Positive, find_tier
+from noslip.config.tiers import Count, Positive
 
 Seconds = Annotated[float, Meta(ge=0)]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -39,7 +39,7 @@ class ReceiverOptions(Options, frozen=True, kw_only=True):
 
 class CanaryOptions(Options, frozen=True, kw_only=True):
     suite: str | None = None  # default: the only one
-    tier: str = DEFAULT_TIER  # whose gates and `on_inconclusive` apply
+    gates: list[dict[str, Any]] = []  # default: the suite's nightly ones
     columns: dict[str, str] = {}  # our name for a field -> the traffic's key or attribute
     rate: Annotated[float, Meta(gt=0, le=1)] = 1.0
     daily_budget: DailyBudget = DailyBudget()
@@ -56,8 +56,6 @@ class CanaryOptions(Options, frozen=True, kw_only=True):
 def read_options(project: Project) -> CanaryOptions:
     section = project.section["canary"]
     options = section.parse(CanaryOptions)
-    with section["tier"].blamed():
-        find_tier(project.tiers, options.tier)
     with section["suite"].blamed():
         project.suites([options.suite] if options.suite else [])
     return options

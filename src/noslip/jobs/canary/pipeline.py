@@ -44,6 +44,7 @@ class Pipeline:
         warn: Callable[[str], None],
     ) -> None:
         self.db, self._suite, self._ruler, self._options = db, suite, ruler, options
+        ruler.recall_models(db)
         labelling = Labelling(options.columns, {gate.by for gate in ruler.gates if gate.by})
         self.inbox = Inbox(db, options.settle_seconds, labelling.keys)
         self._intake = Intake(db, self.inbox, labelling, options)
@@ -60,6 +61,13 @@ class Pipeline:
         while self._intake.admit(math.inf):
             pass
 
+    def reset(self) -> None:
+        """Forget all of the new deployment, with the traffic that the last start left ungraded."""
+        self.admit_all()
+        self.verdicts.standing()
+        self._intake.discard(self.verdicts.rollout.new)
+        self.verdicts.reset()
+
     async def step(self, *, ending: bool = False) -> bool:
         """False when there was nothing to do. When `ending`, no conversation goes on."""
         admitted = self._intake.admit(time.time())
@@ -74,6 +82,11 @@ class Pipeline:
     def observed(self) -> int:
         """Conversations of the new deployment that this process has counted."""
         return self._observed[self.verdicts.rollout.new]
+
+    @property
+    def arrived(self) -> int:
+        """Turns of the new deployment that came to this process, and not to an earlier one."""
+        return self._intake.fresh[self.verdicts.rollout.new]
 
     def look(self, *, last: bool = False, may_pass: bool = True) -> Look:
         try:

@@ -30,6 +30,11 @@ class Ambiguous(NoslipError):
     """A guess could take the canary for the control, and pass it for being worse."""
 
 
+def is_reused(name: str | None) -> bool:
+    """Whether it names a role, such as `canary`, that each rollout's new deployment takes."""
+    return _AGES.get((name or "").lower(), 0) > 0
+
+
 def find_rollout(seen: Sequence[Deployment], named: Rollout, failed: Collection[str]) -> Rollout:
     new = named.new or _newest([d for d in seen if d.name != named.previous], "--new")
     others = [d for d in seen if d.name != new and d.name not in failed]

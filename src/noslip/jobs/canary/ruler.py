@@ -1,32 +1,48 @@
 """The part of a suite that live traffic can be held to: no `expected`, and no repeats."""
 
+import sqlite3
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
-from noslip.config.project import Project
-from noslip.errors import NoslipError
+from noslip.config.project import Project, SuiteOptions
+from noslip.config.tiers import DEFAULT_TIER
+from noslip.datasets.dataset import load_dataset
+from noslip.errors import Halt, NoslipError
 from noslip.files import digest
+from noslip.gates import default_gates, read_gate
 from noslip.gates.base import GateOptions
-from noslip.graders.base import Grader
+from noslip.graders.base import Grader, GraderContext
+from noslip.graders.modelled import UNCERTIFIED
 from noslip.providers import Models
 from noslip.records import USAGE_METRICS
 from noslip.results import GateResult
-from noslip.runner.build import define_suite
+from noslip.runner.grading import Grading
 
 
 class Ruler:
-    def __init__(self, project: Project, suite: str, tier: str) -> None:
+    """Unlike a run's, its gates may group `by` a field that only live traffic has."""
+
+    def __init__(self, project: Project, suite: str) -> None:
         self._project, self._suite = project, suite
+        self._section = project.suites([suite])[suite]
+        with self._section["dataset"].blamed():
+            self._dataset = load_dataset(self._section.parse(SuiteOptions).dataset, project.root)
+        self._entries = project.section["canary"]["gates"].items() or self._section["gates"].items()
         self._models = Models(project)
-        definition = define_suite(project, suite, self._models)
-        self._all = definition.grading.shared
-        self.metrics = definition.grading.metrics | USAGE_METRICS
-        self._declared = definition.gates_of(tier)
+        grading = self._grading()
+        self._all = grading.shared
+        self.metrics = grading.metrics | USAGE_METRICS
+        written = [read_gate(entry, self.metrics) for entry in self._entries]
+        self._declared = [
+            gate
+            for gate in written or default_gates(self.metrics)
+            if gate.tiers is None or DEFAULT_TIER in gate.tiers
+        ]
         self.gates = [gate for gate in self._declared if not self._obstacle(gate)]
         if not self.gates:
-            reasons = " ".join(sorted({result.reason for result in self.skipped()}))
+            reasons = "".join(sorted({f" {result.reason}" for result in self.skipped()}))
             raise NoslipError(
-                f'No gate of "{suite}" can judge live traffic in the {tier} tier. {reasons}\n'
+                f'No {DEFAULT_TIER} gate of "{suite}" can judge live traffic.{reasons}\n'
                 "Add a gate on a grader that needs no `expected`, such as a judge or a regex."
             )
         gated = {gate.metric for gate in self.gates}
@@ -37,14 +53,53 @@ class Ruler:
         }
         self.guards = {gate.metric for gate in self.gates if gate.type == "never"}
         self.quantities = gated & USAGE_METRICS.keys()
-        self._keys = {
-            name: f"{name}@{digest([grader.written, grader.check.content])[:8]}"
+        # By metric, in ranges of its score. A cascade under a `never` gate judges all, unaudited.
+        self.corrections = {
+            name: 0.0 if grader.guards else _largest_correction(grader.written)
             for name, grader in self.graders.items()
         }
+        self._written = {
+            name: f"{name}@{digest([grader.essentials, grader.check.content])[:8]}"
+            for name, grader in self.graders.items()
+        }
+        self._changes: dict[str, int] = {}  # of the served model, by `_written`
+
+    def _grading(self) -> Grading:
+        entries = (*self._entries, *self._section["gates"].items())
+        guards = [entry["metric"].data for entry in entries if entry["type"].data == "never"]
+        context = GraderContext(self._project, self._suite, self._models)
+        return Grading(self._section["graders"], self._dataset, context, guards)
 
     def key(self, metric: str) -> str:
-        """What its scores are stored under. A changed grader's old scores then count no more."""
-        return self._keys.get(metric, metric)
+        """What its scores are stored under, so that a change of grader or model sets them aside."""
+        if written := self._written.get(metric):
+            return f"{written}.{self._changes.get(written, 0)}"
+        return metric
+
+    def recall_models(self, db: sqlite3.Connection) -> None:
+        self._changes = dict(db.execute("SELECT grader, changes FROM served"))
+
+    async def check_model(self, metric: str, db: sqlite3.Connection) -> str | None:
+        """The version that the metric's model now serves, if it is another than before.
+
+        Raises Halt or Unavailable when the model is down, or lacks a certificate that it needs.
+        """
+        check, written = self.graders[metric].check, self._written[metric]
+        if check.served is None:
+            return None
+        version = await check.served()
+        for notice in check.notices():
+            if notice.kind == UNCERTIFIED:
+                raise Halt(notice.message)
+        before = self.key(metric)
+        with db:
+            db.execute(
+                "INSERT INTO served VALUES (?1, ?2, 0) ON CONFLICT DO UPDATE "
+                "SET version = ?2, changes = changes + 1 WHERE version != ?2",
+                (written, version),
+            )
+        self.recall_models(db)
+        return version if self.key(metric) != before else None
 
     def _obstacle(self, gate: GateOptions) -> str | None:
         if gate.metric in USAGE_METRICS:
@@ -69,7 +124,7 @@ class Ruler:
         """Connect afresh: a provider that was once given up on stays so for its `Models`."""
         await self.__aexit__()
         self._models = await Models(self._project).__aenter__()
-        fresh = define_suite(self._project, self._suite, self._models).grading.shared
+        fresh = self._grading().shared
         self.graders = {name: fresh[name] for name in self.graders}
 
     async def __aenter__(self) -> Self:
@@ -78,3 +133,18 @@ class Ruler:
 
     async def __aexit__(self, *_: object) -> None:
         await self._models.__aexit__()
+
+
+def _largest_correction(written: Any) -> float:
+    """Of the cascades in a grader's options: an audited score stands for 1/`audit` others."""
+    if isinstance(written, list):
+        return sum(map(_largest_correction, written))
+    if not isinstance(written, dict):
+        return 0.0
+    if written.get("type") != "cascade":
+        return _largest_correction(list(written.values()))
+    from noslip.graders.modelled.cascade import CascadeOptions
+
+    defaults = CascadeOptions(type="cascade", stages=[], judge={})
+    audit: float = written.get("audit", defaults.audit)
+    return 1 / audit if audit else 0.0

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec.structs import replace
-
 from noslip.errors import NoslipError
 from noslip.jobs.canary.actions import Actions
 from noslip.jobs.canary.inbox import count, counter
@@ -18,6 +16,7 @@ from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.pipeline import Pipeline
 from noslip.jobs.canary.rollout import Ambiguous
 from noslip.jobs.canary.sources import read_file, read_stdin
+from noslip.jobs.canary.step import DeploymentStep
 from noslip.jobs.canary.verdicts import Look
 
 if TYPE_CHECKING:
@@ -59,11 +58,14 @@ class Service:
         self._attempted = "", 0.0  # the decision last carried out, and when
         self._reported: tuple[object, float] = None, 0.0
         self._published = 0.0
+        self._step = None
+        if request.until_decided:
+            self._step = DeploymentStep(pipeline, options, named=bool(request.new))
 
     async def run(self, address: "Address | None") -> Look:
-        pipeline, request = self._pipeline, self._request
-        if request.reset:
-            pipeline.verdicts.reset()
+        pipeline, request, step = self._pipeline, self._request, self._step
+        if request.reset or (step and step.inherits_a_verdict()):
+            pipeline.reset()
         with self._db:  # all or nothing, so that a file can be mended and given again
             for path in request.files:
                 arrivals = read_file(path, pipeline.inbox, self._options.columns)
@@ -73,31 +75,39 @@ class Service:
         end = await self._follow(address) if address or request.stdin else "input"
         if end == "input":
             await self._drain()
-        elif end != "decision" and request.until_decided:
+        elif end != "decision" and step:
             look = pipeline.look(last=end == "time")
-            if not self._settles(look):
-                pipeline.latest = self._unsettled(look, interrupted=end == "signal")
+            pipeline.latest = step.out_of_time(look) if end == "time" else step.interrupted(look)
         if self._delivery:
             await self._delivery
         if self._attempted[0] != pipeline.latest.key:
             await self._actions.carry_out(self._db, pipeline.latest)
-        return pipeline.latest
+        look = pipeline.latest
+        if step and not self._actions.owed(self._db, look):
+            step.finish(look)
+        if look.decided and look.key not in pipeline.verdicts.made:
+            self._say(f"This was decided earlier. To judge {look.deployment} afresh, use --reset.")
+        return look
 
     async def _drain(self) -> None:
         """Finish all that is stored, since no more will come."""
-        pipeline = self._pipeline
+        pipeline, step = self._pipeline, self._step
         pipeline.admit_all()
         while await pipeline.step(ending=True):
             # The rest may hold a violation, so only a fail can be final before the end.
-            if pipeline.look(may_pass=False).verdict == "fail":
-                self._deliver(pipeline.latest)
-                if self._request.until_decided:
+            look = pipeline.look(may_pass=False)
+            if look.verdict == "fail" and (not step or step.ends_with(look)):
+                self._deliver(look)
+                if step:
                     break
             await asyncio.sleep(0)
         look = pipeline.look(last=True)
-        if not (pipeline.inbox.offered or pipeline.observed or self._settles(look)):
-            reason = "The input held no traffic."
-            pipeline.latest = replace(look, verdict="error", reason=reason, decided=None)
+        if step and step.ends_with(look):
+            return
+        if step and look.verdict == "fail":
+            pipeline.latest = step.with_an_earlier_fail(look)
+        elif not (pipeline.inbox.offered or pipeline.observed or look.verdict == "fail"):
+            pipeline.latest = look.withdrawn("error", "The input held no traffic.")
 
     async def _follow(self, address: "Address | None") -> End:
         """Work on live traffic, and say what ended that."""
@@ -127,22 +137,6 @@ class Service:
             task.result()
         return next((end for task, end in ends.items() if task in done), "time")
 
-    def _settles(self, look: Look) -> bool:
-        """A pass from before this start may be the last rollout's, with the next about to show."""
-        fresh = bool(self._request.new) or look.key == self._pipeline.verdicts.made
-        return look.verdict == "fail" or (look.verdict == "pass" and fresh)
-
-    def _unsettled(self, look: Look, *, interrupted: bool) -> Look:
-        if interrupted:
-            return replace(look, verdict="error", reason=f"Stopped undecided. {look.reason}")
-        if not self._pipeline.observed and look.verdict != "error":
-            reason = f"Nothing was graded in {self._options.max_minutes:g} minutes."
-            return replace(look, verdict="error", reason=reason, decided=None)
-        if look.verdict == "pass":
-            reason = f"{look.deployment} passed earlier, and no newer deployment has appeared."
-            return replace(look, verdict="inconclusive", reason=reason, decided=None)
-        return look
-
     async def _read(self) -> None:
         inbox, limit = self._pipeline.inbox, self._options.receiver.max_queue_mb * 2**20
 
@@ -158,7 +152,7 @@ class Service:
                 await asyncio.sleep(_IDLE_SECONDS)
 
     async def _work(self) -> None:
-        pipeline, busy = self._pipeline, True
+        pipeline, step, busy = self._pipeline, self._step, True
         while True:
             if busy or time.monotonic() > self._published + 1:
                 try:
@@ -167,9 +161,12 @@ class Service:
                     if self._request.until_decided:
                         raise
                     look = pipeline.latest = Look(verdict="error", reason=str(problem))
+                over = step is not None and step.ends_with(look)
+                if step and look.decided and not over:
+                    look = pipeline.latest = step.waiting(look)
                 self._report(look)
                 self._deliver(look)
-                if self._request.until_decided and self._settles(look):
+                if over:
                     return
             await asyncio.sleep(0 if busy else _IDLE_SECONDS)
             busy = await pipeline.step()

@@ -38,10 +38,13 @@ class Trial:
         raise NotImplementedError
 
 
-def start_trial(gate: GateOptions, metric: Metric, alpha: float, previous: str | None) -> Trial:
+def start_trial(
+    gate: GateOptions, metric: Metric, alpha: float, previous: str | None, overshoot: float = 0.0
+) -> Trial:
+    """`overshoot` is how far outside the metric's range a corrected score may lie, in ranges."""
     if isinstance(gate, RegressionOptions):
         return RegressionTrial(gate, metric, alpha, previous)
-    return LevelTrial(gate, metric) if isinstance(gate, LevelOptions) else NeverTrial()
+    return LevelTrial(gate, metric, overshoot) if isinstance(gate, LevelOptions) else NeverTrial()
 
 
 class NeverTrial(Trial):
@@ -55,21 +58,22 @@ class NeverTrial(Trial):
 class LevelTrial(Trial):
     """Every form is tested as "the mean of a score in 0..1 is over a bar"."""
 
-    def __init__(self, options: LevelOptions, metric: Metric) -> None:
+    def __init__(self, options: LevelOptions, metric: Metric, overshoot: float) -> None:
         super().__init__()
-        self._options, self._metric = options, metric
+        self._options, self._metric, self._overshoot = options, metric, overshoot
         self._floor = isinstance(options, FloorOptions)
         low, high = metric.bounds or (0.0, _HEADROOM * abs(options.bar) or 1.0)
         self._worst, self._best = (low, high) if self._floor else (high, low)
         if share := options.quantile:
             self._test = Level(1 - share if self._floor else share)
         else:
-            self._test = Level(self._score(options.bar))
+            self._test = Level(self._score(options.bar), overshoot)
 
     def _score(self, value: float) -> float:
         if self._options.quantile:
             return float(value >= self._options.bar if self._floor else value <= self._options.bar)
-        return min(max((value - self._worst) / (self._best - self._worst), 0.0), 1.0)
+        score = (value - self._worst) / (self._best - self._worst)
+        return min(max(score, -self._overshoot), 1 + self._overshoot)
 
     def _natural(self, score: float) -> float:
         return self._worst + min(max(score, 0.0), 1.0) * (self._best - self._worst)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from noslip.jobs.canary.intake import Observation
 from noslip.jobs.canary.rollout import Deployment, Rollout, find_rollout
 from noslip.jobs.canary.ruler import Ruler
-from noslip.jobs.canary.watch import Violations, Watch, checked, conclude
+from noslip.jobs.canary.watch import Violations, Watch, conclude
 from noslip.records import to_json
 from noslip.results import GateResult, Verdict
 from noslip.text import some
@@ -30,6 +30,14 @@ class Look(Struct, frozen=True, kw_only=True):
     decided: str | None = None  # set, with the key, once the look is a decision
     key: str = ""  # for idempotency
 
+    def withdrawn(self, verdict: Verdict, reason: str) -> "Look":
+        """With another verdict, which is no decision and so triggers nothing."""
+        return replace(self, verdict=verdict, reason=reason, decided=None, key="")
+
+    def is_older_than(self, minutes: float) -> bool:
+        age = datetime.now(UTC) - datetime.fromisoformat(self.decided or now())
+        return age.total_seconds() > 60 * minutes
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
@@ -42,38 +50,25 @@ class Verdicts:
         self._db, self._ruler, self._alpha = db, ruler, alpha
         self._named, self._fewest = named, fewest
         self.rollout = Rollout(None, None)
-        self.made: str | None = None  # the key of the last decision that this process made
+        self.made: set[str] = set()  # the keys of the decisions that this process made
         self._watch: Watch | None = None
-        self._names = {
-            mark(ruler.key(gate.metric)): mark(gate.metric)
-            for gate in ruler.gates
-            for mark in (str, checked)
-        }
-        self._counted: dict[str, int] = {}  # of the new deployment, by metric
-
-    @property
-    def conversations(self) -> int:
-        return max(self._counted.values(), default=0)
 
     def deployments(self) -> list[Deployment]:
         rows = self._db.execute("SELECT name, arrival, conversations FROM deployments")
         return [Deployment(*row) for row in rows]
 
     def add(self, observations: Iterable[Observation]) -> None:
-        for deployment, labels, stored in observations:
+        for deployment, labels, values in observations:
             if self._watch and deployment in self.rollout:
-                new = deployment == self.rollout.new
-                values = {self._names[k]: value for k, value in stored.items() if k in self._names}
-                self._watch.add(values, labels, new=new)
-                for name in values if new else ():
-                    self._counted[name] = self._counted.get(name, 0) + 1
+                self._watch.add(values, labels, new=deployment == self.rollout.new)
 
     def _follow_rollout(self) -> Watch:
         failed = self._db.execute("SELECT deployment FROM decisions WHERE verdict = 'fail'")
         rollout = find_rollout(self.deployments(), self._named, {name for (name,) in failed})
-        if self._watch is None or rollout != self.rollout:
-            ruler, self.rollout, self._counted = self._ruler, rollout, {}
-            self._watch = Watch(ruler.gates, ruler.metrics, self._alpha, rollout.previous)
+        watch = self._watch
+        if watch is None or rollout != self.rollout or watch.keys != watch.present_keys():
+            self.rollout = rollout
+            watch = self._watch = Watch(self._ruler, self._alpha, rollout.previous)
             rows = self._db.execute(
                 "SELECT deployment, labels, scores FROM observations WHERE id > coalesce("
                 "(SELECT min(id) FROM observations WHERE deployment = ?), "
@@ -82,7 +77,7 @@ class Verdicts:
             )
             decode = msgspec.json.decode
             self.add(Observation(name, decode(a), decode(b)) for name, a, b in rows)
-        return self._watch
+        return watch
 
     def look(self, stalled: Mapping[str, str], *, last: bool, may_pass: bool) -> Look:
         """A fail is final. After a pass the watch goes on, and may still end in one."""
@@ -97,7 +92,7 @@ class Verdicts:
         look = Look(verdict=verdict, reason=reason, deployment=new, previous=previous, gates=gates)
         if verdict == "fail":
             return self._decide(look)
-        if not self.conversations:
+        if not watch.conversations:
             reason = self._nothing_graded()
             return replace(look, verdict="error" if last else "inconclusive", reason=reason)
         passed = self._decision("pass")
@@ -105,9 +100,9 @@ class Verdicts:
             return replace(passed, gates=gates)
         if verdict != "pass":
             return look
-        if self.conversations < self._fewest or not may_pass:
-            reason = f"Every gate is clear, on {self.conversations:,} conversations so far."
-            if self.conversations < self._fewest:
+        if watch.conversations < self._fewest or not may_pass:
+            reason = f"Every gate is clear, on {watch.conversations:,} conversations so far."
+            if watch.conversations < self._fewest:
                 reason += f" A pass needs {self._fewest:,}."
             return replace(look, verdict="inconclusive", reason=reason)
         return self._decide(look)
@@ -141,12 +136,16 @@ class Verdicts:
                 "INSERT OR REPLACE INTO decisions VALUES (?, ?, ?)",
                 (look.deployment, look.verdict, to_json(decision)),
             )
-        self.made = decision.key
+        self.made.add(decision.key)
         return decision
+
+    def standing(self) -> Look | None:
+        """The decision on the new deployment, if there has been one."""
+        self._follow_rollout()
+        return self._decision("fail") or self._decision("pass")
 
     def reset(self) -> None:
         """Forget the new deployment's scores and decisions, for a second try under its name."""
-        self._follow_rollout()
         with self._db:
             for table in ("observations", "violations", "decisions"):
                 self._db.execute(f"DELETE FROM {table} WHERE deployment = ?", (self.rollout.new,))

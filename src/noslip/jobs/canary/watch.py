@@ -1,13 +1,15 @@
 """A suite's gates on one rollout: conversations in, gate results out."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from noslip.gates.base import SMALLEST_GROUP, Finding, GateOptions
 from noslip.gates.level import LevelOptions
 from noslip.gates.panel import alpha_share
+from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.trials import Trial, start_trial
-from noslip.records import USAGE_METRICS, Metric
+from noslip.records import USAGE_METRICS
 from noslip.results import GateResult, Verdict, worst
 from noslip.stats.basics import benjamini_hochberg
 from noslip.text import plural, some
@@ -20,9 +22,9 @@ Labels = Mapping[str, Sequence[str]]
 Values = Mapping[str, float | None]
 
 
-def checked(metric: str) -> str:
-    """The value that says that a `never` gate saw an answer, which a crash does not give."""
-    return f"{metric}!"
+# Endings of a metric's name, for the values that are kept beside its score.
+CHECKED = "!"  # a `never` gate saw an answer, which a crash does not give
+CORRECTED = "~"  # with a cascade's correction, which levels take and comparisons do not
 
 
 class Violations(NamedTuple):
@@ -31,21 +33,33 @@ class Violations(NamedTuple):
 
 
 class Watch:
-    def __init__(
-        self,
-        gates: Sequence[GateOptions],
-        metrics: Mapping[str, Metric],
-        alpha: float,
-        previous: str | None,
-    ) -> None:
-        self._gates, self._metrics, self._previous = gates, metrics, previous
-        self._alpha = alpha_share(alpha, gates)
-        self._trials: list[dict[str | None, Trial]] = [{} for _ in gates]
+    def __init__(self, ruler: Ruler, alpha: float, previous: str | None) -> None:
+        self._ruler, self._gates, self._previous = ruler, ruler.gates, previous
+        self._alpha = alpha_share(alpha, self._gates)
+        self._trials: list[dict[str | None, Trial]] = [{} for _ in self._gates]
+        self.keys = self.present_keys()
+        self._counted: Counter[str] = Counter()  # the new deployment's conversations, by key
+
+    def present_keys(self) -> list[str]:
+        """The stored value that each gate reads. They change when a judge's model does."""
+        return [self._ruler.key(gate.metric) + self._ending(gate) for gate in self._gates]
+
+    def _ending(self, gate: GateOptions) -> str:
+        return CHECKED if gate.type == "never" else CORRECTED if self._overshoot(gate) else ""
+
+    def _overshoot(self, gate: GateOptions) -> float:
+        on_mean = isinstance(gate, LevelOptions) and not gate.quantile
+        return self._ruler.corrections.get(gate.metric, 0.0) if on_mean else 0.0
+
+    @property
+    def conversations(self) -> int:
+        return max(self._counted.values(), default=0)
 
     def add(self, values: Values, labels: Labels, *, new: bool) -> None:
         """One conversation. A metric that is absent does not apply to it."""
-        for gate, trials in zip(self._gates, self._trials, strict=True):
-            name = checked(gate.metric) if gate.type == "never" else gate.metric
+        if new:
+            self._counted.update(values.keys() & self.keys)
+        for gate, name, trials in zip(self._gates, self.keys, self._trials, strict=True):
             if name not in values:
                 continue
             for label in labels.get(gate.by, ()) if _grouped(gate) and gate.by else (None,):
@@ -54,8 +68,8 @@ class Watch:
                 if label not in trials:
                     # A group's level is only known at a look, so its past is held to the least.
                     alpha = self._alpha / (1 if label is None else MOST_GROUPS)
-                    metric = self._metrics[gate.metric]
-                    trials[label] = start_trial(gate, metric, alpha, self._previous)
+                    metric, overshoot = self._ruler.metrics[gate.metric], self._overshoot(gate)
+                    trials[label] = start_trial(gate, metric, alpha, self._previous, overshoot)
                 trials[label].add(values[name], new=new)
 
     def finish(self) -> None:
