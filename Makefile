@@ -3,19 +3,23 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 TOOLS := $(CURDIR)/.tools
+NEWEST_PYTHON := 3.14
 
 # The model of the real tests: a ready file, or else one that the converter makes.
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF_CONVERTER ?= ../shared/tools/to_gguf.py
 NOSLIP_GGUF ?= $(TOOLS)/smol.gguf
 
-.PHONY: demo test test-real lint bench lock chromium
+.PHONY: demo test test-newest test-real lint bench lock chromium
 
 demo: .venv/.runtime
 	$(BIN)/python examples/booking/demo.py
 
 test: .venv/.development
 	$(BIN)/pytest -q -n auto
+
+test-newest: $(TOOLS)/newest/.installed
+	"$(TOOLS)/newest/bin/python" -m pytest -q -n auto
 
 test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium
 	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real
@@ -51,6 +55,13 @@ lock: .venv/.created
 .venv/.examples: .venv/.development $(wildcard examples/*/requirements.txt)
 	$(INSTALL) --constraint requirements.lock \
 		$(addprefix --requirement ,$(wildcard examples/*/requirements.txt))
+	touch $@
+
+$(TOOLS)/newest/.installed: .venv/.created pyproject.toml requirements.lock
+	micromamba create --yes --quiet --prefix "$(TOOLS)/newest" --override-channels \
+		--channel conda-forge python=$(NEWEST_PYTHON)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python "$(TOOLS)/newest/bin/python" \
+		--requirement requirements.lock --editable .
 	touch $@
 
 # Only these two go on the tests' PATH: their environment also holds a curl, an openssl and more.
