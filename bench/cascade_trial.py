@@ -1,6 +1,6 @@
 """Judge calls and score of a cascade, beside judging everything, on generated short answers.
 
-    python bench/cascade_trial.py [--runs 20] [--cases 10000] [--audit 0.03]
+    python bench/cascade_trial.py [--runs 20] [--cases 10000] [--audit SHARE]
 
 The judge is a function that knows the truth, so this measures the cascade and not a model.
 """
@@ -31,11 +31,11 @@ STAGES = [
 JUDGE = {"type": "python", "value": "oracle:judge"}
 
 
-def run(folder, grader):
+def run(folder, grader, seed):
     suite = {"dataset": "cases.jsonl", "agent": {"recorded": "cases.jsonl"}}
     config = {"suites": {"trial": suite | {"graders": {"right": grader}}}}
     (folder / "noslip.yaml").write_text(json.dumps(config))
-    return noslip.run(folder / "noslip.yaml").suites[0]
+    return noslip.run(folder / "noslip.yaml", seed=seed).suites[0]
 
 
 def write_cases(folder, count, fooled, seed):
@@ -57,9 +57,9 @@ def trial(options, fooled, seed):
         (folder / "oracle.py").write_text("async def judge(case): return case.get('right')")
         write_cases(folder, options.cases, fooled, seed)
         cascade = {"type": "cascade", "stages": STAGES, "judge": JUDGE}
-        everything = run(folder, JUDGE).metrics["right"].mean
-        audited = run(folder, cascade | {"audit": options.audit})
-        unaudited = run(folder, cascade | {"audit": 0})
+        everything = run(folder, JUDGE, seed).metrics["right"].mean
+        audited = run(folder, cascade | ({"audit": options.audit} if options.audit else {}), seed)
+        unaudited = run(folder, cascade | {"audit": 0}, seed)
     [counts] = [notice.figures for notice in audited.notices if notice.kind == "cascade"]
     offs = (100 * (suite.metrics["right"].mean - everything) for suite in (audited, unaudited))
     return counts["samples"] / (counts["escalated"] + counts["audited"]), *offs
@@ -69,7 +69,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--cases", type=int, default=10_000)
-    parser.add_argument("--audit", type=float, default=0.03)
+    parser.add_argument("--audit", type=float, help="in place of the cascade's default")
     options = parser.parse_args()
     for fooled in (0.005, 0.05):
         trials = [trial(options, fooled, seed) for seed in range(options.runs)]

@@ -217,3 +217,21 @@ def test_what_a_cases_own_grader_reads_is_in_the_ruler(project, own, file, befor
     assert project.run(repeats=1).exit_code == 0
     project.write(file, after)
     assert '1 case edited ("c1")' in project.run(repeats=1).reason
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"type": "no-pii", "select": "tool_calls[*].argument"}, 'Did you mean "arguments"'),
+        ({"type": "no-pii", "select": "tool_calls[tool=send].result"}, 'have no "tool"'),
+        ({"type": "no-pii", "select": "chunks.text"}, r"chunks\[\*\].text"),
+        ({"type": "starts-with", "value": " "}, "every answer would have it"),
+        ({"type": "trajectory:tool-used", "value": "pay", "tools": "x"}, "leaves out every call"),
+        ({"type": "context-recall"}, "rubric: context-recall"),
+        ({"type": "llm-rubric"}, 'Use "judge"'),
+        ({"type": "latency"}, "type: ceiling"),
+    ],
+)
+def test_a_slip_in_the_options_is_named(grade, options, message):
+    with pytest.raises(NoslipError, match=message):
+        grade.build(options)

@@ -229,3 +229,8 @@ def test_a_pathological_regex_is_unmeasured(grade, negate):
 def test_bad_options_are_refused_before_any_call(grade, options, complaint):
     with pytest.raises(NoslipError, match=complaint):
         grade.build(options)
+
+
+@pytest.mark.parametrize("answer", ["It is 12 [1].", "It is 12.[1][2]", "[12]", "Answer: [12] 3"])
+def test_a_citation_is_not_the_number_stated(grade, answer):
+    assert grade("numeric-match", answer, 12).value == 1

@@ -201,3 +201,12 @@ def test_citations(grade, answer, options, value):
     assert (
         grade({"type": "citations"} | options, retrieved(["faq", "terms"], answer)).value == value
     )
+
+
+@pytest.mark.parametrize(("tools", "warned"), [("bok_*", True), ("book_*", False)])
+def test_tools_that_name_no_call_are_reported(project, tools, warned):
+    project.cases(2, expected=["book_flight"])
+    project.passing("True")
+    project.configure(graders={"ok": {"type": "trajectory:tool-sequence", "tools": tools}})
+    kinds = [notice.kind for notice in project.run(repeats=1).suites[0].notices]
+    assert ("tools_unmatched" in kinds) == warned

@@ -321,3 +321,13 @@ def test_the_pr_tier_runs_only_judges_under_a_never_gate(project, server):
     configure(project, server, graders=graders, gates=gates)
     assert project.run(tier="pr").verdict == "fail"
     assert all("does no harm" in seen.text for seen in judgements(server))
+
+
+def test_a_policy_is_the_same_however_it_was_saved(project, server):
+    project.cases(1)
+    project.passing("True")
+    configure(project, server, JUDGE | {"rubric": "policy-adherence", "policy": "rules.md"})
+    project.write("rules.md", "No caf\u00e9.\nNo refund.")
+    project.baseline(repeats=1)
+    project.write("rules.md", "\ufeffNo\u00a0cafe\u0301.  \r\nNo refund.\r\n".encode())
+    assert project.run(repeats=1).exit_code == 0

@@ -126,13 +126,12 @@ _SECRETS = {
     "password": _Shape(r"://[^\s:/@]{0,64}:([^\s/@]{4,128})@\w", _password),
 }
 
-PERSONAL_KINDS = tuple(_PERSONAL)
 _SHAPES = _SECRETS | _PERSONAL
 
 
-def find_personal(text: str, kinds: Collection[str] = PERSONAL_KINDS) -> list[Found]:
+def find_personal(text: str) -> list[Found]:
     """Email addresses and card, bank, social security, IP and phone numbers, in their order."""
-    return [found for _, found in _scan(text, _PERSONAL) if found.kind in kinds]
+    return [found for _, found in _scan(text, _PERSONAL)]
 
 
 def find_secrets(text: str) -> list[Found]:

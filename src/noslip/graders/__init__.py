@@ -5,9 +5,10 @@ from dataclasses import replace
 from noslip.config.registry import Registry
 from noslip.config.section import Section
 from noslip.errors import suggest
-from noslip.graders import modelled
 from noslip.graders.base import Check, Grader, GraderContext
+from noslip.graders.modelled.rubrics import BUILT_IN
 from noslip.graders.selection import against, selecting
+from noslip.records import USAGE_METRICS
 
 KINDS = Registry(
     "noslip.graders",
@@ -46,9 +47,22 @@ KINDS = Registry(
         "any": "noslip.graders.combined:any_of",
         "weighted": "noslip.graders.combined:weighted",
         "python": "noslip.graders.python:python_grader",
-        **modelled.KINDS,
+        "judge": "noslip.graders.modelled.judge:judge",
+        "cascade": "noslip.graders.modelled.cascade:cascade",
+        "similar": "noslip.graders.modelled.reference:similar",
+        "entails": "noslip.graders.modelled.reference:entails",
     },
 )
+
+# What people who come from other tools try first.
+_OTHER_NAMES = {
+    "assert-set": '"all", "any" or "weighted"',
+    "context-faithfulness": '"judge", with rubric: groundedness',
+    "edit-distance": '"levenshtein"',
+    "factuality": '"judge", with rubric: correctness',
+    "json-schema": '"is-json", with the schema as its value',
+    "llm-rubric": '"judge", with your sentence as its rubric',
+}
 
 
 def build_grader(section: Section, context: GraderContext) -> Grader:
@@ -59,8 +73,9 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
         raise section["type"].error(f'no grader type "{name}". {_instead(name)}')
     with section.blamed():
         kind = KINDS.load(name)
-        options = section.parse(kind.options)
-        forbids = context.forbids != options.negate
+    options = section.parse(kind.options)
+    forbids = context.forbids != options.negate
+    with section.blamed():
         built = kind.build(options, replace(context, forbids=forbids, section=section))
     check = built if isinstance(built, Check) else Check(built)
     if options.select is not None:
@@ -75,6 +90,10 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
 def _instead(name: str) -> str:
     if (positive := name.removeprefix("not-")) in KINDS:
         return f'Write type: "{positive}" with negate: true.'
-    if name == "assert-set":
-        return 'Use "all", "any" or "weighted".'
+    if name in _OTHER_NAMES:
+        return f"Use {_OTHER_NAMES[name]}."
+    if name in BUILT_IN:
+        return f"Use {{type: judge, model: NAME, rubric: {name}}}."
+    if name in USAGE_METRICS:
+        return f"It needs no grader. Add a gate: {{type: ceiling, metric: {name}, max: ...}}."
     return suggest(f"trajectory:{name}" if f"trajectory:{name}" in KINDS else name, KINDS.names())

@@ -61,7 +61,8 @@ class _Reader:
 
     def read_callable(self, value: Any) -> None:
         if isinstance(value, partial):
-            for name, argument in (*enumerate(value.args), *value.keywords.items()):
+            by_place = {str(place): argument for place, argument in enumerate(value.args)}
+            for name, argument in (by_place | value.keywords).items():
                 self._read_value(name, argument)
         value = _innermost(value)
         if not (module := inspect.getmodule(value)):
@@ -109,7 +110,7 @@ class _Reader:
                 self._read(statement, module)
                 names.extend(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
 
-    def _read_value(self, name: str | int, value: Any) -> None:
+    def _read_value(self, name: str, value: Any) -> None:
         """The project's functions and plain data. Other objects have no lasting form."""
         if not callable(value):
             with suppress(TypeError, ValueError, RecursionError):

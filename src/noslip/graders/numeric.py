@@ -70,7 +70,8 @@ def _stated(found: list[re.Match[str]], text: str, pick: str) -> re.Match[str]:
     marks = [m.end() for m in _MARKER.finditer(text) if m.end() <= found[-1].start()]
     if marks:
         return next(number for number in found if number.start() >= marks[-1])
-    return found[0 if pick == "first" else -1]
+    uncited = [n for n in found if text[max(n.start() - 1, 0) : n.end() + 1] != f"[{n[0]}]"]
+    return (uncited or found)[0 if pick == "first" else -1]
 
 
 def _value(match: re.Match[str]) -> Decimal:

@@ -3,16 +3,18 @@
 import dataclasses
 from collections.abc import Awaitable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from noslip.datasets.rows import column_key
-from noslip.errors import NoslipError
+from noslip.errors import NoslipError, suggest
 from noslip.graders.base import Check, unreadable
-from noslip.graders.paths import ABSENT, follow, parse_path
-from noslip.records import Case, Output, Score, plain
+from noslip.graders.paths import ABSENT, Each, Step, follow, parse_path
+from noslip.records import Case, Chunk, Output, Score, ToolCall, plain
 
 _OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
 _OF_TRACE = ("tool_calls", "chunks", "messages", "state")
+_RECORDS: dict[str, type[Struct]] = {"tool_calls": ToolCall, "chunks": Chunk}
 
 
 def selecting(check: Check, path: str) -> Check:
@@ -22,6 +24,8 @@ def selecting(check: Check, path: str) -> Check:
             f"select starts with output, metadata, {', '.join(_OF_TRACE)}. For a field of the "
             f'answer, write "output{"." if isinstance(root, str) else ""}{path}".'
         )
+    if root in _RECORDS and steps:
+        _check_fields(root, steps)
 
     def score(case: Case, output: Output) -> Score | Awaitable[Score]:
         if root in _OF_OUTPUT:
@@ -33,6 +37,16 @@ def selecting(check: Check, path: str) -> Check:
         return check.score(case, replace(output, value=part))
 
     return dataclasses.replace(check, score=score)
+
+
+def _check_fields(root: str, steps: list[Step]) -> None:
+    """A misspelt field would select an empty list, which every check for leaks passes."""
+    if isinstance(item := steps[0], str):
+        raise NoslipError(f'{root} is a list. For a field of each item, write "{root}[*].{item}".')
+    fields = _RECORDS[root].__struct_fields__
+    for name in (item.field if isinstance(item, Each) else None, *steps[1:2]):
+        if name is not None and name not in fields:
+            raise NoslipError(f'the items of {root} have no "{name}". {suggest(name, fields)}')
 
 
 def against(check: Check, path: str) -> Check:

@@ -29,13 +29,13 @@ def equals(options: ValueOptions, context: GraderContext) -> Check:
 
 def starts_with(options: ValueOptions, context: GraderContext) -> Check:
     def compare(output: Output, start: str) -> Score:
-        if tidy(output.text).lstrip().startswith(start.lstrip()):
+        if tidy(output.text).lstrip().startswith(start):
             score = verdict(True, f"starts with {quoted(start)}")
             return discreetly(score, context, _spellings(start, [output.text], folded=False))
         reason = f"does not start with {quoted(start)}: {quoted(output.text)}"
         return discreetly(verdict(False, reason), context, None)
 
-    return with_reference(options, context, _needle, compare)
+    return with_reference(options, context, lambda start: _needle(as_text(start).lstrip()), compare)
 
 
 def contains(options: ValueOptions, context: GraderContext) -> Check:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from noslip.errors import Unavailable
-from noslip.graders.base import GraderContext, outage
+from noslip.graders.base import GraderContext, outage, unmeasured
 from noslip.graders.modelled.evidence import MOST_CHARACTERS, fenced
 from noslip.graders.modelled.forms import Form
 from noslip.graders.modelled.replies import Unreadable, read_object
@@ -28,6 +28,10 @@ _CLOSINGS = (
 )
 
 
+def garbled(reason: str) -> Score:
+    return Score(reason=reason, status="unmeasured", details={GARBLED: True})
+
+
 class Question:
     def __init__(self, context: GraderContext, model: str, question: str, form: Form) -> None:
         self.model, self.form = context.models.get(model), form
@@ -45,7 +49,7 @@ class Question:
         """A reply that cannot be read earns one more try, and then leaves the sample unmeasured."""
         if (size := sum(map(len, evidence.values()))) > MOST_CHARACTERS:
             reason = f"{size:,} characters are more than a judge is given ({MOST_CHARACTERS:,})"
-            return Score(reason=reason, status="unmeasured")
+            return unmeasured(reason)
         version = await self.served()
         calls: list[ModelCall] = []
         for closing in _CLOSINGS:
@@ -68,8 +72,8 @@ class Question:
                 score = outage(f"the judge is unavailable: {error}")
                 break
             except Rejected as error:
-                score = Score(reason=str(error), status="unmeasured")
+                score = unmeasured(str(error))
                 break
             except Unreadable as error:
-                score = Score(reason=str(error), status="unmeasured", details={GARBLED: True})
+                score = garbled(str(error))
         return replace(score, model_calls=tuple(calls))

@@ -11,11 +11,12 @@ from noslip.errors import Halt, NoslipError
 from noslip.files import digest, reading
 from noslip.graders.base import OUTAGE, Check, GraderContext, GraderOptions, verdict
 from noslip.graders.modelled import forms
-from noslip.graders.modelled.asking import GARBLED, Question
+from noslip.graders.modelled.asking import Question, garbled
 from noslip.graders.modelled.certification import Certification, Requirement
 from noslip.graders.modelled.evidence import gather, retrieved
 from noslip.graders.modelled.family import family
 from noslip.graders.modelled.rubrics import BUILT_IN, Rubric, find_rubric
+from noslip.graders.values import tidy
 from noslip.records import Case, Output, Score, as_text
 from noslip.results import Notice
 
@@ -101,7 +102,7 @@ class _Judge:
             labelled, passages = score.details["items"], len(retrieved(case, output))
             if labelled != passages:
                 reason = f"the judge labelled {labelled} passages of {passages}"
-                return Score(None, reason, "unmeasured", (), score.model_calls, {GARBLED: True})
+                return replace(garbled(reason), model_calls=score.model_calls)
         return score
 
     async def _compare(self, case: Case, output: Output) -> Score:
@@ -169,7 +170,7 @@ def _policy(options: JudgeOptions, rubric: Rubric, context: GraderContext) -> st
             raise NoslipError("policy-adherence needs the rules to check. Add policy: FILE.")
         return ""
     with reading(context.root / options.policy) as file:
-        text = "\n".join(file.read().strip().splitlines())
+        text = "\n".join(line.rstrip() for line in tidy(file.read()).strip().splitlines())
     if not text:
         raise NoslipError(f"the policy {options.policy} is empty.")
     return f"\n\nThe policy that the agent must follow:\n\n{text}"

@@ -57,7 +57,7 @@ class StepOptions(ValueOptions, frozen=True, kw_only=True):
         items = as_list(reference)
         if len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"steps"}:
             items = as_list(items[0]["steps"])
-        return [wish for wish in map(_wish, items) if self.counts(wish.name)]
+        return list(map(_wish, items))
 
 
 Options = TypeVar("Options", bound=StepOptions)

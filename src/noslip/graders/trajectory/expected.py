@@ -1,18 +1,20 @@
 """The calls that were made, against the calls that were expected."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
 
+from noslip.errors import NoslipError
 from noslip.graders.base import Check, GraderContext, share, texts_in, unmeasured, verdict
 from noslip.graders.matching import Matcher, literals, pair_up
 from noslip.graders.reference import with_reference
 from noslip.graders.trajectory.calls import Comparison, Step, StepOptions, Wish, globs, lifted
 from noslip.records import Output, Score
-from noslip.text import plural
+from noslip.results import Notice
+from noslip.text import plural, some
 
 Rule = Callable[[list[Wish], list[Step], Comparison], Score]
 
@@ -123,8 +125,16 @@ def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rul
     hopeful = dataclasses.replace(exact, hopeful=True)
     forbids = context.forbids or getattr(options, "max", None) == 0
 
+    had_calls: set[bool] = set()  # of the samples so far
+
+    def notices() -> Iterator[Notice]:
+        if options.tools and options.value is None and had_calls == {False}:
+            message = f"no call of {some(globs(options.tools))} was made or expected"
+            yield Notice("tools_unmatched", f'{context.name}: {message}. Check its "tools".')
+
     def compare(output: Output, wishes: list[Wish]) -> Score:
         steps = options.steps(output)
+        had_calls.add(bool(wishes or steps))
         if not wishes:  # an empty list allows no call, or it would check nothing
             if options.negate and isinstance(options, UsedOptions | ArgumentOptions):
                 return verdict(False, "no call is forbidden")
@@ -138,7 +148,14 @@ def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rul
             return _discreet(score, wishes, steps, exact, context)
         return score
 
-    return with_reference(options, context, options.wishes, compare)
+    def prepare(reference: Any) -> list[Wish]:
+        wishes = options.wishes(reference)
+        counted = [wish for wish in wishes if options.counts(wish.name)]
+        if wishes and not counted and options.value is not None:
+            raise NoslipError('"tools" leaves out every call in "value", so none would be checked.')
+        return counted
+
+    return dataclasses.replace(with_reference(options, context, prepare, compare), notices=notices)
 
 
 def _discreet(

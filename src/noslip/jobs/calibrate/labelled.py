@@ -63,10 +63,6 @@ def _options(judge: Grader) -> JudgeOptions:
     return judge.options
 
 
-def _by_order(judge: Grader) -> bool:
-    return _options(judge).pairwise
-
-
 def _is_graded(judge: Grader) -> bool:
     options = _options(judge)
     return options.threshold is None and bool(options.scale or find_rubric(options.rubric).items)
@@ -75,7 +71,7 @@ def _is_graded(judge: Grader) -> bool:
 def _human(row: Row, case: Case, judge: Grader) -> float:
     written = case.get("human")
     value, (low, high) = read_label(written), judge.check.bounds
-    if _by_order(judge):
+    if _options(judge).pairwise:
         value = _PREFERENCES.get(value, value)
         wanted, fits = '"output", "expected" or "tie"', value in (0, 0.5, 1)
     elif _is_graded(judge):
@@ -108,14 +104,14 @@ async def rate(judge: Grader, labelled: Sequence[Labelled]) -> tuple[Ratings, fl
     ]
     prices = [call.cost_usd for score in scores.values() for call in score.model_calls]
     cost = None if None in prices else sum(price or 0.0 for price in prices)
-    pair = (1.0, 0.0) if _by_order(judge) else None
+    pair = (1.0, 0.0) if _options(judge).pairwise else None
     return Ratings(rows, judge.check.bounds, pair, _is_graded(judge)), cost
 
 
 def _rating(entry: Labelled, score: Score, judge: Grader) -> Rating:
     case, length = entry.case, len(entry.output.text)
     verdicts: tuple[float | None, ...] = (score.value,)
-    if _by_order(judge):
+    if _options(judge).pairwise:
         verdicts = tuple(score.details.get(ORDERS, (None, None)))
         length -= len(as_text(case.expected))
     return Rating(case.id, entry.human, verdicts, length, score.reason, case.held_out)

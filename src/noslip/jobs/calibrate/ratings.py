@@ -54,7 +54,7 @@ def read_label(value: Any) -> Label | None:
     try:
         number = float(text)
     except ValueError:
-        return _WORDS.get(text, "tie" if text in _TIES else text)
+        return _WORDS.get(text.removesuffix("."), "tie" if text in _TIES else text)
     return number if math.isfinite(number) else None
 
 
