@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import time_machine
 
+from noslip import Suite
 from noslip.store.runs import Store
 from support.reports import ONCE, Page, written
 
@@ -63,6 +64,23 @@ def test_prune_removes_cases_that_no_run_has_and_spares_other_configs(project):
     assert b"an old question" in on_disk(project)
     assert "Removed 1 run," in project.cli("prune", "--keep-days", 0).text
     assert len(stored(project)) == 3 and b"an old question" not in on_disk(project)
+
+
+def test_the_runs_of_a_suite_in_python_are_pruned_without_a_config(project):
+    graders = {"correct": {"type": "equals"}}
+    suite = Suite("own", dataset=project.cases(3), agent=str, graders=graders, root=project.root)
+    promoted = suite.run().id
+    suite.promote()
+    latest = [suite.run().id for _ in range(3)][-1]
+    assert "Removed 2 runs" in project.cli("prune", "--keep-days", 0).text
+    assert stored(project) == [latest, promoted]
+
+
+def test_before_the_first_run_there_is_nothing_to_prune(project):
+    assert project.cli("prune").code == 2
+    project.configure()
+    assert "Removed 0 runs" in project.cli("prune").text
+    assert not (project.root / ".noslip").exists()
 
 
 @pytest.mark.parametrize("also", [{}, {"id": "renamed"}, {"input": "reworded"}])

@@ -210,7 +210,7 @@ def test_report_takes_any_stored_run_or_a_portable_one(project, red):
     assert not (project.root / ".noslip").exists()
 
 
-@pytest.mark.parametrize("command", ["report", "view", "prune"])
+@pytest.mark.parametrize("command", ["report", "view"])
 def test_without_a_store_none_is_made(project, command):
     finished = project.cli(command)
     assert finished.code == 2 and "No run is stored" in finished.text

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from noslip.baseline.file import WINDOW, read_baseline
 from noslip.config.project import DEFAULT_FILE, load_project
+from noslip.store.database import FOLDER
 from noslip.store.runs import COMPARISONS, Store, StoredRun
 
 _LONGEST_RUN = timedelta(days=1)  # an unfinished run that is younger may still be under way
@@ -18,14 +19,20 @@ class Pruned(NamedTuple):
 
 
 def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
-    """Of this config's runs, and of comparisons. Other configs in the folder keep theirs."""
-    with Store.beside(config) as store:
-        name, folder = _place(config, store)
-        runs = [run for run in store.runs() if run.config in (name, COMPARISONS)]
-        needed = _in_windows(folder)
-        # Their promotion may still be on its way to this branch.
-        needed.update([run.id for run in runs if run.promoted][:WINDOW])
-        needed.update([run.id for run in runs if run.config == name][:1])
+    """Other config files in the folder keep their runs, as only they know their baselines.
+
+    Runs that have no config file go too: comparisons, and those of suites written in Python.
+    """
+    root, name, baselines = _place(config)
+    if not (root / FOLDER).is_dir():
+        return Pruned([], 0, 0)
+    with Store(root) as store:
+        runs = [r for r in store.runs() if r.config == name or not (root / r.config).is_file()]
+        needed = _in_windows(baselines)
+        for owner in {run.config for run in runs} - {COMPARISONS}:
+            own = [run for run in runs if run.config == owner]
+            # A promotion may still be on its way to this branch's baseline.
+            needed.update([own[0].id], [run.id for run in own if run.promoted][:WINDOW])
         old = [run for run in runs if run.id not in needed and _is_old(run, keep_days)]
         size = store.size()
         if old and not dry_run:
@@ -33,12 +40,13 @@ def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
         return Pruned(old, len(runs) - len(old), max(size - store.size(), 0))
 
 
-def _place(config: Path, store: Store) -> tuple[str, Path]:
-    """The config's name and its baselines. Those who only compare files have no config."""
-    if not config.exists() and all(run.config == COMPARISONS for run in store.runs()):
-        return DEFAULT_FILE, config.parent / "baselines"
+def _place(config: Path) -> tuple[Path, str, Path]:
+    """The folder, the config's name and its baselines. A folder of stored runs needs no config."""
+    file = config / DEFAULT_FILE if config.is_dir() else config
+    if file.name == DEFAULT_FILE and not file.exists() and (file.parent / FOLDER).is_dir():
+        return file.parent, file.name, file.parent / "baselines"
     project = load_project(config)
-    return project.path.name, project.baselines
+    return project.root, project.path.name, project.baselines
 
 
 def _in_windows(folder: Path) -> set[str]:

@@ -1,0 +1,67 @@
+"""When a case becomes held out, what earlier runs stored of it is deleted."""
+
+from itertools import compress
+
+from noslip.records import to_json
+from noslip.results import CaseTable
+from noslip.store.forgetting import without_cases
+from noslip.store.privacy import scores_only
+from noslip.store.runs import COMPARISONS, Store
+
+_EARLIER_RUNS = """
+    SELECT suites.number, run FROM suites JOIN runs ON runs.id = run
+    WHERE name = ?1 AND run != ?2 AND config IN (?3, ?4)
+        AND started <= (SELECT started FROM runs WHERE id = ?2)
+    ORDER BY config = ?3 DESC, suites.number DESC
+"""
+
+
+def forget_held_out(store: Store, run: str, suite: str, table: CaseTable) -> None:
+    """`table` is this run's. A case is known by its id or its content, as either may be edited."""
+    config = store.one("SELECT config FROM runs WHERE id = ?", run)
+    earlier = list(store.read(_EARLIER_RUNS, suite, run, config, COMPARISONS))
+    if config == COMPARISONS or not earlier:
+        return
+    ids = set(compress(table.ids, table.held_out))
+    hashes = set(table.hashes) - set(_visible(table).values())
+    stored = {h for h in hashes if store.one("SELECT 1 FROM cases WHERE hash = ?", h)}
+    last = store.table(earlier[0][1], suite)
+    if last and not stored and ids <= set(compress(last.ids, last.held_out)):
+        return  # as on most nights: the last run held them out too
+    forgotten = [_forget(store, number, old, suite, ids, hashes) for number, old in earlier]
+    store.write(("DELETE FROM cases WHERE hash = ?", [(content,) for content in stored]))
+    if stored or any(forgotten):
+        store.compact()
+
+
+def _forget(
+    store: Store, number: int, run: str, suite: str, ids: set[str], hashes: set[str]
+) -> bool:
+    """Leave one run as if it had held these cases out, and say whether that changed it."""
+    table = store.table(run, suite)
+    visible = _visible(table) if table else dict.fromkeys(ids, "")  # a killed run has no table
+    exposed = {case: h for case, h in visible.items() if case in ids or h in hashes}
+    samples = [
+        (to_json(scores_only(sample)), number, case, sample.repeat)
+        for case in exposed
+        for sample in store.samples(run, suite, case)
+    ]
+    tables, results = [], []
+    if table and exposed:
+        table.held_out[:] = [case not in visible or case in exposed for case in table.ids]
+        tables.append((to_json(table), number))
+    if exposed and store.one("SELECT verdict FROM runs WHERE id = ?", run):
+        results.append((to_json(without_cases(store.result(run), suite, exposed)), run))
+    store.write(
+        ("UPDATE samples SET sample = ? WHERE (suite, case_id, repeat) = (?, ?, ?)", samples),
+        ("UPDATE suites SET case_table = ? WHERE number = ?", tables),
+        ("UPDATE runs SET result = ? WHERE id = ?", results),
+        ("DELETE FROM cases WHERE hash = ?", [(content,) for content in exposed.values()]),
+    )
+    return bool(samples)
+
+
+def _visible(table: CaseTable) -> dict[str, str]:
+    """The hash of each case that is not held out, by its id."""
+    cases = zip(table.ids, table.hashes, table.held_out, strict=True)
+    return {case: content for case, content, hidden in cases if not hidden}
