@@ -87,6 +87,13 @@ runs:
         exec noslip run -c "$CONFIG" --tier "$TIER" ${BASE:+--base "$BASE"} ${ALERT:+"$ALERT"} \
           -o "$OUT-report.html" -o "$OUT/run.jsonl" -o "$OUT/summary.json" -o "$OUT/junit.xml" \
           "${more[@]}"
+    - name: Drop old runs
+      if: always() && !github.event.pull_request && !github.event.merge_group
+      continue-on-error: true
+      shell: bash
+      env:
+        CONFIG: ${{ inputs.config }}
+      run: noslip prune -c "$CONFIG" --keep-days 14
     - name: Save the runs
       if: always() && !github.event.pull_request && !github.event.merge_group
       uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0

@@ -1,5 +1,7 @@
 """What `noslip ci github` and `noslip ci gitlab` write. tests/real/test_workflows.py plays them."""
 
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -112,6 +114,22 @@ def test_a_config_in_a_subfolder_gets_workflows_of_its_own_at_the_top(repo):
     assert step(repo, "Save cached calls", f"{name}-pr")["with"]["path"].startswith("my evals/.nos")
     push = workflow(repo, f"{name}-merged")[True]["push"]
     assert push == {"branches": ["master"], "paths-ignore": ["my evals/baselines/*.json"]}
+
+
+@pytest.mark.parametrize("options", [[], ["--shards", 2]])
+def test_every_job_that_caches_its_runs_prunes_them(repo, options):
+    repo.cli("ci", "github", *options)
+    action = yaml.safe_load((Path(__file__).parents[1] / "action.yml").read_text())["runs"]
+    gates = (workflow(repo, f"noslip-{kind}")["jobs"]["gate"] for kind in ("nightly", "merged"))
+    for job in (*gates, action):
+        names = [step.get("name") for step in job["steps"]]
+        before = job["steps"][names.index("Save the runs") - 1]
+        assert before["run"].startswith("noslip prune") and "always()" in before["if"]
+    assert "Save the runs" not in str(workflow(repo))
+    repo.cli("ci", "gitlab")
+    jobs = yaml.safe_load((repo.root / ".gitlab/noslip.gitlab-ci.yml").read_text()).values()
+    scripts = [job["script"] for job in jobs if job.get("extends") == ".noslip-gate"]
+    assert [script[0].split()[:2] for script in scripts] == [["noslip", "prune"]] * 2
 
 
 def test_a_jobs_time_limit_outlasts_its_tiers_budget(repo):

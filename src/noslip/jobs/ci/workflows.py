@@ -33,6 +33,7 @@ _ACTIONS = {
 _ON_DEFAULT_BRANCH = (
     "github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch"
 )
+_KEEP_DAYS = 14  # of runs in the CI cache, which every job downloads
 _SPARE_MINUTES = 15  # beyond a tier's own budget, to install and to upload
 _LONGEST_JOB = 360  # minutes, on GitHub's runners
 
@@ -111,6 +112,7 @@ def _facts(project: Project, choices: Choices) -> dict[str, Any]:
         "branch": choices.branch or setup.default_branch(project),
         "config": setup.config_argument(project),
         "state": str(folder / FOLDER),
+        "keep_days": _KEEP_DAYS,
         "baselines": posixpath.normpath(folder / project.options.baselines),
         "installation": setup.installation(project, choices.source, choices.install),
         "secrets": setup.run_secrets(project, choices.secrets),
