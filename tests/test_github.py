@@ -15,6 +15,7 @@ from support.services import services as services
 FLOOR = {"type": "floor", "metric": "correct", "min": 0.8}
 REPORTS = ["r.json", "r.jsonl", "r.html", "r.xml", "r.md", "r.csv"]
 OUTPUTS = [word for name in REPORTS for word in ("-o", name)]
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
 
 
 @pytest.fixture
@@ -141,13 +142,56 @@ def test_a_report_that_cannot_be_written_hides_no_fail_and_costs_no_other(projec
     assert (project.root / "r.json").exists() and services.reports_on(7)
 
 
-def test_a_report_never_overwrites_the_dataset(project, job):
+@pytest.mark.parametrize("command", ["run", "report"])
+def test_a_report_never_overwrites_the_dataset(project, job, command):
+    project.run()
     cases = (project.root / "cases.jsonl").read_bytes()
-    assert project.cli("run", "-o", "cases.jsonl").code == 2
+    assert "part of the project" in project.cli(command, "-o", "cases.jsonl").text
     assert (project.root / "cases.jsonl").read_bytes() == cases
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+def test_shards_leave_the_verdict_to_their_merge(project, services, job):
+    for index in (1, 2):
+        done = project.cli("run", "--shard", f"{index}/2", "--seed", 0, "-o", f"{index}.jsonl")
+        assert done.code == 0 and not commands(done) and "inconclusive" not in done.text.lower()
+    assert [file.name for file in job.iterdir()] == ["event"] and not services.comments
+    assert commands(project.cli("merge", "1.jsonl", "2.jsonl"))
+    assert (job / "summary").read_text().count("noslip: fail") == 1
+
+
+def test_a_comparison_fills_the_summary(project, services, job):
+    worse = project.run().id
+    project.passing(True)
+    done = project.cli("compare", project.run().id, worse, "-o", "agent.py/unwritable.md")
+    assert done.code == 1 and commands(done)[0].startswith("::error title=noslip%3A fail::")
+    assert "noslip: fail" in (job / "summary").read_text() and not services.comments
+
+
+@needs_signals
+def test_ctrl_c_stops_the_program_that_called_run(project):
+    project.cases(40)
+    project.configure(gates=[FLOOR])
+    project.write(
+        "agent.py",
+        """
+        import asyncio, os, signal
+
+        async def run(i):
+            if i == 0:
+                os.kill(os.getpid(), signal.SIGINT)
+            await asyncio.sleep(5)
+        """,
+    )
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # CI may ignore it
+    try:
+        with pytest.raises(KeyboardInterrupt) as raised:
+            project.run(repeats=1)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert raised.value.result.verdict == "error" and "interrupted" in project.cli("report").text
+
+
+@needs_signals
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_writes_its_reports(project, number):
     project.cases(40)

@@ -26,6 +26,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run. It is stored, and `result` holds what it had measured."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.reason)
+        self.result = result
+
+
 def run(
     config_path: str | Path | Project = DEFAULT_FILE,
     *,
@@ -72,7 +80,18 @@ def run(
         with Store(project.root) as store:
             earlier = find_earlier(store, project.path.name)
         base = earlier.setup.request.base if earlier else base
-    return reviewed(project, base, lambda: wait_for(run_project(project, request, progress)))
+    interrupted = False
+
+    async def measure() -> Result:
+        nonlocal interrupted
+        result, task = await run_project(project, request, progress), asyncio.current_task()
+        interrupted = bool(task and task.cancelling())
+        return result
+
+    result = reviewed(project, base, lambda: wait_for(measure()))
+    if interrupted:  # or a loop of runs, or a test session, would go on spending
+        raise Interrupted(result)
+    return result
 
 
 def _project(config: str | Path | Project) -> Project:

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from noslip.cli import noslip
 from support.actions import Hub
 from support.model_server import ModelServer
 from support.services import said
@@ -270,10 +269,11 @@ def test_an_app_pushes_to_main_and_a_branchs_night_is_kept_out(hub, services):
     assert blocked.code == 3 and "protected branch" in blocked.text
 
 
-@pytest.mark.skipif("merge" not in noslip.commands, reason="needs `noslip merge`")
 def test_a_sharded_night_is_gated_once_and_promoted(hub, services):
     adopt(hub, "--shards", 2)
-    assert green(night(hub)).result["suites"][0]["samples"]["total"] == 120
+    played = green(night(hub))
+    assert played.result["suites"][0]["samples"]["total"] == 120
+    assert played.summary.count("noslip: ") == 1 and "Removed 0 runs" in played.log
     assert len(services.messages) == 1 and len(hub.baseline("noslip/baseline")["cases"]) == 120
 
 

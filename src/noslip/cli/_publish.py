@@ -11,18 +11,18 @@ from tempfile import TemporaryDirectory
 import click
 
 from noslip.api import wait_for
+from noslip.cli._inputs import refuse_overwriting
 from noslip.cli._shared import say
 from noslip.config.project import Project, load_project
 from noslip.errors import NoslipError, StorageError
-from noslip.files import shown
 from noslip.git import current_commit, unmerged_ci_ref
-from noslip.reports import writer_for
+from noslip.reports import wording, writer_for
 from noslip.reports.terminal import print_report
 from noslip.results import Result, SuiteResult
 from noslip.runner.scope import path_in_repository
 from noslip.runner.session import EXIT_CODES, new_run_id
 from noslip.store.runs import Store
-from noslip.text import encodable, map_text, redact
+from noslip.text import encodable, redact
 
 
 def check_outputs(outputs: Sequence[Path]) -> None:
@@ -32,9 +32,22 @@ def check_outputs(outputs: Sequence[Path]) -> None:
 
 
 def publish(result: Result, root: Path, outputs: Sequence[Path]) -> None:
+    """Report a result that no config describes, such as a comparison."""
     print_report(result)
-    with Store(root) as store:
-        _write_files(result, store, outputs)
+    try:
+        _write_reports(result, root, outputs)
+    finally:
+        _tell_github(result, None)
+
+
+def _write_reports(result: Result, root: Path, outputs: Sequence[Path]) -> None:
+    try:
+        with Store(root) as store:
+            _write_files(result, store, outputs)
+    except StorageError as error:
+        if not result.exit_code:
+            raise
+        say(str(error), error=True)  # a lost report must not hide a fail
 
 
 def _write_files(result: Result, store: Store, outputs: Sequence[Path]) -> None:
@@ -59,13 +72,14 @@ class Audience:
     suites: Sequence[str] = ()
     alert: bool = False
     comment: bool = True  # False for a run that has no verdict on the whole change
+    shard: str | None = None  # a shard has no verdict at all: `noslip merge` speaks for it
 
     def hear(self, measure: Callable[[Project], Result]) -> int:
         """Load the project, measure it and tell everyone. Returns the exit code."""
         check_outputs(self.outputs)
         with self._reporting_stops(None):
             project = load_project(self.config)
-        _refuse_overwriting_inputs(project, self.outputs)
+        refuse_overwriting(project, self.outputs)
         with self._reporting_stops(project):
             if self.alert:
                 from noslip.alerts import check_ready
@@ -73,14 +87,18 @@ class Audience:
                 check_ready(project)
             result = measure(project)
         try:
-            publish(result, project.root, self.outputs)
-        except StorageError as error:
-            if not result.exit_code:
-                raise
-            say(str(error), error=True)  # a lost report must not hide a fail
+            self._print(result)
+            _write_reports(result, project.root, self.outputs)
         finally:
             self._tell_services(result, project)
         return result.exit_code
+
+    def _print(self, result: Result) -> None:
+        if self.shard is None or result.exit_code:
+            print_report(result)
+            return
+        say(*(f"{suite.name}: {wording.effort(suite)}" for suite in result.suites))
+        say(f"Shard {self.shard} is done. `noslip merge` gives the verdict on all the shards.")
 
     @contextmanager
     def _reporting_stops(self, project: Project | None) -> Iterator[None]:
@@ -129,18 +147,31 @@ class Audience:
         config = path_in_repository(project.path if project else self.config.resolve())
         if self.alert and project:
             _send_alerts(result, project, config)
-        if os.environ.get("GITHUB_ACTIONS") == "true":
-            from noslip.jobs.ci import github
-
-            for line in github.annotations(result, project):
-                click.echo(line)
-            try:
-                github.write_step_files(result)
-            except OSError as error:
-                say(f"Cannot write the job's summary: {error.strerror}.", error=True)
+        if self.shard is None:
             subject = [config, result.tier, *sorted(self.suites)]
-            if self.comment and (problem := wait_for(github.comment(result, subject))):
-                say(problem, error=True)
+            _tell_github(result, project, subject if self.comment else None)
+
+
+def _in_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def _tell_github(
+    result: Result, project: Project | None, subject: Sequence[str] | None = None
+) -> None:
+    """With a `subject`, the pull request's comment on it is kept up to date as well."""
+    if not _in_github():
+        return
+    from noslip.jobs.ci import github
+
+    for line in github.annotations(result, project):
+        click.echo(line)
+    try:
+        github.write_step_files(result)
+    except OSError as error:
+        say(f"Cannot write the job's summary: {error.strerror}.", error=True)
+    if subject and (problem := wait_for(github.comment(result, subject))):
+        say(problem, error=True)
 
 
 def _send_alerts(result: Result, project: Project, config: str) -> None:
@@ -150,27 +181,7 @@ def _send_alerts(result: Result, project: Project, config: str) -> None:
     with suppress(NoslipError):  # a bad `alerts` section is the error being reported
         for delivery in wait_for(send(project, run_alert(result, config))):
             say(str(delivery), error=True)
-            if not delivery.delivered and os.environ.get("GITHUB_ACTIONS") == "true":
+            if not delivery.delivered and _in_github():
                 from noslip.jobs.ci.github import annotation
 
                 click.echo(annotation("warning", "noslip", str(delivery)))
-
-
-def _refuse_overwriting_inputs(project: Project, outputs: Sequence[Path]) -> None:
-    if not (existing := [path for path in outputs if path.exists()]):
-        return
-    named: set[str] = set()
-
-    def note(text: str) -> str:
-        named.add(os.path.normpath(project.root / text))
-        return text
-
-    map_text(project.section.data, note)
-    named.update(
-        str(file) for s in project.suites() for file in project.baselines.glob(f"{s}.*json")
-    )
-    for path in existing:
-        if not named.isdisjoint([os.path.normpath(path), str(path.resolve())]):
-            raise NoslipError(
-                f"{shown(path)} is part of the project. Give the report another name."
-            )

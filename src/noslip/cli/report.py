@@ -26,6 +26,8 @@ def report(context: click.Context, config: Path, run: str, outputs: tuple[Path, 
     from noslip.store.runs import Store
 
     writers = [(path, writer_for(path)) for path in outputs]
+    if any(path.exists() for path in outputs):
+        _spare_inputs(config, outputs)
     with ExitStack() as stack:
         if run.lower().endswith(".jsonl"):
             store = stack.enter_context(Store(Path(stack.enter_context(TemporaryDirectory()))))
@@ -40,6 +42,18 @@ def report(context: click.Context, config: Path, run: str, outputs: tuple[Path, 
         for path, write in writers:
             write(result, store, path)
             say(f"Wrote {shown(path)}: run {result.id}, {result.verdict}.")
+
+
+def _spare_inputs(config: Path, outputs: tuple[Path, ...]) -> None:
+    from noslip.cli._inputs import refuse_overwriting
+    from noslip.config.project import load_project
+    from noslip.errors import NoslipError
+
+    try:
+        project = load_project(config)
+    except NoslipError:  # a stored run needs no config
+        return
+    refuse_overwriting(project, outputs)
 
 
 COMMANDS = [report]

@@ -32,14 +32,19 @@ def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) ->
 
     def measure(project: Project) -> Result:
         with ProgressDisplay() as progress:
-            return api.run(project, progress=progress, **request)
+            try:
+                return api.run(project, progress=progress, **request)
+            except api.Interrupted as interruption:
+                return interruption.result
 
-    whole = not (request["cases"] or request["shard"])
-    if alert and not whole:
+    tier, suites, cases, shard = (request[name] for name in ("tier", "suites", "cases", "shard"))
+    if alert and (cases or shard):
         raise click.UsageError("--alert speaks for whole suites, not for a --case or a --shard.")
     paths = [path.absolute() for path in outputs]
-    tier, suites = request["tier"], request["suites"]
-    return Audience(config.absolute(), paths, tier, suites, alert, comment=whole).hear(measure)
+    audience = Audience(
+        config.absolute(), paths, tier, suites, alert, comment=not cases, shard=shard
+    )
+    return audience.hear(measure)
 
 
 COMMANDS = [run]
