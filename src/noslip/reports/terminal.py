@@ -121,7 +121,8 @@ def _metrics(page: Page, suite: SuiteResult) -> None:
     if not (lines := list(digest.metric_lines(suite))):
         return
     usual = lines[0].denominator
-    _heading(page, f"Metrics, over {usual}")
+    # Gates leave those out, so their figures differ from these.
+    _heading(page, f"Metrics, over {usual}{', the quarantined included' * bool(suite.quarantined)}")
     rows = [
         [
             Cell(line.title),
