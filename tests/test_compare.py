@@ -155,7 +155,7 @@ def test_inspect_archives_and_unknown_scores(project):
 
 
 def test_a_table_as_a_spreadsheet_saves_it(project):
-    rows = ["a;TRUE", "a;0,5", "b;50%", "b;fail", "c;", "c;n/a", "Total;2"]
+    rows = ["a;TRUE", "a;0,5", "b;50%", "b;fail", "c;", "c;n/a", "Total;2", "# ok", "```"]
     path = project.write("a.csv", "\r\n".join(["\ufeffNight 3", "Case;Score ", *rows]).encode())
     (recording,) = read_results(Reference(path))
     assert {
@@ -176,8 +176,9 @@ def test_a_table_as_a_spreadsheet_saves_it(project):
         ("case,passes,trials\na,3,1e9\n", "1 to 1,000 trials"),
         ("case,score\n" + "a,1\n" * 1001, "limit of 1,000 repeats"),
         ("case,score\n", "holds no results"),
+        ("case,score,slice\n1,1,a\n1,0,b\n", 'line 3: the case "1" has another slice'),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_table_is_refused(project, content, message):
     project.write("a.csv", content)
@@ -221,6 +222,34 @@ def test_other_tools_results_get_a_window(project):
     assert compare(project, "baselines/promptfoo.json", "2.json")["verdict"] == "pass"
     other = write(project, "6.json", peer_files.inspect(GOOD))
     assert "another tool" in project.cli("promote", other, "--suite", "promptfoo").text
+
+
+def test_a_deliberate_drop_in_another_tools_results_is_accepted_once(project):
+    for name, outcomes in {
+        "good": GOOD,
+        "worse": WORSE,
+        "out": OUTAGE,
+        "bad": [False] * 80,
+    }.items():
+        write(project, f"{name}.json", peer_files.promptfoo(outcomes))
+    assert "no baseline" in project.cli("accept", "Cheaper", "worse.json").text
+    project.cli("promote", "good.json")
+    assert 'noslip accept "REASON" worse.json' in project.cli("promote", "worse.json").text
+    for name in ("good.json", "out.json"):
+        assert project.cli("accept", "Cheaper", name).code == 2
+    assert "pass may get worse by" in project.cli("accept", "Cheaper", "worse.json").text
+    assert compare(project, "baselines/promptfoo.json", "worse.json")["exit_code"] == 0
+    assert compare(project, "baselines/promptfoo.json", "bad.json")["exit_code"] == 1
+    assert project.cli("promote", "worse.json").code == 0
+    assert [path.name for path in (project.root / "baselines").iterdir()] == ["promptfoo.json"]
+    assert (
+        compare(project, "baselines/promptfoo.json", "worse.json")["suites"][0]["gates"][0][
+            "estimate"
+        ]
+        == 0
+    )
+    lower = write(project, "lower.json", peer_files.promptfoo([False] * 40 + GOOD[40:]))
+    assert compare(project, "baselines/promptfoo.json", lower)["verdict"] == "fail"
 
 
 @pytest.fixture

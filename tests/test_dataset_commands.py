@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from noslip.datasets.cases import canonical
+from noslip.datasets.canonical import canonical
 from noslip.datasets.editing import Edit, edited
 from noslip.jobs.curate.add import add
 from noslip.jobs.curate.golden import of_file

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.case_files import load
+from support.case_files import SUFFIXES, load, ruler
 from support.project import Project
 
 
@@ -14,6 +14,26 @@ def imported(project, source, *arguments):
     done = project.cli("dataset", "import", source, *arguments)
     assert done.code == 0, done.text
     return done.text, {str(case.input): case for case in load(project.root / "cases.jsonl")}
+
+
+def test_a_held_out_split_stays_held_out_and_tags_are_kept(project):
+    examples = [
+        {"inputs": {"q": "a"}, "metadata": {"dataset_split": ["base", "holdout"], "tags": ["t"]}},
+        {"inputs": {"q": "b"}, "splits": ["test"]},
+    ]
+    project.write("a.json", json.dumps({"version": 1, "examples": examples}))
+    _, cases = imported(project, "a.json")
+    assert [(cases[q].held_out, cases[q].tags) for q in "ab"] == [
+        (True, ("base", "holdout", "t")),
+        (False, ("test",)),
+    ]
+
+
+def test_text_like_a_formula_has_one_ruler_in_every_output(project):
+    project.jsonl("a.jsonl", [{"input": "=1+1", "ideal": "- two"}])
+    names = [f"out{suffix}" for suffix in SUFFIXES]
+    assert not any(project.cli("dataset", "import", "a.jsonl", "-o", name).code for name in names)
+    assert len({str(ruler(project.root / name)) for name in names}) == 1
 
 
 def test_promptfoo_csv_runs_with_its_assertions(project):

@@ -57,6 +57,7 @@ SAVED = {
     + CSV.replace("\na,", "\n0,a,").replace("\nb,", "\n1,b,").replace("\nc,", "\n2,c,"),
     "typed.csv": CSV.replace("id,input,expected,slice\na,", "id, input, expected, slice\na, "),
     "UPPER.CSV": CSV,
+    "pasted.csv": f"```csv\n{CSV}```\n",
     "lines.jsonl": "\ufeff" + JSONL.replace("}\n", "}\r\n\r\n"),
     "lines.json": JSONL,
     "array.jsonl": json.dumps(ROWS, indent=2),
@@ -83,6 +84,7 @@ def test_a_file_as_people_save_it_gives_the_same_cases(tmp_path, name):
         ("a.csv", "id,input\na,x\n\na,y\n", 'line 4: the id "a" is already used on line 2'),
         ("a.csv", "input,slice\nx,1\nx,2\n", "is already used on line 2"),
         ("a.csv", "id,input\n", "holds no cases"),
+        ("a.csv", "```\ninput\nx\n```\nAnything else?\n", "line 5: this stands after the ```"),
         ("a.csv", "id,input\na,caf\xe9\n".encode("cp1252"), "is not UTF-8"),
         ("a.csv", "id,input\na,b\n".encode("utf-16-le"), "is not UTF-8"),
         ("a.jsonl", '{"input": 1}\n{"input": 2,}\n', "line 2: this is not valid JSON"),
@@ -217,11 +219,48 @@ def test_what_a_workbook_unpacks_to_is_limited(tmp_path):
 characters = st.characters(exclude_categories=["Cs", "Cc", "Cn"], include_characters='\n\t",;|')
 tricky = st.sampled_from(["007", "NA", "null", "1e3", "[1]", "{a}", "=1", "no", " x ", "input"])
 texts = tricky | st.text(characters, min_size=1).filter(str.strip)
-scalars = texts | st.integers(-(10**9), 10**9) | st.booleans()
+numbers = st.integers(-(10**9), 10**9) | st.floats(-1e300, 1e300)
+scalars = texts | numbers | st.booleans()
 values = scalars | st.lists(scalars, max_size=3) | st.dictionaries(texts, scalars, max_size=3)
 cases = st.fixed_dictionaries(
     {"input": values}, optional={"expected": values, "slice": texts, "note": values}
 )
+
+
+def test_numbers_and_truth_values_hash_alike_as_each_program_writes_them(project):
+    values = [2.0, 0.1 + 0.2, 1e-7, 1e22, -0.0, True]
+    rows = [{"input": value, "expected": value} for value in values]
+    wanted = ruler(write_cases(project.root / "a.json", rows))
+    write_workbook(
+        project.root / "a.xlsx", Cases=[["input", "expected"], *([v, v] for v in values)]
+    )
+    assert ruler(project.root / "a.xlsx") == wanted
+    for cells in (values, ["2", "0.3", "1E-07", "1E+22", "0", "TRUE"]):  # Python's, and Excel's
+        text = "input,expected\n" + "".join(f"{cell},{cell}\n" for cell in cells)
+        assert ruler(project.write("a.csv", text)) == wanted
+    assert len(load(project.write("a.csv", "input\n1.1\n1.10\n01.1\n1\n1.00\n"))) == 5
+
+
+def test_gathered_columns_hash_alike_in_any_format(tmp_path):
+    hashes = set()
+    for suffix in SUFFIXES:
+        path = write_cases(tmp_path / f"a{suffix}", [{"id": 7, "q": "Book", "nights": 2.0}])
+        options = DatasetOptions(path=path.name, columns={"input": ["q", "nights"]})
+        hashes.update(load_dataset(options, tmp_path).hashes)
+    assert len(hashes) == 1
+
+
+def test_hashes_stay_as_committed_baselines_hold_them(project):
+    rows = [
+        {"input": "Hello"},
+        {"input": {"n": 2.5, "to": [1]}, "expected": True, "note": "é", "slice": "s"},
+        {"id": "g", "input": 4, "graders": {"ok": {"type": "is-json"}}},
+    ]
+    assert ruler(project.jsonl("a.jsonl", rows)) == {
+        "c25bf945aaff": "e6b522aa9f933eb7",
+        "f7a04b6927b1": "c020c95baafb308d",
+        "g": "a9377f432ddc167d",
+    }
 
 
 @settings(max_examples=25)

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from noslip.cli._bulk import in_bulk
 from noslip.cli._shared import output_option, suite_option
 from noslip.cli._terms import read_terms, terms_options
 
@@ -20,6 +21,7 @@ from noslip.cli._terms import read_terms, terms_options
     help="Take the gates from this config.  [default: none]",
 )
 @output_option
+@in_bulk()
 def compare(
     baseline: str,
     candidate: str,

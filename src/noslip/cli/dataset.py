@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from noslip.cli._bulk import in_bulk
 from noslip.cli._shared import config_option, say, suite_option
 from noslip.text import plural
 
@@ -59,11 +60,13 @@ def _write(output: Path | None, content: dict[str, Any], read: "Sequence[Golden]
 
 
 @click.group()
-def dataset() -> None:
+@click.pass_context
+def dataset(context: click.Context) -> None:
     """Check, compare, split, grow and import golden sets.
 
     Each command takes a file of cases, or else works on the config's suites.
     """
+    context.with_resource(in_bulk())
 
 
 @dataset.command()

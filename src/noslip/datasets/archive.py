@@ -1,9 +1,10 @@
 """Zip files, which is what workbooks and Inspect's logs are."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from noslip.datasets.limits import MIB, check_size
 from noslip.errors import NoslipError
@@ -12,7 +13,7 @@ from noslip.files import shown
 
 @contextmanager
 def opened_zip(
-    path: Path, kind: str, limit: int, reader: type[zipfile.ZipFile] = zipfile.ZipFile
+    path: Path, kind: str, limit: int, reader: Callable[[Path], Any] = zipfile.ZipFile
 ) -> Iterator[zipfile.ZipFile]:
     """`limit` is on the unpacked size. No member can be read past the size that it states."""
     check_size(path, limit)

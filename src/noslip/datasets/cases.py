@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from noslip.datasets.limits import excess, may_be_deep
-from noslip.datasets.row import Row, cell_value, column_key
+from noslip.datasets.canonical import canonical, number_text
+from noslip.datasets.row import Row, column_key
 from noslip.errors import NoslipError
 from noslip.files import digest
 from noslip.records import Case, as_text
@@ -58,11 +58,15 @@ def case_from(row: Row, columns: Columns) -> Case:
         content,
         values.pop("expected", None),
         label(values.pop("slice", None)),
-        _tags(values.pop("tags")) if "tags" in values else (),
-        "holdout" if split and split.lower() in _HELD_OUT else split,
+        tags_of(values.pop("tags", None)),
+        "holdout" if split and is_held_out(split) else split,
         _graders(values.pop("graders"), row) if "graders" in values else {},
         values,
     )
+
+
+def is_held_out(split: Any) -> bool:
+    return as_text(split).strip().lower() in _HELD_OUT
 
 
 def _without_input(row: Row, wanted: str | list[str]) -> NoslipError:
@@ -83,7 +87,9 @@ def as_row(case: Case) -> dict[str, Any]:
 def label(value: Any) -> str | None:
     if value is None:
         return None
-    return (value if type(value) is str else as_text(value)).strip() or None
+    if type(value) is str:
+        return value.strip() or None
+    return number_text(value) if isinstance(value, float) else as_text(value).strip() or None
 
 
 def derived_id(content: Any) -> str:
@@ -96,24 +102,9 @@ def case_hash(case: Case) -> str:
     return digest([canonical(case.input), canonical(case.expected), case.graders, fields])
 
 
-def canonical(value: Any) -> Any:
-    """A cell holds 4 and "4" alike, and [4] and "[4]", so each pair hashes alike."""
-    if type(value) is str:
-        if "[" not in value and "{" not in value:
-            return value.replace("\r\n", "\n")
-        value = _as_cell(value.replace("\r\n", "\n"))
-    return value if isinstance(value, dict | list) else as_text(value)
-
-
-def _as_cell(text: str) -> Any:
-    try:
-        value = cell_value(text)
-    except RecursionError:
-        return text
-    return text if may_be_deep(text) and excess(value) else value
-
-
-def _tags(value: Any) -> tuple[str, ...]:
+def tags_of(value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
     parts = value if isinstance(value, list | tuple) else as_text(value).split(",")
     return tuple(tag for tag in map(label, parts) if tag)
 

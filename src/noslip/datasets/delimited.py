@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from noslip.datasets.limits import MAX_CASE_CHARACTERS, MAX_STREAMED_BYTES, TOO_LARGE, check_size
+from noslip.datasets.limits import MAX_CASE_CHARACTERS, MAX_STREAMED_BYTES, MIB, check_size
 from noslip.datasets.row import Row, bounded_lines, error_at
 from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
 from noslip.errors import NoslipError
@@ -64,11 +64,9 @@ def records(lines: Iterable[str], dialect: Dialect, file: str) -> Iterator[Recor
             yield line, [] if hint else cells
             line = reader.line_num + 1
     except csv.Error as error:
-        if "field limit" in str(error):
-            raise error_at(file, line, f"a quote is not closed, or {TOO_LARGE}") from None
         raise error_at(
             file,
             line,
-            "a cell that starts with a quote must end with one, "
-            f'and a quote inside it is written "" ({error}).',
+            'a cell that starts with a quote must end with one, a quote inside it is written "", '
+            f"and a case has a limit of {MAX_CASE_CHARACTERS // MIB} MiB ({error}).",
         ) from None

@@ -12,6 +12,7 @@ from noslip.files import shown
 
 __all__ = [
     "FORMATS",
+    "NoFiles",
     "Row",
     "column_key",
     "find_files",
@@ -32,6 +33,10 @@ FORMATS = {
     ".xlsx": "workbook",
 }
 _USUAL_COLUMNS = frozenset({"id", "input", "expected", "slice", "case", "output", "score"})
+
+
+class NoFiles(NoslipError):
+    pass
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
@@ -80,4 +85,4 @@ def find_files(root: Path, pattern: str) -> list[Path]:
     # Excel keeps a lock file beside an open workbook.
     if files := sorted(f for f in found if f.is_file() and not f.name.startswith(("~$", "."))):
         return files
-    raise NoslipError(f"No file of cases matches {shown(path)}.")
+    raise NoFiles(f"No file of cases matches {shown(path)}.")

@@ -12,6 +12,7 @@ from noslip.text import clip
 Record = tuple[int, list[str]]  # a line's number, and its cells
 TOP_RECORDS = 20  # the header is among this many that are not empty
 _LONGEST_NAME = 200
+_FENCE = "```"  # around a table that was pasted from Markdown
 
 
 class Header(NamedTuple):
@@ -55,7 +56,15 @@ def table_rows(
         raise Row(file, header.line, {}, unit).error(
             f'two columns are named "{clip(twice[0])}". Rename one of them.'
         )
-    for line, cells in chain((record for record in top if record[0] > header.line), rest):
+    fenced = any(cells[0].startswith(_FENCE) for line, cells in top if line < header.line)
+    body = chain((record for record in top if record[0] > header.line), rest)
+    for line, cells in body:
+        if fenced and "".join(cells).strip() == _FENCE:
+            if after := next(body, None):
+                raise Row(file, after[0], {}, unit).error(
+                    f"this stands after the {_FENCE} that ends the table. Remove one of them."
+                )
+            return
         if cells == header.cells and header.width > 1:  # files that were joined end to end
             continue
         row = Row(file, line, {k: cell for k, cell in zip(keys, cells, strict=False) if cell}, unit)

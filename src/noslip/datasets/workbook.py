@@ -12,6 +12,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from noslip.datasets.archive import opened_zip
+from noslip.datasets.canonical import number_text
 from noslip.datasets.limits import MAX_WHOLE_BYTES
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
@@ -142,7 +143,8 @@ def _text(cell: Any) -> str:
         return value.date().isoformat()
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, int | float) and value % 1 == 0:
-        padded = set(cell.number_format) == {"0"}  # how 007 is kept as a number
-        return str(int(value)).zfill(len(cell.number_format) * padded)
-    return f"{value:.15g}" if isinstance(value, float) else str(value)  # the digits Excel shows
+    if isinstance(value, float):
+        return number_text(value)
+    if isinstance(value, int) and set(cell.number_format) == {"0"}:  # how 007 is kept as a number
+        return str(value).zfill(len(cell.number_format))
+    return str(value)

@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
-from noslip.datasets.cases import canonical, mapped
+from noslip.datasets.canonical import canonical
+from noslip.datasets.cases import mapped
 from noslip.datasets.editing import documents, tables
 from noslip.datasets.editing.edit import Edit, Values
 from noslip.datasets.rows import Row, column_key, format_of, header_names, read_rows, split_sheet
@@ -45,7 +45,7 @@ def edited(path: Path, edit: Edit, columns: Collection[str] = ()) -> bytes:
             found = [mapped(row, {}) for row in read_rows(Path(scratch, path.name), columns)]
         except NoslipError:
             found = []
-    if list(map(_comparable, found)) != list(map(_comparable, meant)):
+    if len(found) != len(meant) or not all(map(_alike, found, meant)):
         raise NoslipError(
             f"{shown(file)} cannot be edited without disturbing its other content, so it is "
             "unchanged. Make the edit by hand, or keep the cases in JSON Lines."
@@ -79,7 +79,7 @@ def _keyed(values: Values) -> Values:
     return mapped(Row("", 0, {column_key(name): value for name, value in values.items()}), {})
 
 
-def _comparable(values: Values) -> dict[str, Any]:
-    """Outer space does not count, as a table puts one before text that looks like a formula."""
-    found = ((name, canonical(value)) for name, value in values.items())
-    return {name: value.strip() if isinstance(value, str) else value for name, value in found}
+def _alike(one: Values, other: Values) -> bool:
+    return one == other or (
+        one.keys() == other.keys() and all(canonical(one[k]) == canonical(other[k]) for k in one)
+    )

@@ -99,8 +99,10 @@ def edit_workbook(
 
 
 def _set_text(cell: Any, text: str, path: Path) -> None:
+    from openpyxl.cell import MergedCell
+
     text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
-    if len(text) > _EXCEL_CELL_CHARACTERS or type(cell).__name__ == "MergedCell":
+    if len(text) > _EXCEL_CELL_CHARACTERS or isinstance(cell, MergedCell):
         raise NoslipError(
             f"{shown(path)} is unchanged: cell {cell.coordinate} is merged, or its text would be "
             f"over Excel's {_EXCEL_CELL_CHARACTERS:,} characters."

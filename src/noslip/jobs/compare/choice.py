@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import label
 from noslip.datasets.rows import column_key
 from noslip.errors import NoslipError, suggest
@@ -40,6 +41,8 @@ class Reference:
         systems: Collection[str],
     ) -> list[T]:
         """The items that were asked for, which must agree on each of the labels in `systems`."""
+        if not self.wishes and not systems:
+            return list(items)
         chosen = [(item, labels(item)) for item in items]
         settled = set()
         for wish in self.wishes:
@@ -75,6 +78,7 @@ class Reference:
         key = column_key(wish)
         found = [pair for pair in known if pair[1] == wish.strip()]
         found = found or [pair for pair in known if column_key(pair[1]) == key]
+        found = found or [pair for pair in known if canonical(pair[1]) == canonical(key)]
         found = found or [pair for pair in known if by_part and key in column_key(pair[1])]
         if len(found) == 1:
             return found[0]

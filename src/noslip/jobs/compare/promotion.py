@@ -1,27 +1,32 @@
-"""`noslip promote FILE`: results from elsewhere join the committed baseline, if they pass it."""
+"""`noslip promote FILE` and `noslip accept REASON FILE`: a baseline for results from elsewhere."""
 
 import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
+from shlex import quote
+from typing import Any
 
 from msgspec import structs
 
 from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
 from noslip.baseline.file import baseline_path
 from noslip.baseline.standing import read_standing
+from noslip.config.project import Project, ProjectOptions
+from noslip.config.section import Section
 from noslip.errors import NoslipError
 from noslip.files import digest, shown
+from noslip.jobs.accept import accept
 from noslip.jobs.compare import named
 from noslip.jobs.compare.choice import Reference
 from noslip.jobs.compare.pairing import Committed, tool_of
 from noslip.jobs.compare.readers import read_results
-from noslip.jobs.compare.recording import TABLE
+from noslip.jobs.compare.recording import TABLE, Recording
 from noslip.jobs.compare.terms import Terms
 from noslip.jobs.compare.verdict import decide
 from noslip.jobs.promote import Promotion, promote_run
 from noslip.results import CaseTable, Result
 from noslip.store.portable import import_run, is_run
-from noslip.store.runs import Store
+from noslip.store.runs import COMPARISONS, Store
 
 
 async def promote_file(
@@ -33,21 +38,15 @@ async def promote_file(
             raise NoslipError("A noslip run is promoted whole, under its own suites' names.")
         with Store(root) as store:  # its own gates have already spoken
             return promote_run(store, store.find(import_run(store, reference.path)), folder)
-    (recording,) = read_results(reference)
-    named([recording], [suite or recording.name])
-    path, mark = baseline_path(folder, recording.name), _mark(reference, recording.tool)
-    committed = Committed.read(path) if path.exists() else None
-    if committed and tool_of(committed.baseline) != recording.tool:
-        raise _refusal(
-            reference, f"{shown(path)} holds another tool's results. Use another --suite"
-        )
+    committed, recording = _sides(reference, folder, suite)
+    mark = _mark(reference, recording.tool)
     if committed and any(run.code == mark for run in committed.baseline.runs):
         raise _refusal(reference, "it is already promoted")
     with Store(root) as store:
         result = await decide([(committed, recording)], terms, store, root, tier="nightly")
         table = store.table(result.id, recording.name)
         if result.exit_code or table is None:
-            raise _refusal(reference, _why(result, path))
+            raise _refusal(reference, _why(result, reference))
         if table.partial:
             raise _refusal(reference, f"{table.partial}. Promote a whole, fresh run")
         store.finish_run(_marked(result, mark))
@@ -59,15 +58,56 @@ async def promote_file(
                 amendment.unlink(missing_ok=True)
 
 
+async def accept_file(
+    file: str,
+    root: Path,
+    folder: Path,
+    terms: Terms,
+    suite: str | None,
+    reason: str,
+    up_to: float | None,
+) -> list[str]:
+    """Allow the drops by which the file fails its baseline. Returns what was done."""
+    committed, recording = _sides(Reference.parse(file), folder, suite)
+    if committed is None:
+        path = shown(baseline_path(folder, recording.name))
+        raise NoslipError(f"There is no baseline {path}. Name another with --suite.")
+    with Store(root) as store:
+        result = await decide([(committed, recording)], terms, store, root)
+    if result.verdict == "error":
+        raise NoslipError(f"No drop could be measured in {file}. {result.reason}")
+    # Comparisons are stored as the runs of a config that has no file.
+    suites: dict[str, Any] = {recording.name: {}}
+    options = ProjectOptions(suites=suites, baselines=str(folder))
+    project = Project(root / COMPARISONS, Section({"suites": suites}, file), options, {})
+    return accept(project, reason, up_to=up_to)
+
+
+def _sides(
+    reference: Reference, folder: Path, suite: str | None
+) -> tuple[Committed | None, Recording]:
+    found = read_results(reference)
+    if len(found) > 1 and not suite:
+        raise NoslipError(f"{reference} holds several suites. Choose one with --suite.")
+    (recording,) = named(found, [suite or found[0].name])
+    path = baseline_path(folder, recording.name)
+    committed = Committed.read(path) if path.exists() else None
+    if committed and tool_of(committed.baseline) != recording.tool:
+        raise NoslipError(
+            f"{shown(path)} holds another tool's results than {reference}. Use another --suite."
+        )
+    return committed, recording
+
+
 def _refusal(reference: Reference, why: str) -> NoslipError:
     return NoslipError(f"{reference} cannot be promoted: {why.removesuffix('.')}.")
 
 
-def _why(result: Result, baseline: Path) -> str:
-    restart = f" If the drop is deliberate, delete {shown(baseline)} and promote again."
-    return f"its verdict is {result.verdict}. {result.reason}" + restart * (
-        result.verdict == "fail"
-    )
+def _why(result: Result, reference: Reference) -> str:
+    why = f"its verdict is {result.verdict}. {result.reason}"
+    if result.verdict == "fail":
+        why += f' If the drop is deliberate, run `noslip accept "REASON" {quote(str(reference))}`'
+    return why
 
 
 def _mark(reference: Reference, tool: str) -> str:

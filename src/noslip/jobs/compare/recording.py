@@ -78,7 +78,9 @@ class Recording:
 
     def hash_of(self, case_id: str) -> str:
         if case_id not in self.hashes:
-            self.hashes[case_id] = case_hash(self.cases[case_id])
+            case = self.cases[case_id]
+            bare = case.input is None and case.expected is None and not case.fields
+            self.hashes[case_id] = NO_CONTENT if bare else case_hash(case)
         return self.hashes[case_id]
 
 

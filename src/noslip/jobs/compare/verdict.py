@@ -28,9 +28,6 @@ from noslip.runner.suite import Suite
 from noslip.store.runs import COMPARISONS, Store
 from noslip.text import some
 
-# What comparisons are stored under, in place of a config's name, so that `noslip promote` and
-# `noslip accept` never take one for the latest run.
-
 Side = Recording | Committed
 
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from noslip.datasets.cases import as_row, canonical, case_hash
+from noslip.datasets.canonical import canonical
+from noslip.datasets.cases import as_row, case_hash
 from noslip.datasets.dataset import distinct_cases
-from noslip.datasets.rows import FORMATS, split_sheet
+from noslip.datasets.rows import FORMATS, NoFiles, split_sheet
 from noslip.errors import NoslipError
 from noslip.files import digest
 from noslip.git import git
@@ -69,9 +70,9 @@ def _cases(golden: Golden, revision: str | None = None) -> Cases:
         options = structs.replace(golden.options, path=pattern.as_posix())
         try:
             return _cases(replace(golden, root=Path(scratch), options=options))
+        except NoFiles:
+            return {}
         except NoslipError as error:
-            if str(error).startswith("No file of cases matches"):
-                return {}
             raise NoslipError(str(error).replace(scratch + os.sep, f"{revision}:")) from None
 
 

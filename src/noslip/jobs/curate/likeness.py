@@ -8,7 +8,7 @@ from typing import Any
 
 from rapidfuzz import fuzz, process
 
-from noslip.datasets.cases import canonical
+from noslip.datasets.canonical import canonical
 from noslip.files import digest
 from noslip.records import as_text
 from noslip.text import map_text

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from noslip.datasets.documents import has_case_per_line, parse_json
-from noslip.datasets.limits import MIB, check_size
+from noslip.datasets.limits import MAX_CASE_CHARACTERS, MIB, check_size
 from noslip.datasets.rows import FORMATS, read_rows
 from noslip.errors import NoslipError
 from noslip.files import reading
@@ -15,6 +15,8 @@ from noslip.jobs.compare.recording import Recording
 from noslip.store.portable import is_run, read_run
 
 MAX_DOCUMENT_BYTES = 512 * MIB
+_OPENING_CHARACTERS = 4096
+_TOOLS_KEYS = {"stats", "eval", "testRunData", "testCases", "name", "failures", "suites"}
 
 
 def read_results(reference: Reference) -> list[Recording]:
@@ -45,13 +47,20 @@ def _read(reference: Reference) -> list[Recording]:
 
 
 def _read_document(reference: Reference) -> Recording | None:
-    check_size(reference.path, MAX_DOCUMENT_BYTES, "Write fewer results to one file.")
+    """None for a table, which is told without building it: it has a lower limit of its own."""
     with reading(reference.path) as file:
-        first, second = file.readline(), file.readline()
+        if file.read(_OPENING_CHARACTERS).lstrip().startswith("["):
+            return None
+        file.seek(0)
+        first, second = (file.readline(MAX_CASE_CHARACTERS) for _ in range(2))
         if first.rstrip().endswith("}") and second.startswith("{"):  # JSON Lines under .json
             return None
-        document: Any = parse_json(first + second + file.read(), str(reference.path))
-    del first
+        check_size(reference.path, MAX_DOCUMENT_BYTES, "Write fewer results to one file.")
+        text = first + second + file.read()
+    if _wraps_table(text):
+        return None
+    document: Any = parse_json(text, str(reference.path))
+    del text
     match document:
         case {"results": {"results": list()}} | {"results": list(), "stats": _}:
             return promptfoo.read(document, reference)
@@ -69,3 +78,13 @@ def _read_document(reference: Reference) -> Recording | None:
         case {"format": _, "suite": _, "cases": dict()}:
             raise NoslipError(f"{reference} is a baseline, so it can only come first.")
     return None
+
+
+def _wraps_table(text: str) -> bool:
+    """Whether it has none of the keys by which a tool's file is known. A skim finds that out."""
+    try:
+        members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except ValueError:  # NaN perhaps, or damage that the full reading will name
+        return False
+    nested = any(memoryview(members.get(key, b""))[:1] == b"{" for key in ("results", "cases"))
+    return not nested and _TOOLS_KEYS.isdisjoint(members)

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,10 +17,14 @@ from noslip.jobs.compare.recording import MAX_REPEATS, Recording, score_of, slic
 from noslip.records import Case, Score
 from noslip.traces.messages import message_text
 
+if sys.version_info >= (3, 14):  # Inspect packs with Zstandard
+    from zipfile import ZipFile
+else:
+    from backports.zstd.zipfile import ZipFile
+
 MAX_UNPACKED_BYTES = 16 * 1024 * MIB
 MAX_MEMBER_BYTES = 256 * MIB
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
-_ZSTANDARD = 93
 
 
 class _Score(Struct):
@@ -79,11 +82,8 @@ def read_log(document: Any, reference: Reference) -> Recording:
 
 
 def read_archive(reference: Reference) -> Recording:
-    reader = _zip_reader()
-    with opened_zip(reference.path, "an Inspect log", MAX_UNPACKED_BYTES, reader) as archive:
+    with opened_zip(reference.path, "an Inspect log", MAX_UNPACKED_BYTES, ZipFile) as archive:
         members = {member.filename: member for member in archive.infolist()}  # the last try wins
-        if reader is zipfile.ZipFile and sys.version_info < (3, 14):
-            _refuse_zstandard(members.values(), reference)
         if any(member.file_size > MAX_MEMBER_BYTES for member in members.values()):
             raise NoslipError(
                 f"{reference} holds a sample over the limit of {MAX_MEMBER_BYTES // MIB} MiB."
@@ -98,20 +98,6 @@ def read_archive(reference: Reference) -> Recording:
         names = (name for name in members if name.startswith("samples/") and name.endswith(".json"))
         samples = (msgspec.convert(member(name), _Sample) for name in names)
         return _recording(msgspec.convert(member(head), _Log), samples, reference)
-
-
-def _zip_reader() -> Any:
-    """Inspect packs with Zstandard, which Python reads by itself from 3.14."""
-    try:
-        from backports.zstd import zipfile as backport
-    except ImportError:
-        return zipfile.ZipFile
-    return backport.ZipFile
-
-
-def _refuse_zstandard(members: Iterable[zipfile.ZipInfo], reference: Reference) -> None:
-    if any(member.compress_type == _ZSTANDARD for member in members):
-        raise NoslipError(f"Reading {reference} needs Zstandard: `pip install backports.zstd`.")
 
 
 def _recording(log: _Log, samples: Iterable[_Sample], reference: Reference) -> Recording:

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from random import Random
 from typing import Any
 
-from msgspec.structs import replace
-
-from noslip.datasets.cases import case_from, derived_id, label, mapped
+from noslip.datasets.canonical import canonical
+from noslip.datasets.cases import derived_id, is_held_out, label, mapped, tags_of
 from noslip.datasets.rows import Row, read_rows
 from noslip.errors import NoslipError
 from noslip.jobs.compare.choice import Reference
@@ -24,13 +23,11 @@ _FOOTERS = {"total", "totals", "grand total", "average", "mean", "overall"}
 _NO_SCORE = {"", "-", "na", "n/a", "nan", "none", "null", "error"}
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")  # 1,234 could be either
 _PASSED, _FAILED = Score(1.0), Score(0.0)
+_PLAIN = {"1": _PASSED, "0": _FAILED}  # nearly every score, so each is held once
 
 
 def read(reference: Reference) -> Recording:
-    rows = [
-        Row(row.file, row.line, mapped(row, {}), row.unit)
-        for row in read_rows(reference.path, _IDS + _SCORES)
-    ]
+    rows = list(map(_keyed, read_rows(reference.path, _IDS + _SCORES)))
     recording = Recording(str(reference), TABLE, "scores")
     if not rows:
         return recording
@@ -38,7 +35,8 @@ def read(reference: Reference) -> Recording:
     if all("error" in row.values for row in rows) and set(_SCORES).isdisjoint(columns):
         columns.append("score")  # an outage left it empty
     key, metric = _column(_IDS, columns, reference), _column(_SCORES, columns, reference)
-    if as_text(rows[-1].values.get(key)).strip(" :").lower() in _FOOTERS:
+    rows = [row for row in rows if len(row.values) > 1 or not _is_aside(row.values.get(key))]
+    if rows and as_text(rows[-1].values.get(key)).strip(" :").lower() in _FOOTERS:
         rows.pop()
     systems = [name for name in columns if name in _SYSTEMS]
     systems += [name for name in columns if name in _SETTINGS and _varies(rows, key, name)]
@@ -46,15 +44,25 @@ def read(reference: Reference) -> Recording:
     if "metric" in columns:
         _read_long(rows, key, metric, recording)
         return recording
+    measured = [name for name in USAGE_METRICS if name in columns]
     for row in rows:
         case, values = _case(row, key, recording), row.values
-        usage = {name: values[name] for name in USAGE_METRICS if name in values}
+        usage = {name: values.get(name) for name in measured}
         for score in _scores(row, metric):
             if score.value is None:
                 recording.add(case, {}, values.get("output"), error=score.reason)
             else:
                 recording.add(case, {"score": score}, values.get("output"), usage=usage)
     return recording
+
+
+def _keyed(row: Row) -> Row:
+    return Row(row.file, row.line, mapped(row, {}), row.unit)
+
+
+def _is_aside(text: Any) -> bool:
+    """A comment, or the end of a Markdown block."""
+    return as_text(text).startswith(("# ", "```"))
 
 
 def _read_long(rows: Sequence[Row], key: str, column: str, recording: Recording) -> None:
@@ -92,11 +100,22 @@ def _case(row: Row, key: str, recording: Recording) -> Case:
     if not (name := label(values.get(key))):
         raise row.error(f'the "{key}" is empty. Fill it in, or remove the row.')
     name = derived_id(values[key]) if key == "input" else name
+    group, expected = label(values.get("slice")), values.get("expected")
     if known := recording.cases.get(name):
+        _check_repeat(row, known, "slice", group)
+        _check_repeat(row, known, "expected", expected)
         return known
-    given = {k: values[k] for k in ("input", "expected", "slice", "tags", "split") if k in values}
-    case = case_from(Row(row.file, row.line, {"input": name, "id": name} | given), {})
-    return case if "input" in given else replace(case, input=None)
+    split = "holdout" if is_held_out(values.get("split")) else None
+    return Case(name, values.get("input"), expected, group, tags_of(values.get("tags")), split)
+
+
+def _check_repeat(row: Row, case: Case, field: str, value: Any) -> None:
+    first = case.get(field)
+    if first != value and None not in (first, value) and canonical(first) != canonical(value):
+        raise row.error(
+            f'the case "{clip(case.id)}" has another {field} further up. Rows that share a name '
+            "are repeats of one case, so give different cases different names."
+        )
 
 
 def _scores(row: Row, column: str) -> Iterator[Score]:
@@ -105,7 +124,9 @@ def _scores(row: Row, column: str) -> Iterator[Score]:
     counted = column == "passes" or (
         column != "score" and "trials" in values and "trial" not in values
     )
-    if text.lower() in _NO_SCORE:
+    if text in _PLAIN and not counted and "reason" not in values:
+        yield _PLAIN[text]
+    elif text.lower() in _NO_SCORE:
         yield lost(values.get("error") or f"{row.place} has no {column}")
     elif counted:
         passes, trials = _number(row, column), _number(row, "trials")

@@ -37,12 +37,11 @@ def import_dataset(
     source: Path, target: Path, tool: str | None = None, inputs: Sequence[str] = ()
 ) -> Haul:
     format_of(target)
-    if tool is None and promptfoo.read_config(source):
-        tool = "promptfoo"
-    rows = [] if tool == "promptfoo" else list(read_rows(source, promptfoo.COLUMNS))
-    haul = Haul(tool or _recognise(rows, source))
+    config = promptfoo.read_config(source) if tool in (None, "promptfoo") else None
+    rows = [] if config else list(read_rows(source, promptfoo.COLUMNS))
+    haul = Haul("promptfoo" if config else tool or _recognise(rows, source))
     if haul.tool == "promptfoo":
-        promptfoo.convert(source, haul, inputs)
+        promptfoo.convert(source, config or rows, haul, inputs)
     elif inputs:
         raise NoslipError("--input chooses among promptfoo's variables, and this is not its file.")
     else:
@@ -75,11 +74,11 @@ def _distinct(haul: Haul) -> list[tuple[Row, Case]]:
     """Cases that would share an id get their content's hash, so their order plays no part."""
     variants: dict[str, dict[str, tuple[Row, Case]]] = {}
     for row, case in haul.cases:
-        if (
-            variants.setdefault(case.id, {}).setdefault(whole_hash(case), (row, case))[1]
-            is not case
-        ):
+        alike, content = variants.setdefault(case.id, {}), whole_hash(case)
+        if content in alike:
             haul.leave(row, "an exact repeat of an earlier case")
+        else:
+            alike[content] = row, case
     return [
         (row, case if len(alike) == 1 else replace(case, id=f"{case.id}-{content[:6]}"))
         for alike in variants.values()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from noslip.datasets.cases import label, mapped
+from noslip.datasets.cases import label, mapped, tags_of
 from noslip.datasets.rows import Row
 from noslip.jobs.curate.importing.haul import Haul
 
@@ -19,6 +19,7 @@ _LANGSMITH_RECORDS = (
 _BRAINTRUST_RECORDS = (
     *("_xact_id", "_pagination_key", "created", "project_id", "dataset_id", "span_id"),
     *("root_span_id", "is_root", "origin", "comments", "audit_data", "output", "scores", "metrics"),
+    *("facets", "classifications"),
 )
 
 
@@ -70,7 +71,8 @@ def langsmith(rows: Sequence[Row], haul: Haul) -> None:
         _leave(values, _LANGSMITH_RECORDS, "LangSmith's", row, haul)
         metadata = _gathered(values, "metadata", "metadata")
         values |= metadata if isinstance(metadata, dict) else {"metadata": metadata}
-        splits = values.pop("dataset_split", None) or values.pop("split", None)
+        named = _taken(values, "dataset_split", "split", "splits").values()
+        splits = list(dict.fromkeys(split for names in named for split in tags_of(names)))
         case = {"id": values.pop("id", None), "input": given, "expected": wanted, "tags": splits}
         haul.add(row, case, values)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from noslip.datasets.cases import case_from
+from noslip.datasets.cases import case_from, is_held_out, tags_of
 from noslip.datasets.rows import Row, column_key
 from noslip.records import Case
 
@@ -26,6 +26,9 @@ class Haul:
         fields = {
             column_key(name): value for name, value in (further or {}).items() if name.strip()
         }
+        tags = (*tags_of(values.get("tags")), *tags_of(fields.pop("tags", None)))
+        hidden = any(map(is_held_out, (*tags, *tags_of(fields.get("split")))))
+        values = {**values, "tags": list(tags), "split": "holdout" if hidden else None}
         fields = {f"original {k}" if k in _CASE_FIELDS else k: v for k, v in fields.items()}
         if "category" in fields and "slice" not in fields:
             fields["slice"] = fields.pop("category")

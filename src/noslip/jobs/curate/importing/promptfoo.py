@@ -12,9 +12,10 @@ import msgspec
 from msgspec import Struct, field
 
 from noslip.config.section import Section
-from noslip.config.yaml_file import read_yaml
+from noslip.config.yaml_file import MAX_CHARACTERS, read_yaml
 from noslip.datasets.rows import FORMATS, Row, column_key, find_files, read_rows
 from noslip.errors import NoslipError, suggest
+from noslip.files import reading
 from noslip.jobs.curate.importing.assertions import JUDGE, from_cell, graders_of, number
 from noslip.jobs.curate.importing.haul import Haul
 from noslip.records import as_text, to_json
@@ -23,6 +24,7 @@ from noslip.text import clip
 COLUMNS = ("__expected", "__expected1", "__description")
 _MOST_COMBINATIONS = 1000
 _TEST_KEYS = {"vars", "assert", "description", "metadata", "threshold"}
+_CONFIG_MARKS = {"prompts", "providers", "defaultTest"}
 _CONFIG_KEYS = {"tests", "defaultTest", "description", "$schema"}
 
 
@@ -38,25 +40,30 @@ def read_config(path: Path) -> Section | None:
     """The section of a whole config, or None for a file that only lists tests."""
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         return None
+    with reading(path) as file:  # a quick look spares a long list of tests a second parsing
+        text = file.read(MAX_CHARACTERS)
+    if text.lstrip().startswith(("[", "- ")) or not any(key in text for key in _CONFIG_MARKS):
+        return None
     try:
         section = read_yaml(path, marked_depth=2)  # JSON is YAML too
     except NoslipError:
         return None  # JSON Lines, perhaps; reading it as rows will tell
-    keys = section.data.keys() if isinstance(section.data, dict) else set()
-    return section if keys & {"prompts", "providers", "defaultTest"} else None
+    keys = section.data.keys() if isinstance(section.data, dict) else ()
+    return None if _CONFIG_MARKS.isdisjoint(keys) else section
 
 
-def convert(path: Path, haul: Haul, inputs: Sequence[str]) -> None:
+def convert(path: Path, source: Section | list[Row], haul: Haul, inputs: Sequence[str]) -> None:
     """`inputs` names the variables that the agent gets; the others become further fields."""
     default = _Test()
-    if config := read_config(path):
+    if isinstance(source, Section):
+        config = source
         top = Row(config.file, 1, {})
         for key in config.data.keys() - _CONFIG_KEYS:
             haul.leave(Row(config.file, config.lines.get((key,), 1), {}), f'the config\'s "{key}"')
         default = _test(top, config.data.get("defaultTest") or {}, haul) or default
         rows = list(_listed(config, path.parent, haul))
     else:
-        rows = list(read_rows(path, COLUMNS))
+        rows = source
     tests = [(row, test) for row in rows if (test := _test(row, _as_test(row, haul), haul))]
     expanded = [
         (row, test, variables)
