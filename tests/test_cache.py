@@ -154,3 +154,19 @@ def test_info_prune_and_clear(project, server, warm):
     assert "Dropped 10" in project.cli("cache", "prune", "--days", 0).text
     assert project.cli("report", "-o", "out.json").code == 0
     assert json.loads((project.root / "out.json").read_text())["verdict"] == "pass"
+
+
+def test_a_key_that_the_agent_loads_at_import_is_not_cached(project, server, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "")
+    project.write(
+        "agent.py",
+        """
+        import os
+        os.environ["SHOP_TOKEN"] = "from-a-dotenv-file"
+        def run(i): return "denied for " + os.environ["SHOP_TOKEN"]
+        """,
+    )
+    project.cases(1)
+    configure(project, server, {"python": "agent:run", "cache": {"version": 1}})
+    run(project)
+    assert b"from-a-dotenv-file" not in everything_written(project)

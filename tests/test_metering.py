@@ -314,3 +314,19 @@ def test_a_request_that_only_looks_like_a_model_call_is_left_alone(project, serv
     project.write("agent.py", f"import httpx2\ndef run(i): return {post}.json()['saved']")
     configure(project, server, METERED)
     assert (run(project).metrics["correct"].mean, len(server.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("sdk", "call"),
+    [("openai", "OpenAI().chat.completions"), ("anthropic", "Anthropic().messages")],
+)
+def test_an_sdk_without_a_key_is_an_error_and_no_regression(
+    project, server, monkeypatch, sdk, call
+):
+    monkeypatch.delenv(f"{sdk.upper()}_API_KEY")
+    source = f"import {sdk}\ndef run(i): {sdk}.{call}.create(model='m', max_tokens=1, messages=[])"
+    project.write("agent.py", source)
+    project.cases(1)
+    configure(project, server, {"python": "agent:run"})
+    result = run(project)
+    assert (result.verdict, "has no API key" in result.reason) == ("error", True)

@@ -98,11 +98,18 @@ def digest(value: Any) -> str:
 def digest_files(root: Path, paths: Iterable[Path]) -> dict[str, str]:
     """A content hash for each file, by its path from `root`. Line endings do not count."""
     return {
-        Path(os.path.relpath(path, root)).as_posix(): hashlib.sha256(
-            path.read_bytes().replace(b"\r\n", b"\n")
-        ).hexdigest()[:16]
+        Path(os.path.relpath(path, root)).as_posix(): _digest_file(path)
         for path in sorted(set(paths))
     }
+
+
+def _digest_file(path: Path) -> str:
+    """In pieces, since a file of recorded answers can be larger than all the rest of a run."""
+    content = hashlib.sha256()
+    with path.open("rb") as file:
+        while lines := file.read(2**20) + file.readline():
+            content.update(lines.replace(b"\r\n", b"\n"))
+    return content.hexdigest()[:16]
 
 
 def matching(root: Path, patterns: Iterable[str]) -> list[Path]:

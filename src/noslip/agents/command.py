@@ -1,7 +1,6 @@
 """A program in any language: the input as JSON on stdin, the answer on stdout."""
 
 import asyncio
-import json
 import os
 import shlex
 import shutil
@@ -11,7 +10,7 @@ from contextlib import suppress
 from typing import IO
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
-from noslip.agents.outputs import from_json
+from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, NoslipError, Unavailable
 from noslip.providers.faults import printed_outage
@@ -21,6 +20,7 @@ from noslip.text import tail
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
 MAX_ANSWER_BYTES = 32 * 2**20
 _TAIL_CHARACTERS = 4000
+_LOOK_SECONDS = 0.1  # between looks at how much a running program has printed
 
 
 class CommandOptions(LiveOptions, frozen=True, kw_only=True):
@@ -29,7 +29,7 @@ class CommandOptions(LiveOptions, frozen=True, kw_only=True):
 
 
 def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
-    words = shlex.split(options.command) if isinstance(options.command, str) else options.command
+    words = _words(options.command)
     name = next(iter(words), "")
     program = shutil.which(context.root / name if "/" in name or os.sep in name else name)
     if program is None:
@@ -55,6 +55,12 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
             return await run(case, variables | addresses)
 
     async def run(case: Case, variables: dict[str, str]) -> Output:
+        try:
+            return await run_program(case, variables)
+        except OSError as error:  # such as a full disk or too many open files
+            raise Unavailable(f"{name} could not be run: {error.strerror}") from None
+
+    async def run_program(case: Case, variables: dict[str, str]) -> Output:
         # Files, not pipes: a child that the program leaves behind would hold a pipe open.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -74,14 +80,39 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
                 start_new_session=True,
             )
             try:
-                status = await process.wait()
-            except asyncio.CancelledError:
-                await kill(process)
-                raise
+                status = await _wait(process, stdout, stderr)
+            finally:
+                if process.returncode is None:
+                    await kill(process)
             return _read_answer(status, stdout, stderr)
 
     files = [context.root / word for word in words if os.path.isfile(context.root / word)]  # noqa: PTH113
     return Agent(options, answer, files=[f for f in files if f.is_relative_to(context.root)])
+
+
+def _words(command: list[str] | str) -> list[str]:
+    try:
+        return shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise NoslipError(f"{error}. Write the command as a list: [node, agent.js].") from None
+
+
+async def _wait(process: asyncio.subprocess.Process, stdout: IO[bytes], stderr: IO[bytes]) -> int:
+    """The exit status. A program that prints without end must not fill the disk meanwhile."""
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_SECONDS):
+                await process.wait()
+        if _size(stdout) > MAX_ANSWER_BYTES:
+            raise AgentFailed(f"the answer is over the limit of {MAX_ANSWER_BYTES >> 20} MB")
+        if process.returncode is not None:
+            return process.returncode
+        if _size(stderr) > MAX_ANSWER_BYTES:  # only its end is ever shown
+            os.ftruncate(stderr.fileno(), os.lseek(stderr.fileno(), 0, os.SEEK_SET))
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
 
 
 async def kill(process: asyncio.subprocess.Process) -> None:
@@ -106,12 +137,5 @@ def _read_answer(status: int, stdout: IO[bytes], stderr: IO[bytes]) -> Output:
         if status == EXIT_UNAVAILABLE:
             raise Unavailable(message)
         raise printed_outage(said) or AgentFailed(message, said)
-    if stdout.seek(0, os.SEEK_END) > MAX_ANSWER_BYTES:
-        raise AgentFailed(f"the answer is over the limit of {MAX_ANSWER_BYTES // 2**20} MB")
     stdout.seek(0)
-    text = stdout.read().decode("utf-8-sig", errors="replace").strip()
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return Output(text)
-    return from_json(value)
+    return from_json(read_document(stdout.read(MAX_ANSWER_BYTES)))

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from noslip.agents.base import AgentContext, Answer, LiveOptions
+from noslip.agents.outputs import FIGURES
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Unavailable
 from noslip.providers.attempt import ATTEMPT
@@ -129,7 +130,7 @@ def _joined(outputs: list[Output], history: list[Message]) -> Output:
         state=traces[-1].state,
     )
     totals = {}
-    for figure in ("cost_usd", "tokens", "steps", "latency"):
+    for figure in FIGURES:
         if given := [value for o in outputs if (value := getattr(o, figure)) is not None]:
             totals[figure] = sum(given)
     return replace(outputs[-1], trace=trace, **totals)

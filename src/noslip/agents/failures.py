@@ -1,5 +1,7 @@
 """Whose fault an exception out of an agent is."""
 
+from traceback import TracebackException
+
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
 from noslip.providers.faults import sdk_outage
@@ -32,7 +34,7 @@ def failure_of(error: Exception, printed: str = "") -> Failure:
         message, detail = str(error), error.detail
     else:
         kind, detail = type(error).__name__, users_traceback(error)
-        message = f"{kind}: {error}"
+        message = f"{kind}: {TracebackException.from_exception(error, limit=0)}"  # str() may raise
     if printed.strip():
         detail = f"{detail}{PRINTED}{printed.strip()}".lstrip("\n")
     return Failure(kind, message, detail)

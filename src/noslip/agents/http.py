@@ -5,14 +5,13 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
-from noslip.agents.outputs import from_envelope, from_json
+from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt
 from noslip.providers.endpoint import Endpoint, Outgoing, check_url
 from noslip.providers.faults import complaint
 from noslip.providers.options import Persistence, expand, expand_headers
-from noslip.providers.wire.events import loads
 from noslip.records import Case, Output, as_text, to_json
 from noslip.text import clip, redact
 
@@ -94,10 +93,7 @@ def _filled(node: Any, values: Variables) -> Any:
 
 
 def _read(body: bytes, http: RequestOptions) -> Output:
-    try:
-        document = loads(body)
-    except (ValueError, RecursionError):
-        document = body.decode("utf-8-sig", errors="replace").strip()
+    document = read_document(body)
     if http.answer is None and not http.paths:
         return from_json(document)
     try:

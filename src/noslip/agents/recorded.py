@@ -1,16 +1,25 @@
 """Answers that are already in a file. Several rows for one case are its repeats."""
 
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent, AgentContext, AgentOptions
 from noslip.agents.outputs import ENVELOPE_KEYS, from_envelope
 from noslip.agents.trial import Trial
 from noslip.config.project import DatasetOptions
-from noslip.datasets.cases import derived_id, label, mapped
+from noslip.datasets.cases import derived_id, label, mapped, source_columns
+from noslip.datasets.dataset import Dataset
 from noslip.datasets.rows import read_rows
-from noslip.errors import AgentFailed, NoslipError, Unavailable
+from noslip.errors import AgentFailed, NoslipError, StorageError, Unavailable
 from noslip.records import Case, Output
 from noslip.text import some
+
+_BYTES_IN_MEMORY = 32 * 2**20  # of answers; more than that wait in a temporary file
+_SPACED_KEYS = {key.replace("_", " "): key for key in ENVELOPE_KEYS}  # as in "Tool Calls"
 
 
 class RecordedOptions(AgentOptions, frozen=True, kw_only=True):
@@ -22,11 +31,35 @@ def recorded_agent(options: RecordedOptions, context: AgentContext) -> Agent:
     if isinstance(source, str):
         source = DatasetOptions(path=source)
     path, dataset = context.root / source.path, context.dataset
+    spool = context.models.closing.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
+    offsets: dict[str, list[int]] = {}
+    try:
+        for case_id, output in _answers(path, source, dataset):
+            offsets.setdefault(case_id, []).append(spool.tell())
+            pickle.dump(output, spool)
+        spool.flush()
+    except OSError as error:
+        raise StorageError(f"Cannot write a temporary file: {error.strerror}.") from None
+    if offsets.keys().isdisjoint(dataset.ids):
+        raise NoslipError(f"{source.path} answers none of the cases, such as {some(dataset.ids)}.")
+
+    async def answer(case: Case, trial: Trial) -> Output:
+        if case.id not in offsets:
+            raise Unavailable(f"{source.path} holds no answer for the case")
+        spool.seek(offsets[case.id][trial.repeat])
+        output: Output = pickle.load(spool)
+        return output
+
+    available = {case_id: len(places) for case_id, places in offsets.items()}
+    return Agent(options, answer, files=[path], available=available)
+
+
+def _answers(path: Path, source: DatasetOptions, dataset: Dataset) -> Iterator[tuple[str, Output]]:
+    """Each row's case and answer. Columns that noslip does not know become metadata."""
     ids_by_input: dict[str, str] = {}
-    answers: dict[str, list[Output]] = {}
     any_answer = False
-    for row in read_rows(path):
-        values = mapped(row, source.columns)
+    for row in read_rows(path, source_columns(source.columns)):
+        values = {_SPACED_KEYS.get(k, k): v for k, v in mapped(row, source.columns).items()}
         case_id = label(values.pop("id", None)) or label(values.pop("case", None))
         if case_id is None:
             if "input" not in values:
@@ -39,19 +72,9 @@ def recorded_agent(options: RecordedOptions, context: AgentContext) -> Agent:
         except AgentFailed as error:
             raise row.error(f"{error}.") from None
         further = {k: v for k, v in values.items() if k not in ENVELOPE_KEYS and k != "input"}
-        answers.setdefault(case_id, []).append(replace(output, metadata=further | output.metadata))
+        yield case_id, replace(output, metadata=further | output.metadata)
     if not any_answer:
         raise NoslipError(
             f'{source.path} has no "output" or "messages". Name the answers\' column with '
             "recorded: {path: ..., columns: {output: NAME}}."
         )
-    if answers.keys().isdisjoint(dataset.ids):
-        raise NoslipError(f"{source.path} answers none of the cases, such as {some(dataset.ids)}.")
-
-    async def answer(case: Case, trial: Trial) -> Output:
-        if case.id not in answers:
-            raise Unavailable(f"{source.path} holds no answer for the case")
-        return answers[case.id][trial.repeat]
-
-    available = {case_id: len(outputs) for case_id, outputs in answers.items()}
-    return Agent(options, answer, files=[path], available=available)

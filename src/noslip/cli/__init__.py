@@ -9,6 +9,7 @@ import os
 import pkgutil
 import sys
 import threading
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -18,6 +19,7 @@ from noslip.cli._shared import say
 from noslip.errors import NoslipError
 
 _EXIT_ERROR = 3  # never 1, which would read as a regression
+_EXIT_SECONDS = 3  # for exit handlers, such as a tracer's last flush
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -42,8 +44,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # a legacy console cannot show every answer
             stream.reconfigure(errors="backslashreplace")
     status = dispatch(sys.argv[1:])
-    if threading.active_count() > 1:  # an agent's hung thread must not hold up the exit
-        _leave(status)
+    _ensure_exit(status)
     sys.exit(status)
 
 
@@ -66,10 +67,13 @@ def dispatch(arguments: list[str]) -> int:
     return _EXIT_ERROR
 
 
-def _leave(status: int) -> None:
-    """Give exit handlers, such as a tracer's last flush, a moment, then go whatever still runs."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    watchdog = threading.Timer(3, os._exit, [status])
+def _ensure_exit(status: int) -> None:
+    """Nothing that an agent left behind may hold up the exit or change its code."""
+    with suppress(OSError):  # a reader such as `head` may have gone
+        sys.stdout.flush()
+        sys.stderr.flush()
+    leave = os._exit
+    os._exit = lambda _: leave(status)  # type: ignore[assignment]
+    watchdog = threading.Timer(_EXIT_SECONDS, leave, [status])
     watchdog.daemon = True
     watchdog.start()

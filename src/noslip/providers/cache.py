@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +54,11 @@ class Cache:
         self._db: sqlite3.Connection | None = None
         self._chances = 2  # to open it: once as it is, and once afresh
         self._hits: list[bytes] = []
-        self._secrets = SecretScanner()
+
+    @cached_property
+    def _secrets(self) -> SecretScanner:
+        """Made on first use, since importing an agent may load keys into the environment."""
+        return SecretScanner()
 
     @property
     def usable(self) -> bool:

@@ -20,6 +20,8 @@ _SPENT = re.compile(
     r"|usage_limit_exceeded|specified (?:workspace )?API usage limits|budget_exceeded"
 )
 _SDKS = ("openai", "anthropic")
+# Neither SDK has a class for this, so it is known by its words.
+_NO_KEY = re.compile(r"OpenAIError: .*\bapi_key\b|TypeError: .?Could not resolve authentication")
 _LAST_WORDS = re.compile(
     r"(?:openai|anthropic)\.(?:\w+\.)?(?:API(?:Connection|Timeout)Error|\w+: Error code: (\d{3}))"
 )
@@ -72,7 +74,12 @@ def printed_outage(stderr: str) -> Halt | Outage | None:
     """As `sdk_outage`, for the traceback with which a Python program died."""
     last_line = stderr.rpartition("\n")[2]
     match = _LAST_WORDS.match(last_line)
-    return _meaning(int(match[1] or 503), last_line) if match else None
+    return _meaning(int(match[1] or 503), last_line) if match else _missing_key(last_line)
+
+
+def _missing_key(said: str) -> Halt | None:
+    found = _NO_KEY.match(said.removeprefix("openai."))
+    return found and Halt(f"The agent has no API key ({clip(redact(said), 300)})")
 
 
 def _meaning(status: int, said: str, body: str = "") -> Halt | Outage | None:
@@ -102,7 +109,7 @@ def _sdk_meaning(error: BaseException) -> Halt | Outage | None:
     lineage = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
     names = {name for package, name in lineage if package in _SDKS}
     if "APIError" not in names or "APIResponseValidationError" in names:
-        return None
+        return _missing_key(f"{type(error).__name__}: {next(iter(error.args), '')}")
     declare_credentials(dict(getattr(getattr(error, "request", None), "headers", {})))
     # Without a status there was no response, and with a 200 an error came in mid-stream.
     status = getattr(error, "status_code", 200)

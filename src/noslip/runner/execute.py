@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from noslip.config.tiers import Tier
 from noslip.errors import Halt
@@ -17,6 +18,7 @@ from noslip.text import redact
 
 Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far
 _Job = tuple[int, int, Sample | None]  # the case's position, the repeat, an earlier try
+_STRETCH = 10_000  # samples; then the unmeasured ones, which wait in memory, are tried again
 
 
 class Execution:
@@ -36,9 +38,11 @@ class Execution:
             while not self.halted and (wave := self._plan.schedule.next_wave()):
                 self._due = wave
                 self._planned += len(wave)
-                await self._drain(self._jobs(wave), len(wave))
-                again = [(*place, taken) for place, (taken, _) in self._owed.items()]
-                await self._drain(iter(again), len(again))
+                jobs = self._jobs(wave)
+                for _ in range(0, len(wave), _STRETCH):
+                    await self._drain(islice(jobs, _STRETCH), len(wave))
+                    again = [(*place, taken) for place, (taken, _) in self._owed.items()]
+                    await self._drain(iter(again), len(again))
                 self._close_wave()
         finally:
             self._close_wave()

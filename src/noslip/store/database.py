@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from noslip.errors import NoslipError, StorageError
 from noslip.files import shown
 
@@ -17,8 +19,8 @@ _LOCK_SECONDS = 60
 def storage_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
-        damaged = type(error) is sqlite3.DatabaseError
+    except (sqlite3.Error, OSError, msgspec.DecodeError) as error:
+        damaged = type(error) is sqlite3.DatabaseError or isinstance(error, msgspec.DecodeError)
         advice = (
             "Move the file away to start a new one; baselines are kept elsewhere."
             if damaged

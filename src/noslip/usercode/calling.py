@@ -10,10 +10,12 @@ import inspect
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from noslip.errors import AgentFailed
@@ -22,6 +24,7 @@ from noslip.usercode.containment import note_abandoned
 
 _IDLE_SECONDS = 5  # then a worker thread ends
 _CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
+_MOST_PIECES = 1_000_000  # of a streamed answer; an endless one would fill the memory
 
 Reply = Callable[[Any, BaseException | None], None]
 
@@ -96,7 +99,8 @@ class Caller:
             future, reply = self._expect()
             self._submit(partial(context.run, _answer, call, reply))
             value = _unwrap(await future)
-            if inspect.isawaitable(value):  # a copy, as the thread may not have left the context
+            if isinstance(value, AsyncGeneratorType) or inspect.isawaitable(value):
+                # A copy, as the thread may not have left the context.
                 return await self._on_shared_loop(lambda: value, context.copy())
             return value
         except (asyncio.CancelledError, LoopBlocked):
@@ -138,9 +142,7 @@ class Caller:
                 with self._counts:
                     self._busy -= 1
 
-    async def _on_shared_loop(
-        self, call: Callable[[], Awaitable[Any]], context: contextvars.Context
-    ) -> Any:
+    async def _on_shared_loop(self, call: Callable[[], Any], context: contextvars.Context) -> Any:
         shared = _SharedLoop.current = _SharedLoop.current or _SharedLoop()
         loop = shared.mailbox.loop
         future, reply = self._expect()
@@ -167,20 +169,45 @@ class Caller:
 
 def _answer(call: Callable[[], Any], reply: Reply) -> None:
     try:
-        value = call()
+        value = _whole(call())
     except BaseException as error:
         reply(None, error)
     else:
         reply(value, None)
 
 
-async def _answer_async(call: Callable[[], Awaitable[Any]], reply: Reply) -> None:
+async def _answer_async(call: Callable[[], Any], reply: Reply) -> None:
     try:
-        value = await call()
+        value = call()
+        value = value if isinstance(value, AsyncGeneratorType) else await value
+        value = await _gathered(value) if isinstance(value, AsyncGeneratorType) else _whole(value)
     except BaseException as error:
         reply(None, error)
     else:
         reply(value, None)
+
+
+def _whole(value: Any) -> Any:
+    """A generator does its work only as it is read, and that belongs to the call."""
+    if isinstance(value, GeneratorType):
+        return _joined(list(islice(value, _MOST_PIECES + 1)))
+    return value
+
+
+async def _gathered(stream: AsyncIterator[Any]) -> Any:
+    pieces = []
+    async for piece in stream:
+        pieces.append(piece)
+        if len(pieces) > _MOST_PIECES:
+            break
+    return _joined(pieces)
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if len(pieces) > _MOST_PIECES:
+        raise AgentFailed(f"it yielded over {_MOST_PIECES:,} pieces")
+    pieces = [piece for piece in pieces if piece is not None]  # as a model's last delta is
+    return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else pieces
 
 
 def _unwrap(outcome: tuple[Any, BaseException | None]) -> Any:

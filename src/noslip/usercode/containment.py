@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, NoReturn
 
 from noslip.text import tail
@@ -18,6 +19,7 @@ _lock = threading.Lock()
 _depth = 0
 _undo = ExitStack()
 _abandoned = False
+_consoles: set[int] = set()  # descriptors of the real stdout and stderr, while those are muted
 
 
 class _Router:
@@ -66,6 +68,7 @@ def contained() -> Iterator[None]:
         _depth += 1
         if _depth == 1:
             follow_threads()
+            _follow_forks()
             _undo.enter_context(_exit_caught())
             for name in () if os.environ.get(SHOW_OUTPUT) else ("stdout", "stderr"):
                 _undo.enter_context(_routed(name))
@@ -103,11 +106,25 @@ def _descriptor_muted(stream: io.TextIOWrapper) -> Iterator[io.TextIOWrapper]:
     number = stream.fileno()
     with os.fdopen(os.dup(number), "w", 1, stream.encoding, stream.errors) as real:
         os.dup2(_nowhere().fileno(), number)
+        _consoles.add(real.fileno())
         try:
             yield real
         finally:
+            _consoles.remove(real.fileno())
             stream.flush()
             os.dup2(real.fileno(), number)
+
+
+@cache
+def _follow_forks() -> None:
+    """A forked child that held the console open would keep CI waiting for the run's end."""
+
+    def let_go() -> None:
+        for console in _consoles:
+            os.dup2(_nowhere().fileno(), console)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=let_go)
 
 
 @contextmanager
@@ -118,7 +135,7 @@ def _exit_caught() -> Iterator[None]:
     def leave(status: int) -> NoReturn:
         if AMBIENT.get() and os.getpid() == process:
             raise SystemExit(status)
-        real_exit(status)
+        (real_exit if os._exit is leave else os._exit)(status)  # the code may have kept `leave`
 
     os._exit = leave
     try:
