@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from noslip.agents.base import Agent, AgentContext, Answer
+from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
 from noslip.agents.outputs import to_output
@@ -21,10 +22,11 @@ class PythonOptions(ToolingOptions, frozen=True, kw_only=True):
     python: str
     meter: bool = False
     isolation: Literal["none", "process"] = "none"
+    executor: Literal["dask"] | DaskOptions | None = None
 
 
 def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
-    if options.isolation == "process":
+    if options.isolation == "process" or options.executor:
         from noslip.agents.isolation import Pool
 
         pool = Pool(options, context)

@@ -1,11 +1,12 @@
 """What noslip and a worker process tell each other: JSON, each note after its length."""
 
 from datetime import datetime
-from typing import Any
+from typing import IO, Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from noslip.errors import AgentFailed
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import Case, Chunk, Failure, Output, ToolCall, Trace, to_json
 
@@ -16,6 +17,7 @@ class Load(Struct, tag=True):
     root: str
     options: dict[str, Any]
     clock: bool
+    modules: list[str] | None = None  # to hash; by default the agent's own
 
 
 class Run(Struct, tag=True):
@@ -34,6 +36,7 @@ class Reply(Struct, tag=True):
 
 class Ready(Struct, tag=True):
     files: list[str] = []
+    modules: dict[str, str] = {}  # the hash of each, where the agent has an executor
     error: str | None = None
 
 
@@ -54,19 +57,50 @@ class Unmetered(Struct, tag=True):
     fault: str | None
 
 
+class Lack(Struct):
+    kind: Literal["module", "file", "variable"]
+    name: str
+
+
 class Done(Struct, tag=True):
+    seconds: float
     output: Output | None
     failure: Failure | None
     from_spans: Trace | None = None
     state: Any = None
     real_calls: list[ToolCall] = []
     secrets: list[str] = []  # that the worker came to know, and that must be masked
+    lack: Lack | None = None  # that the agent crashed on
+
+
+class Ended(Struct, tag=True):
+    """Said of the worker, by whoever started it."""
+
+    status: int
+    printed: str
+
+    def error(self) -> AgentFailed:
+        return AgentFailed(f"its process ended with status {self.status}", self.printed)
 
 
 to_worker = msgspec.json.Decoder(Load | Run | Reply)
-from_worker = msgspec.json.Decoder(Ready | Steps | Ask | Unmetered | Done)
+from_worker = msgspec.json.Decoder(Ready | Steps | Ask | Unmetered | Done | Ended)
 
 
 def framed(note: Struct) -> bytes:
     body = to_json(note)
     return len(body).to_bytes(LENGTH_BYTES) + body
+
+
+def read_body(pipe: IO[bytes]) -> bytes:
+    """The next note, or nothing once the pipe has closed."""
+    return _read(pipe, int.from_bytes(_read(pipe, LENGTH_BYTES)))
+
+
+def _read(pipe: IO[bytes], size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size:
+        if not (piece := pipe.read(size - len(data))):
+            return b""
+        data += piece
+    return bytes(data)

@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,7 @@ import msgspec
 from noslip.agents.base import Answer
 from noslip.agents.failures import failure_of
 from noslip.agents.isolation import notes
+from noslip.agents.isolation.needs import lack_in, module_hashes, own_modules
 from noslip.agents.python import PythonOptions, in_process
 from noslip.agents.tools import Toolbox, with_tools
 from noslip.agents.trial import Trial
@@ -51,16 +53,8 @@ class _Line:
             self._out.flush()
 
     def hear(self) -> Any:
-        body = self._read(int.from_bytes(self._read(notes.LENGTH_BYTES)))
+        body = notes.read_body(self._in)
         return notes.to_worker.decode(body) if body else None
-
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            if not (piece := self._in.read(size - len(data))):
-                return b""
-            data += piece
-        return bytes(data)
 
     def ask(self, request: Outgoing) -> Future[Response]:
         number, future = next(self._numbers), Future[Response]()
@@ -100,19 +94,20 @@ class _RemoteTrial(Trial):
 
 
 async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
-    output, failure, trial.turn = None, None, run.turn
+    output, failure, lack, trial.turn = None, None, None, run.turn
+    began = time.monotonic()
     try:
         output = await answer(run.case, trial)
     except Exception as error:
-        failure = failure_of(error, trial.printed)
+        failure, lack = failure_of(error, trial.printed), lack_in(error)
+    seconds = time.monotonic() - began
     if trial.stopped:
-        failure = failure_of(trial.stopped, trial.printed)
+        failure, lack = failure_of(trial.stopped, trial.printed), None
     trace, tools = trial.trace, vars(trial).get("tools")
     from_spans = None if trace.from_spans is NO_TRACE else trace.from_spans
     real_calls = tools.real_calls if tools else []
-    return notes.Done(
-        output, failure, from_spans, plain(trace.state), real_calls, [*known_secrets()]
-    )
+    state, secrets = plain(trace.state), [*known_secrets()]
+    return notes.Done(seconds, output, failure, from_spans, state, real_calls, secrets, lack)
 
 
 def main() -> None:
@@ -125,7 +120,10 @@ def main() -> None:
     except NoslipError as error:
         line.tell(notes.Ready(error=str(error)))
         os._exit(0)
-    line.tell(notes.Ready([str(file) for file in (*project_files(root), *toolbox.files)]))
+    ready = notes.Ready([str(file) for file in (*project_files(root), *toolbox.files)])
+    if options.executor:
+        ready.modules = module_hashes(load.modules or own_modules(options.python))
+    line.tell(ready)
     threading.Thread(target=line.listen, daemon=True).start()
     answer, trial = with_tools(answer, toolbox), None
     with ExitStack() as stack:

@@ -1,0 +1,158 @@
+"""What a cluster is sent of the project, and the checks that it then runs the same agent."""
+
+import io
+import os
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from noslip import __version__
+from noslip.agents.base import AgentContext
+from noslip.agents.cluster.host import Launch
+from noslip.agents.cluster.options import DaskOptions
+from noslip.agents.isolation import notes
+from noslip.config.project import SuiteOptions, load_project
+from noslip.datasets.dataset import dataset_options
+from noslip.datasets.rows import find_files, split_sheet
+from noslip.errors import Halt, NoslipError
+from noslip.files import matching, shown
+from noslip.git import git
+from noslip.providers.options import expand
+from noslip.text import some
+
+if TYPE_CHECKING:
+    from noslip.agents.python import PythonOptions
+
+MOST_BYTES = 100 * 2**20
+_NEVER_SENT = ("__pycache__", "node_modules")
+
+
+class Shipment:
+    def __init__(
+        self,
+        options: "PythonOptions",
+        cluster: DaskOptions | None,
+        context: AgentContext,
+        load: notes.Load,
+        ready: notes.Ready,
+    ) -> None:
+        """Without a `cluster` the workers are on this machine, and use the project where it is."""
+        self._root, self._load, self._modules = context.root, load, ready.modules
+        self.archive: bytes | None = None
+        root, here = context.root, Path.cwd()
+        if cluster is None:
+            self.launch = Launch(__version__, folder=str(root), start=str(here))
+            return
+        if idle := [pattern for pattern in cluster.files if not matching(root, [pattern])]:
+            raise NoslipError(f"{some(idle)} matches no file.")
+        named = [*cluster.files, *(options.cache.files if options.cache else ())]
+        files = {*_visible_files(root), *matching(root, named)} - set(_datasets(context))
+        self.archive = _archive(root, files.union(map(Path, ready.files)))
+        self.launch = Launch(
+            __version__,
+            start=next(iter(_inside(root, [here])), "."),
+            import_from=_inside(root, [Path(entry).absolute() for entry in sys.path]),
+            variables={name: expand(f"${{{name}}}") for name in cluster.env},
+        )
+
+    def load_in(self, folder: str) -> notes.Load:
+        return replace(self._load, root=folder, modules=list(self._modules))
+
+    def check_import(self, ready: notes.Ready, worker: str) -> None:
+        if ready.error:
+            raise Halt(
+                f"The agent can be imported here, but not on the Dask worker {worker}, which may "
+                f"lack a package, or something to list under `files` or `env`. {ready.error}"
+            )
+        if differing := [
+            name for name, there in ready.modules.items() if self._modules.get(name, there) != there
+        ]:
+            raise Halt(
+                f"The Dask worker {worker} has other code than this machine for {some(differing)}. "
+                "Only the config's folder is sent: move the code there, or update the workers."
+            )
+
+    def check_lack(self, lack: notes.Lack, folder: str, worker: str) -> None:
+        """A crash for want of something that this machine has says nothing about the agent."""
+        if self.archive is None:
+            return
+        if lack.kind == "module" and "." not in lack.name and _is_installed(lack.name):
+            what = f'the module "{lack.name}". Install it on the workers'
+        elif lack.kind == "variable" and lack.name in os.environ:
+            what = f"the variable {lack.name}. Set it there, or list it under the executor's `env`"
+        elif lack.kind == "file" and (file := Path(self.localised(lack.name, folder))).exists():
+            what = f"{shown(file)}. Put it there, or list it under the executor's `files`"
+        else:
+            return
+        raise Halt(f"The Dask worker {worker} lacks {what}.")
+
+    def localised(self, text: str, folder: str) -> str:
+        """The text with the project's own paths in place of those of a worker's copy."""
+        return text.replace(folder, str(self._root))
+
+
+def _is_installed(module: str) -> bool:
+    return module in sys.modules or PathFinder.find_spec(module) is not None
+
+
+def _inside(root: Path, paths: list[Path]) -> list[str]:
+    own = (
+        path for path in paths if path.is_relative_to(root) and "site-packages" not in path.parts
+    )
+    return [path.relative_to(root).as_posix() for path in own]
+
+
+def _visible_files(root: Path) -> Iterator[Path]:
+    """All that is neither hidden, nor ignored by git, nor an installed environment."""
+    ignored: set[Path] = set()
+    with suppress(NoslipError):  # there is no repository
+        listing = git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+        ignored = {root / name for name in listing.split("\0") if name}
+
+    def wanted(path: Path) -> bool:
+        return not (path.name.startswith(".") or path.name in _NEVER_SENT or path in ignored)
+
+    for place, folders, files in os.walk(root, followlinks=True):
+        if Path(place) != root and ("pyvenv.cfg" in files or "conda-meta" in folders):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if wanted(Path(place, name))]
+        yield from (file for name in files if wanted(file := Path(place, name)) and file.is_file())
+
+
+def _datasets(context: AgentContext) -> Iterator[Path]:
+    """Those of every suite: they hold the expected answers, and the held-out cases."""
+    yield from context.dataset.files
+    config = context.root / PurePath(context.section.file).name
+    for suite in load_project(config).suites().values() if config.is_file() else ():
+        with suppress(NoslipError):  # which that suite will report
+            pattern = dataset_options(suite.parse(SuiteOptions).dataset).path
+            yield from (split_sheet(path)[0] for path in find_files(context.root, pattern))
+
+
+def _archive(root: Path, files: set[Path]) -> bytes:
+    if outside := [shown(f) for f in files if not Path(os.path.normpath(f)).is_relative_to(root)]:
+        raise NoslipError(f"Only the config's folder is sent, and {some(outside)} is outside it.")
+    sizes = {file: file.stat().st_size for file in files}
+    if sum(sizes.values()) > MOST_BYTES:
+        largest = [shown(file) for file in sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]]
+        raise NoslipError(
+            f"The files to send to the cluster are over the limit of {MOST_BYTES // 2**20} MB. The "
+            f"largest are {some(largest)}. Have git ignore those that the agent does not need."
+        )
+    packed = io.BytesIO()
+    with zipfile.ZipFile(
+        packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        for file in sorted(files):
+            try:
+                archive.write(file, file.relative_to(root))
+            except OSError as error:
+                raise NoslipError(f"Cannot read {shown(file)}: {error.strerror}.") from None
+    return packed.getvalue()
