@@ -186,6 +186,12 @@ def test_a_bad_table_is_refused(project, content, message):
     assert done.code == 2 and message in done.text
 
 
+def test_a_table_with_too_many_rows_is_refused(project, monkeypatch):
+    monkeypatch.setattr("noslip.jobs.compare.readers.table.MAX_SAMPLES", 2)
+    project.write("a.csv", "case,score\na,1\nb,1\nc,1\n")
+    assert "over the limit of 2 rows" in project.cli("compare", "a.csv", "a.csv").text
+
+
 def test_scales_slices_floors_and_blocking(project):
     def ratings(low):
         slices = ["big"] * 570 + ["small"] * 30

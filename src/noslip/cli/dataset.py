@@ -131,7 +131,7 @@ def split(holdout: float | None, by: str, rotate: bool, turnover: float, **which
     from noslip.jobs.curate.golden import only
 
     golden = only(_goldens(**which))
-    done = job.split(golden, holdout, by, turnover * rotate)
+    done = job.split(golden, holdout, by, turnover if rotate else 0.0)
     level = f"{done.held_out:,} of {plural(done.cases, 'case')} held out"
     change = f"{done.entered:,} entered, {done.released:,} released" if done.marked else "no change"
     say(f"{golden.name}: {level} ({done.held_out / done.cases:.0%}); {change}.")

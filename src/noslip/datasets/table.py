@@ -84,10 +84,10 @@ def _check_unnamed(row: Row, keys: Sequence[str], cells: Sequence[str]) -> None:
     for column, cell in enumerate(cells):
         row_number = column == 0 and cell.isdigit()  # as pandas and R write
         if cell.strip() and not row_number and not (column < len(keys) and keys[column]):
-            advice = ", or put quotes around a cell that holds the delimiter" * (row.unit == "line")
+            quoting = ", or put quotes around a cell that holds the delimiter"
             raise row.error(
                 f'"{clip(cell, 40)}" stands in column {column + 1}, which has no header. '
-                f"Name the column{advice}."
+                f"Name the column{quoting if row.unit == 'line' else ''}."
             )
 
 

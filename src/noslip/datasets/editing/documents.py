@@ -72,7 +72,7 @@ def _more_items(
     if "\n" in text[start:end]:
         indent = max(len(_space_before(text, next(parts(text, start))[0])) - len(gap), 1)
     items = [gap + _json(values, indent).replace("\n", gap) for values in additions]
-    return end, end, ",".join([""] * bool(spans) + items)
+    return end, end, ",".join(["", *items] if spans else items)
 
 
 def edit_yaml(path: Path, text: str, edit: Edit) -> str:
@@ -120,7 +120,7 @@ class _Layout:
         for name, value in values.items():
             written = _entry(name, _json(value))
             if node := nodes.get(column_key(name)):
-                gap = " " * (not node.value)
+                gap = "" if node.value else " "
                 yield self._at(node.start_mark), self._at(node.end_mark), gap + _json(value)
             elif item.flow_style:
                 end = self._inside_end(item)
@@ -135,7 +135,7 @@ class _Layout:
             )
         end = self._inside_end(cases)
         items = [dump_yaml(values, flow=True).strip() for values in additions]
-        return end, end, ", ".join([""] * bool(cases.value) + items)
+        return end, end, ", ".join(["", *items] if cases.value else items)
 
     def _inside_end(self, flow: Any) -> int:
         end = self._at(flow.end_mark) - 1

@@ -41,9 +41,7 @@ def edit_delimited(path: Path, text: str, rows: Sequence[Row], edit: Edit, names
     def filled(cells: Sequence[str], values: Values) -> list[str]:
         cells = [*cells, *[""] * (width - len(cells))]
         for name, value in values.items():
-            cell = as_text(value)
-            # A space keeps a spreadsheet from running it.
-            cells[positions[column_key(name)]] = " " * bool(_LIKE_FORMULA.match(cell)) + cell
+            cells[positions[column_key(name)]] = _inert(as_text(value))
         return cells
 
     changes = {row.line: edit.changes.get(index, {}) for index, row in enumerate(rows)}
@@ -60,8 +58,14 @@ def edit_delimited(path: Path, text: str, rows: Sequence[Row], edit: Edit, names
                 splices.append((start, end, _written(now, dialect)))
             elif more := now[len(cells) :]:
                 splices.append((end, end, _written(["", *more], dialect)))
-    lines = [new] * (not header.cells) + [filled([], values) for values in edit.additions]
+    lines = [] if header.cells else [new]
+    lines += [filled([], values) for values in edit.additions]
     return spliced(text, [*splices, appended(text, (_written(c, dialect) for c in lines))])
+
+
+def _inert(cell: str) -> str:
+    """A space keeps a spreadsheet from running it."""
+    return f" {cell}" if _LIKE_FORMULA.match(cell) else cell
 
 
 def _written(cells: Sequence[str], dialect: Dialect) -> str:

@@ -90,7 +90,9 @@ def _finding(kind: str, message: str, cases: Sequence[Placed] = ()) -> Finding:
 
 def _named(cases: Sequence[Placed], limit: int = 4) -> str:
     names = [f'"{clip(case.id, 60)}" ({row.place})' for row, case in cases[:limit]]
-    return " and ".join(names + [f"{len(cases) - limit:,} more"] * (len(cases) > limit))
+    if len(cases) > limit:
+        names.append(f"{len(cases) - limit:,} more")
+    return " and ".join(names)
 
 
 def _groups(keys: Sequence[str]) -> list[list[int]]:
@@ -192,10 +194,11 @@ def _never_passing(golden: Golden, placed: Sequence[Placed]) -> Iterator[Finding
         return
     for row, case in placed:
         record = baseline.cases.get(case.id)
-        for metric, history in record.scores.items() if record else ():
+        if record is None or record.hash != case_hash(case):
+            continue
+        for metric, history in record.scores.items():
             scores = [score for score in history.replace(",", " ").split() if score != ABSENT]
             failing = len(scores) >= _FEWEST_SAMPLES and set(scores) == {"0"}
-            usage = metric in USAGE_METRICS
-            if failing and not usage and record and record.hash == case_hash(case):
+            if failing and metric not in USAGE_METRICS:
                 message = f"failed {metric} in all {len(scores)} samples. Is its label right?"
                 yield _finding("never_passes", f"{_named([(row, case)])} {message}", [(row, case)])

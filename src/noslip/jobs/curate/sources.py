@@ -83,9 +83,10 @@ def from_traces(path: Path, wanted: Sequence[str], keep_answer: bool) -> list[Ca
     turns = [turn for turn in map(interaction, traces.values()) if turn.input not in (None, "")]
     unfound = [w for w in wanted if not any(turn.trace_id.startswith(w) for turn in turns)]
     if unfound or not turns:
+        which = f"trace {some(unfound)}" if unfound else "trace"
         raise NoslipError(
-            f"{shown(path)} holds no trace {some(unfound) + ' ' * bool(unfound)}that recorded its "
-            "input. OpenTelemetry records message content only where that is turned on."
+            f"{shown(path)} holds no {which} that recorded its input. OpenTelemetry records "
+            "message content only where that is turned on."
         )
     return [
         Case(

@@ -100,7 +100,7 @@ def haul_lines(haul: "Haul", target: Path) -> Iterator[str]:
         yield "\nLeft out:"
     for what, lines in sorted(haul.left_out.items()):
         places = list(dict.fromkeys(lines))
-        more = f" and {len(places) - 5:,} more" * (len(places) > 5)
+        more = f" and {len(places) - 5:,} more" if len(places) > 5 else ""
         yield f"  {what} (line {', '.join(map(str, places[:5]))}{more})"
     if bare := sum(not case.graders and case.expected is None for _, case in haul.cases):
         yield f"\nNothing grades {plural(bare, 'case')} yet."

@@ -56,11 +56,10 @@ def _read_document(reference: Reference) -> Recording | None:
         if first.rstrip().endswith("}") and second.startswith("{"):  # JSON Lines under .json
             return None
         check_size(reference.path, MAX_DOCUMENT_BYTES, "Write fewer results to one file.")
-        text = first + second + file.read()
-    if _wraps_table(text):
-        return None
-    document: Any = parse_json(text, str(reference.path))
-    del text
+        if _wraps_table(reference.path.read_bytes()):
+            return None
+        document: Any = parse_json(first + second + file.read(), str(reference.path))
+    del first
     match document:
         case {"results": {"results": list()}} | {"results": list(), "stats": _}:
             return promptfoo.read(document, reference)
@@ -80,11 +79,11 @@ def _read_document(reference: Reference) -> Recording | None:
     return None
 
 
-def _wraps_table(text: str) -> bool:
-    """Whether it has none of the keys by which a tool's file is known. A skim finds that out."""
+def _wraps_table(content: bytes) -> bool:
+    """Whether it has none of a tool's keys, and its results or cases are a plain list."""
     try:
-        members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        members = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
     except ValueError:  # NaN perhaps, or damage that the full reading will name
         return False
-    nested = any(memoryview(members.get(key, b""))[:1] == b"{" for key in ("results", "cases"))
-    return not nested and _TOOLS_KEYS.isdisjoint(members)
+    openings = (bytes(memoryview(members.get(key, b""))[:1]) for key in ("results", "cases"))
+    return b"{" not in openings and _TOOLS_KEYS.isdisjoint(members)

@@ -30,7 +30,9 @@ def recordings(lines: Iterable[Line], reference: Reference) -> list[Recording]:
     for suite in suites.values():
         if suite.name not in measured and suite.verdict != "skipped":
             raise NoslipError(f"{reference} has no samples of {suite.name}. {suite.reason}")
-    return reference.choose(found, lambda r: {"suite": r.name}, ["suite"] * bool(reference.wishes))
+    if not reference.wishes:  # every suite is compared
+        return found
+    return reference.choose(found, lambda recording: {"suite": recording.name}, ["suite"])
 
 
 def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> Recording:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -10,7 +11,7 @@ from noslip.datasets.cases import derived_id, is_held_out, label, mapped, tags_o
 from noslip.datasets.rows import Row, read_rows
 from noslip.errors import NoslipError
 from noslip.jobs.compare.choice import Reference
-from noslip.jobs.compare.recording import MAX_REPEATS, TABLE, Recording, lost, number
+from noslip.jobs.compare.recording import MAX_REPEATS, MAX_SAMPLES, TABLE, Recording, lost, number
 from noslip.records import USAGE_METRICS, Case, Score, as_text
 from noslip.text import clip, some
 
@@ -27,9 +28,10 @@ _PLAIN = {"1": _PASSED, "0": _FAILED}  # nearly every score, so each is held onc
 
 
 def read(reference: Reference) -> Recording:
+    _check_length(reference)
     rows = list(map(_keyed, read_rows(reference.path, _IDS + _SCORES)))
     recording = Recording(str(reference), TABLE, "scores")
-    if not rows:
+    if not any(row.values for row in rows):
         return recording
     columns = list(dict.fromkeys(name for row in rows for name in row.values))
     if all("error" in row.values for row in rows) and set(_SCORES).isdisjoint(columns):
@@ -54,6 +56,14 @@ def read(reference: Reference) -> Recording:
             else:
                 recording.add(case, {"score": score}, values.get("output"), usage=usage)
     return recording
+
+
+def _check_length(reference: Reference) -> None:
+    """Count the rows of a large file before any is held."""
+    if reference.path.is_file() and reference.path.stat().st_size > MAX_SAMPLES * len("1,1\n"):
+        rows = read_rows(reference.path, _IDS + _SCORES)
+        if next(islice(rows, MAX_SAMPLES, None), None):
+            raise NoslipError(f"{reference} is over the limit of {MAX_SAMPLES:,} rows.")
 
 
 def _keyed(row: Row) -> Row:

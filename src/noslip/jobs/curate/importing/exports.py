@@ -101,12 +101,11 @@ def _gathered(values: dict[str, Any], name: str, prefix: str) -> Any:
     """A CSV export has the column `input_question` where JSON has inputs: {question: ...}."""
     if name in values:
         return values.pop(name)
-    flat = [key for key in values if key.startswith((f"{prefix}_", f"{prefix}.", f"{name}."))]
     return {
-        key.removeprefix(f"{name}.")
-        if key.startswith(f"{name}.")
-        else key[len(prefix) + 1 :]: value
-        for key, value in _taken(values, *flat).items()
+        key.removeprefix(start): values.pop(key)
+        for start in (f"{name}.", f"{prefix}.", f"{prefix}_")
+        for key in list(values)
+        if key.startswith(start)
     }
 
 

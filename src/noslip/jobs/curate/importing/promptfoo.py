@@ -56,8 +56,7 @@ def convert(path: Path, source: Section | list[Row], haul: Haul, inputs: Sequenc
     """`inputs` names the variables that the agent gets; the others become further fields."""
     default = _Test()
     if isinstance(source, Section):
-        config = source
-        top = Row(config.file, 1, {})
+        config, top = source, Row(source.file, 1, {})
         for key in config.data.keys() - _CONFIG_KEYS:
             haul.leave(Row(config.file, config.lines.get((key,), 1), {}), f'the config\'s "{key}"')
         default = _test(top, config.data.get("defaultTest") or {}, haul) or default
@@ -133,8 +132,9 @@ def _test(row: Row, values: Any, haul: Haul) -> _Test | None:
         haul.leave(row, f"a test that is not written out in place ({error})")
         return None
     for key in values.keys() - _TEST_KEYS:
-        for part in values[key] if key == "options" and isinstance(values[key], dict) else [""]:
-            haul.leave(row, f'the setting "{key}{"." * bool(part)}{part}"')
+        nested = key == "options" and isinstance(values[key], dict)
+        for setting in [f"{key}.{part}" for part in values[key]] if nested else [key]:
+            haul.leave(row, f'the setting "{setting}"')
     for name, value in (test.vars or {}).items():
         if isinstance(value, str) and value.startswith("file://"):
             haul.leave(row, f'the file that the variable "{name}" names; its address is kept')
