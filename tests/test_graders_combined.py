@@ -235,3 +235,12 @@ def test_what_a_cases_own_grader_reads_is_in_the_ruler(project, own, file, befor
 def test_a_slip_in_the_options_is_named(grade, options, message):
     with pytest.raises(NoslipError, match=message):
         grade.build(options)
+
+
+def test_a_cases_own_grader_keeps_to_its_metrics_scale(project):
+    project.write("own.py", "def rate(output): return 5")
+    project.cases(1, graders={"correct": {"type": "python", "value": "own:rate", "range": [1, 5]}})
+    project.passing("True")
+    project.configure()
+    with pytest.raises(NoslipError, match='case "c0": this "correct" scores on another scale'):
+        project.run()

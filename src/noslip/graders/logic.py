@@ -136,6 +136,11 @@ def _module_at(node: ast.expr, module: ModuleType) -> ModuleType | None:
 
 def _nesting(code: CodeType) -> list[Function]:
     """The functions around this code, the outermost first, and then its own."""
+    return _nesting_in(_tree(code), code)
+
+
+@lru_cache(256)  # thousands of cases may each bring the same function
+def _nesting_in(tree: ast.Module, code: CodeType) -> list[Function]:
     spans, line = set(code.co_positions()), code.co_firstlineno
 
     def is_it(node: ast.AST) -> bool:
@@ -152,7 +157,7 @@ def _nesting(code: CodeType) -> list[Function]:
             )
         )
 
-    paths: list[tuple[ast.AST, list[Function]]] = [(_tree(code), [])]
+    paths: list[tuple[ast.AST, list[Function]]] = [(tree, [])]
     for node, around in paths:
         nesting = [*around, node] if isinstance(node, Function) else around
         if is_it(node):

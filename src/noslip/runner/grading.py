@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 
 from noslip.baseline.file import read_baseline
 from noslip.config.section import Section
+from noslip.datasets.cases import case_hash
 from noslip.datasets.dataset import Dataset
 from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest, shown
@@ -20,6 +21,7 @@ from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Case, Metric, Output, 
 from noslip.results import Notice
 
 T = TypeVar("T")
+_Key = tuple[str, str]  # of a grader that cases bring: its name, and a hash of its options
 
 AT_ONCE = 8  # answers in grading, where no agent's concurrency sets the pace
 
@@ -60,21 +62,23 @@ class Grading:
     ) -> None:
         """`guards` are the metrics under a `never` gate."""
         self.context, self.guards = context, guards
-        self._own: dict[tuple[str, str], Grader] = {}
+        self._own: dict[_Key, Grader] = {}
         self.obstacle: str | None = None  # why nothing can be graded; `fingerprints` finds out
         self.metrics: dict[str, Metric] = {}
         self.left_out: set[str] = set()
         self.shared = {name: self._build(name, entry) for name, entry in section.entries().items()}
-        self._place = shown(dataset.files[0]) if dataset.files else "the dataset"
-        brought_by: dict[tuple[str, str], list[int]] = {}
+        place = shown(dataset.files[0]) if dataset.files else "the dataset"
+        brought_by: dict[_Key, list[int]] = {}
         for position, case in enumerate(dataset if dataset.has_graders else ()):
-            self._of(case)
-            for name, written in case.graders.items():
-                brought_by.setdefault((name, digest(written)), []).append(position)
+            for name, content in _keys(case):
+                if (name, content) not in self._own:
+                    own = Section(case.graders[name], f'{place}, case "{case.id}"', keys=(name,))
+                    self._own[name, content] = self._build(name, own)
+                brought_by.setdefault((name, content), []).append(position)
         for name, grader in self.shared.items():
             _require_use(name, grader, dataset, range(len(dataset)))
-        for key, positions in brought_by.items():
-            _require_use(key[0], self._own[key], dataset, positions)
+        for (name, content), grader in self._own.items():
+            _require_use(name, grader, dataset, brought_by[name, content])
         self.stamp(dataset)
 
     def stamp(self, dataset: Dataset) -> None:
@@ -84,28 +88,26 @@ class Grading:
         """
         sources = {key: found for key, grader in self._own.items() if (found := _sources(grader))}
         for position, case in enumerate(dataset if sources else ()):
-            keys = sorted((name, digest(written)) for name, written in case.graders.items())
-            if read := [sources[key] for key in keys if key in sources]:
-                dataset.hashes[position] = digest([dataset.hashes[position], read])
+            if read := [sources[key] for key in sorted(_keys(case)) if key in sources]:
+                dataset.hashes[position] = digest([case_hash(case), read])
 
     def _build(self, name: str, section: Section) -> Grader:
         if name in USAGE_METRICS:
             raise section.error(f'"{name}" is a built-in metric. Give the grader another name.')
         grader = build_grader(section, replace(self.context, name=name, guards=name in self.guards))
-        self.metrics.setdefault(name, Metric(name, grader.check.bounds))
+        metric = self.metrics.setdefault(name, Metric(name, grader.check.bounds))
+        if metric.bounds != grader.check.bounds:
+            raise section.error(
+                f'this "{name}" scores on another scale than the other graders of that name, so '
+                "their mean would say nothing. Give it another name."
+            )
         return grader
 
     def _of(self, case: Case) -> Mapping[str, Grader]:
         """A case's own grader takes the place of the suite's of that name."""
         if not case.graders:
             return self.shared
-        graders = dict(self.shared)
-        for name, written in case.graders.items():
-            if (key := (name, digest(written))) not in self._own:
-                section = Section(written, f'{self._place}, case "{case.id}"', keys=(name,))
-                self._own[key] = self._build(name, section)
-            graders[name] = self._own[key]
-        return graders
+        return self.shared | {name: self._own[name, content] for name, content in _keys(case)}
 
     def _every(self) -> list[tuple[str, Grader]]:
         return [*self.shared.items(), *((name, g) for (name, _), g in self._own.items())]
@@ -186,6 +188,10 @@ class Grading:
             elif crashed:
                 scores[name] = Score(graders[name].check.bounds[0], "the agent crashed")
         return scores
+
+
+def _keys(case: Case) -> list[_Key]:
+    return [(name, digest(written)) for name, written in case.graders.items()]
 
 
 def _require_use(name: str, grader: Grader, dataset: Dataset, positions: Sequence[int]) -> None:
