@@ -90,3 +90,9 @@ def test_a_long_run_tries_each_unmeasured_sample_again_as_it_goes(project, monke
     result = take(project, PYTHON | {"concurrency": 1}, source, cases=10)
     calls = sys.modules["agent"].calls
     assert (result.verdict, len(calls), calls[:4]) == ("pass", 20, calls[4:8])
+
+
+def test_a_mocked_tool_may_return_nothing(project):
+    source = "def run(i, trial): return [trial.tools.notify(to='me')]"
+    take(project, PYTHON | {"tools": {"notify": {"result": None}}}, source)
+    assert samples(project)[0].output.value == [None]

@@ -197,6 +197,21 @@ def test_a_provider_that_is_down_stops_the_run(project, server, monkeypatch):
     assert len(server.requests) < 50
 
 
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_a_few_cases_that_always_fail_are_no_outage(project, server, monkeypatch, concurrency):
+    stop_soon(monkeypatch)
+
+    def script(seen):
+        return Fault(500) if seen.number > 16 and int(seen.prompt) % 25 == 0 else "yes"
+
+    server.script = script
+    project.cases(100)
+    configure(project, server, {"model": "m", "concurrency": concurrency})
+    result = run(project)
+    assert (result.verdict, result.samples.total) == ("pass", 100)
+    assert result.samples.unmeasured > 0
+
+
 def test_a_judge_that_is_down_is_an_error_before_the_agent_is_paid(project, server):
     server.script = lambda seen: Fault(401)
     project.cases(5)

@@ -3,8 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from noslip.providers import endpoint
-from noslip.runner import sampler
+from noslip.providers import endpoint, health
 from noslip.store.runs import Store
 from support.model_server import ModelServer
 
@@ -25,8 +24,7 @@ def impatient_server(monkeypatch):
 
 
 def stop_soon(monkeypatch):
-    monkeypatch.setattr(endpoint, "DOWN_SECONDS", 0)
-    monkeypatch.setattr(sampler, "DOWN_SECONDS", 0)
+    monkeypatch.setattr(health, "DOWN_SECONDS", 0)
 
 
 def configure(project, server, agent=None, *, model=None, tier=None, **suite):

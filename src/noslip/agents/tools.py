@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
+
 from noslip.agents.base import AgentContext, Answer, LiveOptions
 from noslip.agents.recording import Recording, call_key
 from noslip.agents.trial import Trial, current_trial
@@ -36,13 +38,14 @@ class Mock(Options, frozen=True, kw_only=True):
     description: str | None = None
     parameters: dict[str, Any] | None = None
     results: list[Rule] = []  # the first that fits; then `result` or `error`
-    result: Any = None
+    result: Any = UNSET  # null is a result too, of a tool that returns nothing
     error: str | None = None
 
     @property
     def rules(self) -> list[Rule]:
-        plainly = self.result is not None or self.error is not None
-        return [*self.results, *[Rule(result=self.result, error=self.error)] * plainly]
+        if self.result is UNSET and self.error is None:
+            return self.results
+        return [*self.results, Rule(result=self.result, error=self.error)]
 
 
 class ToolOptions(Mock, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from noslip.errors import Halt, NoslipError, Outage
 from noslip.providers.attempt import Attempt
 from noslip.providers.faults import Fault, classify, complaint, halt_for, retry_after
+from noslip.providers.health import Health, down_message
 from noslip.providers.options import Persistence
 from noslip.providers.pace import Pace
 from noslip.providers.wire import Garbled
@@ -21,11 +22,9 @@ if TYPE_CHECKING:
 
 MAX_BODY_BYTES = 32 * 2**20
 FIRST_PAUSE = 0.25  # seconds before the first retry; it doubles with each
-DOWN_SECONDS = 12  # without one success; then the run stops
-_THROTTLED_SECONDS = 75  # the same under 429s, since limits are counted by the minute
+_THROTTLED_SECONDS = 75  # of nothing but 429s stop a run: limits are counted by the minute
 _LONGEST_PAUSE = 8
 _LONGEST_RETRY_AFTER = 120
-_DOWN_CALLS = 2  # different calls must have failed: one may be poison to the server
 _CONNECT_SECONDS = 10
 
 
@@ -71,46 +70,36 @@ class Endpoint:
         self._pace = Pace(options.requests_per_minute)
         self._session: aiohttp.ClientSession | None = None
         self._halt: str | None = None
-        self._successes = 0
-        self._failing_since: float | None = None
-        self._failing_calls = 0
+        self._health = Health(witnesses_at_first=2)  # each has been retried by then
 
     async def send(
         self, request: Outgoing, attempt: Attempt, read: Callable[[bytes], Any] = bytes
     ) -> tuple[Response, Any]:
         """A success with what `read` makes of it, or a refusal of this very request with None."""
-        failures, first = 0, True
+        failures, retry, health = 0, False, self._health
         while True:
-            successes = self._successes
+            successes, began = health.successes, time.monotonic()
             outcome = await self._try(request, attempt, read)
             if not isinstance(outcome, _Failed):
-                self._successes += 1
-                self._failing_since, self._failing_calls = None, 0
+                health.succeed()
                 return outcome
-            self._failing_calls += first and not attempt.second_try
-            self._give_up_if_hopeless(outcome)
+            self._give_up_if_hopeless(outcome, health.fail(attempt, began, retry=retry))
             if failures >= self._retries:
                 raise Outage(f"{self.name}: {outcome.complaint}")
             pause = min(FIRST_PAUSE * 2**failures, _LONGEST_PAUSE) * random.uniform(0.5, 1)
             with attempt.paused():
                 await asyncio.sleep(outcome.wait + pause)
             # A server that throttles this call while it answers others is busy, not failing.
-            failures += outcome.fault != "throttled" or self._successes == successes
-            self.retried, first = self.retried + 1, False
+            failures += outcome.fault != "throttled" or health.successes == successes
+            self.retried, retry = self.retried + 1, True
 
-    def _give_up_if_hopeless(self, failed: _Failed) -> None:
-        now = time.monotonic()
-        self._failing_since = self._failing_since or now
-        patience = _THROTTLED_SECONDS if failed.fault == "throttled" else DOWN_SECONDS
+    def _give_up_if_hopeless(self, failed: _Failed, down: float | None) -> None:
         if halt := halt_for(failed.fault, self.name, failed.complaint):
             self._halt = str(halt)
         elif failed.wait > _LONGEST_RETRY_AFTER:
             self._halt = f"{self.name} asks for a wait of {failed.wait:.0f} s ({failed.complaint})."
-        elif self._failing_calls >= _DOWN_CALLS and now - self._failing_since > patience:
-            self._halt = (
-                f"{self.name} is down: nothing has succeeded for {now - self._failing_since:.0f} s "
-                f"({failed.complaint}). `noslip run --resume` carries the run on."
-            )
+        elif down is not None and (failed.fault != "throttled" or down > _THROTTLED_SECONDS):
+            self._halt = down_message(self.name, down, failed.complaint)
         if self._halt:
             raise Halt(self._halt)
 

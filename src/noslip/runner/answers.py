@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
+from noslip.agents.base import Agent
 from noslip.providers.attempt import Attempt
 from noslip.providers.cache import Cache, Entry
 from noslip.records import Case, Output, to_json
@@ -24,9 +25,21 @@ class Reuse:
 
 
 class Answers:
-    def __init__(self, cache: Cache, reuse: Reuse, version: str | None) -> None:
+    @classmethod
+    def of(cls, agent: Agent, reuse: Reuse) -> "Answers | None":
+        """None where no answer needs keeping."""
+        models, setting = agent.models, agent.setting
+        if not (reuse.journal and models and setting):
+            return None
+        # While a judge takes its time, a finished answer must be able to outlive the process.
+        # A `model` agent's does anyway, as its calls are kept.
+        judged = models.used and not hasattr(agent.options, "model")
+        wanted = setting.version is not None or judged
+        return cls(models.gateway.cache, reuse.code, setting.version) if wanted else None
+
+    def __init__(self, cache: Cache, code: str, version: str | None) -> None:
         """Without a declared `version`, an answer serves only its own run, when that is resumed."""
-        self._cache, self._code, self._version = cache, reuse.code, version
+        self._cache, self._code, self._version = cache, code, version
 
     def find(self, case: Case, attempt: Attempt) -> tuple[Output, float, bool] | None:
         """The answer, its latency, and whether it is another run's."""

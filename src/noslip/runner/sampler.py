@@ -15,6 +15,7 @@ from noslip.providers import prices
 from noslip.providers.attempt import ATTEMPT, Attempt
 from noslip.providers.chat import Usage
 from noslip.providers.gateway import Gateway, unpriced
+from noslip.providers.health import Health, down_message
 from noslip.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
 from noslip.runner.answers import Answers, Reuse
 from noslip.runner.grading import Grading
@@ -23,8 +24,6 @@ from noslip.store.privacy import sensitive_text
 from noslip.text import redact
 from noslip.usercode.calling import LoopBlocked
 
-DOWN_SECONDS = 12  # of outages and nothing else; then the run stops
-_DOWN_SAMPLES = 5
 _NO_REUSE = Reuse()
 
 
@@ -46,13 +45,8 @@ class Sampler:
         models = agent.models
         self._gateway = models.gateway if models else Gateway(Path())
         self._prices = models.prices if models else {}
-        self._outages, self._outage_began = 0, 0.0
-        self._answers = None
-        version = agent.setting.version if agent.setting else None
-        # While a judge takes its time, a finished answer must be able to outlive the process.
-        judged = models and models.used and agent.setting and not hasattr(agent.options, "model")
-        if reuse.journal and (version is not None or judged):
-            self._answers = Answers(self._gateway.cache, reuse, version)
+        self._health = Health()
+        self._answers = Answers.of(agent, reuse)
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         self._gateway.budget.check()
@@ -175,19 +169,10 @@ class Sampler:
     def _note_outage(self, failure: Failure | None, attempt: Attempt) -> Failure | None:
         """An agent that calls its provider by itself gets a quick stop too."""
         if failure is None or failure.kind != "outage":
-            self._outages = 0
-            return failure
-        if not self._outages:
-            self._outage_began = attempt.started
-        self._outages += not attempt.second_try
-        seconds = time.monotonic() - self._outage_began
-        if self._outages < _DOWN_SAMPLES or seconds < DOWN_SECONDS:
-            return failure
-        return Failure(
-            "halted",
-            f"The provider is down: no sample has got through for {seconds:.0f} s "
-            f"({failure.message}). `noslip run --resume` carries the run on.",
-        )
+            self._health.succeed()
+        elif (seconds := self._health.fail(attempt, attempt.started)) is not None:
+            return Failure("halted", down_message("The provider", seconds, failure.message))
+        return failure
 
 
 def _halt(message: str, sample: Sample | None) -> Halt:
