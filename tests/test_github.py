@@ -1,6 +1,7 @@
 """`noslip run` inside GitHub Actions, and its reports when it stops short."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -165,6 +166,18 @@ def test_a_comparison_fills_the_summary(project, services, job):
     done = project.cli("compare", project.run().id, worse, "-o", "agent.py/unwritable.md")
     assert done.code == 1 and commands(done)[0].startswith("::error title=noslip%3A fail::")
     assert "noslip: fail" in (job / "summary").read_text() and not services.comments
+
+
+def test_a_closed_pipe_costs_neither_the_reports_nor_a_pass(project):
+    project.cases(40)
+    project.configure(gates=[FLOOR])
+    project.passing(True)
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "noslip", "run", "-o", "r.json"]
+        assert subprocess.call(command, cwd=project.root, stdout=pipe) == 0
+    assert json.loads((project.root / "r.json").read_text())["verdict"] == "pass"
 
 
 @needs_signals

@@ -187,3 +187,5 @@ def test_a_python_suites_mistakes_name_their_place(tmp_path):
         suite(tmp_path, str, dataset=CASES[:1] * 2).run()
     with pytest.raises(noslip.NoslipError, match='Did you mean "tiers"'):
         suite(tmp_path, str, tier={}).run()
+    with pytest.raises(noslip.NoslipError, match="repeats must be a whole number"):
+        suite(tmp_path, str).run(repeats=2.5)

@@ -218,5 +218,5 @@ def test_without_a_store_none_is_made(project, command):
 
 
 def test_report_refuses_an_unknown_run_or_format(project, red):
-    assert "fits 0 stored runs" in project.cli("report", "nope").text
+    assert "fits no stored run" in project.cli("report", "nope").text
     assert "must end in one of" in project.cli("report", "-o", "r.pdf").text

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -54,8 +55,8 @@ def run(
     """Run the suites of a config and gate them. Bad usage raises `NoslipError` before any call."""
     limits = {"repeats": (repeats, 1), "concurrency": (concurrency, 1), "seed": (seed, 0)}
     for name, (value, least) in limits.items():
-        if value is not None and value < least:
-            raise NoslipError(f"{name} must be at least {least}, not {value}.")
+        if value is not None and (not isinstance(value, Integral) or int(value) < least):
+            raise NoslipError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     request = Request(
         tier=tier,
         suites=(suites,) if isinstance(suites, str) else tuple(suites),
@@ -66,7 +67,7 @@ def run(
         cache=cache,
         resume=resume,
         base=base,
-        shard=parse_shard(shard) if shard else None,
+        shard=parse_shard(str(shard)) if shard else None,
         regrade=regrade,
     )
     project = _project(config_path)

@@ -1,6 +1,7 @@
 """Where a run goes: the terminal, the files that -o names, the CI service and the alerts."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -33,11 +34,21 @@ def check_outputs(outputs: Sequence[Path]) -> None:
 
 def publish(result: Result, root: Path, outputs: Sequence[Path]) -> None:
     """Report a result that no config describes, such as a comparison."""
-    print_report(result)
+    with _printing():
+        print_report(result)
     try:
         _write_reports(result, root, outputs)
     finally:
         _tell_github(result, None)
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    """A reader that has gone, as `| head` does, must cost neither the reports nor the exit code."""
+    try:
+        yield
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
 
 
 def _write_reports(result: Result, root: Path, outputs: Sequence[Path]) -> None:
@@ -87,7 +98,8 @@ class Audience:
                 check_ready(project)
             result = measure(project)
         try:
-            self._print(result)
+            with _printing():
+                self._print(result)
             _write_reports(result, project.root, self.outputs)
         finally:
             self._tell_services(result, project)
@@ -164,8 +176,9 @@ def _tell_github(
         return
     from noslip.jobs.ci import github
 
-    for line in github.annotations(result, project):
-        click.echo(line)
+    with _printing():
+        for line in github.annotations(result, project):
+            click.echo(line)
     try:
         github.write_step_files(result)
     except OSError as error:

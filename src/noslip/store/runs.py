@@ -143,9 +143,8 @@ class Store:
             return runs[0]
         found = [run for run in runs if run.id.startswith(reference) or run.id.endswith(reference)]
         if len(found) != 1:
-            raise NoslipError(
-                f'"{reference}" fits {len(found)} stored runs. The latest is {runs[0].id}.'
-            )
+            fits = f"{len(found)} stored runs" if found else "no stored run"
+            raise NoslipError(f'"{reference}" fits {fits}. The latest is {runs[0].id}.')
         return found[0]
 
     def setup(self, run: str) -> Any:
