@@ -3,15 +3,10 @@
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
-from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from noslip.records import Metric, to_json
-from noslip.results import GateResult
-from noslip.store import canary
 from noslip.text import visible
 from support.reports import ACTIVE_TEXTS, active_text_run, shop, shop_agent, viewing, written
 
@@ -158,28 +153,24 @@ def test_the_viewer_fetches_the_cases_that_a_file_leaves_out(page, project, monk
 
 
 def test_the_canary_is_shown_live(page, project):
-    def look(status):
-        path = canary.database_path(project.root, "main")
-        with closing(canary.open_database(path)) as db, db:
-            db.execute("REPLACE INTO status VALUES (1, ?)", [to_json(status)])
+    def traffic(numbers, answer):
+        new = "<img src=x>"
+        turns = (
+            {"input": i, "output": answer if name == new else "yes", "deployment": name}
+            for i in numbers
+            for name in ("v1", new)
+        )
+        return project.process("canary", "--new", new, project.jsonl("traffic.jsonl", turns)).code
 
-    gate = GateResult(
-        type="regression", metric="ok", verdict="inconclusive", reason="Open.", estimate=-0.02
-    )
-    status = canary.CanaryStatus(
-        suite="main",
-        verdict="inconclusive",
-        reason="Too early to say.",
-        updated="2026-05-04T10:00:00+00:00",
-        deployment="<img src=x>",
-        gates=(gate,),
-        scales={"ok": Metric("ok")},
-    )
-    look(status)
+    project.cases(1)
+    project.configure(graders={"ok": {"type": "equals", "value": "yes"}})
+    assert traffic(range(200), "yes") == 0
     with viewing(project) as viewer:
         page.goto(viewer.url)
-        expect(page.locator(".gate")).to_contain_text("-2.0 pts")
-        look(replace(status, verdict="fail", rolled_back=True))
-        expect(page.locator(".canary")).to_contain_text("Rolled back")
-        expect(page.locator(".canary code")).to_have_text("<img src=x>")
+        expect(page.locator(".canary .badge")).to_have_text("pass")
+        page.locator(".gate summary").click()
+        assert traffic(range(200, 400), "no") == 1
+        expect(page.locator(".canary .badge")).to_have_text("fail")
+        expect(page.locator(".gate .why")).to_be_visible()  # what the reader opened stays open
+        expect(page.locator(".canary code").first).to_have_text("<img src=x>")
         page.close()

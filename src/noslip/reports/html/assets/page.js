@@ -47,7 +47,11 @@ for (const part of document.querySelectorAll("[data-live]")) {
     const reply = await fetch(part.dataset.live).catch(() => null);
     part.classList.toggle("stale", !reply?.ok);
     const page = reply?.ok ? await reply.text() : shown;
-    if (page !== shown) fill(part, [...new DOMParser().parseFromString(page, "text/html").body.children]);
+    if (page === shown) return;
+    const name = (gate) => gate.closest(".family").querySelector("h3").textContent + gate.querySelector(".name").textContent;
+    const open = new Set([...part.querySelectorAll(".gate[open]")].map(name));
+    fill(part, [...new DOMParser().parseFromString(page, "text/html").body.children]);
+    for (const gate of part.querySelectorAll(".gate")) gate.open ||= open.has(name(gate));
     shown = page;
   }, REFRESH_MS);
 }
