@@ -161,8 +161,9 @@ def _on_its_own(grader: Any) -> tuple[FunctionType, list[str]]:
 
 def explain(result: Result, suite: SuiteResult, gates: Iterable[GateResult]) -> str:
     """A test's message: those of the gates that hold it up, and the cases behind them."""
-    open_gates = [g for g in wording.by_urgency(gates) if g.verdict not in ("pass", "skipped")]
-    open_gates = [gate for gate in open_gates if gate.blocking]
+    open_gates = wording.by_urgency(
+        gate for gate in gates if gate.blocking and gate.verdict not in ("pass", "skipped")
+    )
     lines = []
     if suite.verdict == "error" or all(g.verdict != suite.verdict for g in suite.gates):
         lines.append(f"{suite.verdict}: {suite.reason}")

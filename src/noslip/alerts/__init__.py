@@ -3,13 +3,13 @@
 import asyncio
 from pkgutil import resolve_name
 
-from noslip.alerts.alert import Alert, Delivery, Link
+from noslip.alerts.alert import Alert, Delivery
 from noslip.alerts.links import ci_links
 from noslip.alerts.options import Channel, read_channels
 from noslip.config.project import Project
 from noslip.errors import NoslipError
 
-__all__ = ["Alert", "Delivery", "Link", "check_ready", "ci_links", "send"]
+__all__ = ["Alert", "Delivery", "check_ready", "ci_links", "send"]
 
 
 def check_ready(project: Project) -> None:

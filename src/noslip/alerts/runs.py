@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from noslip.alerts.alert import Alert
 from noslip.alerts.links import ci_links, repository_name
-from noslip.reports import wording
+from noslip.reports import digest, wording
 from noslip.results import Result, SuiteResult
 from noslip.text import clip, plural, some
 
 _MOST_GATES = 4  # of one suite
 _MOST_CASES = 5
+_MOST_METRICS = 4
 
 
 def run_alert(result: Result, config: str) -> Alert:
@@ -66,18 +67,12 @@ def _findings(suite: SuiteResult) -> Iterator[str]:
         if len(gates) > _MOST_GATES:
             yield f"- and {plural(len(gates) - _MOST_GATES, 'more gate')}"
     if suite.verdict == "fail" and (moves := (*suite.broken, *suite.moved)):
-        worst = list(dict.fromkeys(move.name for move in moves))[:_MOST_CASES]
+        worst = [move.name for move in digest.one_a_case(moves)[:_MOST_CASES]]
         broken = f" ({wording.broken(suite)})" if suite.broken else ""
         yield f"Worst cases: {some(worst)}{broken}"
     if suite.samples.total:
         means = [
-            f"{clip(name, 40)} {suite.scales[name].show(found.mean)}"
-            + (
-                ""
-                if found.baseline is None
-                else f" (was {suite.scales[name].show(found.baseline)})"
-            )
-            for name, found in suite.metrics.items()
-            if suite.scales[name].bounds and found.mean is not None
+            f"{clip(line.title, 40)} {line.mean}{line.baseline and f' (was {line.baseline})'}"
+            for line in digest.metric_lines(suite)
         ]
-        yield "; ".join([*means[:_MOST_GATES], wording.effort(suite)])
+        yield "; ".join([*means[:_MOST_METRICS], wording.effort(suite)])
