@@ -3,7 +3,7 @@
     python bench/scale.py [--cases 10000 100000] [--only size|agents]
 
 Times are the CPU seconds of a whole `noslip` process and its children, so a busy machine changes
-them little. Every sample is stored as usual. It needs Linux, and 7 GB in the temporary folder.
+them little. Every sample is stored as usual. It needs Linux, and 6 GB in the temporary folder.
 """
 
 import argparse

@@ -8,7 +8,15 @@ from datetime import UTC, datetime
 import pytest
 
 from noslip import NoslipError
-from support.harness import CALL_USD, configure, impatient_server, notices, run, samples
+from support.harness import (
+    CALL_USD,
+    configure,
+    everything_written,
+    impatient_server,
+    notices,
+    run,
+    samples,
+)
 from support.model_server import Fault
 
 PYTHON = {"python": "agent:run"}
@@ -334,3 +342,20 @@ def test_what_a_crash_printed_is_shown_without_half_a_key(project, server):
     configure(project, server, PYTHON)
     [group] = run(project).failures
     assert "It printed" in group.detail and key[-8:] not in group.detail.partition("It printed")[2]
+
+
+@pytest.mark.parametrize("place", ["written", "query", "body", "base_url"])
+def test_a_credential_outside_the_headers_is_masked_too(project, server, monkeypatch, place):
+    secret = f"open-sesame-{place}"
+    monkeypatch.setenv("SESAME", secret)
+    server.script = lambda seen: Fault(400, {"error": f"bad request {seen.path} {seen.body}"})
+    agent = {
+        "written": {"http": f"{server.url}?api_key={secret}"},
+        "query": {"http": server.url + "?code=${SESAME}"},
+        "body": {"http": {"url": server.url, "body": {"password": "${SESAME}"}}},
+    }.get(place)
+    project.cases(1)
+    configure(project, server, agent, model={"base_url": server.url + "?code=${SESAME}"})
+    said = project.cli("run", "--tier", "once").text
+    project.config.unlink()
+    assert "[masked]" in said and secret.encode() not in everything_written(project) + said.encode()

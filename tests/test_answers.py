@@ -96,3 +96,22 @@ def test_a_mocked_tool_may_return_nothing(project):
     source = "def run(i, trial): return [trial.tools.notify(to='me')]"
     take(project, PYTHON | {"tools": {"notify": {"result": None}}}, source)
     assert samples(project)[0].output.value == [None]
+
+
+@pytest.mark.parametrize(
+    ("tool", "answer"),
+    [
+        ({"python": "agent:find"}, "Oslo"),
+        ({"parameters": {"properties": {"city": {}}}, "result": "cold"}, "cold"),
+        ({"result": "cold"}, "call find with named arguments, or list its `parameters`"),
+    ],
+)
+def test_a_mocked_tool_names_positional_arguments(project, tool, answer):
+    source = "def find(state, city): return city\ndef run(i,trial): return trial.tools.find('Oslo')"
+    take(project, PYTHON | {"tools": {"find": tool}}, source)
+    [sample] = samples(project)
+    if sample.failure:
+        assert sample.failure.message == f"TypeError: {answer}"
+    else:
+        assert sample.output.value == answer
+        assert sample.output.trace.tool_calls[0].arguments == {"city": "Oslo"}

@@ -65,10 +65,10 @@ def test_two_runs_at_once_are_both_stored_whole(project):
 
 
 def test_a_full_disk_stops_the_run_and_space_lets_it_resume(project, with_own_mounts):
-    prepare(project, "def run(i): return 'yes' + ' ' * 4000", 300)
+    prepare(project, "def run(i): return 'yes' + ' ' * 6000", 300)
     done = with_own_mounts(
         f"""
-        mkdir .noslip kept && mount -t tmpfs -o size=600k none .noslip
+        mkdir .noslip kept && mount -t tmpfs -o size=1200k none .noslip
         {NOSLIP} run -o out.xml; echo "exit $?"
         cp .noslip/* kept && umount .noslip && mv kept/* .noslip
         """

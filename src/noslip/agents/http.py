@@ -9,9 +9,9 @@ from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt
-from noslip.providers.endpoint import Endpoint, Outgoing, check_url
+from noslip.providers.endpoint import Endpoint, Outgoing, expand_url
 from noslip.providers.faults import complaint
-from noslip.providers.options import Persistence, expand, expand_headers
+from noslip.providers.options import Persistence, expand_field, expand_headers
 from noslip.records import Case, Output, as_text, to_json
 from noslip.text import clip, redact
 
@@ -34,8 +34,7 @@ class HttpOptions(LiveOptions, frozen=True, kw_only=True):
 
 def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
     http = RequestOptions(url=options.http) if isinstance(options.http, str) else options.http
-    path, mark, query = http.url.partition("?")
-    url = Template(check_url(expand(path) + mark + expand(query, secret=True)), _in_url)
+    url = Template(expand_url(http.url), _in_url)
     given = {name.lower(): value for name, value in expand_headers(http.headers).items()}
     headers = {"content-type": "application/json"} | given
     templates = [url]
@@ -73,13 +72,13 @@ def _in_url(value: Any) -> str:
     return quote(as_text(value), safe="")
 
 
-def _compiled(node: Any, found: list[Template]) -> Any:
+def _compiled(node: Any, found: list[Template], name: object = "") -> Any:
     if isinstance(node, dict):
-        return {key: _compiled(value, found) for key, value in node.items()}
+        return {key: _compiled(value, found, key) for key, value in node.items()}
     if isinstance(node, list):
-        return [_compiled(item, found) for item in node]
+        return [_compiled(item, found, name) for item in node]
     if isinstance(node, str):
-        found.append(Template(expand(node)))
+        found.append(Template(expand_field(name, node)))
         return found[-1]
     return node
 

@@ -150,12 +150,23 @@ class Tools:
             specs.append(ToolSpec(name, described, {"type": "object", "properties": {}} | schema))
         return tuple(specs)
 
-    def call(self, name: str, /, **arguments: Any) -> Any:
+    def call(self, name: str, /, *values: Any, **arguments: Any) -> Any:
         """The result. Where the tool's `python` is async, it is to be awaited."""
         function = self._box.functions.get(name)
+        if values:
+            arguments = self._named(name, values) | arguments
         if inspect.iscoroutinefunction(function):
             return self._call_async(name, arguments, None)
         return self._call(name, arguments, None)
+
+    def _named(self, name: str, values: tuple[Any, ...]) -> dict[str, Any]:
+        """Positional arguments, in the order of the tool's `parameters` or else its function's."""
+        names = [key for s in self.specs() if s.name == name for key in s.parameters["properties"]]
+        if not names and (function := self._box.functions.get(name)):
+            names = [key for key in parameter_names(function) if key != "state"]
+        if len(values) > len(names):
+            raise TypeError(f"call {name} with named arguments, or list its `parameters`")
+        return dict(zip(names, values, strict=False))
 
     def _call(self, name: str, arguments: dict[str, Any], real: Callable[[], Any] | None) -> Any:
         given = plain(arguments)  # before the tool can change them

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from noslip.errors import Halt, NoslipError, Outage
 from noslip.providers.attempt import Attempt
 from noslip.providers.faults import Fault, classify, complaint, halt_for, retry_after
 from noslip.providers.health import Health, down_message
-from noslip.providers.options import Persistence
+from noslip.providers.options import CREDENTIAL_FIELD, Persistence, expand
 from noslip.providers.pace import Pace
 from noslip.providers.wire import Garbled
 from noslip.text import clip, declare_secret, redact
@@ -49,7 +49,13 @@ class _Failed(NamedTuple):
     wait: float = 0.0
 
 
+def expand_url(url: str) -> str:
+    path, mark, query = url.partition("?")
+    return check_url(expand(path) + mark + expand(query, secret=True))
+
+
 def check_url(url: str) -> str:
+    """The address, if it is one. The credentials in it are secrets from now on."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -58,6 +64,10 @@ def check_url(url: str) -> str:
     if not valid:
         raise NoslipError("the address must start with http:// or https:// and name a host.")
     declare_secret(parts.password or "")
+    for name, _, value in (field.partition("=") for field in parts.query.split("&")):
+        if CREDENTIAL_FIELD.search(name):
+            declare_secret(value)
+            declare_secret(unquote(value))
     return url
 
 

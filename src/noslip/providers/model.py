@@ -11,10 +11,10 @@ from noslip.errors import AgentFailed, Halt, NoslipError, Outage
 from noslip.providers import prices
 from noslip.providers.attempt import Attempt, current_attempt
 from noslip.providers.chat import ChatRequest, Decoded, Reply, Usage
-from noslip.providers.endpoint import Endpoint, check_url
+from noslip.providers.endpoint import Endpoint, expand_url
 from noslip.providers.faults import complaint
 from noslip.providers.gateway import Answered, Call, Gateway
-from noslip.providers.options import ModelOptions, expand, expand_headers
+from noslip.providers.options import ModelOptions, expand_headers
 from noslip.providers.wire import (
     COMPLETIONS,
     EMBEDDINGS,
@@ -107,7 +107,7 @@ class Model:
     def _access(self) -> tuple[str, dict[str, str]]:
         """Read on first use, so that commands which call no model need no key."""
         options = self.options
-        url = check_url(expand(options.base_url or default_url(options.provider))).rstrip("/")
+        url = expand_url(options.base_url or default_url(options.provider)).rstrip("/")
         key = os.environ.get(self._key_variable, "").strip()
         needed = options.api_key_env or (url in OFFICIAL_URLS.values() and not options.headers)
         if needed and not key:

@@ -14,6 +14,7 @@ Rate = Annotated[float, Meta(ge=0)]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|password|cookie", re.I)
+CREDENTIAL_FIELD = re.compile(r"(?:key|token|secret|pass|password|auth|sig|signature)$", re.I)
 
 
 class Price(Options, frozen=True, kw_only=True):
@@ -53,6 +54,11 @@ def expand(text: str, *, secret: bool = False) -> str:
         return found
 
     return _VARIABLE.sub(value, text)
+
+
+def expand_field(name: object, text: str) -> str:
+    """As `expand`. What fills a field that is named like a credential is a secret."""
+    return expand(text, secret=bool(CREDENTIAL_FIELD.search(str(name))))
 
 
 def expand_headers(headers: dict[str, str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from noslip.files import shown
 
 FOLDER = ".noslip"
 _LOCK_SECONDS = 60
+_PAGE_BYTES = 16_384  # the default page would hold one 2 KB answer, and be half empty
 
 
 @contextmanager
@@ -38,6 +39,7 @@ def connect(path: Path, migrations: Mapping[str, str]) -> sqlite3.Connection:
             ignore.write_text("*\n")
         db = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
         try:
+            db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file heeds it
             _use_write_ahead_log(db)
             _migrate(db, path, list(migrations.values()))
         except BaseException:
