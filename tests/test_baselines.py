@@ -260,3 +260,34 @@ def test_a_spoiled_baseline_is_an_error_and_never_a_pass(promoted, spoil, messag
     path.write_text(spoil(path.read_text()))
     done = promoted.cli("run")
     assert done.code == 2 and message in done.text
+
+
+def test_one_better_run_on_a_young_baseline_does_not_blind_the_gate(project):
+    project.cases(400)
+    project.configure({"tiers": {"nightly": {"repeats": 1}}})
+    for right in (320, 360):
+        project.passing(f"i < {right}")
+        project.baseline()
+    project.passing("i < 300")
+    assert project.run().verdict == "fail"
+
+
+def test_gains_elsewhere_do_not_let_a_gated_slice_slide(project):
+    project.cases(400, slices=4)
+    project.configure({"tiers": {"nightly": {"repeats": 2}}}, gates=[BY_SLICE])
+    for step in (0, 0, 1, 1, 2):
+        project.passing(f"i >= {16 * step} if i % 4 == 0 else i < {240 + 32 * step}")
+        result = project.run()
+        project.cli("promote")
+    (gate,) = (gate for gate in result.suites[0].gates if gate.verdict == "fail")
+    assert (gate.slice, gate.reference) == ("s0", "anchor")
+
+
+def test_accepting_one_slices_drop_waives_no_other(promoted):
+    promoted.configure(gates=[REGRESSION, BY_SLICE])
+    promoted.passing("i < 90 and (i % 2 or i >= 60)")
+    promoted.run()
+    promoted.cli("accept", "dropped a feature")
+    assert promoted.run().verdict == "pass"
+    promoted.passing("i < 90 and (i % 2 == 0 or i >= 24)")
+    assert {g.slice for g in promoted.run().suites[0].gates if g.verdict == "fail"} == {"s1"}

@@ -31,7 +31,7 @@ def test_unchanged_agents_pass_cheaply_and_drops_are_caught(kind):
         worse += [world.run(changed(world.truth, shape, world.rng)) for shape in shapes]
     assert sum(run.verdict != "pass" for run in same) <= 3
     assert np.mean([run.verdict == "fail" for run in worse]) >= 0.85
-    assert np.mean([run.calls for run in same]) < 250
+    assert np.mean([run.calls for run in same]) < 330
 
 
 def test_many_gates_and_slices_share_one_false_red_budget():

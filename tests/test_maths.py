@@ -61,10 +61,18 @@ def test_a_floors_p_is_no_smaller_than_the_exact_binomials(values, bar):
     assert level_of(values).p_below(bar) >= min(exact, 0.1) - 1e-9
 
 
-@given(st.lists(st.integers(1, 1000), min_size=2, max_size=29, unique=True))
-def test_a_quantity_gets_students_interval(values):
+@given(st.lists(st.integers(1, 1000), min_size=1, max_size=14))
+def test_a_quantity_without_skew_gets_students_interval(gaps):
+    values = [1000 + side * gap for gap in gaps for side in (-1, 1)]
     expected = stats.ttest_1samp(values, 0).confidence_interval()
     assert level_of(values, bounded=False).interval() == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("cases", [60, 300])
+def test_the_upper_bound_of_a_skewed_quantity_holds(cases):
+    rng = np.random.default_rng(0)
+    bounds = [level_of(rng.lognormal(0, 1, cases), False).interval()[1] for _ in range(1500)]
+    assert np.mean(np.array(bounds) < np.exp(0.5)) < 0.055
 
 
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=80), st.sampled_from([0.25, 0.5, 0.75]))

@@ -126,3 +126,33 @@ def test_sampling_goes_on_until_a_pass_survives_a_few_lost_samples(project):
     suites = [project.run(tier="merge", seed=seed).suites[0] for seed in range(8)]
     assert any(suite.samples.unmeasured for suite in suites)
     assert {suite.verdict for suite in suites} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("trouble", "verdict"), [("time.sleep(5)", "fail"), ("raise noslip.Unavailable", "error")]
+)
+def test_answers_that_never_came_do_not_pass_a_latency_ceiling(project, trouble, verdict):
+    project.cases(200)
+    agent(project, trouble, "i % 2")
+    options = {"python": "agent:run", "timeout": 0.5, "concurrency": 200}
+    gate = {"type": "ceiling", "metric": "latency", "quantile": 0.95, "max": 4}
+    project.configure(agent=options, gates=[gate])
+    assert project.run(repeats=1).verdict == verdict
+
+
+def test_a_cost_that_most_answers_lack_is_not_proved(project):
+    project.cases(100)
+    agent(project, "return noslip.Output('yes', cost_usd=0.01)", "i < 40")
+    project.configure(gates=[{"type": "ceiling", "metric": "cost", "max": 0.02}])
+    result = project.run(repeats=1)
+    assert result.verdict == "inconclusive" and "60 of 100 answers" in result.reason
+
+
+def test_an_outage_does_not_use_up_the_tier(project):
+    project.cases(400)
+    project.passing("True")
+    project.configure()
+    project.baseline()
+    agent(project, "raise noslip.Unavailable")
+    suite = project.run(tier="merge").suites[0]
+    assert suite.verdict == "error" and suite.samples.total < 50

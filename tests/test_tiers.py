@@ -151,3 +151,24 @@ def test_plan_reports_without_calling_the_agent(project):
     assert 0.05 < tier["reach"][0]["smallest_drop"] < 0.25
     assert 120 <= tier["per_run"]["calls"] <= 240
     assert tier["per_month"]["usd"] == pytest.approx(30 * 0.01 * tier["per_run"]["calls"])
+
+
+@pytest.mark.parametrize(("agent", "verdict"), [("i < 60 or i % 2", "fail"), ("i >= 20", "pass")])
+def test_pinned_cases_do_not_speak_for_the_rest(project, agent, verdict):
+    rows = project.cases(1000)
+    project.jsonl("cases.jsonl", [row | {"tags": ["pin"] * (row["input"] < 60)} for row in rows])
+    project.passing(agent)
+    floor = {"type": "floor", "metric": "correct", "min": 0.9}
+    project.configure({"tiers": {"merge": {"always": "pin"}}}, gates=[floor])
+    assert project.run(tier="merge").verdict == verdict
+
+
+def test_an_improvement_costs_no_more_and_is_inside_the_interval(project):
+    project.cases(400)
+    project.passing("i < 280")
+    project.configure()
+    project.baseline()
+    project.passing("i < 340")
+    for seed in range(5):
+        suite = project.run(tier="pr", seed=seed).suites[0]
+        assert suite.samples.total < 70 and suite.metrics["correct"].high >= 0.85

@@ -71,7 +71,7 @@ class Setting:
     past: Past
     repeats: int  # what k means when a gate does not say
     alpha: float  # the gate's share of the false-red budget
-    guarded: frozenset[str] = frozenset()  # metrics that have a regression gate
+    guarded: frozenset[tuple[str, str | None]] = frozenset()  # regression gates' metric and `by`
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,8 @@ def undecided(reason: str, wish: Wish | None = None) -> Finding:
 
 class Gate:
     statistical: ClassVar[bool] = True  # so it spends alpha and heeds the quarantine
+
+    bar = 0.0  # in the metric's unit, where the gate has one
 
     def __init__(self, options: Any, metric: Metric, setting: Setting) -> None:
         self.options, self.metric, self.setting = options, metric, setting

@@ -22,6 +22,7 @@ class Board:
         self.corrections: dict[str, Floats] = {}
         self.taken = np.zeros(shape, bool)
         self.crashed = np.zeros(shape, bool)
+        self.timed_out = np.zeros(shape, bool)
         self.cached = np.zeros(shape, bool)
         self.inclusion: Floats = np.ones(cases)  # each case's chance of having been sampled
 
@@ -30,6 +31,7 @@ class Board:
         place = position, sample.repeat
         self.taken[place] = True
         self.crashed[place] = sample.outcome == "crashed"
+        self.timed_out[place] = sample.failure is not None and sample.failure.kind == "timeout"
         self.cached[place] = sample.cached
         lost = sample.outcome == "unmeasured"
         for name, values in self.values.items():
@@ -51,14 +53,16 @@ class Board:
         """These cases' values as a level needs them. They may then leave the metric's range."""
         return values + self.corrections[name][cases] if name in self.corrections else values
 
-    def assuming(self, name: str, *, best: bool) -> Floats:
-        """The metric's values with each missing one at its best, or at its worst."""
+    def assuming(self, name: str, *, best: bool, bar: float = 0.0) -> Floats:
+        """The metric's values with each missing one at its best, or at its worst.
+
+        A quantity has no worst. It gets the highest seen, and at least twice the mean and the bar.
+        """
         metric, values = self.metrics[name], self.values[name]
-        seen = values[~np.isnan(values)]
-        low, high = metric.bounds or (0.0, float(seen.max()) if seen.size else np.nan)
-        return np.where(
-            self.missing[name], high if best == metric.higher_is_better else low, values
-        )
+        seen = np.append(values[~np.isnan(values)], 0.0)
+        low, high = metric.bounds or (0.0, max(float(seen.max()), 2 * float(seen.mean()), 2 * bar))
+        filler = high if best == metric.higher_is_better else low
+        return np.where(self.missing[name], filler, values)
 
 
 def oriented(metric: Metric, values: Floats) -> Floats:

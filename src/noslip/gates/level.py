@@ -30,7 +30,8 @@ from noslip.text import plural
 # Pocock's boundary for six independent-sized looks at 5% is 2.45, a level 3.5 times smaller.
 _EARLY_Z = 2.45
 _EARLY_SHARE, _FINAL_SHARE = 0.125, 0.5  # of alpha, for each early look and the last
-_FEWEST_CASES = 20  # to settle a quantity early: a skewed one looks too steady in fewer
+_FEWEST_CASES = 20
+_FEWEST_OF_QUANTITY = 60  # to settle early: a skewed quantity looks too steady in fewer
 
 
 class LevelOptions(AggregateOptions, frozen=True, kw_only=True):
@@ -93,14 +94,14 @@ class LevelGate(Gate):
 
     def __init__(self, options: LevelOptions, metric: Metric, setting: Setting) -> None:
         super().__init__(options, metric, setting)
+        self.bar = options.bar
         self._floor = isinstance(options, FloorOptions)
         self._upright = self._floor == metric.higher_is_better
         self._plain = not (options.quantile or self.tries)
         # A floor near the agent's level can stay unproved for ever. It must not then wave a
         # real fall under the bar through, so the baseline backs it unless a gate of its own does.
-        backed = (
-            self._floor and metric.bounds and self._plain and metric.name not in setting.guarded
-        )
+        guarded = {(metric.name, None), (metric.name, options.by)} & setting.guarded
+        backed = self._floor and metric.bounds and self._plain and not guarded
         backstop = RegressionOptions(metric=metric.name, by=options.by)
         self._backstop = RegressionGate(backstop, metric, setting) if backed else None
 
@@ -135,15 +136,25 @@ class LevelGate(Gate):
         inclusion, size = board.inclusion[group.cases], len(group.cases)
         unvisited = int((~board.taken[group.cases].any(1)).sum())
         spare = min(unvisited, stage.spare(board, group.cases)) if stage.sequential else 0
+        late = 0
+        if self.metric.name == "latency" and not self._floor:  # a timeout took longer than it shows
+            late, over = (
+                int(board.timed_out[group.cases].sum()),
+                np.maximum(values, self.bar * 1.01),
+            )
+            values = np.where(board.timed_out[group.cases], over, values)
         scores = board.corrected(self.metric.name, values, group.cases) if self._plain else values
         found = self._level(group, scores, inclusion)
+        drawn = board.taken[group.cases].any(1) & (inclusion < 1)
+        if (inclusion < 1).any() and not drawn.any():  # pinned cases alone speak for no others
+            found = None
         if found is None:
             wish = Wish(np.full(size, 2 * _FEWEST_CASES / size), limit=1) if spare else None
             return undecided(f"No {self.metric.name} was measured.", wish)
 
         bar = self._threshold
         share = stage.share if not stage.sequential else _EARLY_SHARE if spare else _FINAL_SHARE
-        too_early = bool(spare) and isinstance(found, Mean) and found.cases < _FEWEST_CASES
+        too_early = bool(spare) and isinstance(found, Mean) and found.cases < _FEWEST_OF_QUANTITY
         cleared = not too_early and found.interval(_EARLY_Z if spare else Z95)[0] >= bar
         p = 1.0 if too_early else min(found.p_below(bar) / share, 1.0)
         wish = None
@@ -162,7 +173,8 @@ class LevelGate(Gate):
                 under = f"{shown} is under the floor of {self.metric.show(self.options.bar)}."
                 return f"{under} {fall.explain(verdict, level)}"
             z = z_for(level * share) if verdict == "fail" else Z95
-            return self._explain(found, self._figures(found, values, inclusion, z), verdict, z)
+            reason = self._explain(found, self._figures(found, values, inclusion, z), verdict, z)
+            return f"{reason} {plural(late, 'timeout')} counted as over it." if late else reason
 
         estimate, low, high = self._figures(found, values, inclusion, Z95)
         figures = {"estimate": estimate, "bar": self.options.bar, "cases": found.cases}

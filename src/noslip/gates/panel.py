@@ -14,6 +14,9 @@ from noslip.results import GateResult, Verdict
 from noslip.stats.basics import Floats, Indices, Mask, benjamini_hochberg
 from noslip.text import plural
 
+_OUTAGE_SAMPLES = 5  # lost, and over half of those taken: more calls would be lost too
+_MOST_UNSEEN = 0.1  # of the answers; with more that lack a cost or the like, it is not proved
+
 
 def alpha_share(alpha: float, gates: Collection[GateOptions]) -> float:
     """One false-red budget, split evenly over the gates that noise can trip."""
@@ -49,7 +52,8 @@ class Panel:
         setting: Setting,
         quarantined: Mask,
     ) -> None:
-        guarded = frozenset(gate.metric for gate in gates if gate.type == "regression")
+        regressions = (g for g in gates if g.type == "regression" and not g.tries(setting.repeats))
+        guarded = frozenset((gate.metric, gate.by) for gate in regressions)
         self._setting = setting = replace(setting, guarded=guarded)
         self.gates = [KINDS[g.type][1](g, metrics[g.metric], setting) for g in gates]
         self._groups = [self._groups_of(gate, quarantined) for gate in self.gates]
@@ -81,8 +85,10 @@ class Panel:
             for seen, at_best, at_worst in self._rule_all_ways(gate, blocking, board, stage):
                 # A verdict that missing samples could overturn is still open.
                 ruling = {"pass": at_worst, "fail": at_best}.get(seen.verdict, seen)
-                if ruling.verdict == "inconclusive" and (wish := ruling.finding.wish):
-                    cases = ruling.group.cases
+                cases, wish = ruling.group.cases, ruling.finding.wish
+                lost = board.missing[gate.metric.name][cases].sum()
+                outage = lost >= _OUTAGE_SAMPLES and 2 * lost > board.taken[cases].sum()
+                if ruling.verdict == "inconclusive" and wish and not outage:
                     visits[cases] = np.maximum(visits[cases], wish.visits)
                     useful = (wish.limit or board.taken.shape[1]) * (wish.visits > 0)
                     limit[cases] = np.maximum(limit[cases], useful)
@@ -97,6 +103,8 @@ class Panel:
             for ruling, at_best, at_worst in self._rule_all_ways(gate, groups, board, stage):
                 missing = int(board.missing[name][ruling.group.cases].sum())
                 verdict, reason = _surviving(ruling, at_best.verdict, at_worst.verdict, missing)
+                if verdict == "pass" and (unseen := _unseen(gate.metric, board, ruling.group)):
+                    verdict, reason = "inconclusive", unseen
                 if not ruling.group.blocking and verdict != "skipped":
                     reason += f" Under {SMALLEST_GROUP} cases, so it does not block."
                 results.append(
@@ -122,8 +130,12 @@ class Panel:
         name = gate.metric.name
         seen = best = worst = self._rule(gate, groups, board.values[name], board, stage)
         if board.missing[name].any():
-            best = self._rule(gate, groups, board.assuming(name, best=True), board, stage)
-            worst = self._rule(gate, groups, board.assuming(name, best=False), board, stage)
+            best = self._rule(
+                gate, groups, board.assuming(name, best=True, bar=gate.bar), board, stage
+            )
+            worst = self._rule(
+                gate, groups, board.assuming(name, best=False, bar=gate.bar), board, stage
+            )
         return zip(seen, best, worst, strict=True)
 
     def _rule(
@@ -140,6 +152,15 @@ class Panel:
             for blocking in (True, False)
         }
         return [_Ruling(group, finding, levels[group.blocking]) for group, finding in pairs]
+
+
+def _unseen(metric: Metric, board: Board, group: Group) -> str | None:
+    """Why a quantity that many answers did not report cannot pass on the rest."""
+    answered = (board.taken & ~board.crashed & ~board.missing[metric.name])[group.cases]
+    unseen = int((answered & np.isnan(board.values[metric.name][group.cases])).sum())
+    if metric.bounds or unseen <= _MOST_UNSEEN * answered.sum():
+        return None
+    return f"{unseen:,} of {plural(int(answered.sum()), 'answer')} came without a {metric.name}."
 
 
 def _surviving(

@@ -54,7 +54,7 @@ class Past:
             if any(window) and (history := history_of(window, metric, tries)).n.any():
                 found["window"] = forecast_of(history, metric)
                 if anchor != window and (held := history_of(anchor, metric, tries)).n.any():
-                    found["anchor"] = forecast_of(held, metric)
+                    found["anchor"] = forecast_of(held, metric).in_weather_of(found["window"])
         return self._forecasts[key]
 
     def expected(self, metric: Metric) -> Floats | None:

@@ -24,7 +24,7 @@ from noslip.gates.past import Reference
 from noslip.records import Metric
 from noslip.results import Verdict
 from noslip.stats.basics import TINY, Floats, Moments, upper_tail, z_for
-from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop
+from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop, without_rare_gains
 from noslip.stats.forecast import Forecast
 
 MISS_RATE = 0.09  # the most often that a drop of `detect` passes early
@@ -88,10 +88,18 @@ class RegressionGate(Gate):
         comparisons = []
         for reference, past in pasts.items():
             shared = past.known & eligible
-            if drop := paired_drop(past.take(shared), values[shared], inclusion[shared]):
+            known, scores, chances = past.take(shared), values[shared], inclusion[shared]
+            if drop := paired_drop(known, scores, chances):
                 share = {"window": 1 - _ANCHOR_SHARE, "anchor": _ANCHOR_SHARE}[reference]
                 share = share if len(pasts) > 1 else 1.0
-                comparisons.append(self._compare(reference, drop, group, stage, spare, share))
+                found = self._compare(reference, drop, group, stage, spare, share)
+                if stage.sequential and drop.estimate < 0 and not found.cleared:
+                    # An agent that improved must not cost more calls than one that did not.
+                    modest = without_rare_gains(known, scores, chances)
+                    again = paired_drop(known, modest, chances) or drop
+                    cleared = self._compare(reference, again, group, stage, spare, share).cleared
+                    found = found._replace(cleared=cleared)
+                comparisons.append(found)
         if not comparisons:
             wish = self._wish(group, suspicious=False) if spare else None
             return undecided("No case that the baseline knows was scored.", wish)
@@ -143,11 +151,9 @@ class RegressionGate(Gate):
         return Comparison(reference, drop, accepted, min(p, 1.0), cleared)
 
     def _allowance(self, group: Group) -> float:
-        """What was accepted for this group, or else what the groups it overlaps imply."""
-        dataset, by = self.setting.dataset, self.options.by
+        """The mean over its cases of the most that was accepted for each."""
+        dataset = self.setting.dataset
         accepted = [a for a in self.setting.past.allowances if a.metric == self.metric.name]
-        if own := [a.drop for a in accepted if (a.by, a.slice) == (by, group.label)]:
-            return max(own)
         implied = np.zeros(len(dataset))
         for allowance in accepted:
             members = (
@@ -159,7 +165,7 @@ class RegressionGate(Gate):
     def _absolute(self, window: Forecast) -> float:
         """`detect` on the metric's own scale."""
         scale = 1.0 if self.metric.bounds else abs(float(window.mean[window.known].mean()))
-        return self.options.to_detect * max(scale, 1e-9)
+        return self.options.to_detect * (scale or 1.0)
 
     def _wish(self, group: Group, *, suspicious: bool) -> Wish:
         if (group.label, suspicious) not in self._wishes:

@@ -1,13 +1,16 @@
 """`noslip accept`: record that a regression is a deliberate trade-off."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+
+from msgspec.structs import replace
 
 from noslip.baseline.amendments import FORMAT, Allowance, Amendment, write_amendment
 from noslip.config.project import Project
 from noslip.errors import NoslipError
 from noslip.files import shown
-from noslip.results import GateResult, SuiteResult
+from noslip.results import CaseTable, GateResult, SuiteResult
 from noslip.stats.basics import Z95
 from noslip.store.runs import Store
 
@@ -20,28 +23,60 @@ def accept(
         raise NoslipError("Give the reason for the trade-off; reviewers will read it.")
     with Store(project.root) as store:
         result = store.result(store.find(config=project.path.name).id)
-    chosen = project.suites(suites)
-    lines = []
-    for suite in (suite for suite in result.suites if suite.name in chosen):
-        failed = [gate for gate in suite.gates if gate.verdict == "fail" and gate.blocking]
-        if allowances := [_allowance(g, suite, up_to) for g in failed if g.type == "regression"]:
-            today = datetime.now(UTC).date().isoformat()
-            amendment = Amendment(
-                format=FORMAT, kind="accept", date=today, reason=reason, allowances=allowances
-            )
-            path = write_amendment(project.baselines, suite.name, amendment)
-            lines.append(f"{suite.name}: accepted. Commit {shown(path)}.")
-            for allowance in allowances:
-                group = f" [{allowance.by}={allowance.slice}]" if allowance.by else ""
-                size = suite.scales[allowance.metric].show_change(allowance.drop)
-                lines.append(f"  {allowance.metric}{group} may get worse by {size}.")
-            lines += [f"  {g.title} cannot be waived." for g in failed if g.type != "regression"]
+        chosen = project.suites(suites)
+        lines = [
+            line
+            for suite in result.suites
+            if suite.name in chosen and (table := store.table(result.id, suite.name))
+            for line in _accept_suite(project, suite, table, reason, up_to)
+        ]
     if not lines:
         raise NoslipError(
             f"No regression gate failed in the latest run ({result.id}), so there is nothing to "
             "accept. Floors, ceilings and `never` gates cannot be waived."
         )
     return lines
+
+
+def _accept_suite(
+    project: Project, suite: SuiteResult, table: CaseTable, reason: str, up_to: float | None
+) -> Iterator[str]:
+    failed = [gate for gate in suite.gates if gate.verdict == "fail" and gate.blocking]
+    regressions = [gate for gate in failed if gate.type == "regression"]
+    allowances = [_allowance(gate, suite, up_to) for gate in regressions if gate.by]
+    for gate in (gate for gate in regressions if not gate.by):
+        rest = _beyond_slices(gate, _allowance(gate, suite, up_to), allowances, table)
+        allowances += [rest] if rest else []
+    if not allowances:
+        return
+    today = datetime.now(UTC).date().isoformat()
+    amendment = Amendment(
+        format=FORMAT, kind="accept", date=today, reason=reason, allowances=allowances
+    )
+    path = write_amendment(project.baselines, suite.name, amendment)
+    yield f"{suite.name}: accepted. Commit {shown(path)}."
+    for allowance in allowances:
+        group = f" [{allowance.by}={allowance.slice}]" if allowance.by else ""
+        size = suite.scales[allowance.metric].show_change(allowance.drop)
+        yield f"  {allowance.metric}{group} may get worse by {size}."
+    yield from (f"  {gate.title} cannot be waived." for gate in failed if gate not in regressions)
+    if suite.cases_run < suite.cases and not up_to:
+        yield "  That run stopped early, so the size is rough: --up-to or a full run pins it down."
+
+
+def _beyond_slices(
+    gate: GateResult, whole: Allowance, accepted: Sequence[Allowance], table: CaseTable
+) -> Allowance | None:
+    """What the other cases must be allowed. One slice's fall must not waive the healthy ones."""
+    sizes = Counter(table.slices)
+    slices = [a for a in accepted if (a.metric, a.by) == (gate.metric, "slice")]
+    share = sum(sizes[a.slice] for a in slices) / len(table.ids)
+    explained = sum(a.drop * sizes[a.slice] for a in slices) / len(table.ids)
+    if slices and (
+        share == 1 or abs(gate.estimate or 0) - explained < abs(gate.min_effect or 0) / 2
+    ):
+        return None
+    return replace(whole, drop=round((whole.drop - explained) / (1 - share), 4))
 
 
 def _allowance(gate: GateResult, suite: SuiteResult, up_to: float | None) -> Allowance:

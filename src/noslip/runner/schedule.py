@@ -112,8 +112,11 @@ class SequentialSchedule:
             return None
         else:
             size = WAVE_GROWTH * self._visits.sum()
-        allowed = max(self._remaining // self._block, first)
-        return self._advance(demand, min(max(int(size), _SMALLEST_WAVE), allowed), first)
+        # Pinned cases are no fair draw, so they come on top of one, and never in place of it.
+        pins = int(self._pinned.sum()) if first else 0
+        self._required = pins + _SMALLEST_WAVE if pins else 0
+        allowed = max(self._remaining // self._block, self._required, first)
+        return self._advance(demand, min(pins + max(int(size), _SMALLEST_WAVE), allowed), first)
 
     def _advance(self, demand: Demand, size: int, first: bool) -> Wave | None:
         rate, limit = demand.visits.copy(), np.minimum(demand.limit, self._most_visits)
@@ -125,8 +128,7 @@ class SequentialSchedule:
         due = (visit >= self._visits[:, None]) & (visit < limit[:, None]) & (rate > 0)[:, None]
         cases, visits = np.nonzero(due)
         times = (visits + self._phase[cases]) / rate[cases]
-        self._required = int(self._pinned.sum()) if first else 0
-        size = min(max(size, self._required), len(times))
+        size = min(size, len(times))
         if not size:
             return None
         soonest = np.argpartition(times, min(size, len(times) - 1))[: size + 1]

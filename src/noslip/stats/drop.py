@@ -12,6 +12,7 @@ import numpy as np
 
 from noslip.stats.basics import TINY, Z95, Floats, Moments, ratio, upper_tail, z_for
 from noslip.stats.forecast import Forecast
+from noslip.stats.level import hidden_gain
 
 # The drops that the running test bets on, as multiples of `detect`, and the stake on each.
 _ALTERNATIVES = {1.0: 0.8, 2.0: 0.15, 6.0: 0.05}
@@ -34,6 +35,7 @@ class Drop:
     slip: float  # what one sample falling all the way would add to the estimate
     seen_slip: float  # what the falls that were seen added, each
     gain: float  # what one sample rising all the way would take off it
+    hidden_gain: float  # how far cases that were hardly sampled may have risen unseen
     baseline: float
     cases: int
     samples: int
@@ -44,7 +46,8 @@ class Drop:
     def over(self, scale: float) -> "Drop":
         """The same drop as a share of `scale`."""
         lengths = {
-            name: getattr(self, name) / scale for name in ("estimate", "slip", "seen_slip", "gain")
+            name: getattr(self, name) / scale
+            for name in ("estimate", "slip", "seen_slip", "gain", "hidden_gain")
         }
         variances = ("steady", "observed", "common", "lasting", "night", "night_error")
         return replace(self, **lengths, **{n: getattr(self, n) / scale**2 for n in variances})
@@ -113,7 +116,7 @@ class Drop:
         return self.estimate + z * math.hypot(self.error, slip) + (z * z + 2) / 3 * slip
 
     def at_least(self, z: float = Z95) -> float:
-        return self.estimate - z * self.error
+        return self.estimate - max(z * self.error, self.hidden_gain)
 
 
 def log_ratio(estimate: float, size: float, variance: float, slip: float) -> float:
@@ -137,6 +140,7 @@ def paired_drop(past: Forecast, values: Floats, inclusion: Floats) -> Drop | Non
     exposure = np.where(inclusion < 1, inclusion, now.n)
     slip = _typical_slip(past.room, exposure * cases)
     gain = _typical_slip(past.headroom, exposure * cases)
+    hidden = hidden_gain(past.headroom, inclusion) if past.bounded else 0.0
     both_runs = 1 + 1 / float(past.runs.mean())
     night = past.night * both_runs
     shared = night + past.wobble * float((1 + 1 / past.runs).mean()) / cases
@@ -173,10 +177,24 @@ def paired_drop(past: Forecast, values: Floats, inclusion: Floats) -> Drop | Non
         slip=slip,
         seen_slip=float((falls**3).sum()) / max(float(falls @ falls), TINY),
         gain=gain,
+        hidden_gain=hidden,
         baseline=baseline,
         cases=len(weight),
         samples=int(now.n.sum()),
     )
+
+
+def without_rare_gains(past: Forecast, values: Floats, inclusion: Floats) -> Floats:
+    """The values, less the gains of cases so seldom sampled that one would swamp the variance.
+
+    That can only overstate a drop, so a drop that it rules out is ruled out.
+    """
+    rare = inclusion < _typical_rate(past.room, inclusion) / 2
+    return np.where(rare[:, None], np.minimum(values, past.expected[:, None]), values)
+
+
+def _typical_rate(room: Floats, inclusion: Floats) -> float:
+    return float(room @ inclusion) / max(float(room.sum()), TINY)
 
 
 def _typical_slip(room: Floats, sampled: Floats) -> float:
@@ -229,6 +247,7 @@ def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
         slip=slip,
         seen_slip=0.0,
         gain=slip,
+        hidden_gain=0.0,
         baseline=float(before.mean()),
         cases=len(after),
         samples=len(after),

@@ -13,6 +13,8 @@ _NIGHT_PRIOR_RUNS = 2
 # More than this between promoted runs is a change in the agent, not weather.
 _NIGHT_LIMIT_OF_RANGE = 0.025
 _NIGHT_LIMIT_OF_QUANTITY = 0.25
+# Between fewer runs, a step is more likely a change still, and must not blind the gate.
+_RUNS_TO_SHOW_WEATHER, _LIMIT_SHARE_OF_FEW = 4, 0.4
 # A run is odd when it lies this many deviations from the median, and far enough to matter.
 _ODD_RUN_Z, _ODD_RUN_GAP = 3.5, 0.025
 
@@ -43,11 +45,19 @@ class Forecast:
     @property
     def room(self) -> Floats:
         """How far one sample can fall: to zero, or for a quantity, by doubling."""
-        return np.abs(self.expected)
+        if self.bounded or self.expected.any():
+            return np.abs(self.expected)
+        return np.ones(len(self.n))  # a quantity that was always zero has nothing to double
 
     @property
     def headroom(self) -> Floats:
         return 1 - self.expected if self.bounded else self.room
+
+    def in_weather_of(self, other: "Forecast") -> "Forecast":
+        """An anchor's few, chosen runs understate how far runs wander; the window shows that."""
+        if other.night <= self.night:
+            return self
+        return replace(self, night=other.night, night_doubt=other.night_doubt)
 
     def take(self, index: Mask | Indices) -> "Forecast":
         if index.dtype == bool and index.all():
@@ -94,7 +104,7 @@ def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Fo
 
 def _usual_runs(history: Moments, least_night: float, *, bounded: bool) -> Mask:
     """All runs but those far from the median run, which must not move the reference."""
-    if history.n.shape[1] < 3:
+    if history.n.shape[1] < 2:
         return np.ones(history.n.shape[1], bool)
     case = history.pooled()
     levels = _run_levels(history, case)
@@ -102,6 +112,8 @@ def _usual_runs(history: Moments, least_night: float, *, bounded: bool) -> Mask:
     typical = case.scatter.sum() / max(np.maximum(case.n - 1, 0).sum(), 1)
     chance = _level_variance(history, typical, 0.0) + _NIGHT_PRIOR**2 * typical + least_night**2
     robust_sd = 1.4826 * np.median(gap)
+    if len(levels) == 2:  # neither is the median, so a far higher one waits to be confirmed
+        gap, chance, robust_sd = levels - levels.min(), 2 * chance, 0.0
     least_gap = _ODD_RUN_GAP * (1 if bounded else abs(case.mean[case.n > 0].mean()))
     return np.asarray(gap <= np.maximum(_ODD_RUN_Z * np.sqrt(chance).clip(robust_sd), least_gap))
 
@@ -143,6 +155,8 @@ def _night(
         time = np.arange(len(levels)) - freedom / 2
         spread, freedom = spread - time * (time @ spread) / (time @ time), freedom - 1
     chance = float(_level_variance(history, typical, wobble).mean())
-    excess = min(max(float(spread @ spread) / freedom - chance, 0.0), max(limit, least) ** 2)
+    few = len(levels) < _RUNS_TO_SHOW_WEATHER
+    most = max(limit * (_LIMIT_SHARE_OF_FEW if few else 1), least)
+    excess = min(max(float(spread @ spread) / freedom - chance, 0.0), most**2)
     night = max(excess, prior * _NIGHT_PRIOR_RUNS / (_NIGHT_PRIOR_RUNS + freedom))
-    return night, 2 * excess * (excess + chance) / freedom
+    return night, 0.0 if few else 2 * excess * (excess + chance) / freedom

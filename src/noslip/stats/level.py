@@ -9,6 +9,7 @@ from noslip.stats.basics import TINY, Z95, Floats, Moments, upper_tail, z_for
 
 # As in Agresti and Coull's interval: allow for two cases at the far end that were not drawn.
 _UNSEEN_CASES = 2
+_TAIL_CAUTION = 2  # a sample understates its own tail, most of all when its mean is off
 _NORMAL_FROM = 30  # cases; below it, Student's t differs enough from the normal curve to matter
 
 
@@ -26,18 +27,20 @@ class Rate:
     mean: float
     worth: float
     cases: int
+    hidden_gain: float = 0.0  # how far cases that were hardly sampled may have raised it
 
     @property
     def error(self) -> float:
-        low, high = self.interval()
+        low, high = wilson(self.mean, self.worth)
         return (high - low) / (2 * Z95)
 
     def interval(self, z: float = Z95) -> tuple[float, float]:
-        return wilson(self.mean, self.worth, z)
+        low, high = wilson(self.mean, self.worth, z)
+        return low, max(high, min(self.mean + self.hidden_gain, 1.0))
 
     def p_below(self, bar: float) -> float:
         """The chance of so low a mean if the level were on the bar."""
-        if self.mean >= bar:
+        if self.mean + self.hidden_gain >= bar:
             return 1.0
         p = upper_tail((bar - self.mean) / math.sqrt(bar * (1 - bar) / self.worth + TINY))
         if p > 0.1:
@@ -56,22 +59,27 @@ class Mean:
     mean: float
     error: float
     cases: int
+    lean: float = 0.0  # what one case in the longer tail adds to the mean; negative if it is below
 
     def interval(self, z: float = Z95) -> tuple[float, float]:
+        """Student's, stretched along the longer tail as a count of its rare cases would be."""
         if self.cases < 2:
             return -math.inf, math.inf
+        stretch = (z * z + 2) / 3 * self.lean * _TAIL_CAUTION
         if self.cases < _NORMAL_FROM and self.error:
             from scipy.special import stdtrit
 
             z = -float(stdtrit(self.cases - 1, upper_tail(z)))
-        return self.mean - z * self.error, self.mean + z * self.error
+        margin = z * self.error
+        return self.mean - margin + min(stretch, 0), self.mean + margin + max(stretch, 0)
 
     def p_below(self, bar: float) -> float:
-        if self.mean >= bar or self.cases < 2:
+        gap = self.mean + 2 * _TAIL_CAUTION * max(self.lean, 0) - bar
+        if gap >= 0 or self.cases < 2:
             return 1.0
         from scipy.special import stdtr
 
-        return float(stdtr(self.cases - 1, (self.mean - bar) / (self.error + TINY)))
+        return float(stdtr(self.cases - 1, gap / (self.error + TINY)))
 
 
 def level(
@@ -93,7 +101,8 @@ def level(
     if not bounded:
         variance = float(weight**2 @ (scores - mean) ** 2) * cases / max(cases - 1, 1)
         mean = float(np.clip(mean, scores.min(), scores.max()))  # a constant stays exact
-        return Mean(mean, math.sqrt(variance), cases)
+        lean = float(weight**3 @ (scores - mean) ** 3) / max(variance, TINY)
+        return Mean(mean, math.sqrt(variance), cases, lean)
     if chance.min() == 1:
         mean = float(scores.mean())  # exact, where the weights would leave rounding dust
     mean = min(max(mean, 0.0), 1.0)
@@ -106,7 +115,15 @@ def level(
     sampling = float(unsampled @ change**2) + _UNSEEN_CASES * float(np.median(unsampled))
     coin = assisted * (1 - assisted)
     assisted_worth = coin / (coin * spread / len(expected) + sampling + TINY)
-    return Rate(assisted, max(assisted_worth, worth / max(spread, 1)), cases)
+    hidden = hidden_gain(1 - expected, inclusion)
+    return Rate(assisted, max(assisted_worth, worth / max(spread, 1)), cases, hidden)
+
+
+def hidden_gain(headroom: Floats, inclusion: Floats) -> float:
+    """The rise that 19 samplings in 20 would have come across, were it spread over the headroom."""
+    unsampled = headroom * (inclusion < 1)
+    visits = float(unsampled @ inclusion)
+    return float(unsampled.mean()) * min(-math.log(0.05) / max(visits, TINY), 1.0)
 
 
 def _spread(scores: Floats, weight: Floats, mean: float) -> float:

@@ -76,7 +76,8 @@ def _promote(suite: SuiteResult, table: CaseTable, standing: Standing, folder: P
     if again:
         notes = rescore_run(baseline, suite.record, table)
     else:
-        notes = add_run(baseline, suite.record, table, suite.scales)
+        by_slice = {g.metric for g in suite.gates if (g.type, g.by) == ("regression", "slice")}
+        notes = add_run(baseline, suite.record, table, suite.scales, by_slice)
     quarantine = standing.quarantine
     if suite.record.tier == "nightly" and not again:
         note_flips(baseline, suite.record, table, suite.scales)

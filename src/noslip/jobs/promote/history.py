@@ -1,31 +1,21 @@
-"""Moving the window on by one run, and the anchor up when the suite has earned it."""
+"""Moving the window on by one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import dropwhile
 
-import numpy as np
-
 from noslip.baseline.file import WINDOW, Baseline, CaseRecord
-from noslip.baseline.notation import ABSENT, read_runs
-from noslip.gates.board import oriented
-from noslip.gates.past import forecast_of, history_of
+from noslip.baseline.notation import ABSENT
+from noslip.jobs.promote.anchor import Runs, move_anchor
 from noslip.records import Metric
 from noslip.results import CaseTable, RunRecord
-from noslip.stats.basics import TINY, z_for
-from noslip.stats.drop import paired_drop
-from noslip.stats.forecast import Forecast
-
-# The anchor rises when two runs in a row each beat it by this much: one lucky night cannot.
-_BETTER_Z = z_for(0.01)
-# A young anchor takes in runs to firm up its record, but none that is visibly lower.
-_LOWER_Z = -_BETTER_Z
-_RUNS_TO_HOLD = 3
-
-Runs = list[str]  # one case's scores, a text for each run
 
 
 def add_run(
-    baseline: Baseline, run: RunRecord, table: CaseTable, metrics: Mapping[str, Metric]
+    baseline: Baseline,
+    run: RunRecord,
+    table: CaseTable,
+    metrics: Mapping[str, Metric],
+    gated_by_slice: Collection[str] = (),
 ) -> list[str]:
     """Returns what a reviewer should know of the change."""
     kept = _kept_runs(baseline.runs, run)
@@ -49,7 +39,8 @@ def add_run(
             for position in (p for p, case_id in enumerate(table.ids) if case_id in accepted):
                 windows[position], anchors[position] = windows[position][-1:], []
             notes.append(f"{name}: the accepted drop restarts its window and anchor.")
-        if _move_anchor(windows, anchors, metrics[name]):
+        slices = table.slices if name in gated_by_slice else ()
+        if move_anchor(windows, anchors, metrics[name], slices):
             notes.append(f"{name}: the anchor rose, after two clearly better runs.")
         for record, window, anchor in zip(records, windows, anchors, strict=True):
             _keep(record.scores, name, window)
@@ -93,34 +84,3 @@ def _keep(history: dict[str, str], metric: str, runs: Runs) -> None:
         history[metric] = text
     else:
         history.pop(metric, None)
-
-
-def _move_anchor(windows: list[Runs], anchors: list[Runs], metric: Metric) -> bool:
-    """Edits both lists in place, and says whether the anchor rose."""
-    held = history_of([" ".join(anchor) for anchor in anchors], metric)
-    reference = forecast_of(held, metric) if held.n.any() else None
-    gain = _gain(reference, [window[-1] for window in windows], metric)
-    if gain > _BETTER_Z:
-        previous = [window[-2] if len(window) > 1 else ABSENT for window in windows]
-        if _gain(reference, previous, metric) > _BETTER_Z:
-            for position, window in enumerate(windows):  # older runs describe an older agent
-                windows[position] = window[-2:]
-                anchors[position] = [run for run in window[-2:] if run != ABSENT]
-            return True
-    for window, anchor in zip(windows, anchors, strict=True):
-        # One run is no level held yet: if it was a lucky one, the next must be free to correct it.
-        fits = gain <= _BETTER_Z and (gain > _LOWER_Z or len(anchor) < _RUNS_TO_HOLD)
-        if window[-1] != ABSENT and (not anchor or (fits and len(anchor) < WINDOW)):
-            anchor.append(window[-1])
-    return False
-
-
-def _gain(reference: Forecast | None, run: Sequence[str], metric: Metric) -> float:
-    """By how many standard errors one run beats the reference, on the cases that they share."""
-    if reference is None:
-        return 0.0
-    distinct, rows = read_runs(run)
-    values = oriented(metric, distinct[rows, -1])
-    shared = reference.known & ~np.isnan(values).all(1)
-    drop = paired_drop(reference.take(shared), values[shared], np.ones(shared.sum()))
-    return -drop.estimate / (drop.error + TINY) if drop else 0.0
