@@ -410,12 +410,15 @@ def test_a_bad_file_is_named_and_none_of_it_is_taken(project, line, complaint):
     assert watch(project, []).code == 3
 
 
-def test_standard_input_passes_over_a_bad_line(project):
+def test_standard_input_passes_over_a_bad_line_and_counts_a_turn_without_its_answer(project):
     configure(project, settle_seconds=600)
-    lines = ["starting up", *map(json.dumps, rows(300, {"v1": 1, "v2": 0.3})), "{"]
+    traffic = rows(600, {"v1": 1, "v2": 1}) + [{"deployment": "v2", "input": "lost"}] * 100
+    random.Random(0).shuffle(traffic)
+    lines = ["starting up", *map(json.dumps, traffic), "{"]
     done = project.process("canary", "--until-decided", "-", input="\n".join(lines).encode())
-    assert done.code == 1
-    assert "standard input, line 302" in done.text
+    assert done.code == 3
+    assert "standard input, line 1:" in done.text
+    assert status(project).traces["sampled"] == 700
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from noslip.store.canary import canary_status
 from support.traffic import (
     BAD,
     GOOD,
+    NEVER,
     Listening,
     chat,
     configure,
@@ -96,6 +97,18 @@ def test_a_live_canary_waits_for_whole_traces_and_exits_when_decided(project):
         canary.post(export([span(1)], "v2"))
         assert canary.wait() == 1
     assert [r["deployment"] for r in rollbacks(project)] == ["v2"]
+
+
+def test_a_pass_waits_for_the_traces_that_lack_their_answer(project):
+    configure(project, gates=[NEVER], min_conversations=5)
+    roots = [span(n, **{"gen_ai.operation.name": "invoke_agent"}) for n in range(5, 10)]
+    with Listening(project, "--until-decided") as canary:
+        canary.post(export([*roots, *map(chat, range(5))]))
+        eventually(
+            lambda: any("is clear" in status.reason for status in canary_status(project.root))
+        )
+        canary.post(export(chat(n, "4111111111111111", number=2, parent=1) for n in range(5, 10)))
+        assert canary.wait() == 1
 
 
 def test_requests_are_checked_and_bounded(project, monkeypatch):

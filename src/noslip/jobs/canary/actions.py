@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from noslip import alerts
+from noslip.agents.command import tail_of
 from noslip.alerts.http import post
 from noslip.alerts.links import repository_name
 from noslip.alerts.options import secret
@@ -146,8 +147,7 @@ class Actions:
                     process.kill()
                 await process.wait()
                 return f"the command ran past its limit of {timeout:g} s."
-            output.seek(max(0, output.seek(0, os.SEEK_END) - 2000))
-            said = output.read().decode(errors="replace").strip().splitlines()[-1:]
+            said = tail_of(output).splitlines()[-1:]
         return ": ".join([f"exit status {status}", *map(clip, map(redact, said))]) if status else ""
 
 

@@ -123,8 +123,8 @@ class Inbox:
         """
         query = "SELECT id, heard FROM traces WHERE due <= ? ORDER BY due LIMIT ?"
         for trace, heard in self._db.execute(query, (now, most)).fetchall():
-            turn, size = self._assemble(trace)
-            silent = turn and turn.output.value is None and not turn.error
+            turn, size, of_spans = self._assemble(trace)
+            silent = of_spans and turn and turn.output.value is None and not turn.error
             if silent and now < heard + PATIENCE:  # the span with the answer may yet come
                 again = "UPDATE traces SET due = ? WHERE id = ?"
                 self._db.execute(again, (heard + PATIENCE, trace))
@@ -133,7 +133,7 @@ class Inbox:
             count(self._db, {"bytes": -size})
             yield trace, heard, turn
 
-    def _assemble(self, trace: str) -> tuple[Interaction | None, int]:
+    def _assemble(self, trace: str) -> tuple[Interaction | None, int, bool]:
         size, spans, turn = 0, [], None
         for (body,) in self._db.execute("SELECT body FROM pieces WHERE trace = ?", (trace,)):
             if (size := size + len(body)) <= _LARGEST_TRACE:
@@ -144,8 +144,15 @@ class Inbox:
                 spans += piece.spans
                 turn = piece.turn
         if size > _LARGEST_TRACE or not (turn or spans):
-            return None, size
-        return turn or interaction(spans), size
+            return None, size, False
+        return turn or interaction(spans), size, turn is None
+
+    def overdue(self, most: int) -> int:
+        """How many traces have gone quiet without their root or their answer, up to `most`."""
+        now = time.time()
+        query = "SELECT count(*) FROM (SELECT 1 FROM traces WHERE due > ? AND heard <= ? LIMIT ?)"
+        limits = now + 2 * self._settle + 1, now - self._settle, most
+        return int(self._db.execute(query, limits).fetchone()[0])
 
     def close(self, trace: str, forget: float) -> None:
         """Until `forget`, whatever comes for this trace is known to be late or repeated."""

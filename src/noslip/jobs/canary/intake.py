@@ -141,10 +141,12 @@ class Intake:
 
     def observe(self, until: float, graded: Collection[str]) -> tuple[bool, list[Observation]]:
         """Close a batch of conversations, if any is due. A metric still owed is counted later."""
+        # Limited first, or each step would read through the whole ungraded backlog.
         query = (
-            "SELECT id, deployment, labels, counted FROM conversations AS c WHERE closes <= ? AND "
+            "SELECT id, deployment, labels, counted FROM "
+            "(SELECT * FROM conversations WHERE closes <= ? ORDER BY closes LIMIT ?) AS c WHERE "
             "NOT EXISTS (SELECT 1 FROM turns WHERE conversation = c.id AND tries = 0) "
-            "ORDER BY closes LIMIT ?"
+            "ORDER BY closes"
         )
         with self._db:
             due = self._db.execute(query, (until, 4 * BATCH)).fetchall()

@@ -29,7 +29,7 @@ _DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
 _ABSURD = 10**15  # seconds, dollars or tokens
 _MOST_FAILURES = 1000
 _LONGEST_NOTE = 2000  # characters, cut only after masking
-_NO_ANSWER = "the trace holds no answer: turn on content capture in the instrumentation"
+_NO_ANSWER = "no answer was recorded (for traces, turn on content capture)"
 
 
 @dataclass

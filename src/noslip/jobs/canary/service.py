@@ -76,7 +76,7 @@ class Service:
         if end == "input":
             await self._drain()
         elif end != "decision" and step:
-            look = pipeline.look(last=end == "time")
+            look = pipeline.look(last=end == "time", may_pass=step.may_pass())
             pipeline.latest = step.out_of_time(look) if end == "time" else step.interrupted(look)
         if self._delivery:
             await self._delivery
@@ -141,7 +141,7 @@ class Service:
         inbox, limit = self._pipeline.inbox, self._options.receiver.max_queue_mb * 2**20
 
         def complain(error: NoslipError) -> None:
-            self._warn(f"Passed over {error}")
+            self._warn(f"Not graded: {error}")
             with self._db:
                 count(self._db, {"unreadable": 1})
 
@@ -156,7 +156,7 @@ class Service:
         while True:
             if busy or time.monotonic() > self._published + 1:
                 try:
-                    look = pipeline.look()
+                    look = pipeline.look(may_pass=not step or step.may_pass())
                 except Ambiguous as problem:
                     if self._request.until_decided:
                         raise

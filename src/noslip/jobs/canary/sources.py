@@ -14,10 +14,11 @@ from noslip.datasets.row import Row
 from noslip.errors import NoslipError
 from noslip.files import reading, shown
 from noslip.jobs.canary.inbox import Arrival, Inbox
-from noslip.jobs.canary.traffic import turn_from_row
+from noslip.jobs.canary.traffic import turn_from_row, unanswered
 from noslip.records import to_json
 from noslip.traces.documents import documents
 from noslip.traces.exports import is_export, spans_from_json
+from noslip.traces.otel import Interaction
 
 Complain = Callable[[NoslipError], None]
 _READ_AHEAD = 256  # records; beyond that the writer of the pipe waits
@@ -74,10 +75,19 @@ def _arrivals(
 ) -> Iterator[Arrival]:
     history = hashlib.sha256()
 
+    def turn_of(row: Row) -> Interaction:
+        try:
+            return turn_from_row(row, columns)
+        except NoslipError as error:
+            if complain is None or (turn := unanswered(row, columns)) is None:
+                raise
+            complain(error)
+            return turn
+
     def from_row(row: Row) -> Arrival:
         # A row without an id is known by all that came before it. Two equal rows are then two
         # turns, while a file that is read again, or has grown, is not counted again.
-        turn, content = turn_from_row(row, columns), to_json(row.values)
+        turn, content = turn_of(row), to_json(row.values)
         history.update(content)
         key = hashlib.sha256(content) if turn.trace_id else history
         return inbox.of_turn(key.hexdigest()[:32], turn)

@@ -4,13 +4,16 @@ Without `--new`, the newest deployment at the start may still be the last rollou
 must neither end this step nor roll anything back while the next deployment is about to appear.
 """
 
+import time
 from contextlib import suppress
 
 from noslip.jobs.canary.actions import delivered, note_delivery
+from noslip.jobs.canary.inbox import PATIENCE
 from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.pipeline import Pipeline
 from noslip.jobs.canary.rollout import Ambiguous, is_reused
 from noslip.jobs.canary.verdicts import Look
+from noslip.jobs.canary.watch import NOTABLE_LOSS
 
 # Noted like deliveries. A step that began to end with a decision, and did not finish, was killed.
 _ENDING, _ENDED = "step ending", "step ended"
@@ -20,6 +23,13 @@ class DeploymentStep:
     def __init__(self, pipeline: Pipeline, options: CanaryOptions, *, named: bool) -> None:
         self._pipeline, self._db = pipeline, pipeline.db
         self._options, self._named = options, named
+        self._started = time.monotonic()
+
+    def may_pass(self) -> bool:
+        """Traces without an answer are counted last, so an early pass would see only the others."""
+        inbox = self._pipeline.inbox
+        notable = 1 + int(NOTABLE_LOSS * inbox.offered)
+        return time.monotonic() > self._started + 2 * PATIENCE or inbox.overdue(notable) < notable
 
     def inherits_a_verdict(self) -> bool:
         """Whether a past rollout was judged under the name that this one has, such as `canary`."""

@@ -96,6 +96,13 @@ def turn_from_row(row: Row, columns: Mapping[str, str]) -> Interaction:
     )
 
 
+def unanswered(row: Row, columns: Mapping[str, str]) -> Interaction | None:
+    """A turn whose answer cannot be read is unmeasured. None for a record that is no turn."""
+    values = mapped(row, columns)
+    labels = {key: value for key, value in values.items() if key not in (*ENVELOPE_KEYS, "input")}
+    return Interaction(values["input"], attributes=labels) if "input" in values else None
+
+
 def _start(time: Any) -> int:
     """Only the order of records rests on this, so a time that cannot be read is no error."""
     with suppress(ValueError, TypeError, OverflowError):

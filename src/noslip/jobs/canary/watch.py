@@ -16,7 +16,7 @@ from noslip.text import plural, some
 
 MOST_GROUPS = 100  # of one gate; further values share a group
 _OTHERS = "(others)"
-_NOTABLE_LOSS = 0.02  # the share of unmeasured conversations that makes an open gate an error
+NOTABLE_LOSS = 0.02  # the share of unmeasured conversations that makes an open gate an error
 
 Labels = Mapping[str, Sequence[str]]
 Values = Mapping[str, float | None]
@@ -126,7 +126,7 @@ def _verdict(
     lost = f"{trial.missing:,} of {plural(total, 'conversation')} went unmeasured"
     # The bets have already counted what is missing against a pass. A `never` gate has no bet.
     allowed_for = finding.cleared and "bar" in finding.figures
-    if trial.missing > _NOTABLE_LOSS * total and not allowed_for:
+    if trial.missing > NOTABLE_LOSS * total and not allowed_for:
         return "error", f"{lost}, enough to change the verdict."
     verdict: Verdict = "pass" if finding.cleared else "inconclusive"
     return verdict, finding.explain(verdict, level) + (f" {lost}." if trial.missing else "")
