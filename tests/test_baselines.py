@@ -276,7 +276,7 @@ def test_gains_elsewhere_do_not_let_a_gated_slice_slide(project):
     project.cases(400, slices=4)
     project.configure({"tiers": {"nightly": {"repeats": 2}}}, gates=[BY_SLICE])
     for step in (0, 0, 1, 1, 2):
-        project.passing(f"i >= {16 * step} if i % 4 == 0 else i < {240 + 32 * step}")
+        project.passing(f"(i >= {16 * step} if i % 4 == 0 else i < {240 + 32 * step})")
         result = project.run()
         project.cli("promote")
     (gate,) = (gate for gate in result.suites[0].gates if gate.verdict == "fail")
