@@ -285,3 +285,43 @@ def test_an_interrupted_search_leaves_nothing_and_carries_on(project, tmp_path_f
     _, report = bisect(project, hashes, "--resume")
     assert (blamed(report), report["reused"]) == ([[hashes[1]]], 200)
     assert (worktrees(project), list(scratch.iterdir())) == (0, [])
+
+
+@pytest.mark.real
+def test_an_http_agent_whose_request_changed(project):
+    def script(seen):
+        return Fault(200, b"no" if seen.path == "/terse" and seen.body["q"] % 2 else b"yes")
+
+    with ModelServer(script) as server:
+        project.cases(CASES)
+        hashes = []
+        for path in ("full", "full", "terse", "terse"):
+            http = {"url": f"{server.origin}/{path}", "body": {"q": "{{ input }}"}}
+            project.configure(agent={"http": http})
+            hashes.append(project.commit())
+        done, report = bisect(project, hashes)
+        assert blamed(report) == [[hashes[2]]], done.text
+        done, report = bisect(project, hashes[:2])
+    assert report["outcome"] == "no_loss"
+    assert "outside the repository" in done.text
+
+
+@pytest.mark.real
+def test_a_judges_outage_blames_no_commit_and_the_search_resumes(project):
+    def fair(seen):
+        refused = "no" in seen.prompt.split()
+        return json.dumps({"reason": "read", "verdict": "fail" if refused else "pass"})
+
+    with ModelServer(lambda seen: Fault(401) if seen.number > 250 else fair(seen)) as server:
+        graders = {"good": {"type": "judge", "model": "j", "rubric": "Did it agree?"}}
+        top = {"models": {"j": server.model()}}
+        hashes = history(project, SOUND, SOUND, WORSE, WORSE, top=top, graders=graders)
+        done, report = bisect(project, hashes)
+        assert (done.code, report["steps"], report["skipped"]) == (3, [], {})
+        server.script = fair
+        done, report = bisect(project, hashes, "--resume")
+        assert blamed(report) == [[hashes[2]]], done.text
+        assert report["reused"] > 200
+        assert report["cost_usd"] == pytest.approx(report["calls"] * 0.00012, rel=0.02)
+        server.served = "a-later-version"
+        assert "The ruler changed" in bisect(project, hashes, "--resume")[0].text

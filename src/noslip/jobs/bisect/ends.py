@@ -1,9 +1,10 @@
 """Is BAD worse than GOOD at all? The suite's regression gates say, with GOOD as their baseline.
 
-Both ends are sampled alike and afresh, so that a provider's drift is not laid on a commit. The
-gates look at a few sizes that are set beforehand, and each look has its share of alpha.
+Both ends are sampled alike, afresh and by turns, so that a provider's drift is not laid on a
+commit. The gates look at a few sizes that are set beforehand, and each has its share of alpha.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,13 +17,14 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.base import SMALLEST_GROUP, Setting, Stage
 from noslip.gates.board import Board, oriented
 from noslip.gates.panel import Panel, alpha_share
-from noslip.gates.past import Past
+from noslip.gates.past import Past, Reference
 from noslip.gates.regression import RegressionOptions
 from noslip.jobs.bisect.probes import Probes
 from noslip.records import Metric
 from noslip.results import GateResult, Verdict, worst
 from noslip.stats.aggregate import Tries
 from noslip.stats.basics import Floats, Indices, Mask, Moments
+from noslip.stats.forecast import Forecast
 
 # Each look's size and its share of alpha. A size of 1 is 1/detect^2 visits at each end, where
 # pure coin tosses would have an error of 0.7 detect. Looks at growing data overlap, so shares that
@@ -33,6 +35,7 @@ _CLOSE_LOOKS = (0.05, 0.1, 0.05)  # at the cases that differ: each is one more v
 _CLOSE_LOOK_AT = 1
 _MOST_DIFFERING = 1 / 3  # of the cases; beyond it a close look saves nothing
 _MOST_VISITS = 24  # of one case
+_TURN = 200  # samples at one end, before the other gets the same
 _TRIES = 3  # what k means in a gate's `aggregate`
 
 
@@ -72,6 +75,19 @@ async def compare_ends(probes: Probes, ruler: Ruler, seed: int) -> Ends:
     return await _Comparison(probes, ruler).run(seed)
 
 
+class _SameNight(Past):
+    """A gate allows for scores that wander from night to night. The two ends share one night.
+
+    Timing is left its allowance, since it wanders from minute to minute.
+    """
+
+    def forecasts(self, metric: Metric, tries: Tries | None = None) -> dict[Reference, Forecast]:
+        found = super().forecasts(metric, tries)
+        if metric.name == "latency":
+            return found
+        return {name: dataclasses.replace(past, night=0.0) for name, past in found.items()}
+
+
 class _Comparison:
     def __init__(self, probes: Probes, ruler: Ruler) -> None:
         self._probes, self._ruler = probes, ruler
@@ -105,8 +121,10 @@ class _Comparison:
         return len(dataset) / smallest / gate.to_detect**2
 
     async def _sample(self, counts: Indices) -> None:
-        for end in (0, self._probes.last):
-            await self._probes.take(end, np.repeat(np.arange(len(counts)), counts))
+        cases = np.repeat(np.arange(len(counts)), counts)
+        for start in range(0, len(cases), _TURN):
+            for end in (0, self._probes.last):
+                await self._probes.take(end, cases[start : start + _TURN])
 
     async def _close_look(self, overall: Ends) -> Ends | None:
         """When a few cases broke, fresh samples of those that differed prove it for little.
@@ -163,7 +181,7 @@ class _Comparison:
             ruler.dataset.ids[case]: CaseRecord("", {name: texts[name][case] for name in texts})
             for case in np.flatnonzero(good.taken.any(1))
         }
-        past = Past(Baseline(suite="", cases=records), ruler.dataset.ids)
+        past = _SameNight(Baseline(suite="", cases=records), ruler.dataset.ids)
         setting = Setting(ruler.dataset, past, _TRIES, alpha_share(ruler.alpha, ruler.gates))
         return Panel(gates, self._metrics, setting, ruler.quarantined).results(
             bad, Stage(share=share)

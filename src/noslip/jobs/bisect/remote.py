@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 import noslip
+from noslip.agents.command import kill, tail_of
 from noslip.jobs.bisect import import_guard
 from noslip.jobs.bisect.history import Commit
 from noslip.jobs.bisect.messages import Answer, Ask, Ready, Start
@@ -74,7 +74,7 @@ class RemoteAgent:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.communicate(), _PARTING_SECONDS)
         finally:
-            await _end(self._process)
+            await kill(self._process)
 
 
 class RemoteAgents:
@@ -141,7 +141,7 @@ class RemoteAgents:
         try:
             status = await process.wait()
         except asyncio.CancelledError:
-            await _end(process)
+            await kill(process)
             raise
         if status:
             raise DoesNotRun(commit, f"--setup exited with {status}{_last_words(log)}")
@@ -179,18 +179,7 @@ class RemoteAgents:
         }
 
 
-async def _end(process: Process) -> None:
-    """With whatever it has started."""
-    with suppress(ProcessLookupError, PermissionError):
-        if hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL)
-        else:
-            process.kill()
-    await process.wait()
-
-
 def _last_words(log: Path) -> str:
     with log.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
-        lines = file.read().decode(errors="replace").strip().splitlines()
+        lines = tail_of(file).splitlines()
     return f": {clip(lines[-1], 200)}" if lines else ""

@@ -1,7 +1,8 @@
 """Samples of real commits: answered there, graded here, counted against the budget, and kept."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from noslip.agents.trial import Trial
 from noslip.errors import Halt
 from noslip.jobs.bisect.history import Commit
 from noslip.jobs.bisect.journal import Journal
-from noslip.jobs.bisect.probes import DoesNotRun, Job
+from noslip.jobs.bisect.probes import Job
 from noslip.jobs.bisect.remote import RemoteAgent, RemoteAgents
 from noslip.providers.budget import Budget
 from noslip.records import Case, Output, Sample
@@ -54,34 +55,28 @@ class CommitSamples:
             agent, ids = await self.agents.at(commit), self.definition.dataset.ids
             if (available := agent.ready.available) is not None:
                 owed = [job for job in owed if job[1] < available.get(ids[job[0]], 0)]
-            await self._drain(commit, agent, owed, taken)
-            await self._drain(commit, agent, [j for j in owed if not taken[j].complete], taken)
+            await self._sample_all(commit, agent, owed, taken)
+            again = [job for job in owed if not taken[job].complete]
+            await self._sample_all(commit, agent, again, taken)
         return {job: taken[job] for job in jobs if job in taken}
 
-    async def _drain(
+    async def _sample_all(
         self, commit: int, agent: RemoteAgent, jobs: Sequence[Job], taken: dict[Job, Sample]
     ) -> None:
         """Calls in flight are paid for, so they are let finish whatever stops the others."""
-        stops: list[Halt | DoesNotRun] = []
-        self._planned = self.calls + len(jobs)
+        waiting, self._planned = deque(jobs), self.calls + len(jobs)
 
-        async def work(queue: Iterator[Job]) -> None:
+        async def work() -> None:
             try:
-                while not stops and (job := next(queue, None)):
+                while waiting:
+                    job = waiting.popleft()
                     taken[job] = await self._sample(commit, agent, job, taken.get(job))
-            except (Halt, DoesNotRun) as stop:
-                stops.append(stop)
+            finally:
+                waiting.clear()
 
-        queue, count = iter(jobs), min(self.concurrency or agent.ready.concurrency, len(jobs))
-        workers = [asyncio.create_task(work(queue)) for _ in range(count)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
-        if stops:
-            raise stops[0]
+        workers = (work() for _ in jobs[: self.concurrency or agent.ready.concurrency])
+        for error in filter(None, await asyncio.gather(*workers, return_exceptions=True)):
+            raise error
 
     async def _sample(
         self, commit: int, agent: RemoteAgent, job: Job, earlier: Sample | None
