@@ -228,14 +228,15 @@ cases = st.fixed_dictionaries(
 
 
 def test_numbers_and_truth_values_hash_alike_as_each_program_writes_them(project):
-    values = [2.0, 0.1 + 0.2, 1e-7, 1e22, -0.0, True]
+    values = [2.0, 0.1 + 0.2, 1e-7, 1e22, -0.0, True, 1916019183000419.2]
     rows = [{"input": value, "expected": value} for value in values]
     wanted = ruler(write_cases(project.root / "a.json", rows))
     write_workbook(
         project.root / "a.xlsx", Cases=[["input", "expected"], *([v, v] for v in values)]
     )
     assert ruler(project.root / "a.xlsx") == wanted
-    for cells in (values, ["2", "0.3", "1E-07", "1E+22", "0", "TRUE"]):  # Python's, and Excel's
+    # As Python writes them, and as Excel does.
+    for cells in (values, ["2", "0.3", "1E-07", "1E+22", "0", "TRUE", "1916019183000419"]):
         text = "input,expected\n" + "".join(f"{cell},{cell}\n" for cell in cells)
         assert ruler(project.write("a.csv", text)) == wanted
     assert len(load(project.write("a.csv", "input\n1.1\n1.10\n01.1\n1\n1.00\n"))) == 5

@@ -26,9 +26,10 @@ def canonical(value: Any) -> Any:
 
 def number_text(number: float) -> str:
     """With the digits that a workbook keeps: it is written with 16, and shows 15."""
-    if number % 1 == 0 and abs(number) < 1e16:
-        return str(int(number))
-    return format(Decimal(f"{Decimal(f'{number:.16g}'):.15g}").normalize(), "f")
+    written = f"{number:.16g}"
+    if written.lstrip("-").isdigit():
+        return str(int(written))
+    return format(Decimal(f"{Decimal(written):.15g}").normalize(), "f")
 
 
 def _as_cell(value: Any) -> Any:
