@@ -110,7 +110,8 @@ def test_tools_clock_turns_and_crashes_are_as_they_are_here(project, cluster):
                 trial.tools.search(query=given)
             if given == "down":
                 raise noslip.Unavailable("the index is down")
-            assert given != "raise", "no"
+            if given == "raise":
+                open("nowhere.txt")  # missing on every machine, so the agent's own fault
             return [found, str(datetime.date.today()), trial.seed, random.random()]
         """,
     )
@@ -209,6 +210,7 @@ def test_todays_files_are_sent_and_no_dataset_or_secret(project, cluster, monkey
         ("def run(i): return open('.env').read()", "lacks .env"),
         ("def run(i): return os.environ['ONLY_HERE']", "lacks the variable ONLY_HERE"),
         ("def run(i): import only_here", 'lacks the module "only_here"'),
+        ("def run(i): import built.code", 'lacks the module "built.code"'),
         ("import only_here\ndef run(i): pass", "No module named 'only_here'"),
     ],
 )
@@ -216,6 +218,10 @@ def test_what_a_worker_lacks_is_an_error(project, cluster, outside, monkeypatch,
     project.cases(3)
     project.write("agent.py", f"import os\n{body}")
     project.write(".env", "yes")
+    project.write(".gitignore", "code.py")
+    project.write("built/__init__.py", "")
+    project.write("built/code.py", "")
+    project.git("init", "-q")
     (outside / "only_here.py").write_text("")
     monkeypatch.syspath_prepend(outside)
     monkeypatch.setenv("PYTHONPATH", str(outside))
@@ -236,19 +242,23 @@ def test_an_empty_stale_or_lost_cluster_is_an_error(project, own_cluster, outsid
     project.passing("True")
     configure(project)
     project.baseline()
-    assert "no workers for 1 s" in error(wait=1)
+    assert "no workers for 2 s" in error(wait=2)
 
     for day in ("today", "yesterday"):
         (outside / day).mkdir()
         (outside / day / "library.py").write_text(f"DAY = '{day}'")
     monkeypatch.setenv("PYTHONPATH", str(outside / "today"))
+    no_noslip = outside / "yesterday" / "noslip.py"
+    no_noslip.write_text("raise ImportError('no noslip')")
     own_cluster.add_worker(PYTHONPATH=str(outside / "yesterday"))
+    assert "cannot run noslip's task (no noslip)" in error()
+    no_noslip.unlink()
     project.write("agent.py", "import library\ndef run(i): return 'yes'")
     assert 'other code than this machine for "library"' in error()
 
     kill = f"psutil.Process({own_cluster.scheduler.pid}).kill()"
     project.write("agent.py", f"import psutil, time\ndef run(i): {kill}; time.sleep(600)")
-    assert "was lost" in error(wait=2)
+    assert "was lost" in error(wait=3)
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -11,12 +11,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from operator import methodcaller
+from pkgutil import resolve_name
 from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster
 from distributed.comm.addressing import parse_address, parse_host_port
 from distributed.versions import VersionMismatchWarning
+from toolz import pipe  # type: ignore[import-untyped]
 
 from noslip.agents.cluster import host
 from noslip.agents.cluster.options import DaskOptions
@@ -61,8 +64,10 @@ class Connection:
         await asyncio.shield(self._opening)
         self._check()
         key = f"noslip-{os.urandom(16).hex()}"
+        # By name: a worker without noslip would shut down on a task that it cannot unpickle.
+        steps = f"{host.__name__}:hold", resolve_name, methodcaller("__call__", self._name, key)
         try:
-            task = self._client.submit(host.hold, self._name, key, key=key)
+            task = self._client.submit(pipe, *steps, key=key)
         except Exception as error:
             raise Halt(self._no_scheduler("was lost", error)) from None
         start = self._starts[key] = asyncio.get_running_loop().create_future()
@@ -115,8 +120,8 @@ class Connection:
                 raise
             if not task.cancelled():
                 raise Halt(
-                    f"The Dask cluster cannot run noslip's task ({_said(error)}). Its scheduler "
-                    "and workers need the same releases of noslip and Dask as this machine."
+                    f"The Dask cluster cannot run noslip's task ({_said(error)}). Its workers "
+                    "need the same releases of noslip and Dask as this machine."
                 ) from None
         raise WorkerLost
 

@@ -1,6 +1,6 @@
 """What runs in a Dask worker: it keeps a suite's files and processes, and passes notes on.
 
-All of it runs on the worker's event loop. The agent itself never enters the worker's process.
+Its state belongs to the worker's event loop. The agent never enters the worker's own process.
 What has a case among its arguments returns its faults, since Dask logs those of a call that raises.
 """
 
@@ -16,7 +16,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from distributed import get_worker
+from distributed import Status, Worker, get_worker
 from msgspec import Struct
 
 from noslip import __version__
@@ -142,9 +142,19 @@ _sites: dict[str, _Site] = {}
 _leases: dict[str, _Lease] = {}
 
 
-async def hold(name: str, key: str) -> None:
+def hold(name: str, key: str) -> None:
     """The task. Cancelling it kills its process, and Dask does that when noslip is gone."""
     worker = get_worker()
+    loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
+    asyncio.run_coroutine_threadsafe(_hold(worker, name, key), loop).result()
+
+
+def _is_wanted(worker: Worker, key: str) -> bool:
+    closing = worker.status in (Status.closing, Status.closed, Status.failed)
+    return not closing and worker.state.tasks[key].state != "cancelled"
+
+
+async def _hold(worker: Worker, name: str, key: str) -> None:
     site = _sites.setdefault(name, _Site(name))
     if site.expiry:
         site.expiry.cancel()
@@ -153,7 +163,7 @@ async def hold(name: str, key: str) -> None:
     try:
         warm = str(site.folder) if lease.process else None
         worker.log_event(TOPIC, {"key": key, "address": worker.address, "folder": warm})
-        while worker.state.tasks[key].state != "cancelled" and not lease.released.is_set():
+        while _is_wanted(worker, key) and not lease.released.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(lease.released.wait(), _LOOK_SECONDS)
     finally:

@@ -82,8 +82,8 @@ class Shipment:
         """A crash for want of something that this machine has says nothing about the agent."""
         if self.archive is None:
             return
-        if lack.kind == "module" and "." not in lack.name and _is_installed(lack.name):
-            what = f'the module "{lack.name}". Install it on the workers'
+        if lack.kind == "module" and _can_import(lack.name, self._root):
+            what = f'the module "{lack.name}". Install it there, or list it under `files`'
         elif lack.kind == "variable" and lack.name in os.environ:
             what = f"the variable {lack.name}. Set it there, or list it under the executor's `env`"
         elif lack.kind == "file" and (file := Path(self.localised(lack.name, folder))).exists():
@@ -97,8 +97,11 @@ class Shipment:
         return text.replace(folder, str(self._root))
 
 
-def _is_installed(module: str) -> bool:
-    return module in sys.modules or PathFinder.find_spec(module) is not None
+def _can_import(module: str, root: Path) -> bool:
+    """Found without importing its packages, which would run their code here."""
+    *packages, name = module.split(".")
+    folders = [str(Path(entry, *packages)) for entry in (str(root), *sys.path)]
+    return PathFinder.find_spec(name, folders) is not None
 
 
 def _inside(root: Path, paths: list[Path]) -> list[str]:
