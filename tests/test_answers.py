@@ -107,7 +107,10 @@ def test_a_mocked_tool_may_return_nothing(project):
     ],
 )
 def test_a_mocked_tool_names_positional_arguments(project, tool, answer):
-    source = "def find(state, city): return city\ndef run(i,trial): return trial.tools.find('Oslo')"
+    source = """
+        def find(state, city): return city
+        def run(i, trial): return trial.tools.find("Oslo")
+        """
     take(project, PYTHON | {"tools": {"find": tool}}, source)
     [sample] = samples(project)
     if sample.failure:

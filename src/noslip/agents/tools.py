@@ -18,6 +18,7 @@ from noslip.files import shown
 from noslip.providers.chat import ToolSpec
 from noslip.records import Case, Output, ToolCall, as_text, plain
 from noslip.text import clip, redact
+from noslip.usercode.ambient import Stopped
 from noslip.usercode.diverting import divert
 from noslip.usercode.loading import load_callable, parameter_names, project_files
 
@@ -236,8 +237,7 @@ class Tools:
                     f"({clip(redact(as_text(given)), 200)}). Record it with `record: true`."
                 )
             )
-            self._trial.check()
-        assert call is not None
+            raise Stopped
         return partial(_canned, call.result, call.error)
 
     def _failed(self, name: str, given: Any, error: Exception, *, is_real: bool) -> None:
