@@ -64,9 +64,8 @@ class Pipeline:
     def reset(self) -> None:
         """Forget all of the new deployment, with the traffic that the last start left ungraded."""
         self.admit_all()
-        self.verdicts.standing()
-        self._intake.discard(self.verdicts.rollout.new)
         self.verdicts.reset()
+        self._intake.discard(self.verdicts.rollout.new)
 
     async def step(self, *, ending: bool = False) -> bool:
         """False when there was nothing to do. When `ending`, no conversation goes on."""
@@ -89,8 +88,9 @@ class Pipeline:
         return self._intake.fresh[self.verdicts.rollout.new]
 
     def look(self, *, last: bool = False, may_pass: bool = True) -> Look:
+        stalled = self._marking.stalled()
         try:
-            look = self.verdicts.look(self._marking.stalled(), last=last, may_pass=may_pass)
+            look = self.verdicts.look(stalled, last=last, may_pass=may_pass)
         finally:  # the retention limit holds even while no look can be had
             if time.monotonic() > self._expired + _EXPIRY_SECONDS:
                 self._intake.expire(self.verdicts.rollout)
@@ -100,7 +100,7 @@ class Pipeline:
             limit = self._options.daily_budget.conversations
             reason = f"Today's budget of {limit:,} conversations is spent. {look.reason}"
             look = replace(look, verdict="error", reason=reason)
-        elif look.verdict == "error" and cause and "went unmeasured" in look.reason:
+        elif look.verdict == "error" and cause and not stalled:
             look = replace(look, reason=f"{look.reason} Latest cause: {cause}")
         self.latest = look
         return look

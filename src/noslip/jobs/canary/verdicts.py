@@ -146,6 +146,7 @@ class Verdicts:
 
     def reset(self) -> None:
         """Forget the new deployment's scores and decisions, for a second try under its name."""
+        self._follow_rollout()
         with self._db:
             for table in ("observations", "violations", "decisions"):
                 self._db.execute(f"DELETE FROM {table} WHERE deployment = ?", (self.rollout.new,))

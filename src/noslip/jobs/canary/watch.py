@@ -8,7 +8,7 @@ from noslip.gates.base import SMALLEST_GROUP, Finding, GateOptions
 from noslip.gates.level import LevelOptions
 from noslip.gates.panel import alpha_share
 from noslip.jobs.canary.ruler import Ruler
-from noslip.jobs.canary.trials import Trial, start_trial
+from noslip.jobs.canary.trials import NeverTrial, Trial, start_trial
 from noslip.records import USAGE_METRICS
 from noslip.results import GateResult, Verdict, worst
 from noslip.stats.basics import benjamini_hochberg
@@ -125,7 +125,7 @@ def _verdict(
     total = trial.count + trial.missing
     lost = f"{trial.missing:,} of {plural(total, 'conversation')} went unmeasured"
     # The bets have already counted what is missing against a pass. A `never` gate has no bet.
-    allowed_for = finding.cleared and "bar" in finding.figures
+    allowed_for = finding.cleared and not isinstance(trial, NeverTrial)
     if trial.missing > NOTABLE_LOSS * total and not allowed_for:
         return "error", f"{lost}, enough to change the verdict."
     verdict: Verdict = "pass" if finding.cleared else "inconclusive"
