@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
 from noslip.errors import NoslipError
+from noslip.gates.level import weighted_level
+from noslip.records import Metric
 from support.judging import JUDGE, configure, fair, judgements, notice, part, said, scores
 from support.model_server import Fault, ModelServer
 
@@ -60,12 +63,12 @@ def test_each_audit_stands_for_the_samples_that_were_not_audited(project, server
     server.script = lambda seen: said(False)
     configure(project, server, CASCADE | {"audit": 0.1})
     draws = []
-    for _ in range(2):
-        project.run(repeats=3)
+    for seed in (1, 2, 1):
+        project.run(repeats=3, seed=seed)
         draws.append([score.correction for score in scores(project)])
         assert set(draws[-1]) == {0, -10}
         assert 20 < draws[-1].count(-10) < 110  # 60 are expected, and this is six deviations wide
-    assert draws[0] != draws[1]
+    assert draws[0] == draws[2] != draws[1]
 
 
 def test_an_audit_that_fails_is_not_a_pass(project, server):
@@ -139,3 +142,30 @@ def test_check_calls_no_judge(project, server):
     server.requests.clear()
     done = project.cli("check")
     assert (done.code, server.requests) == (0, []) and "ruler" not in done.text
+
+
+def test_a_floor_is_not_proved_by_stages_that_too_few_audits_checked(project):
+    answering(project, *["yes"] * 100)
+    project.write("truth.py", "def judge(input): return input >= 15")
+    grader = {"type": "cascade", "stages": [{"type": "equals"}]}
+    grader["judge"] = {"type": "python", "value": "truth:judge"}
+    floor = {"type": "floor", "metric": "good", "min": 0.9}
+    project.configure(graders={"good": grader}, gates=[floor])
+    for seed in range(6):
+        suite = project.run(repeats=1, seed=seed).suites[0]
+        assert suite.verdict == "inconclusive"
+        assert suite.metrics["good"].low < 0.85 < suite.metrics["good"].high
+
+
+@pytest.mark.parametrize(("cases", "repeats"), [(100, 1), (200, 3), (1000, 1), (1000, 3)])
+@pytest.mark.parametrize("stages_level", [0.8, 0.87, 0.95])
+def test_a_corrected_interval_holds_the_judges_level(cases, repeats, stages_level):
+    draw, metric, held = np.random.default_rng(0), Metric("good", audit=0.04), 0
+    for _ in range(200):
+        hardness = draw.random((cases, 1))
+        judged, settled = (1.0 * (hardness < level) for level in (0.85, stages_level))
+        audited = draw.random((cases, repeats)) < metric.audit
+        scores = settled + audited * (judged - settled) / metric.audit
+        low, high = weighted_level(metric, scores, np.ones(cases)).interval()
+        held += low <= 0.85 <= high
+    assert held >= 184  # 190 are due, and this is two deviations under

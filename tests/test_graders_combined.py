@@ -215,6 +215,8 @@ def test_what_a_cases_own_grader_reads_is_in_the_ruler(project, own, file, befor
     project.jsonl("cases.jsonl", [*rows, added])
     assert project.run(regrade="latest").suites[0].metrics["correct"].cases == 3
     assert project.run(repeats=1).exit_code == 0
+    assert project.cli("quarantine", "add", "c1", "--reason", "Flaky.").code == 0
+    assert [move.name for move in project.run(repeats=1).suites[0].quarantined] == ["c1"]
     project.write(file, after)
     assert '1 case edited ("c1")' in project.run(repeats=1).reason
 

@@ -142,6 +142,7 @@ class Metric(Struct, frozen=True):
     bounds: tuple[float, float] | None = (0.0, 1.0)
     higher_is_better: bool = True
     unit: str = ""
+    audit: float = 1.0  # the share of samples whose `Score.correction` is known
 
     def show(self, value: float) -> str:
         if self.bounds == (0, 1):

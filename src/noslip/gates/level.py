@@ -84,7 +84,10 @@ def weighted_level(
         now, inclusion = now.take(counted), inclusion[counted]
     else:
         expected = None
-    return level(now, inclusion, bounded=metric.bounds is not None, expected=expected)
+    found = level(now, inclusion, bounded=metric.bounds is not None, expected=expected)
+    if isinstance(found, Rate) and metric.audit < 1:
+        return found.audited(float(now.n.sum()), metric.audit)
+    return found
 
 
 class LevelGate(Gate):

@@ -74,6 +74,7 @@ class Check:
     notices: Callable[[], Iterable[Notice]] = tuple  # asked after a run, and by `noslip check`
     applies: Callable[[Case], bool] | None = None  # when `needs_expected` does not settle it
     covers: Collection[str] = ()  # options that `content` stands for in the ruler
+    audit: float = 1.0  # as in `Metric`
     parts: Sequence["Grader"] = ()  # of a combination or a cascade
 
     def applies_to(self, case: Case) -> bool:
@@ -167,6 +168,7 @@ def made_of(parts: Sequence[Grader], check: Check) -> Check:
     return dataclasses.replace(
         check,
         parts=parts,
+        audit=min(each.audit for each in (*inner, check)),
         content=[[[part.essentials, part.check.content] for part in parts], check.content],
         files=[file for each in inner for file in each.files],
         served=served if any(each.served for each in inner) else None,

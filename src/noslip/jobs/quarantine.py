@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from noslip.baseline.file import read_baseline
 from noslip.baseline.quarantine import Entry, read_quarantine, write_quarantine
-from noslip.config.project import Project, SuiteOptions
-from noslip.datasets.dataset import load_dataset
+from noslip.config.project import Project
 from noslip.errors import NoslipError
+from noslip.providers import Models
+from noslip.runner.build import define_suite
 from noslip.text import some
 
 
@@ -19,10 +20,8 @@ def add(project: Project, ids: Sequence[str], reason: str, suites: Sequence[str]
     """Returns the name of the suite that holds the cases."""
     if not reason.strip():
         raise NoslipError("Give the reason for the quarantine; reviewers will read it.")
-    datasets = {
-        name: load_dataset(section.parse(SuiteOptions).dataset, project.root)
-        for name, section in project.suites(suites).items()
-    }
+    models = Models(project)  # a case's hash covers what its own graders read
+    datasets = {n: define_suite(project, n, models).dataset for n in project.suites(suites)}
     name = _the_suite(
         [n for n, d in datasets.items() if set(ids) <= d.positions.keys()], ids, "has"
     )

@@ -53,7 +53,7 @@ class Definition:
 
     def own_files(self, agent: Agent) -> list[Path]:
         committed = self.project.baselines.glob(f"{self.name}.*")
-        graders = (f for grader in self.grading.shared.values() for f in grader.check.files)
+        graders = self.grading.files()
         return [self.project.path, *self.dataset.files, *agent.files, *graders, *committed]
 
 
@@ -93,6 +93,7 @@ async def build_suite(
     """Given the `run`'s id, calls are cached under it."""
     grading, dataset, root = definition.grading, definition.dataset, definition.project.root
     remembered = {*grading.metrics, *(g.metric for g in definition.gates if g.type == "regression")}
+    grading.context.lottery.seed = request.seed
     if tier.judges == "essential":
         grading.leave_out_judges()
     if agent.models:
@@ -107,6 +108,7 @@ async def build_suite(
     partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
     if request.cases:
         dataset, partial = dataset.only(request.cases), "it ran only chosen cases"
+        grading.stamp(dataset)
     suite = Suite(
         name=definition.name,
         dataset=dataset,

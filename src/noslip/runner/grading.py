@@ -95,7 +95,9 @@ class Grading:
         if name in USAGE_METRICS:
             raise section.error(f'"{name}" is a built-in metric. Give the grader another name.')
         grader = build_grader(section, replace(self.context, name=name, guards=name in self.guards))
-        metric = self.metrics.setdefault(name, Metric(name, grader.check.bounds))
+        metric = self.metrics.setdefault(
+            name, Metric(name, grader.check.bounds, audit=grader.check.audit)
+        )
         if metric.bounds != grader.check.bounds:
             raise section.error(
                 f'this "{name}" scores on another scale than the other graders of that name, so '

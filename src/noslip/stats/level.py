@@ -38,6 +38,14 @@ class Rate:
         low, high = wilson(self.mean, self.worth, z)
         return low, max(high, min(self.mean + self.hidden_gain, 1.0))
 
+    def audited(self, samples: float, share: float) -> "Rate":
+        """Allowing for errors that an audit of this share of the samples did not come upon."""
+        step = (1 / share - 1) / samples  # how far one such error moves the mean
+        coin = self.mean * (1 - self.mean)
+        worth = coin / (coin / self.worth + _UNSEEN_CASES * step**2)
+        # At 0% and 100% there is no coin to go by, and the audits alone count.
+        return Rate(self.mean, max(worth, min(self.worth, 1 / step)), self.cases)
+
     def p_below(self, bar: float) -> float:
         """The chance of so low a mean if the level were on the bar."""
         if self.mean + self.hidden_gain >= bar:

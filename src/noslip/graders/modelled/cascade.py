@@ -85,6 +85,7 @@ def cascade(options: CascadeOptions, context: GraderContext) -> Check:
         content=[[stage.pass_at, stage.fail_at] for stage in stages],
         covers=["stages", "judge", "audit"],
         notices=built.notices,
+        audit=options.audit if options.audit and not context.guards else 1.0,
     )
     return made_of([*(stage.grader for stage in stages), judge], whole)
 
