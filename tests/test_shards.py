@@ -48,6 +48,8 @@ def test_the_merged_verdict_is_that_of_one_machine(promoted, agent, code):
     merged = json.loads((promoted.root / "merged.json").read_text())["suites"][0]
     assert (merged["gates"], merged["samples"]) == (whole["gates"], whole["samples"])
     assert (promoted.cli("promote").code == 0) == (code == 0)
+    promoted.cli("merge", *names)
+    assert promoted.cli("promote").code == 2
 
 
 def test_a_missing_doubled_or_mismatched_shard_is_an_error(promoted):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
 from noslip.errors import NoslipError
-from noslip.files import shown
+from noslip.files import digest, shown
 from noslip.providers import Models
 from noslip.records import USAGE_METRICS, Case, Sample, to_json
 from noslip.results import CaseTable, Result, SuiteResult
@@ -86,6 +86,10 @@ async def merge(project: Project, paths: Sequence[Path]) -> Result:
         request = replace(first.setup.request, shard=None, repeats=None, resume=False)
         tier = replace(find_tier(project.tiers, request.tier), sampling="all", max_minutes=None)
         session = Session(project.path, store, tier, request, project.options.alpha)
+        # The same shards always make the same run, which can then be promoted only once.
+        session.id = (
+            f"{first.result.id.rpartition('-')[0]}-{digest([s.result.id for s in shards])[:6]}"
+        )
         session.started = min(shard.result.started for shard in shards)
         session.notices = [*{n.message: n for s in shards for n in s.result.notices}.values()]
         merged = await session.run(suites, skipped)
@@ -102,7 +106,12 @@ async def merge(project: Project, paths: Sequence[Path]) -> Result:
 def _read(parts: Store, path: Path) -> _Shard:
     if not path.exists():
         raise Unmergeable(f"The shard {shown(path)} is missing.")
-    result = parts.result(import_run(parts, path))
+    if path.suffix.lower() != ".jsonl":
+        raise NoslipError(f"{shown(path)} is no shard. Write each with `-o FILE.jsonl`.")
+    try:
+        result = parts.result(import_run(parts, path))
+    except NoslipError as error:
+        raise Unmergeable(str(error)) from None
     if result.verdict == "error":
         raise Unmergeable(f"The shard {shown(path)} did not finish: {result.reason}")
     try:
