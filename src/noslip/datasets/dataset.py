@@ -71,7 +71,9 @@ class Dataset(Sequence[Case]):
         return self._groups[field]
 
     def only(self, ids: Collection[str]) -> "Dataset":
-        return Dataset((self[self.positions[i]] for i in ids if i in self.positions), self.files)
+        part = Dataset((self[self.positions[i]] for i in ids if i in self.positions), self.files)
+        part.hashes = [self.hashes[self.positions[i]] for i in part.ids]  # graders add to them
+        return part
 
 
 def dataset_options(source: str | DatasetOptions) -> DatasetOptions:

@@ -1,8 +1,9 @@
 """`noslip accept`: record that a regression is a deliberate trade-off."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -10,7 +11,7 @@ from noslip.baseline.amendments import FORMAT, Allowance, Amendment, write_amend
 from noslip.config.project import Project
 from noslip.errors import NoslipError
 from noslip.files import shown
-from noslip.results import CaseTable, GateResult, SuiteResult
+from noslip.results import CaseTable, GateResult, Result, SuiteResult
 from noslip.stats.basics import Z95
 from noslip.store.runs import Store
 
@@ -19,17 +20,29 @@ def accept(
     project: Project, reason: str, suites: Sequence[str] = (), up_to: float | None = None
 ) -> list[str]:
     """Allow the drops that failed the latest run. Returns what was done, in sentences."""
-    if not reason.strip():
-        raise NoslipError("Give the reason for the trade-off; reviewers will read it.")
     with Store(project.root) as store:
         result = store.result(store.find(config=project.path.name).id)
-        chosen = project.suites(suites)
-        lines = [
-            line
-            for suite in result.suites
-            if suite.name in chosen and (table := store.table(result.id, suite.name))
-            for line in _accept_suite(project, suite, table, reason, up_to)
-        ]
+        return accept_result(
+            store, result, project.baselines, reason, project.suites(suites), up_to
+        )
+
+
+def accept_result(
+    store: Store,
+    result: Result,
+    folder: Path,
+    reason: str,
+    suites: Collection[str],
+    up_to: float | None,
+) -> list[str]:
+    if not reason.strip():
+        raise NoslipError("Give the reason for the trade-off; reviewers will read it.")
+    lines = [
+        line
+        for suite in result.suites
+        if suite.name in suites and (table := store.table(result.id, suite.name))
+        for line in _accept_suite(folder, suite, table, reason, up_to)
+    ]
     if not lines:
         raise NoslipError(
             f"No regression gate failed in the latest run ({result.id}), so there is nothing to "
@@ -39,7 +52,7 @@ def accept(
 
 
 def _accept_suite(
-    project: Project, suite: SuiteResult, table: CaseTable, reason: str, up_to: float | None
+    folder: Path, suite: SuiteResult, table: CaseTable, reason: str, up_to: float | None
 ) -> Iterator[str]:
     failed = [gate for gate in suite.gates if gate.verdict == "fail" and gate.blocking]
     regressions = [gate for gate in failed if gate.type == "regression"]
@@ -53,7 +66,7 @@ def _accept_suite(
     amendment = Amendment(
         format=FORMAT, kind="accept", date=today, reason=reason, allowances=allowances
     )
-    path = write_amendment(project.baselines, suite.name, amendment)
+    path = write_amendment(folder, suite.name, amendment)
     yield f"{suite.name}: accepted. Commit {shown(path)}."
     for allowance in allowances:
         group = f" [{allowance.by}={allowance.slice}]" if allowance.by else ""

@@ -241,7 +241,7 @@ def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
         steady=variance,
         observed=variance,
         common=0.0,
-        lasting=variance,
+        lasting=variance + slip**2,  # only more cases can help here
         night=0.0,
         night_error=0.0,
         slip=slip,

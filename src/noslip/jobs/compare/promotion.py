@@ -4,18 +4,15 @@ import hashlib
 from datetime import UTC, datetime
 from pathlib import Path
 from shlex import quote
-from typing import Any
 
 from msgspec import structs
 
 from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
 from noslip.baseline.file import baseline_path
 from noslip.baseline.standing import read_standing
-from noslip.config.project import Project, ProjectOptions
-from noslip.config.section import Section
 from noslip.errors import NoslipError
 from noslip.files import digest, shown
-from noslip.jobs.accept import accept
+from noslip.jobs.accept import accept_result
 from noslip.jobs.compare import named
 from noslip.jobs.compare.choice import Reference
 from noslip.jobs.compare.pairing import Committed, tool_of
@@ -26,7 +23,7 @@ from noslip.jobs.compare.verdict import decide
 from noslip.jobs.promote import Promotion, promote_run
 from noslip.results import CaseTable, Result
 from noslip.store.portable import import_run, is_run
-from noslip.store.runs import COMPARISONS, Store
+from noslip.store.runs import Store
 
 
 async def promote_file(
@@ -74,13 +71,9 @@ async def accept_file(
         raise NoslipError(f"There is no baseline {path}. Name another with --suite.")
     with Store(root) as store:
         result = await decide([(committed, recording)], terms, store, root)
-    if result.verdict == "error":
-        raise NoslipError(f"No drop could be measured in {file}. {result.reason}")
-    # Comparisons are stored as the runs of a config that has no file.
-    suites: dict[str, Any] = {recording.name: {}}
-    options = ProjectOptions(suites=suites, baselines=str(folder))
-    project = Project(root / COMPARISONS, Section({"suites": suites}, file), options, {})
-    return accept(project, reason, up_to=up_to)
+        if result.verdict == "error":
+            raise NoslipError(f"No drop could be measured in {file}. {result.reason}")
+        return accept_result(store, result, folder, reason, [recording.name], up_to)
 
 
 def _sides(
