@@ -33,8 +33,6 @@ CLEARING_ODDS = -math.log(MISS_RATE)
 # in which the running test had too few samples to spend its share.
 _RUNNING_SHARE, _LAST_LOOK_SHARE = 0.9, 0.5
 _ANCHOR_SHARE = 0.3
-# Cases that only trade places are a change, not noise, so they get a looser level than alpha.
-_RESHUFFLE_SLACK = 1.5
 
 
 class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
@@ -147,7 +145,7 @@ class RegressionGate(Gate):
             else:
                 p = wary.running_p(detect) / _RUNNING_SHARE
                 p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
-            p = max(p, wary.reshuffle_p() / _RESHUFFLE_SLACK) / share
+            p = max(p, wary.reshuffle_p()) / share
         return Comparison(reference, drop, accepted, min(p, 1.0), cleared)
 
     def _allowance(self, group: Group) -> float:

@@ -22,13 +22,14 @@ def config_schema() -> dict[str, Any]:
         "graders": _mapping(_by_type(grader_kinds)),
         "gates": {"type": "array", "items": _by_type(gate_kinds)},
     }
-    project = _schema(ProjectOptions)
+    project, canary = _schema(ProjectOptions), _schema(CanaryOptions)
+    canary["properties"]["gates"] = suite["properties"]["gates"]
     project["properties"] |= {
         "suites": _mapping(suite),
         "tiers": _mapping(_schema(Tier)),
         "models": _mapping(_schema(ModelOptions)),
         "alerts": _schema(ALERTS_SHAPE),
-        "canary": _schema(CanaryOptions),
+        "canary": canary,
     }
     return project | {"$schema": "http://json-schema.org/draft-07/schema#", "title": "noslip.yaml"}
 
