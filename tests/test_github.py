@@ -187,12 +187,14 @@ def test_ctrl_c_stops_the_program_that_called_run(project):
     project.write(
         "agent.py",
         """
-        import asyncio, os, signal
+        import asyncio, itertools, os, signal
+
+        calls = itertools.count()
 
         async def run(i):
-            if i == 0:
+            if next(calls) == 0:
                 os.kill(os.getpid(), signal.SIGINT)
-            await asyncio.sleep(5)
+            await asyncio.sleep(60)
         """,
     )
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # CI may ignore it
