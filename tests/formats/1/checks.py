@@ -1,0 +1,2 @@
+def short(output):
+    return len(output) < 10

@@ -1,0 +1,2 @@
+def look_up(key):
+    return "yes"
