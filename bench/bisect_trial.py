@@ -20,13 +20,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from worlds import DROP, changed, fitted
 
 from noslip.datasets.dataset import Dataset
 from noslip.gates.regression import RegressionOptions
 from noslip.jobs.bisect.ends import Ruler
 from noslip.jobs.bisect.inquiry import inquire
 from noslip.records import USAGE_METRICS, Case, Metric, Output, Sample, Score
+from worlds import DROP, changed, fitted
 
 ONE_STEP = ("break", "spread", "mixed")
 OTHERS = ("odds", "same", "trade", "two", "two-spread", "decoy", "slide", "score", "latency")

@@ -12,11 +12,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from worlds import World, changed, fitted
 
 from noslip.gates.level import CeilingOptions, FloorOptions
 from noslip.gates.never import NeverOptions
 from noslip.gates.regression import RegressionOptions
+from worlds import World, changed, fitted
 
 HARMFUL = ("break", "spread", "mixed", "odds", "solid")
 WHOLE_CONFIG = [

@@ -4,11 +4,11 @@ import asyncio
 
 import numpy as np
 import pytest
-from bisect_trial import History, in_memory, judged, make_history, textbook_calls
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from bisect_trial import History, in_memory, judged, make_history, textbook_calls
 from noslip.datasets.dataset import Dataset
 from noslip.errors import Halt
 from noslip.gates.regression import RegressionOptions

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from worlds import World, changed
 
 from noslip.gates.level import FloorOptions
 from noslip.gates.regression import RegressionOptions
 from noslip.stats.basics import Moments
 from noslip.stats.level import level
+from worlds import World, changed
 
 KINDS = {
     "nearly steady": {"shape": (0.05, 0.02)},

@@ -154,3 +154,15 @@ def test_an_exception_that_cannot_be_printed_is_a_crash(project):
     source = "class Odd(Exception):\n def __str__(self): return self.x\ndef run(i): raise Odd"
     prepare(project, source)
     assert "Every sample crashed: Odd" in project.run().reason
+
+
+@pytest.mark.parametrize(
+    ("field", "arguments"), [(b'"outcome"', ["run", "--resume"]), (b'"exit_code"', ["promote"])]
+)
+def test_a_damaged_row_is_named(project, field, arguments):
+    prepare(project, "def run(i): return 'yes'")
+    project.run()
+    store = project.root / ".noslip" / "runs.db"
+    store.write_bytes(store.read_bytes().replace(field, b"?" * len(field)))
+    done = project.process(*arguments)
+    assert (done.code, "Move the file" in done.text, "Traceback" in done.text) == (3, True, False)

@@ -75,7 +75,9 @@ class Store:
     # SQL stays inside this package: elsewhere, use the methods that follow these three.
     def read(self, sql: str, *values: Any) -> Iterator[Any]:
         with storage_errors(self.path):
-            yield from self._db.execute(sql, values)
+            # `yield from` would close the cursor, which raises once the store is closed.
+            for row in self._db.execute(sql, values):  # noqa: UP028
+                yield row
 
     def one(self, sql: str, *values: Any) -> Any:
         return next((row[0] for row in list(self.read(sql, *values))), None)
@@ -84,6 +86,10 @@ class Store:
         with storage_errors(self.path), self._db:
             for sql, rows in statements:
                 self._db.executemany(sql, rows)
+
+    def _decoded(self, stored: bytes, shape: type[T]) -> T:
+        with storage_errors(self.path):
+            return msgspec.json.decode(stored, type=shape)
 
     def begin_run(self, run: str, config: str, started: str, tier: str, setup: Any) -> None:
         """`setup` is what a later process must know to carry the run on."""
@@ -148,7 +154,7 @@ class Store:
         return found[0]
 
     def setup(self, run: str) -> Any:
-        return msgspec.json.decode(self.one("SELECT setup FROM runs WHERE id = ?", run))
+        return self._decoded(self.one("SELECT setup FROM runs WHERE id = ?", run), object)
 
     def result(self, run: str) -> Result:
         return self.result_as(run, Result)
@@ -158,11 +164,11 @@ class Store:
         stored = self.one("SELECT result FROM runs WHERE id = ?", run)
         if stored is None:
             raise NoslipError(f"Run {run} has not finished. `noslip run --resume` carries it on.")
-        return msgspec.json.decode(stored, type=shape)
+        return self._decoded(stored, shape)
 
     def table(self, run: str, suite: str) -> CaseTable | None:
         stored = self.one("SELECT case_table FROM suites WHERE run = ? AND name = ?", run, suite)
-        return None if stored is None else msgspec.json.decode(stored, type=CaseTable)
+        return None if stored is None else self._decoded(stored, CaseTable)
 
     def samples(self, run: str, suite: str, case: str | None = None) -> Iterator[Sample]:
         """Streamed by case id and repeat. Of a held-out case, only the scores were stored."""
@@ -173,17 +179,18 @@ class Store:
             self._suite(run, suite),
             *one_case,
         )
-        return (_samples.decode(row[0]) for row in rows)
+        with storage_errors(self.path):
+            yield from (_samples.decode(row[0]) for row in rows)
 
     def sample(self, run: str, suite: str, case: str, repeat: int) -> Sample | None:
         sql = "SELECT sample FROM samples WHERE (suite, case_id, repeat) = (?, ?, ?)"
         stored = self.one(sql, self._suite(run, suite), case, repeat)
-        return None if stored is None else _samples.decode(stored)
+        return None if stored is None else self._decoded(stored, Sample)
 
     def case(self, content_hash: str) -> Case | None:
         """A case's content; its id and slice are the run's to give. None if it is held out."""
         stored = self.one("SELECT content FROM cases WHERE hash = ?", content_hash)
-        return None if stored is None else msgspec.json.decode(stored, type=Case)
+        return None if stored is None else self._decoded(stored, Case)
 
     def size(self) -> int:
         """In bytes."""
@@ -205,7 +212,7 @@ class Store:
             if table is None:  # a run is under way, and any case may be one of its own
                 unused.clear()
             else:
-                unused.difference_update(msgspec.json.decode(table, type=_Hashes).hashes)
+                unused.difference_update(self._decoded(table, _Hashes).hashes)
         self.write(("DELETE FROM cases WHERE hash = ?", [(content,) for content in unused]))
         self.compact()
 
