@@ -171,3 +171,15 @@ def test_a_day_of_full_merge_runs_takes_one_place_in_the_window(repo):
         assert repo.run(tier="merge", full=True, seed=seed).suites[0].samples.total == 400
         (promotion,) = noslip.promote(repo.config)
     assert promotion.runs == 3
+
+
+def test_deleting_one_file_of_a_dataset_is_not_a_change_to_skip(project):
+    rows = project.cases(60)
+    project.jsonl("cases/first.jsonl", rows[:50])
+    gone = project.jsonl("cases/second.jsonl", rows[50:])
+    project.passing("True")
+    project.configure(dataset="cases/*.jsonl", watch=["prompts/**"])
+    project.baseline()
+    base = project.commit()
+    gone.unlink()
+    assert "ruler changed" in project.run(tier="pr", base=base).reason

@@ -65,6 +65,7 @@ def refusal(project, command="run"):
         ("regression, metric: correct", "regression, metric: correct, detect: 5", 11, "0.05"),
         ("repeats: 2", "repeats: 0", 13, ">= 1"),
         ("repeats: 2", "budget: {ussd: 3}", 13, 'Did you mean "usd"'),
+        ("repeats: 2", "always: smoke", 13, 'no case has the tag "smoke"'),
         ("repeats: 2", "on_inconclusive: blok", 13, 'Did you mean "block"'),
         ("    graders:", "\tgraders:", 7, "not valid YAML"),
     ],

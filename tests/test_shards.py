@@ -97,4 +97,5 @@ def test_what_a_shard_masked_stays_masked(project):
     "arguments", [["0/2"], ["3/2"], ["two"], ["1/2", "--tier", "pr"], ["1/999"]]
 )
 def test_a_bad_shard_is_bad_usage(promoted, arguments):
-    assert promoted.cli("run", "--shard", *arguments).code == 2
+    assert promoted.cli("run", "--shard", *arguments, "-o", "shard.jsonl").code == 2
+    assert "needs -o" in promoted.cli("run", "--shard", "1/2").text

@@ -129,7 +129,7 @@ class Suite:
         options = implied | {key: part} if callable(part) else part
         if not isinstance(options, Mapping) or not callable(options.get(key)):
             return options
-        if options.get("isolation") == "process":
+        if options.get("isolation") == "process" or options.get("executor"):
             raise NoslipError(
                 'Another process must import the agent: give it as "module:function".'
             )

@@ -50,6 +50,7 @@ def write_baseline(folder: Path, baseline: Baseline) -> Path:
         file.write(b"{\n")
         file.writelines(b'"%s": %s,\n' % (k.encode(), encode(v)) for k, v in head.items())
         file.write(b'"runs": [\n%s\n],\n"cases": {\n' % b",\n".join(map(encode, runs)))
-        file.write(b",\n".join(b"%s: %s" % (encode(i), encode(cases[i])) for i in sorted(cases)))
+        for number, case in enumerate(sorted(cases)):
+            file.write(b"%s%s: %s" % (b",\n" if number else b"", encode(case), encode(cases[case])))
         file.write(b"\n}\n}\n")
     return path

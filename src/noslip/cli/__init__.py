@@ -4,6 +4,7 @@ Each module here lists its click commands in `COMMANDS`, and imports the work be
 one runs, so that `--help` is instant.
 """
 
+import gc
 import io
 import os
 import pkgutil
@@ -18,6 +19,7 @@ from noslip import __version__
 from noslip.cli._shared import say
 from noslip.errors import NoslipError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _EXIT_ERROR = 3  # never 1, which would read as a regression
 _EXIT_SECONDS = 3  # for exit handlers, such as a tracer's last flush
 
@@ -43,7 +45,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy console cannot show every answer
             stream.reconfigure(errors="backslashreplace")
+    # Importing makes many objects and next to no garbage, and at the exit none needs collecting.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = dispatch(sys.argv[1:])
+    gc.freeze()
     _ensure_exit(status)
     sys.exit(status)
 
@@ -69,7 +74,7 @@ def dispatch(arguments: list[str]) -> int:
 
 def _ensure_exit(status: int) -> None:
     """Nothing that an agent left behind may hold up the exit or change its code."""
-    with suppress(OSError):  # a reader such as `head` may have gone
+    with suppress(OSError, AttributeError):  # a reader may have gone, or there never was one
         sys.stdout.flush()
         sys.stderr.flush()
     leave = os._exit

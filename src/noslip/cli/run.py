@@ -40,6 +40,8 @@ def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) ->
     tier, suites, cases, shard = (request[name] for name in ("tier", "suites", "cases", "shard"))
     if alert and (cases or shard):
         raise click.UsageError("--alert speaks for whole suites, not for a --case or a --shard.")
+    if shard and not any(path.suffix.lower() == ".jsonl" for path in outputs):
+        raise click.UsageError("--shard needs -o FILE.jsonl, the file that `noslip merge` reads.")
     paths = [path.absolute() for path in outputs]
     audience = Audience(
         config.absolute(), paths, tier, suites, alert, comment=not cases, shard=shard

@@ -37,6 +37,10 @@ class Tier(Options, frozen=True, kw_only=True):
     runs_per_month: Annotated[int, Meta(ge=0)] = 30  # only `noslip plan` reads this
 
     @property
+    def pinned_tags(self) -> list[str]:
+        return [self.always] if isinstance(self.always, str) else list(self.always)
+
+    @property
     def sequential(self) -> bool:
         return self.sampling == "until_decided"
 

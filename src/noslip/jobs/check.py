@@ -7,7 +7,7 @@ from noslip.config.project import Project
 from noslip.files import matching
 from noslip.gates.base import SMALLEST_GROUP
 from noslip.providers import Models
-from noslip.runner.build import Definition, define_suite
+from noslip.runner.build import Definition, check_pins, define_suite
 from noslip.runner.notices import standing_notices
 from noslip.text import plural, some
 
@@ -26,8 +26,9 @@ async def check_project(project: Project) -> Checkup:
 
         read_options(project)
     async with Models(project) as models:
-        for name in project.suites():
-            definition = define_suite(project, name, models)
+        definitions = [define_suite(project, name, models) for name in project.suites()]
+        check_pins(project, definitions)
+        for definition in definitions:
             definition.agent(models)
             await _check_suite(definition, checkup)
         checkup.warnings += models.warnings()

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from noslip.config.tiers import RunBudget
 from noslip.errors import Halt
 
-_ADVICE = "What was measured is kept: raise the tier's budget and run `noslip run --resume`."
+_ADVICE = "What was measured is kept: raise the tier's budget to go on."
 
 
 class Budget:

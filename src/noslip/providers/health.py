@@ -35,7 +35,4 @@ class Health:
 
 
 def down_message(name: str, seconds: float, cause: str) -> str:
-    return (
-        f"{name} is down: nothing has succeeded for {seconds:.0f} s ({cause}). "
-        "`noslip run --resume` carries the run on."
-    )
+    return f"{name} is down: nothing has succeeded for {seconds:.0f} s ({cause})."

@@ -1,5 +1,6 @@
 """From a suite's section of the config to a suite that can run. Nothing here calls an agent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,6 +88,16 @@ def _checked(gate: GateOptions, entry: Section, project: Project, dataset: Datas
     return gate
 
 
+def check_pins(project: Project, every: Sequence[Definition]) -> None:
+    """A misspelt `always` would quietly pin nothing."""
+    for name, tier in project.tiers.items():
+        for tag in tier.pinned_tags:
+            tags = {tag for definition in every for tag in definition.dataset.groups("tags")}
+            if tag not in tags:
+                place = project.section["tiers"][name]["always"]
+                raise place.error(f'no case has the tag "{tag}". {suggest(tag, tags)}')
+
+
 async def build_suite(
     definition: Definition, agent: Agent, tier: Tier, request: Request, run: str | None = None
 ) -> Suite:
@@ -108,7 +119,6 @@ async def build_suite(
     partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
     if request.cases:
         dataset, partial = dataset.only(request.cases), "it ran only chosen cases"
-        grading.stamp(dataset)
     suite = Suite(
         name=definition.name,
         dataset=dataset,

@@ -6,10 +6,11 @@ from itertools import compress
 
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
+from noslip.datasets.dataset import dataset_options
 from noslip.errors import NoslipError
 from noslip.providers import Models
 from noslip.results import Notice, Result, SuiteResult
-from noslip.runner.build import Definition, build_suite, define_suite
+from noslip.runner.build import Definition, build_suite, check_pins, define_suite
 from noslip.runner.execute import Progress
 from noslip.runner.notices import standing_notices
 from noslip.runner.request import Request
@@ -72,7 +73,9 @@ async def _build_suites(
     suites, settled = [], []
     for definition, agent in zip(definitions, agents, strict=True):
         watch, own = definition.options.watch, definition.own_files(agent)
-        if changed is not None and watch and not touches(changed, project.root, watch, own):
+        # The dataset's pattern too: one of its files may be gone.
+        patterns = [*watch, dataset_options(definition.options.dataset).path]
+        if changed is not None and watch and not touches(changed, project.root, patterns, own):
             reason = f"None of its files changed since {request.base}."
             settled.append(SuiteResult(name=definition.name, verdict="skipped", reason=reason))
             continue
@@ -91,6 +94,8 @@ async def _build_suites(
 
 def _definitions(project: Project, request: Request, models: Models) -> list[Definition]:
     definitions = [define_suite(project, name, models) for name in project.suites(request.suites)]
+    if not request.suites:
+        check_pins(project, definitions)
     if not request.cases:
         return definitions
     known = {case for d in definitions for case in request.cases if case in d.dataset.positions}

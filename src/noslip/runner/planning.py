@@ -80,7 +80,7 @@ def _strata(suite: Suite, past: Past) -> Floats:
 
 
 def _pinned(suite: Suite, tier: Tier) -> Mask:
-    tags = [tier.always] if isinstance(tier.always, str) else list(tier.always)
+    tags = tier.pinned_tags
     tags += [gate.tag for gate in suite.gates if isinstance(gate, NeverOptions) and gate.tag]
     pinned = np.zeros(len(suite.dataset), bool)
     for tag in tags:

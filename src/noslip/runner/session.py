@@ -95,8 +95,9 @@ class Session:
         try:
             await execution.run()
         except asyncio.CancelledError:
-            self._halted = "The run was interrupted. `noslip run --resume` carries it on."
-        self._halted = self._halted or execution.halted
+            execution.halted = "The run was interrupted."
+        if execution.halted:
+            self._halted = f"{execution.halted} `noslip run --resume` carries it on."
         result, table = summarise(suite, plan, self.tier, execution.ledger, self._halted, record)
         self.store.finish_suite(self.id, suite.name, table)
         return result

@@ -175,17 +175,13 @@ class Connection:
             if time.monotonic() - empty_since >= self._wait:
                 self._trouble = (
                     f"The Dask cluster at {self._address} has had no workers for {self._wait:g} s. "
-                    "Start some, or raise the executor's `wait`. `noslip run --resume` carries "
-                    "the run on."
+                    "Start some, or raise the executor's `wait`."
                 )
                 return
             await asyncio.sleep(_LOOK_SECONDS)
 
     def _no_scheduler(self, what: str, error: Exception) -> str:
-        return (
-            f"The Dask scheduler at {self._address or _LOOPBACK} {what} ({_said(error)}). "
-            "`noslip run --resume` carries the run on."
-        )
+        return f"The Dask scheduler at {self._address or _LOOPBACK} {what} ({_said(error)})."
 
     async def _forget(self) -> None:
         there = () if self._trouble else self._used - self._departed

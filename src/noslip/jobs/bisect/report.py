@@ -1,6 +1,5 @@
 """What a bisection found, as data and in words. The last line is the answer."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -16,7 +15,6 @@ from noslip.text import clip, plural, some
 
 FORMAT = 1
 _LISTED = 10
-_ADVICE_FOR_RUNS = re.compile(r"(?<=\.) [^.]*`noslip run --resume`.*")
 
 Outcome = Literal["commit", "range", "several", "no_loss", "inconclusive", "error"]
 
@@ -124,7 +122,7 @@ def _blame(step: Step, findings: Findings, samples: CommitSamples) -> Blame:
 
 def _conclude(findings: Findings, steps: list[Blame]) -> tuple[Outcome, str]:
     if findings.halted:
-        cause = _ADVICE_FOR_RUNS.sub("", findings.halted)
+        cause = findings.halted
         known = "It is not known yet whether the ends differ."
         if steps:
             known = f"So far the loss is traced to {' and '.join(map(_place, steps))}."

@@ -47,7 +47,6 @@ class _Health:
 
     def go_down(self, cause: str) -> None:
         if not self.paused:
-            cause = cause.partition(" `noslip run")[0]
             self.reason = clip(mask_personal(redact(cause)), 300)
             self.pause = min(2 * self.pause, _LONGEST_PAUSE) or FIRST_PAUSE
             self.until = time.time() + self.pause
