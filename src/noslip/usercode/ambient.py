@@ -30,8 +30,14 @@ def within(ambient: Ambient | None, work: Callable[..., Any], /, *args: Any, **k
 
 
 def _stay_within(ambient: Ambient, run: Callable[[], None]) -> None:
-    AMBIENT.set(ambient)  # for good: the traceback of a thread that dies is printed after `run`
-    run()
+    AMBIENT.set(ambient)
+    try:
+        run()
+    except Exception as error:  # Python 3.14 would print it from outside this context
+        thread = threading.current_thread()
+        threading.excepthook(
+            threading.ExceptHookArgs((type(error), error, error.__traceback__, thread))
+        )
 
 
 @cache
