@@ -42,6 +42,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
+    if sys.stdout is None:  # it was closed, by someone who wants only the exit code
+        sys.stdout = io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy console cannot show every answer
             stream.reconfigure(errors="backslashreplace")

@@ -29,7 +29,7 @@ from noslip.text import plural, some
 _POWER = 0.9
 _LADDER_STEP = 1.15
 # Rehearsals of an unchanged agent. Large suites get fewer, and their runs vary less.
-_MOST_REHEARSALS, _FEWEST_REHEARSALS, _CASE_REHEARSALS = 200, 10, 200_000
+_MOST_REHEARSALS, _FEWEST_REHEARSALS, _CASE_REHEARSALS = 200, 20, 200_000
 
 
 class Reach(Struct, frozen=True):
@@ -167,7 +167,10 @@ class _Planner:
         everything = {"": list(range(len(dataset)))}
         members = dataset.groups(gate.by).values() if gate.by else everything.values()
         groups = [np.array(m) for m in members if not gate.by or len(m) >= SMALLEST_GROUP]
-        tries, size = max(self._count // 5, 10), max(gate.min_effect, gate.to_detect / 4)
+        tries, size = (
+            max(self._count // 5, _FEWEST_REHEARSALS),
+            max(gate.min_effect, gate.to_detect / 4),
+        )
         most = float(self._forecasts[metric].mean.mean()) if metric.bounds else 10.0
         while groups and size <= most:
             misses = 0
