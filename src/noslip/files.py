@@ -112,9 +112,21 @@ def _digest_file(path: Path) -> str:
     return content.hexdigest()[:16]
 
 
+def _glob(root: Path, pattern: str) -> list[Path]:
+    inner = pattern.removesuffix("/**")
+    if pattern and not Path(inner).parts:  # "." or "./**"
+        return [root]
+    try:
+        return list(root.glob(inner))
+    except (ValueError, NotImplementedError):
+        raise NoslipError(
+            f'"{pattern}" is not a glob from the config\'s folder, such as "src/**/*.py".'
+        ) from None
+
+
 def matching(root: Path, patterns: Iterable[str]) -> list[Path]:
     """The files under `root` that the glob patterns name. A folder stands for all in it."""
-    found = (path for pattern in patterns for path in root.glob(pattern.removesuffix("/**")))
+    found = (path for pattern in patterns for path in _glob(root, pattern))
     files = (file for path in found for file in (path.rglob("*") if path.is_dir() else [path]))
     unwatched = {"__pycache__", ".git", ".noslip"}
     return sorted({file for file in files if file.is_file() and unwatched.isdisjoint(file.parts)})
