@@ -1,7 +1,5 @@
 """A suite written in Python, in place of a section of noslip.yaml."""
 
-import ast
-import linecache
 import re
 import sys
 import warnings
@@ -10,7 +8,7 @@ from contextlib import contextmanager
 from os import PathLike, fspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from noslip import api
@@ -133,30 +131,9 @@ class Suite:
             raise NoslipError(
                 'Another process must import the agent: give it as "module:function".'
             )
-        function, code = options[key], None
-        if key == "value" and getattr(function, "__name__", "") == "<lambda>":
-            function, code = _on_its_own(function)
-        name = re.sub(r"\W", "_", f"{self.name}_{role}_{digest([self.name, role, code])}")
-        setattr(given, name, function)
+        name = re.sub(r"\W", "_", f"{self.name}_{role}_{digest([self.name, role])}")
+        setattr(given, name, options[key])
         return {**options, key: f"{__name__}:given.{name}"}
-
-
-def _on_its_own(grader: Any) -> tuple[FunctionType, list[str]]:
-    """A lambda and its code. Else the function around it, such as a test, would be read for it."""
-    code = grader.__code__
-    copy = FunctionType(code, grader.__globals__, None, grader.__defaults__, grader.__closure__)
-    copy.__qualname__, copy.__kwdefaults__ = "<lambda>", grader.__kwdefaults__
-    nodes = ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
-    return (
-        copy,
-        [
-            ast.unparse(node).replace('"', "'")  # Python versions differ in an f-string's quotes
-            for node in nodes
-            if isinstance(node, ast.Lambda)
-            and node.lineno == code.co_firstlineno
-            and tuple(a.arg for a in node.args.args) == code.co_varnames[: code.co_argcount]
-        ],
-    )
 
 
 def explain(result: Result, suite: SuiteResult, gates: Iterable[GateResult]) -> str:

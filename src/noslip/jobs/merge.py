@@ -112,16 +112,15 @@ def _read(parts: Store, path: Path) -> _Shard:
         result = parts.result(import_run(parts, path))
     except NoslipError as error:
         raise Unmergeable(str(error)) from None
-    if result.verdict == "error":
-        raise Unmergeable(f"The shard {shown(path)} did not finish: {result.reason}")
+    outcomes: list[Result | SuiteResult] = [result, *result.suites]
+    if stopped := next((each for each in outcomes if each.verdict == "error"), None):
+        raise Unmergeable(f"The shard {shown(path)} did not finish: {stopped.reason}")
     try:
         setup = msgspec.convert(parts.setup(result.id), Setup)
     except msgspec.ValidationError:
         setup = None
     if setup is None or setup.request.shard is None:
         raise Unmergeable(f"{shown(path)} is no shard: it was not run with --shard.")
-    if stopped := next((suite for suite in result.suites if suite.verdict == "error"), None):
-        raise Unmergeable(f"The shard {shown(path)} did not finish: {stopped.reason}")
     return _Shard(path, result, setup, *setup.request.shard)
 
 
@@ -152,7 +151,7 @@ async def _suite(
 ) -> Suite:
     dataset, grading, table = definition.dataset, definition.grading, next(iter(tables.values()))
     graded = grading.metrics.keys() & result.scales.keys()
-    remembered = {*grading.metrics, *(g.metric for g in definition.gates if g.type == "regression")}
+    remembered = definition.remembered  # before `left_out` is replaced below
     left_out = grading.metrics.keys() - graded
     grading.leave_out_models()  # their versions are the shards' to say; asking would cost a call
     ran = sorted(pair for t in tables.values() for pair in zip(t.ids, t.hashes, strict=True))
@@ -175,7 +174,7 @@ async def _suite(
         graders=table.graders,
         files=table.files,
         code=result.record.code if result.record else "",
-        remembered=frozenset(remembered),
+        remembered=remembered,
         left_out=[gate for gate in gates if gate.metric in left_out],
         partial="its tier left out its judges" if left_out else None,
         notices=list(standing_notices(standing, len(dataset), stale_after)),

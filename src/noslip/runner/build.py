@@ -40,6 +40,12 @@ class Definition:
     grading: Grading
     gates: list[GateOptions]  # of every tier
 
+    @property
+    def remembered(self) -> frozenset[str]:
+        """The metrics that a baseline keeps by case, whichever of them a tier leaves out."""
+        regressions = (gate.metric for gate in self.gates if gate.type == "regression")
+        return frozenset({*self.grading.metrics, *self.grading.left_out, *regressions})
+
     def gates_of(self, tier: str) -> list[GateOptions]:
         return [gate for gate in self.gates if gate.tiers is None or tier in gate.tiers]
 
@@ -103,7 +109,6 @@ async def build_suite(
 ) -> Suite:
     """Given the `run`'s id, calls are cached under it."""
     grading, dataset, root = definition.grading, definition.dataset, definition.project.root
-    remembered = {*grading.metrics, *(g.metric for g in definition.gates if g.type == "regression")}
     grading.context.lottery.seed = request.seed
     if tier.judges == "essential":
         grading.leave_out_judges()
@@ -129,7 +134,7 @@ async def build_suite(
         graders=graders,
         files=files,
         code=code,
-        remembered=frozenset(remembered),
+        remembered=definition.remembered,
         left_out=[gate for gate in gates if gate.metric in grading.left_out],
         partial=partial,
         afterwords=[lambda _: grading.notices(), lambda r: sampling_notices(sampler, tier, r)],
