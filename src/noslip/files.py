@@ -65,6 +65,13 @@ def write_json(path: Path, value: Any) -> None:
         file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
+class LoadedFiles(msgspec.Struct, frozen=True):
+    """All that a run's agent and graders loaded of the repository."""
+
+    setup: str  # a hash of their options and the cases
+    files: dict[str, str]  # content hashes, by path from the config's folder
+
+
 class _Versioned(msgspec.Struct):
     format: int
 
@@ -98,12 +105,12 @@ def digest(value: Any) -> str:
 def digest_files(root: Path, paths: Iterable[Path]) -> dict[str, str]:
     """A content hash for each file, by its path from `root`. Line endings do not count."""
     return {
-        Path(os.path.relpath(path, root)).as_posix(): _digest_file(path)
+        Path(os.path.relpath(path, root)).as_posix(): digest_file(path)
         for path in sorted(set(paths))
     }
 
 
-def _digest_file(path: Path) -> str:
+def digest_file(path: Path) -> str:
     """In pieces, since a file of recorded answers can be larger than all the rest of a run."""
     content = hashlib.sha256()
     with path.open("rb") as file:

@@ -12,6 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from noslip.files import digest
+from noslip.usercode.diverting import undiverted
 from noslip.usercode.loading import is_project_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -121,7 +122,7 @@ class _Reader:
 
 def _innermost(function: Any) -> Any:
     function = inspect.unwrap(function) if inspect.isroutine(function) else function
-    return _innermost(function.func) if isinstance(function, partial) else function
+    return _innermost(function.func) if isinstance(function, partial) else undiverted(function)
 
 
 def _module_at(node: ast.expr, module: ModuleType) -> ModuleType | None:

@@ -3,11 +3,9 @@
 import ast
 import asyncio
 import inspect
-import sys
 from collections.abc import Callable
 from numbers import Real
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -19,7 +17,8 @@ from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
 from noslip.graders.logic import logic_of, own_nodes
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
-from noslip.usercode.loading import load_callable, project_files
+from noslip.usercode.loading import load_code
+from noslip.usercode.watchdog import Limit
 
 _ARGUMENTS: dict[str, Callable[[Case, Output], Any]] = {
     "output": lambda case, output: plain(output.value),
@@ -43,18 +42,27 @@ class PythonOptions(GraderOptions, frozen=True, kw_only=True):
 
 
 def python_grader(options: PythonOptions, context: GraderContext) -> Check:
-    function = load_callable(options.value, context.root)
+    code = load_code(options.value, context.root, context.models.closing)
+    function = code.function
+    context.observers.append(code)
     positional, named = _wanted(function, options.value)
-    call, for_none = Caller(function), _meaning_of_none(function, options)
+    call, for_none = Caller(function, code), _meaning_of_none(function, options)
     data = [file for glob in options.files for file in _files(glob, context)]
     hashes = digest_files(context.root, data).items()
+    watched = Limit(
+        options.timeout,
+        f"The grader {options.value} is stuck in C code that no time limit can interrupt, such as "
+        "a huge power or a runaway regex. Bound its work: `isolation: process` is for agents "
+        "only. What was measured is stored.",
+    )
 
     async def score(case: Case, output: Output) -> Score:
         args = [_ARGUMENTS[name](case, output) for name in positional]
         kwargs = {name: _ARGUMENTS[name](case, output) for name in named}
         try:
             async with asyncio.timeout(options.timeout) as limit:
-                returned = await call(*args, **kwargs)
+                with watched.prepare():
+                    returned = await call(*args, **kwargs)
         except AssertionError as error:
             return Score(options.range[0], str(error) or "an assertion failed")
         except TimeoutError:
@@ -67,15 +75,10 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
         score,
         needs_expected="expected" in positional + named,
         bounds=options.range,
-        content=[logic_of(function, _home(options.value), context.root), *hashes],
-        files=[*project_files(context.root), *data],
+        content=[logic_of(function, code.module, context.root), *hashes],
+        files=[*code.files, *data],
         covers=["files"],
     )
-
-
-def _home(reference: str) -> ModuleType | None:
-    location = reference.removeprefix("file://").rpartition(":")[0]
-    return sys.modules.get(Path(location).stem if location.endswith(".py") else location)
 
 
 def _files(glob: str, context: GraderContext) -> list[Path]:

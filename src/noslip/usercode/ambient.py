@@ -6,7 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cache, partial, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from noslip.usercode.loading import Code
 
 
 class Stopped(BaseException):
@@ -16,9 +20,12 @@ class Stopped(BaseException):
 class Ambient:
     printed = ""  # the end of what the code wrote to stdout and stderr
     now: datetime | None = None  # what its clock is frozen at
+    code: "Code | None" = None  # the callable that is being called or imported
+    importer: threading.Thread | None = None  # while it is being imported
 
 
 AMBIENT: ContextVar[Ambient | None] = ContextVar("ambient", default=None)
+STARTED: WeakKeyDictionary[threading.Thread, Ambient] = WeakKeyDictionary()  # by users' code
 
 
 def within(ambient: Ambient | None, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -50,6 +57,7 @@ def follow_threads() -> None:
     def start_within(thread: Any) -> None:
         if ambient := AMBIENT.get():
             thread.run = partial(_stay_within, ambient, thread.run)
+            STARTED[thread] = ambient
         start(thread)
 
     @wraps(submit)

@@ -16,15 +16,20 @@ from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from noslip.errors import AgentFailed
 from noslip.usercode.ambient import AMBIENT, Ambient
 from noslip.usercode.containment import note_abandoned
 
+if TYPE_CHECKING:
+    from noslip.usercode.loading import Code
+
 _IDLE_SECONDS = 5  # then a worker thread ends
 _CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
 _MOST_PIECES = 1_000_000  # of a streamed answer; an endless one would fill the memory
+
+OPEN_CALLS: set[Ambient] = set()  # not yet answered or abandoned
 
 Reply = Callable[[Any, BaseException | None], None]
 
@@ -79,8 +84,8 @@ class _SharedLoop:
 class Caller:
     """Awaits a user's function, sync or async. Cancelling the wait always returns promptly."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], code: "Code | None" = None) -> None:
+        self._function, self._code = function, code
         self._is_async = inspect.iscoroutinefunction(function)
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._threads = self._busy = 0
@@ -93,6 +98,8 @@ class Caller:
     async def within(self, ambient: Ambient, /, *args: Any, **kwargs: Any) -> Any:
         call, context = partial(self._function, *args, **kwargs), contextvars.copy_context()
         context.run(AMBIENT.set, ambient)
+        ambient.code = self._code or ambient.code
+        OPEN_CALLS.add(ambient)
         try:
             if self._is_async:
                 return await self._on_shared_loop(call, context)
@@ -106,6 +113,8 @@ class Caller:
         except (asyncio.CancelledError, LoopBlocked):
             note_abandoned()
             raise
+        finally:
+            OPEN_CALLS.discard(ambient)
 
     def _expect(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
         loop = asyncio.get_running_loop()

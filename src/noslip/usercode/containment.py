@@ -19,7 +19,7 @@ _lock = threading.Lock()
 _depth = 0
 _undo = ExitStack()
 _abandoned = False
-_consoles: set[int] = set()  # descriptors of the real stdout and stderr, while those are muted
+_consoles: dict[int, int] = {}  # descriptors of the real stdout and stderr, while those are muted
 
 
 class _Router:
@@ -58,6 +58,15 @@ def note_abandoned() -> None:
     """A call was left running, and may print at any time from now on."""
     global _abandoned
     _abandoned = True
+
+
+def console(number: int) -> int:
+    """A descriptor for what was stdout (1) or stderr (2) before users' code was contained."""
+    return _consoles.get(number, number)
+
+
+def until_uncontained() -> ExitStack | None:
+    return _undo if _depth else None
 
 
 @contextmanager
@@ -106,11 +115,11 @@ def _descriptor_muted(stream: io.TextIOWrapper) -> Iterator[io.TextIOWrapper]:
     number = stream.fileno()
     with os.fdopen(os.dup(number), "w", 1, stream.encoding, stream.errors) as real:
         os.dup2(_nowhere().fileno(), number)
-        _consoles.add(real.fileno())
+        _consoles[number] = real.fileno()
         try:
             yield real
         finally:
-            _consoles.remove(real.fileno())
+            del _consoles[number]
             stream.flush()
             os.dup2(real.fileno(), number)
 
@@ -120,8 +129,8 @@ def _follow_forks() -> None:
     """A forked child that held the console open would keep CI waiting for the run's end."""
 
     def let_go() -> None:
-        for console in _consoles:
-            os.dup2(_nowhere().fileno(), console)
+        for descriptor in _consoles.values():
+            os.dup2(_nowhere().fileno(), descriptor)
 
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=let_go)

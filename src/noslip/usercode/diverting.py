@@ -33,6 +33,12 @@ def divert(function: Callable[..., Any], detour: Detour) -> Callable[..., Any]:
     return real
 
 
+def undiverted(function: Any) -> Any:
+    return (
+        vars(function).get("_noslip_real", function) if inspect.isfunction(function) else function
+    )
+
+
 def _called(*args: Any, _noslip: Any, **kwargs: Any) -> Any:
     return _noslip(args, kwargs)
 

@@ -1,105 +1,237 @@
-"""Finding the callable that `module:name` or `path/file.py:name` stands for."""
+"""Finding the callable that `module:name` or `path/file.py:name` stands for, as it is on disk."""
 
 import importlib
+import importlib.util
 import inspect
+import os
 import sys
-import time
+import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
-from functools import reduce
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from functools import partial, reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from noslip.errors import NoslipError, suggest
-from noslip.usercode.ambient import Ambient, within
+from noslip.files import digest
+from noslip.usercode.ambient import AMBIENT, Ambient
+from noslip.usercode.borrowed import hide_unfit, note_written
 from noslip.usercode.containment import contained
+from noslip.usercode.dependencies import PACKAGE, Loaded, fingerprint, is_users, module_files
+from noslip.usercode.namespaces import Namespace, clash, file_of, routing_imports
+from noslip.usercode.observing import observe
 
-_PACKAGE = Path(__file__).parent.parent
-# Bytecode is trusted while the source has the same size and whole second of modification.
-_RACY_SECONDS = 2
+Closing = AsyncExitStack | ExitStack  # closes when the run is over
 
-# Project modules that we imported: name -> (project folder, file, modification time).
-_imported: dict[str, tuple[Path, Path, int]] = {}
-
-
-def load_callable(reference: str, root: Path) -> Callable[..., Any]:
-    """Import it the usual way, with the project's folder first on the path."""
-    location, _, name = reference.removeprefix("file://").rpartition(":")
-    if not location or not name:
-        raise NoslipError(f'"{reference}" must have the form module:function or file.py:function.')
-    folder = root
-    if location.endswith(".py"):
-        file = root / location
-        if not file.is_file():
-            raise NoslipError(f"There is no file {location} beside the config.")
-        folder, location = file.parent, file.stem
-    module = _import(location, folder, root)
-    try:
-        found: Any = reduce(getattr, name.split("."), module)
-    except AttributeError:
-        names = (key for key, value in vars(module).items() if callable(value))
-        raise NoslipError(f'{location} has no "{name}". {suggest(name, names)}') from None
-    if not callable(found):
-        raise NoslipError(f'"{reference}" is a {type(found).__name__}, not a function.')
-    return found  # type: ignore[no-any-return]
+_namespaces: list[Namespace] = []  # kept between runs, with the caller's patches, until an edit
+_in_use: list[Namespace] = []
 
 
-def _import(name: str, folder: Path, root: Path) -> Any:
-    _forget_stale(root)
-    for entry in (str(root), str(folder)):
-        with suppress(ValueError):
-            sys.path.remove(entry)
-        sys.path.insert(0, entry)
-    importlib.invalidate_caches()
-    before = set(sys.modules)
-    try:
-        with contained():
-            return within(Ambient(), importlib.import_module, name)
-    except (Exception, SystemExit) as error:
-        where = users_traceback(error)
-        raise NoslipError(
-            f"Cannot import {name}: {type(error).__name__}: {error}"
-            + (f"\n{where}" if where else ". Modules are looked up from the config's folder.")
-        ) from None
-    finally:
-        _remember(set(sys.modules) - before, root)
+class Code:
+    """A user's callable, and the files that it depends on."""
+
+    function: Callable[..., Any]
+    module: ModuleType
+
+    def __init__(self, reference: str, root: Path) -> None:
+        self.name, self.root = reference, root
+        self.location, _, self.attribute = reference.removeprefix("file://").rpartition(":")
+        if not self.location or not self.attribute:
+            raise NoslipError(
+                f'"{reference}" must have the form module:function or file.py:function.'
+            )
+        self.file: str | None = None  # unless the reference names a module
+        self.folders = [str(root)]
+        if self.location.endswith(".py"):
+            if not (file := Path(os.path.normpath(root / self.location))).is_file():
+                raise NoslipError(f"There is no file {self.location} beside the config.")
+            self.file, self.location = str(file), file.stem
+            self.folders = list(dict.fromkeys([str(file.parent), str(root)]))
+        self.namespace = Namespace(root)
+        self._sources: list[str] = []
+        self._whole = True
+        self._loaded = -1, Loaded()
+
+    @property
+    def files(self) -> list[Path]:
+        """The project's modules that its source imports, at once or later."""
+        imported_by = self.namespace.observations.imported_by
+        files = (Path(file) for source in self._sources for file in imported_by(source))
+        return sorted({file for file in files if file.is_relative_to(self.root) and file.is_file()})
+
+    def loaded(self) -> Loaded:
+        observations = self.namespace.observations
+        if self._loaded[0] != (version := observations.log.version):
+            loaded = observations.loaded_by([self.name, *self._sources])
+            loaded.complete &= self._whole
+            self._loaded = version, loaded
+        return self._loaded[1]
+
+    def load_in(self, namespace: Namespace, *, last: bool = False) -> None:
+        """With `last`, its folders change no name that the namespace has already."""
+        self.namespace, observations = namespace, namespace.observations
+        observe()
+        namespace.activate()
+        namespace.add_folders(
+            list(dict.fromkeys([*namespace.folders, *self.folders])) if last else self.folders
+        )
+        observations.search(_users_folders())
+        # A function that was passed in belongs to the caller's modules, whatever is on disk.
+        if not (given := self.location.startswith("noslip.")):
+            hide_unfit(namespace, self._entries())
+        before = set(sys.path)
+        self.module = self._import()
+        added = [os.path.abspath(entry) for entry in sys.path if entry not in before]  # noqa: PTH100
+        namespace.folders = list(dict.fromkeys([*filter(is_users, added), *namespace.folders]))
+        observations.search(_users_folders())
+        self.function = self.find_in(self.module)
+        home = file_of(inspect.getmodule(_unwrapped(self.function)))
+        sources = [home] if given else [*self._entries(), file_of(self.module), home]
+        self._sources = [file for file in sources if file and is_users(file)]
+        borrowed = set(namespace.foreign_modules().values())
+        # What the calling program imported may have read anything.
+        self._whole = bool(self._sources) and not given and borrowed.isdisjoint(self.loaded().files)
+        self._loaded = -1, Loaded()
+
+    def _entries(self) -> list[str]:
+        folders = self.namespace.observations.finder.folders
+        return [self.file] if self.file else list(module_files(self.location, folders))
+
+    def find_in(self, module: ModuleType) -> Callable[..., Any]:
+        try:
+            found: Any = reduce(getattr, self.attribute.split("."), module)
+        except AttributeError:
+            names = (key for key, value in vars(module).items() if callable(value))
+            hint = suggest(self.attribute, names)
+            raise NoslipError(f'{self.location} has no "{self.attribute}". {hint}') from None
+        if not callable(found):
+            raise NoslipError(f'"{self.name}" is a {type(found).__name__}, not a function.')
+        return found  # type: ignore[no-any-return]
+
+    def _import(self) -> ModuleType:
+        importlib.invalidate_caches()
+        with self._importing():
+            if self.file is None:
+                return importlib.import_module(self.location)
+            if self.location.isidentifier():
+                known = sys.modules.get(self.location)
+                spec = None if known else importlib.util.find_spec(self.location)
+                origin = file_of(known) or (spec and spec.origin)
+                if origin and Path(origin).is_file() and Path(origin).samefile(self.file):
+                    return importlib.import_module(self.location)
+            return _import_file(self.file)
+
+    @contextmanager
+    def _importing(self) -> Iterator[None]:
+        ambient = Ambient()
+        ambient.code, ambient.importer = self, threading.current_thread()
+        try:
+            with contained():
+                token = AMBIENT.set(ambient)
+                try:
+                    yield
+                finally:
+                    AMBIENT.reset(token)
+                    ambient.importer = None
+        except (Exception, SystemExit) as error:
+            where = users_traceback(error)
+            raise NoslipError(
+                f"Cannot import {self.location}: {type(error).__name__}: {error}"
+                + (f"\n{where}" if where else ". Modules are looked up from the config's folder.")
+            ) from None
 
 
-def _remember(names: set[str], root: Path) -> None:
-    for name in names:
-        spec = getattr(sys.modules[name], "__spec__", None)
-        origin = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-        if not spec or not origin or not is_project_file(file := Path(origin), root):
+def load_code(
+    reference: str,
+    root: Path,
+    closing: Closing,
+    *,
+    beside: Code | None = None,
+    childless: bool = False,
+) -> Code:
+    """Imports it with its folder and the project's first on the path.
+
+    It shares the modules of `beside`, or else of all code that means the same by their names.
+    With `childless`, it shares none that may have started a process.
+    """
+    code = Code(reference, root)
+    if beside:
+        code.load_in(beside.namespace, last=True)
+        return code
+    _namespaces[:] = [each for each in _namespaces if each.root == root and _is_current(each)]
+    for namespace in _namespaces:
+        has_children = childless and not namespace.observations.everything().complete
+        if has_children or clash(earlier := namespace.folders, code.folders):
             continue
-        _imported[name] = root, file, _modified(file)
-        if spec.cached and time.time() - file.stat().st_mtime < _RACY_SECONDS:
-            with suppress(OSError):
-                Path(spec.cached).unlink()
+        _use(namespace, closing)
+        code.load_in(namespace)
+        if not clash(earlier, [folder for folder in namespace.folders if folder not in earlier]):
+            return code
+        discard(namespace)  # the code itself put a folder on the path
+        namespace.folders = earlier
+        break
+    _namespaces.append(namespace := Namespace(root))
+    _use(namespace, closing)
+    code.load_in(namespace)
+    return code
 
 
-def _forget_stale(root: Path) -> None:
-    """A second run in one process must test today's code, not what the first one imported."""
-    if any(home != root or _modified(file) != when for home, file, when in _imported.values()):
-        for name, (home, _, _) in _imported.items():
-            sys.modules.pop(name, None)
-            if home != root and str(home) in sys.path:
-                sys.path.remove(str(home))
-        _imported.clear()
+def discard(namespace: Namespace) -> None:
+    """Whoever imports its modules next gets new ones. Code that was loaded keeps the old."""
+    namespace.deactivate()
+    _namespaces[:] = [other for other in _namespaces if other is not namespace]
 
 
-def _modified(file: Path) -> int:
-    return file.stat().st_mtime_ns if file.is_file() else 0
+def _use(namespace: Namespace, closing: Closing) -> None:
+    def release() -> None:
+        _in_use.remove(namespace)
+        if namespace not in _in_use:
+            note_written(namespace)
+            if namespace.hides:  # the calling program gets its own modules back
+                discard(namespace)
+
+    if any(other is not namespace for other in _in_use):
+        closing.enter_context(routing_imports())
+    _in_use.append(namespace)
+    closing.callback(release)
+
+
+def _is_current(namespace: Namespace) -> bool:
+    """What a child process read is unknown, so only the same run may share its parent's modules."""
+    loaded = namespace.observations.everything()
+    unchanged = all(fingerprint(path) == old for path, old in loaded.files.items())
+    return unchanged and (loaded.complete or namespace in _in_use)
+
+
+def _import_file(file: str) -> ModuleType:
+    """Under a name of its own, since another module has the file's."""
+    name = f"{Path(file).stem.replace('.', '_')}_{digest(file)}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _users_folders() -> list[str]:
+    folders = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
+    return [folder for folder in folders if is_users(folder + os.sep)]
+
+
+def _unwrapped(function: Any) -> Any:
+    return _unwrapped(function.func) if isinstance(function, partial) else function
 
 
 def is_project_file(file: Path, root: Path) -> bool:
-    installed = "site-packages" in file.parts or file.is_relative_to(_PACKAGE)
+    installed = "site-packages" in file.parts or file.is_relative_to(PACKAGE)
     return file.is_relative_to(root) and not installed
-
-
-def project_files(root: Path) -> list[Path]:
-    """The source files of the project that have been imported so far."""
-    return [file for home, file, _ in _imported.values() if home == root and file.is_file()]
 
 
 def parameter_names(function: Callable[..., Any]) -> list[str]:
@@ -114,8 +246,9 @@ def users_traceback(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not Path(frame.filename).is_relative_to(_PACKAGE)
+        if not Path(frame.filename).is_relative_to(PACKAGE)
         and "importlib" not in frame.filename
         and "asyncio" not in Path(frame.filename).parts
+        and Path(frame.filename).name != "contextlib.py"
     ]
     return "".join(traceback.format_list(frames[-20:])).rstrip()

@@ -1,0 +1,231 @@
+"""The files that users' code depends on: which can count, and whether they have changed."""
+
+import operator
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from noslip.errors import NoslipError
+from noslip.files import digest, digest_file
+from noslip.git import git
+from noslip.usercode.probe.sitecustomize import CHILD, LIST, WRITE
+
+PACKAGE = Path(__file__).parent.parent
+MOST_FILES = 2000  # past it, what an agent loads counts as unknown. Each new one rewrites the list
+ABSENT = ""  # the fingerprint of a file that was looked for in vain
+CODE = frozenset({".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"})
+
+_AMBIGUOUS = "?"
+_MOST_HASHED_BYTES = 32 * 2**20  # a larger file is told by its size and times
+_RACY_SECONDS = 2  # some file systems keep no finer times
+_LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
+_NOT_OURS = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".noslip"}
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", "/System/")
+# Each starts with a literal, which makes the search several times quicker.
+_FROM = re.compile(r"from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|(?:\\\n|[^\n;#])*)")
+_IMPORT = re.compile(r"""import(?:[ \t]+|(?:_module|__)\(\s*["'])([\w., \t]+)""")
+
+
+class Loaded(Struct):
+    """Fingerprints by path. A folder that was listed has its path end in a separator."""
+
+    files: dict[str, str] = {}
+    complete: bool = True  # False where the code may have loaded more, as in a child process
+
+    def unchanged(self, root: Path) -> bool:
+        return all(fingerprint(absolute(name, root)) == old for name, old in self.files.items())
+
+
+class Observer(Protocol):
+    def loaded(self) -> Loaded:
+        """So far, by absolute path. It is the same object until there is more to tell."""
+
+
+def joined(parts: Iterable[Loaded]) -> Loaded:
+    """A file that was seen in two states matches neither."""
+    whole = Loaded()
+    for part in parts:
+        whole.complete &= part.complete
+        for path, old in part.files.items():
+            whole.files[path] = old if whole.files.get(path, old) == old else _AMBIGUOUS
+    return whole
+
+
+class News:
+    """What some observers have seen, by path from `root`, whenever that has changed."""
+
+    def __init__(self, observers: Sequence[Observer], root: Path) -> None:
+        self._observers, self._root = observers, root
+        self._told: list[Loaded] | None = None
+
+    def take(self) -> Loaded | None:
+        parts = [observer.loaded() for observer in self._observers]
+        if self._told is not None and all(map(operator.is_, parts, self._told)):
+            return None
+        self._told, whole = parts, joined(parts)
+        files = {relative(path, self._root): old for path, old in whole.files.items()}
+        return Loaded(files, whole.complete)
+
+
+@lru_cache(MOST_FILES)
+def relative(path: str, root: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix() + "/" * path.endswith(os.sep)
+
+
+def absolute(name: str, root: Path) -> str:
+    return os.path.normpath(root / name) + os.sep * name.endswith("/")
+
+
+def is_users(path: str) -> bool:
+    """Not the interpreter's, an installed package's, the system's or noslip's own."""
+    parts = path.split(os.sep)  # noqa: PTH206  (pathlib is slow)
+    is_system = path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
+    return not (is_system or path.startswith(_LIBRARIES)) and _NOT_OURS.isdisjoint(parts)
+
+
+def is_code(path: str) -> bool:
+    return path[path.rfind(".") :] in CODE
+
+
+def fingerprint(path: str) -> str:
+    try:
+        if path.endswith(os.sep):
+            names = (entry.name for entry in Path(path).iterdir())
+            return digest(sorted(ascii(n) for n in names if not n.startswith((".", "__pycache__"))))
+        status = Path(path).stat()
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if not stat.S_ISREG(status.st_mode):  # reading a pipe would take the agent's data
+            return ABSENT
+        if status.st_size > _MOST_HASHED_BYTES:
+            return digest(stamp)
+        racy = time.time() - status.st_ctime < _RACY_SECONDS
+        return digest_file(Path(path)) if racy else _digest_as_of(path, stamp)
+    except (OSError, ValueError):
+        return ABSENT
+
+
+@lru_cache(MOST_FILES)
+def _digest_as_of(path: str, stamp: tuple[int, ...]) -> str:
+    return digest_file(Path(path))
+
+
+class FileLog:
+    """Uses of files, each with its fingerprint when it was first read."""
+
+    def __init__(self) -> None:
+        self.read: dict[str, str] = {}
+        self.written: set[str] = set()
+        self.version = 0
+
+    def note(self, kind: str, path: str) -> str | None:
+        """Returns the path that was read, or "" for a use that hides what was read."""
+        path += os.sep * (kind == LIST and not path.endswith(os.sep))
+        if kind == CHILD:
+            return ""
+        if not is_users(path):
+            return None
+        if kind == WRITE:
+            if path not in self.written and len(self.written) < 20 * MOST_FILES:
+                self.written.add(path)
+                self.version += path in self.read
+            return None
+        if path in self.written and not is_code(path):
+            return None
+        if path not in self.read:
+            if len(self.read) >= MOST_FILES:
+                return ""
+            self.read[path] = fingerprint(path)
+        return path
+
+    def loaded(self, paths: Iterable[str]) -> Loaded:
+        """What the code writes, such as a log or its own state, is no input."""
+        paths = set(paths)
+        inputs = (p for p in paths if p and (p not in self.written or is_code(p)))
+        return Loaded({path: self.read[path] for path in inputs}, complete="" not in paths)
+
+
+def visible_files(root: Path) -> Iterator[Path]:
+    """All that is neither hidden, nor ignored by git, nor an installed environment."""
+    ignored: set[Path] = set()
+    with suppress(NoslipError):  # there is no repository
+        listing = git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+        ignored = {root / name for name in listing.split("\0") if name}
+
+    def wanted(path: Path) -> bool:
+        return not (path.name.startswith(".") or path.name in _NOT_OURS or path in ignored)
+
+    for place, folders, files in os.walk(root, followlinks=True):
+        if Path(place) != root and ("pyvenv.cfg" in files or "conda-meta" in folders):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if wanted(Path(place, name))]
+        yield from (file for name in files if wanted(file := Path(place, name)) and file.is_file())
+
+
+class ImportFinder:
+    """Finds the user's modules that a Python file names in any import, run or not."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self.folders = folders
+        self._files_of = cache(lambda name: set(module_files(name, folders)))
+
+    def __call__(self, file: str) -> set[str]:
+        found: set[str] = set()
+        for name in _imported_names(source_of(file)):
+            if level := len(name) - len(name.lstrip(".")):
+                package = map(str, Path(file).parents[level - 1 : level])
+                found.update(module_files(name[level:], package))
+            else:
+                found |= self._files_of(name)
+        return found
+
+
+def source_of(file: str) -> str:
+    with suppress(OSError):
+        if file.endswith(".py"):
+            return Path(file).read_text("utf-8", "replace")
+    return ""
+
+
+def _imported_names(source: str) -> set[str]:
+    """By a pattern, since parsing a large project would slow every start. It errs toward more."""
+    plain = _IMPORT.findall(_FROM.sub("", source))
+    names = {name for line in plain for name in re.findall(r"[\w.]+", line)}
+    for origin, members in _FROM.findall(source):
+        prefix = origin if origin.endswith(".") else f"{origin}."
+        names |= {origin, *(prefix + member for member in re.findall(r"\w+", members))}
+    return names
+
+
+def module_files(name: str, folders: Iterable[str]) -> Iterator[str]:
+    """The files that importing `a.b.c` runs, from the first of the folders that has it."""
+    for place in folders:
+        found = False
+        for part in name.split("."):
+            place = os.path.join(place, part).rstrip(os.sep)  # noqa: PTH118  (pathlib is slow)
+            for file in (f"{place}{os.sep}__init__.py", f"{place}.py"):
+                if os.path.isfile(file) and is_users(file):  # noqa: PTH113
+                    found = True
+                    yield file
+                    break
+            if not os.path.isdir(place):  # noqa: PTH112
+                break
+        if found:
+            return
+
+
+def reachable(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    found, waiting = set(), list(start)
+    while waiting:
+        if (file := waiting.pop()) not in found:
+            found.add(file)
+            waiting += neighbours(file)
+    return found

@@ -1,0 +1,206 @@
+"""Keeps apart users' modules of one name, such as old/tools.py and new/tools.py.
+
+A namespace is some folders for `sys.path` and the modules that users' code imported from them. One
+is active at a time. While a run has several, each import takes place in that of its caller.
+"""
+
+import builtins
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from noslip.usercode.ambient import AMBIENT
+from noslip.usercode.dependencies import is_users
+from noslip.usercode.observing import Observations
+
+_PATIENCE_SECONDS = 60  # for an import in another namespace, which may hang for ever
+
+_turn = threading.Condition()
+_importers = 0
+_active: "Namespace | None" = None
+_usual: "Namespace | None" = None  # the active one, between other namespaces' imports
+
+
+class Namespace:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.folders: list[str] = []  # the first is searched first
+        self.observations = Observations()
+        self._modules: dict[str, ModuleType] = {}  # its own, while another is active
+        self._hidden: dict[str, ModuleType] = {}  # the calling program's, which it does not use
+        self._path_before: list[str] = []
+
+    def activate(self) -> None:
+        global _usual
+        if _usual is not self:
+            with self.importing():
+                _usual = self
+
+    @property
+    def hides(self) -> bool:
+        return bool(self._hidden)
+
+    def deactivate(self) -> None:
+        global _usual
+        with _turn:
+            if _active is self:
+                _usual = None
+                _switch(None)
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        global _importers
+        with _turn:
+            _turn.wait_for(lambda: _active is self or not _importers, _PATIENCE_SECONDS)
+            _switch(self)
+            _importers += 1
+        try:
+            yield
+        finally:
+            with _turn:
+                _importers -= 1
+                if not _importers:
+                    _switch(_usual)
+                    _turn.notify_all()
+
+    def add_folders(self, folders: list[str]) -> None:
+        """While it is active."""
+        self.folders = list(dict.fromkeys([*folders, *self.folders]))
+        sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
+
+    def foreign_modules(self) -> dict[str, str]:
+        """The files of the users' modules that the calling program imported. While it is active."""
+        ours = self.observations.executed
+        return {name: file for name, file in users_modules().items() if file not in ours}
+
+    def hide(self, names: Iterable[str]) -> None:
+        """While it is active."""
+        self._hidden |= _take_out(names)
+
+    def copies(self, file: str) -> list[ModuleType]:
+        """Every module that was made of this file, also a hidden one. While it is active."""
+        modules = [*self._hidden.values(), *list(sys.modules.values())]
+        return [module for module in modules if file_of(module) == file]
+
+    def _enter(self) -> None:
+        self._path_before = list(sys.path)
+        self.add_folders(self.folders)
+        self._hidden = _take_out([*self._hidden, *self._modules])
+        _put_in(self._modules)
+
+    def _leave(self) -> None:
+        ours, foreign = self.observations.executed, self.foreign_modules()
+        names = {name for name, file in users_modules().items() if file in ours}
+        names |= _bare_packages(names) - _bare_packages(foreign)
+        self._modules = _take_out(names)
+        _put_in(self._hidden)
+        added = set(self.folders).difference(self._path_before)
+        kept = [entry for entry in self._path_before if entry in sys.path]
+        new = [entry for entry in sys.path if entry not in added and entry not in kept]
+        sys.path[:] = [*new, *kept]
+
+
+def _switch(namespace: Namespace | None) -> None:
+    global _active
+    if namespace is not _active:
+        if _active:
+            _active._leave()
+        if _active := namespace:
+            _active._enter()
+
+
+def file_of(module: object) -> str | None:
+    """Without a look at its attributes, which would make a lazy module import."""
+    if not issubclass(type(module), ModuleType):
+        return None
+    file = object.__getattribute__(module, "__dict__").get("__file__")
+    return os.path.abspath(file) if isinstance(file, str) else None  # noqa: PTH100
+
+
+def users_modules() -> dict[str, str]:
+    names = (n for n in list(sys.modules) if not n.startswith(("noslip.", "numpy.", "__")))
+    files = ((name, file_of(sys.modules.get(name))) for name in names)
+    return {name: file for name, file in files if file and file.endswith(".py") and is_users(file)}
+
+
+def _bare_packages(names: Iterable[str]) -> set[str]:
+    """The packages above these modules that have no `__init__.py`."""
+    above = {name[:end] for name in names for end, letter in enumerate(name) if letter == "."}
+    return {name for name in above if name in sys.modules and not file_of(sys.modules[name])}
+
+
+def clash(folders: list[str], others: list[str]) -> bool:
+    """Whether a name means one module in these folders, and another in the others."""
+    if not others or others == folders[: len(others)]:
+        return False
+    ours, theirs = top_modules(folders), top_modules(others)
+    return any(ours.get(name, place) != place for name, place in theirs.items())
+
+
+def top_modules(folders: Iterable[str]) -> dict[str, Path]:
+    """The file or package that each top-level name stands for."""
+    found: dict[str, Path] = {}
+    for folder in folders:
+        with suppress(OSError):
+            for path in Path(folder).iterdir():
+                is_module = path.suffix == ".py" or (path.is_dir() and any(path.glob("*.py")))
+                if is_module and path.stem.isidentifier() and not path.stem.startswith("__"):
+                    found.setdefault(path.stem, path)
+    return found
+
+
+def _take_out(names: Iterable[str]) -> dict[str, ModuleType]:
+    taken = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    for name, module in taken.items():  # or `from package import module` would still find it
+        package, _, member = name.rpartition(".")
+        if (members := getattr(sys.modules.get(package), "__dict__", {})).get(member) is module:
+            del members[member]
+    return taken
+
+
+def _put_in(modules: dict[str, ModuleType]) -> None:
+    for name, module in modules.items():
+        package, _, member = name.rpartition(".")
+        if package in sys.modules and package not in modules:
+            vars(sys.modules[package]).setdefault(member, module)
+    sys.modules.update(modules)
+
+
+@contextmanager
+def routing_imports() -> Iterator[None]:
+    """For `import` statements and `importlib.import_module`, however that was imported."""
+    machinery: Any = importlib._bootstrap
+    statement, by_name = builtins.__import__, machinery._gcd_import
+    if getattr(statement, "routes", False):
+        yield
+        return
+    builtins.__import__, machinery._gcd_import = _routed(statement), _routed(by_name)
+    try:
+        yield
+    finally:
+        builtins.__import__, machinery._gcd_import = statement, by_name
+
+
+def _is_loaded_library(name: str) -> bool:
+    file = file_of(sys.modules.get(name))
+    return not is_users(file) if file else name in sys.builtin_module_names
+
+
+def _routed(real: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+    def route(name: str, *args: Any, **kwargs: Any) -> ModuleType:
+        ambient = AMBIENT.get()
+        level = kwargs.get("level", args[-1] if args else 0)
+        is_relative = isinstance(level, int) and level > 0
+        if not (ambient and ambient.code) or (not is_relative and _is_loaded_library(name)):
+            return real(name, *args, **kwargs)
+        with ambient.code.namespace.importing():
+            return real(name, *args, **kwargs)
+
+    vars(route)["routes"] = True
+    return route

@@ -1,0 +1,104 @@
+"""Which files users' Python uses in this process, and which of its modules uses each.
+
+Suites share modules, and a module reads a file once for all of them. So a use is put down to the
+module, and a suite depends on all that can be reached from its own.
+"""
+
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from types import FrameType
+from typing import Any
+
+from noslip.usercode.ambient import AMBIENT
+from noslip.usercode.dependencies import (
+    FileLog,
+    ImportFinder,
+    Loaded,
+    is_users,
+    reachable,
+    source_of,
+)
+from noslip.usercode.probe.sitecustomize import EVENTS, READ, use_of
+
+_BY_NAME = ("import_module", "__import__", "pkgutil", "entry_points")
+
+
+class Observations:
+    def __init__(self) -> None:
+        self.log = FileLog()
+        self.executed: set[str] = set()  # the modules that were imported under observation
+        self.finder = ImportFinder([])
+        self._uses: defaultdict[str, set[str]] = defaultdict(set)
+        self._imports: dict[str, set[str]] = {}
+        self._dynamic: set[str] = set()  # they may import, without a trace, what is loaded already
+
+    def note(self, user: str, kind: str, path: str) -> None:
+        if (read := self.log.note(kind, path)) is not None and read not in self._uses[user]:
+            self._uses[user].add(read)
+            self.log.version += 1
+
+    def search(self, folders: list[str]) -> None:
+        if folders != self.finder.folders:
+            self.finder, self._imports = ImportFinder(folders), {}
+            self.log.version += 1
+
+    def imported_by(self, file: str) -> set[str]:
+        """With the file itself. It depends on the source alone, not on what has run."""
+        return reachable([file], self._imports_of)
+
+    def _imports_of(self, file: str) -> set[str]:
+        if file not in self._imports:
+            self._imports[file] = self.finder(file)
+            if any(map(source_of(file).__contains__, _BY_NAME)):
+                self._dynamic.add(file)
+            for module in (file, *self._imports[file]) if file.endswith(".py") else ():
+                self.note(file, READ, module)
+        return self._imports[file]
+
+    def loaded_by(self, files: Iterable[str]) -> Loaded:
+        def used(file: str) -> set[str]:
+            self._imports_of(file)
+            return self._uses.get(file, set()) | (self.executed if file in self._dynamic else set())
+
+        return self.log.loaded(p for p in reachable(files, used) if not p or p in self.log.read)
+
+    def everything(self) -> Loaded:
+        return self.log.loaded(set().union(*list(self._uses.values())))
+
+
+_observing = threading.local()
+
+
+@cache
+def observe() -> None:
+    """An audit hook cannot be removed. Outside users' code this one does nothing."""
+    sys.addaudithook(_hook)
+
+
+def _hook(event: str, args: tuple[Any, ...]) -> None:
+    if event not in EVENTS or not (ambient := AMBIENT.get()) or not (code := ambient.code):
+        return
+    if getattr(_observing, "busy", False):  # taking a fingerprint opens the file too
+        return
+    _observing.busy = True
+    try:
+        frame = sys._getframe().f_back
+        caller = frame.f_code.co_filename if frame else ""
+        with suppress(OSError, ValueError):  # a bad path is for the real call to refuse
+            if use := use_of(event, args, caller):
+                observations = code.namespace.observations
+                if "importlib" in caller and use[1].endswith(".py") and is_users(use[1]):
+                    observations.executed.add(use[1])
+                observations.note(_nearest_module(frame, observations) or code.name, *use)
+    finally:
+        _observing.busy = False
+
+
+def _nearest_module(frame: FrameType | None, observations: Observations) -> str | None:
+    while frame and frame.f_code.co_filename not in observations.executed:
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else None

@@ -1,0 +1,63 @@
+// Reports the files that a command agent's Node uses, in the format of sitecustomize.py.
+"use strict";
+const fs = require("fs");
+const modules = require("module");
+const children = require("child_process");
+const { resolve } = require("path");
+const { fileURLToPath } = require("url");
+
+const [READ, WRITE, LIST, CHILD] = "rwlc";
+const { openSync, writeSync, closeSync, constants } = fs;
+const log = process.env.NOSLIP_FILE_LOG;
+const told = new Set();
+
+function report(kind, file) {
+  try {
+    if (typeof file === "number") return;
+    const isUrl = file instanceof URL || String(file).startsWith("file:");
+    const use = kind + (file === "" ? "" : isUrl ? fileURLToPath(file) : resolve(String(file)));
+    if (told.has(use) || use.includes("node_modules")) return;
+    told.add(use);
+    const descriptor = openSync(log, constants.O_WRONLY | constants.O_APPEND);
+    writeSync(descriptor, `${use}\0`);
+    closeSync(descriptor);
+  } catch {
+    // Its sample is over, or the argument is no path.
+  }
+}
+
+function before(owner, names, note) {
+  for (const name of names.filter((name) => owner[name])) {
+    owner[name] = new Proxy(owner[name], {
+      apply(real, self, args) {
+        note(...args);
+        return Reflect.apply(real, self, args);
+      },
+    });
+  }
+}
+
+const writes = (flags) =>
+  typeof flags === "number" ? flags & constants.O_WRONLY : /^[wa]/.test(flags);
+
+for (const owner of [fs, fs.promises]) {
+  const both = (...names) => names.flatMap((name) => [name, `${name}Sync`]);
+  before(owner, both("readFile"), (file) => report(READ, file));
+  before(owner, both("open"), (file, flags) => report(writes(flags) ? WRITE : READ, file));
+  before(owner, both("writeFile", "appendFile"), (file) => report(WRITE, file));
+  before(owner, both("readdir", "opendir"), (folder) => report(LIST, folder));
+}
+before(children, ["spawnSync", "execSync", "execFileSync"], () => report(CHILD, ""));
+before(children.ChildProcess.prototype, ["spawn"], () => report(CHILD, ""));
+modules.syncBuiltinESMExports();
+
+// Older versions read ES modules through fs.promises.
+if (modules.registerHooks) {
+  modules.registerHooks({
+    resolve(specifier, context, next) {
+      const found = next(specifier, context);
+      if (found.url.startsWith("file:")) report(READ, found.url);
+      return found;
+    },
+  });
+}

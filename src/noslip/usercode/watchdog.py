@@ -1,0 +1,142 @@
+"""Ends a command whose interpreter is stuck, as in `9**9**9` or a catastrophic regex.
+
+C code that holds the GIL stops every thread, so no time limit or signal handler can run.
+A small process (`monitor`) therefore watches a heartbeat in shared memory.
+"""
+
+import json
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from asyncio import CancelledError
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Self
+
+from noslip.usercode import monitor, stuck
+from noslip.usercode.containment import console, until_uncontained
+
+_lock = threading.Lock()
+_open: dict["Limit", int] = {}
+_page: mmap.mmap | None = None
+_started = False
+
+
+class Limit:
+    """The time limit of a user's function. Call it inside `with limit.prepare()`."""
+
+    def __init__(self, seconds: float, message: str) -> None:
+        self.seconds = seconds
+        # Each character takes at most 12 bytes.
+        self._state = json.dumps([min(seconds, 1e9), message[-300:]]).encode() + b"\n"
+
+    def prepare(self, pause: Callable[[], AbstractContextManager[None]] = nullcontext) -> Self:
+        """Starts the watchdog if need be, with the caller's clock paused."""
+        if not _started:
+            with pause(), _lock:
+                if not _started:
+                    _start()
+        return self
+
+    def __enter__(self) -> None:
+        with _lock:
+            _open[self] = _open.get(self, 0) + 1
+            if _open[self] == 1:
+                _publish()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is CancelledError:  # the call was abandoned, and may get stuck yet
+            return
+        with _lock:
+            if count := _open.pop(self, 1) - 1:
+                _open[self] = count
+            else:
+                _publish()
+
+
+def _publish() -> None:
+    """The shortest limit: past it, that call has timed out whoever holds the GIL."""
+    if _page is not None:
+        state = min(_open, key=lambda limit: limit.seconds)._state if _open else b"\n"
+        _page[monitor.STATE : monitor.STATE + len(state)] = state
+
+
+def _start() -> None:
+    global _started
+    stack = stuck.command or until_uncontained()
+    if stack is None or os.name != "posix":
+        return
+    _started = True
+    stack.callback(_stopped)
+    with suppress(OSError):  # a machine that is out of disk or processes will say so elsewhere
+        stack.enter_context(_monitored(stuck.report if stuck.command else None))
+
+
+def _stopped() -> None:
+    global _started, _page
+    with _lock:
+        _started, _page = False, None
+        _open.clear()
+
+
+@contextmanager
+def _monitored(report: list[str] | None) -> Iterator[None]:
+    global _page
+    with ExitStack() as stack:
+        shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+        shared.write(bytes(monitor.SIZE))
+        page = mmap.mmap(shared.fileno(), monitor.SIZE)
+        if threading.current_thread() is threading.main_thread():
+            stack.enter_context(_signals_noted(shared.fileno()))
+        if report is not None:
+            stack.enter_context(_exit_on_quit())
+        ending = ["warn"] if report is None else ["end", *report]
+        process = subprocess.Popen(
+            [sys.executable, "-IS", monitor.__file__, str(os.getpid()), *ending],
+            stdin=shared,
+            stdout=console(1),
+            stderr=stuck.stderr or console(2),
+        )
+        stack.callback(process.wait)
+        stack.callback(process.kill)
+        over = threading.Event()
+        stack.callback(over.set)
+        threading.Thread(target=_beat, args=[page, over], daemon=True).start()
+        _page = page
+        yield
+
+
+def _beat(page: mmap.mmap, over: threading.Event) -> None:
+    while not over.wait(monitor.TICK_SECONDS):
+        page[monitor.BEAT] = (page[monitor.BEAT] + 1) % 256
+
+
+@contextmanager
+def _signals_noted(descriptor: int) -> Iterator[None]:
+    """Python's C handler needs no lock to append a signal's number to the file."""
+    os.set_blocking(descriptor, False)
+    if (before := signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)) != -1:
+        signal.set_wakeup_fd(before)  # an event loop's
+    try:
+        yield
+    finally:
+        if (now := signal.set_wakeup_fd(-1)) != descriptor:
+            signal.set_wakeup_fd(now)
+
+
+@contextmanager
+def _exit_on_quit() -> Iterator[None]:
+    """C's `_exit` as the handler exits with the signal's number. SIGQUIT's is 3, as `error` is."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.signal.restype, libc.signal.argtypes = ctypes.c_void_p, [ctypes.c_int, ctypes.c_void_p]
+    before = libc.signal(signal.SIGQUIT, ctypes.cast(libc._exit, ctypes.c_void_p))
+    try:
+        yield
+    finally:
+        libc.signal(signal.SIGQUIT, before)
