@@ -22,7 +22,7 @@ KINDS = Registry(
 
 
 def build_agent(section: Section, context: AgentContext) -> Agent:
-    context = replace(context, section=section)
+    context = replace(context, section=section, observers=[])
     keys = list(section.entries())
     named = [key for key in keys if key in KINDS.built_in] or [key for key in keys if key in KINDS]
     if not named:
@@ -39,4 +39,4 @@ def build_agent(section: Section, context: AgentContext) -> Agent:
         answer = with_conversations(agent.answer, options, context)
         files = [*agent.files, *setting.files]
         agent = replace(agent, answer=answer, files=files, setting=setting)
-    return replace(agent, models=context.models)
+    return replace(agent, models=context.models, observers=context.observers)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
 
@@ -13,6 +13,7 @@ from noslip.datasets.dataset import Dataset
 from noslip.files import shown
 from noslip.providers import Models
 from noslip.records import Case, Output
+from noslip.usercode.dependencies import Observer
 
 if TYPE_CHECKING:
     from noslip.agents.setting import Setting
@@ -62,6 +63,7 @@ class AgentContext:
     dataset: Dataset
     models: Models
     section: Section = field(default_factory=lambda: Section({}, "the agent"))
+    observers: list[Observer] = field(default_factory=list)  # a kind adds those of its code
 
     def case_section(self, case: Case) -> Section:
         """A case's further fields, for errors that name the case."""
@@ -75,5 +77,13 @@ class Agent:
     answer: Answer
     files: Sequence[Path] = ()  # its own code, as far as noslip can tell
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
-    setting: "Setting | None" = None  # `build_agent` adds this and the models
+    setting: "Setting | None" = None  # `build_agent` adds this and the rest
     models: Models | None = None
+    observers: Sequence[Observer] = ()  # of the files that it loads as it runs
+
+
+def without_isolation(options: Any) -> Any:
+    """It is the same agent in any process, so a stuck run can be resumed in worker processes."""
+    if not isinstance(options, Mapping):
+        return options
+    return {key: value for key, value in options.items() if key != "isolation"}

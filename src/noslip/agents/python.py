@@ -15,7 +15,8 @@ from noslip.agents.trial import Trial
 from noslip.errors import NoslipError
 from noslip.records import Case, Output, plain
 from noslip.usercode.calling import Caller
-from noslip.usercode.loading import load_callable, parameter_names, project_files
+from noslip.usercode.loading import Closing, Code, load_code, parameter_names
+from noslip.usercode.watchdog import Limit
 
 
 class PythonOptions(ToolingOptions, frozen=True, kw_only=True):
@@ -32,11 +33,13 @@ def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
         pool = Pool(options, context)
         answer: Answer = pool.answer
         files = pool.files
+        context.observers.append(pool)
     else:
-        answer = in_process(options, context.root)
-        toolbox = Toolbox.of(options, context)
-        answer = with_tools(answer, toolbox)
-        files = [*project_files(context.root), *(toolbox.files if toolbox else ())]
+        toolbox = Toolbox.unloaded(options, context)
+        unlimited, codes = in_process(options, context.root, toolbox, context.models.closing)
+        answer = _limited(unlimited, options)
+        files = [*codes[0].files, *(toolbox.files if toolbox else ())]
+        context.observers.extend(codes)
     if not options.meter:
         return Agent(options, answer, files=files)
     meter = Meter(context.models, options)
@@ -48,8 +51,29 @@ def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
     return Agent(options, metered, files=files)
 
 
-def in_process(options: PythonOptions, root: Path) -> Answer:
-    function = load_callable(options.python, root)
+def _limited(answer: Answer, options: PythonOptions) -> Answer:
+    limit = Limit(
+        options.timeout,
+        f"The agent {options.python} is stuck in C code that no time limit can interrupt, such as "
+        "a huge power or a runaway regex. Give it `isolation: process`, which loses only that "
+        "sample. `noslip run --resume` keeps what was measured.",
+    )
+
+    async def limited(case: Case, trial: Trial) -> Output:
+        with limit.prepare(trial.attempt.paused):
+            return await answer(case, trial)
+
+    return limited
+
+
+def in_process(
+    options: PythonOptions, root: Path, toolbox: Toolbox | None, closing: Closing
+) -> tuple[Answer, list[Code]]:
+    """With the agent's code, and then its tools'."""
+    code = load_code(options.python, root, closing, childless=bool(toolbox and toolbox.guard))
+    if toolbox:
+        toolbox.load(code)
+    function = code.function
     wants_trial = "trial" in parameter_names(function)
     if inspect.isfunction(function):
         try:
@@ -61,9 +85,10 @@ def in_process(options: PythonOptions, root: Path) -> Answer:
             ) from None
     if options.meter:
         import_clients()
-    call = Caller(function)
+    call = Caller(function, code)
 
     async def answer(case: Case, trial: Trial) -> Output:
+        code.namespace.activate()
         watch_clients()
         watch_spans()
         content = plain(case.input)  # a copy: graders must see the input as it was
@@ -73,4 +98,4 @@ def in_process(options: PythonOptions, root: Path) -> Answer:
         finally:
             note_spans(trial)
 
-    return answer
+    return with_tools(answer, toolbox), [code, *(toolbox.codes if toolbox else ())]

@@ -12,7 +12,7 @@ from noslip.usercode.clock import ambient_clock, parse_moment
 
 class Setting:
     def __init__(self, options: LiveOptions, context: AgentContext) -> None:
-        self.budget, self.files = options.budget, []
+        self.budget, self.root, self.files = options.budget, context.root, []
         self.version: str | None = None  # None unless whole answers may be cached
         with context.section["clock"].blamed():
             self._now = None if options.clock is None else parse_moment(options.clock)

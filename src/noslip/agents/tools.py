@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
 from noslip.agents.base import AgentContext, Answer, LiveOptions
 from noslip.agents.recording import Recording, call_key
-from noslip.agents.trial import Trial, current_trial
+from noslip.agents.trial import Trial
 from noslip.config.section import Options, Section
 from noslip.errors import Unavailable, suggest
 from noslip.files import shown
@@ -19,8 +19,10 @@ from noslip.providers.chat import ToolSpec
 from noslip.records import Case, Output, ToolCall, as_text, plain
 from noslip.text import clip, redact
 from noslip.usercode.ambient import Stopped
-from noslip.usercode.diverting import divert
-from noslip.usercode.loading import load_callable, parameter_names, project_files
+from noslip.usercode.loading import Closing, Code, load_code, parameter_names
+
+if TYPE_CHECKING:
+    from noslip.agents.replacing import Guard, Place
 
 
 class ToolError(Exception):
@@ -67,29 +69,60 @@ class Toolbox:
 
     @classmethod
     def of(cls, options: ToolingOptions, context: AgentContext) -> "Toolbox | None":
+        """For an agent that has no Python of its own."""
+        toolbox = cls.unloaded(options, context)
+        if toolbox:
+            toolbox.load(None)
+            context.observers.extend(toolbox.codes)
+        return toolbox
+
+    @classmethod
+    def unloaded(cls, options: ToolingOptions, context: AgentContext) -> "Toolbox | None":
         check_tools(options, context)
         if not (options.tools or options.recording or "mocks" in context.dataset.fields):
             return None
-        toolbox = cls(options, context.root, context.section)
+        toolbox = cls(options, context.root, context.section, context.models.closing)
         if toolbox.recording and options.record:
             context.models.closing.callback(toolbox.recording.save)
         return toolbox
 
-    def __init__(self, options: ToolingOptions, root: Path, section: Section) -> None:
+    def __init__(
+        self, options: ToolingOptions, root: Path, section: Section, closing: Closing
+    ) -> None:
         self.options, self.recording = options, None
+        self._root, self._section, self._closing = root, section, closing
         self.functions: dict[str, Callable[..., Any]] = {}
-        self.replaced: dict[Callable[..., Any], str] = {}
-        for name, tool in options.tools.items():
-            with section["tools"][name].blamed():
-                if tool.python:
-                    self.functions[name] = load_callable(tool.python, root)
-                if tool.replaces:
-                    self.replaced[divert(load_callable(tool.replaces, root), _detour)] = name
-        self.files = project_files(root) if self.functions or self.replaced else []
+        self.codes: list[Code] = []
+        self.files: list[Path] = []
+        self.guard: Guard | None = None
+        if replaced := [tool.replaces for tool in options.tools.values() if tool.replaces]:
+            from noslip.agents import replacing
+
+            self.guard = replacing.Guard(replaced, root, closing)
         if options.recording:
             with section["recording"].blamed():
                 self.recording = Recording(root / options.recording, must_exist=not options.record)
             self.files += [] if options.record else [self.recording.path]
+
+    def load(self, agent: Code | None) -> None:
+        """The tools' functions, from the same modules as the agent's."""
+
+        def load(reference: str) -> Code:
+            beside = agent or next(iter(self.codes), None)
+            self.codes.append(
+                code := load_code(reference, self._root, self._closing, beside=beside)
+            )
+            self.files += code.files
+            return code
+
+        if agent and self.guard:
+            self.guard.refuse_older_pools(agent)
+        for name, tool in self.options.tools.items():
+            with self._section["tools"][name].blamed():
+                if tool.python:
+                    self.functions[name] = load(tool.python).function
+                if tool.replaces and self.guard:
+                    self.guard.add(name, load(tool.replaces))
 
 
 def check_tools(options: ToolingOptions, context: AgentContext) -> None:
@@ -114,11 +147,15 @@ def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
     async def equipped(case: Case, trial: Trial) -> Output:
         if not trial.turn:
             trial.tools = Tools(toolbox, case, trial)
+        if not trial.code and toolbox.codes:
+            trial.code = toolbox.codes[0]
         try:
             return await answer(case, trial)
         finally:
             if toolbox.recording and toolbox.options.record:
                 toolbox.recording.add(case.id, trial.repeat, trial.tools.real_calls)
+            if toolbox.guard and not trial.stopped:
+                await toolbox.guard.settle(trial)
 
     return equipped
 
@@ -159,6 +196,22 @@ class Tools:
         if inspect.iscoroutinefunction(function):
             return self._call_async(name, arguments, None)
         return self._call(name, arguments, None)
+
+    def _replacing(self, place: "Place") -> str | None:
+        """The tool that stands in for that function."""
+        return self._box.guard.tools.get(place) if self._box.guard else None
+
+    def _call_replaced(
+        self, name: str, real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        bound, arguments = inspect.signature(real).bind(*args, **kwargs), dict[str, Any]()
+        for key, value in bound.arguments.items():
+            if bound.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD:
+                arguments |= value
+            elif key not in ("self", "cls"):
+                arguments[key] = value
+        call = self._call_async if inspect.iscoroutinefunction(real) else self._call
+        return call(name, arguments, partial(real, *args, **kwargs))
 
     def _named(self, name: str, values: tuple[Any, ...]) -> dict[str, Any]:
         """Positional arguments, in the order of the tool's `parameters` or else its function's."""
@@ -263,19 +316,3 @@ def _canned(result: Any, error: str | None) -> Any:
 
 def _passage(found: Any) -> Any:
     return found if isinstance(found, dict) and "text" in found else as_text(found)
-
-
-def _detour(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A replaced function was called. Outside a sample of a suite that replaces it, it runs."""
-    trial = current_trial()
-    tools: Tools | None = vars(trial).get("tools") if trial else None
-    if tools is None or real not in tools._box.replaced:
-        return real(*args, **kwargs)
-    bound, arguments = inspect.signature(real).bind(*args, **kwargs), dict[str, Any]()
-    for name, value in bound.arguments.items():
-        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
-            arguments |= value
-        elif name not in ("self", "cls"):
-            arguments[name] = value
-    call = tools._call_async if inspect.iscoroutinefunction(real) else tools._call
-    return call(tools._box.replaced[real], arguments, partial(real, *args, **kwargs))

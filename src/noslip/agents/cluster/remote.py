@@ -54,6 +54,7 @@ class Cluster:
             why = str(error) or "the import took too long"
             raise Unavailable(f"the agent could not start on {lease.address}: {why}") from None
         shipment.check_import(ready, lease.address)
+        shipment.check_loaded(ready.loaded, folder, lease.address)
 
     def errand(self, work: Coroutine[Any, Any, None]) -> None:
         self._errands.add(task := asyncio.create_task(work))
@@ -85,6 +86,8 @@ class _Remote(Worker):
             raise
         if done.lack:
             shipment.check_lack(done.lack, folder, address)
+        if done.loaded:
+            shipment.check_loaded(done.loaded, folder, address)
         if failure := done.failure:
             message, detail = (
                 shipment.localised(t, folder) for t in (failure.message, failure.detail)

@@ -22,15 +22,14 @@ from noslip.datasets.dataset import dataset_options
 from noslip.datasets.rows import find_files, split_sheet
 from noslip.errors import Halt, NoslipError
 from noslip.files import matching, shown
-from noslip.git import git
 from noslip.providers.options import expand
 from noslip.text import some
+from noslip.usercode.dependencies import ABSENT, Loaded, absolute, fingerprint, visible_files
 
 if TYPE_CHECKING:
     from noslip.agents.python import PythonOptions
 
 MOST_BYTES = 100 * 2**20
-_NEVER_SENT = ("__pycache__", "node_modules")
 
 
 class Shipment:
@@ -52,8 +51,10 @@ class Shipment:
         if idle := [pattern for pattern in cluster.files if not matching(root, [pattern])]:
             raise NoslipError(f"{some(idle)} matches no file.")
         named = [*cluster.files, *(options.cache.files if options.cache else ())]
-        files = {*_visible_files(root), *matching(root, named)} - set(_datasets(context))
-        self.archive = _archive(root, files.union(map(Path, ready.files)))
+        files = {*visible_files(root), *matching(root, named)} - set(_datasets(context))
+        files |= {Path(file) for file in ready.files if not file.endswith(".py")}
+        files |= {f for f in map(Path, ready.imported) if f.is_relative_to(root) and f.is_file()}
+        self.archive = _archive(root, files)
         self.launch = Launch(
             __version__,
             start=next(iter(_inside(root, [here])), "."),
@@ -92,6 +93,14 @@ class Shipment:
             return
         raise Halt(f"The Dask worker {worker} lacks {what}.")
 
+    def check_loaded(self, loaded: Loaded, folder: str, worker: str) -> None:
+        """The agent may have caught the error, and answered without the file."""
+        for name, content in loaded.files.items():
+            if content == ABSENT and not PurePath(name).name.startswith(".env"):
+                path = absolute(name, Path(folder))
+                if fingerprint(self.localised(path, folder)) != ABSENT:
+                    self.check_lack(notes.Lack("file", path), folder, worker)
+
     def localised(self, text: str, folder: str) -> str:
         """The text with the project's own paths in place of those of a worker's copy."""
         return text.replace(folder, str(self._root))
@@ -109,24 +118,6 @@ def _inside(root: Path, paths: list[Path]) -> list[str]:
         path for path in paths if path.is_relative_to(root) and "site-packages" not in path.parts
     )
     return [path.relative_to(root).as_posix() for path in own]
-
-
-def _visible_files(root: Path) -> Iterator[Path]:
-    """All that is neither hidden, nor ignored by git, nor an installed environment."""
-    ignored: set[Path] = set()
-    with suppress(NoslipError):  # there is no repository
-        listing = git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
-        ignored = {root / name for name in listing.split("\0") if name}
-
-    def wanted(path: Path) -> bool:
-        return not (path.name.startswith(".") or path.name in _NEVER_SENT or path in ignored)
-
-    for place, folders, files in os.walk(root, followlinks=True):
-        if Path(place) != root and ("pyvenv.cfg" in files or "conda-meta" in folders):
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if wanted(Path(place, name))]
-        yield from (file for name in files if wanted(file := Path(place, name)) and file.is_file())
 
 
 def _datasets(context: AgentContext) -> Iterator[Path]:

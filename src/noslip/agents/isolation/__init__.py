@@ -21,6 +21,7 @@ from noslip.agents.trial import Trial
 from noslip.errors import Unavailable
 from noslip.records import Case, Output, plain
 from noslip.text import declare_secret
+from noslip.usercode.dependencies import Loaded, absolute, joined
 
 if TYPE_CHECKING:
     from noslip.agents.python import PythonOptions
@@ -35,6 +36,8 @@ class Pool:
         load = notes.Load(str(context.root), plain(options), clock)
         ready = try_import(load)
         self.files = [Path(file) for file in ready.files]
+        self._root, self._loaded = context.root, Loaded()
+        self._note(ready.loaded)
         self._workers: Workers = Processes(load)
         if options.executor:
             from noslip.agents.cluster import open_cluster
@@ -48,6 +51,13 @@ class Pool:
             self._recording = Recording(context.root / options.recording, must_exist=False)
             context.models.closing.callback(self._recording.save)
 
+    def loaded(self) -> Loaded:
+        return self._loaded
+
+    def _note(self, more: Loaded) -> None:
+        files = {absolute(name, self._root): old for name, old in more.files.items()}
+        self._loaded = joined([self._loaded, Loaded(files, more.complete)])
+
     async def answer(self, case: Case, trial: Trial) -> Output:
         seen = replace(case, expected=None, graders={})
         run = notes.Run(
@@ -59,6 +69,8 @@ class Pool:
         else:  # the agent may remember the conversation in its process
             self._talking[trial.conversation] = worker
             trial.on_end = partial(self._release, trial.conversation)
+        if done.loaded:
+            self._note(done.loaded)
         for secret in done.secrets:
             declare_secret(secret)
         trial.trace.from_spans = done.from_spans or trial.trace.from_spans

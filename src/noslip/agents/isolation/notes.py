@@ -4,11 +4,12 @@ from datetime import datetime
 from typing import IO, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from noslip.errors import AgentFailed
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import Case, Chunk, Failure, Output, ToolCall, Trace, to_json
+from noslip.usercode.dependencies import Loaded
 
 LENGTH_BYTES = 8
 
@@ -36,8 +37,10 @@ class Reply(Struct, tag=True):
 
 class Ready(Struct, tag=True):
     files: list[str] = []
+    imported: list[str] = []  # the user's modules that have run so far
     modules: dict[str, str] = {}  # the hash of each, where the agent has an executor
     error: str | None = None
+    loaded: Loaded = field(default_factory=Loaded)  # by path from the project's folder
 
 
 class Steps(Struct, tag=True):
@@ -71,6 +74,7 @@ class Done(Struct, tag=True):
     real_calls: list[ToolCall] = []
     secrets: list[str] = []  # that the worker came to know, and that must be masked
     lack: Lack | None = None  # that the agent crashed on
+    loaded: Loaded | None = None  # where there is more than was told before
 
 
 class Ended(Struct, tag=True):

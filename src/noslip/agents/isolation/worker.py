@@ -20,7 +20,7 @@ from noslip.agents.failures import failure_of
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.needs import lack_in, module_hashes, own_modules
 from noslip.agents.python import PythonOptions, in_process
-from noslip.agents.tools import Toolbox, with_tools
+from noslip.agents.tools import Toolbox
 from noslip.agents.trial import Trial
 from noslip.config.section import Section
 from noslip.errors import NoslipError
@@ -29,7 +29,7 @@ from noslip.records import NO_TRACE, plain
 from noslip.text import known_secrets
 from noslip.usercode.clock import ambient_clock
 from noslip.usercode.containment import contained
-from noslip.usercode.loading import project_files
+from noslip.usercode.dependencies import Loaded, News
 
 _EXIT_SECONDS = 2
 
@@ -95,12 +95,12 @@ class _RemoteTrial(Trial):
 
 async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
     output, failure, lack, trial.turn = None, None, None, run.turn
-    began = time.monotonic()
+    began = time.monotonic() - trial.attempt.delay
     try:
         output = await answer(run.case, trial)
     except Exception as error:
         failure, lack = failure_of(error, trial.printed), lack_in(error)
-    seconds = time.monotonic() - began
+    seconds = time.monotonic() - trial.attempt.delay - began
     if trial.stopped:
         failure, lack = failure_of(trial.stopped, trial.printed), None
     trace, tools = trial.trace, vars(trial).get("tools")
@@ -114,20 +114,25 @@ def main() -> None:
     line = _Line()
     load = line.hear()
     root, options = Path(load.root), msgspec.convert(load.options, PythonOptions)
-    try:
-        answer = in_process(options, root)
-        toolbox = Toolbox(options, root, Section(load.options, "the agent's tools"))
-    except NoslipError as error:
-        line.tell(notes.Ready(error=str(error)))
-        os._exit(0)
-    ready = notes.Ready([str(file) for file in (*project_files(root), *toolbox.files)])
-    if options.executor:
-        ready.modules = module_hashes(load.modules or own_modules(options.python))
-    line.tell(ready)
-    threading.Thread(target=line.listen, daemon=True).start()
-    answer, trial = with_tools(answer, toolbox), None
     with ExitStack() as stack:
-        runner = stack.enter_context(asyncio.Runner())
+        try:
+            toolbox = Toolbox(options, root, Section(load.options, "the agent's tools"), stack)
+            answer, codes = in_process(options, root, toolbox, stack)
+        except NoslipError as error:
+            line.tell(notes.Ready(error=str(error)))
+            stack.close()
+            os._exit(0)
+        if toolbox.guard:
+            toolbox.guard.one_sample_at_a_time = True
+        news = News(codes, root)
+        ready = notes.Ready([str(file) for file in (*codes[0].files, *toolbox.files)])
+        ready.imported = sorted(codes[0].namespace.observations.executed)
+        ready.loaded = news.take() or Loaded()
+        if options.executor:
+            ready.modules = module_hashes(load.modules or own_modules(options.python))
+        line.tell(ready)
+        threading.Thread(target=line.listen, daemon=True).start()
+        runner, trial = stack.enter_context(asyncio.Runner()), None
         # Not the interpreter's own stream, which would be muted with a crash's last words.
         sys.stderr = os.fdopen(os.dup(2), "w", 1)
         stack.enter_context(contained())
@@ -137,7 +142,9 @@ def main() -> None:
             if trial is None or not run.turn:
                 trial = _RemoteTrial(run, line, metered=options.meter)
                 random.seed(trial.seed)  # here no other sample shares it
-            line.tell(runner.run(_answer(answer, run, trial)))
+            done = runner.run(_answer(answer, run, trial))
+            done.loaded = news.take()
+            line.tell(done)
 
 
 if __name__ == "__main__":
