@@ -1,16 +1,35 @@
 """Whole answers in the cache."""
 
 import hashlib
+import os
+import re
+import time
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent
+from noslip.errors import NoslipError
+from noslip.git import git
 from noslip.providers.attempt import Attempt
-from noslip.providers.cache import Cache, Entry
+from noslip.providers.cache import FILE_LIST, Cache, Entry
 from noslip.records import Case, Output, to_json
+from noslip.usercode.dependencies import (
+    Loaded,
+    News,
+    fingerprint,
+    is_code,
+    joined,
+    relative,
+    visible_files,
+)
 
+_OWN_JSON = re.compile(rb'\{\s*"format": ?\d+,\s*"(suite|verdict)"')  # a baseline or a report
+_MOST_PROJECT_FILES = 20_000  # past it, an agent that may read anything gets no cached answer
 _outputs = msgspec.json.Decoder(Output)
 
 
@@ -24,6 +43,65 @@ class Reuse:
     code: str = ""  # a hash of the agent's options and files
 
 
+class _Inputs:
+    """The files that a run's agent loaded, beyond those in the key, in an entry of their own.
+
+    They are known only once the agent has run, so they are checked after an answer is found.
+    """
+
+    def __init__(self, cache: Cache, agent: Agent, root: Path) -> None:
+        self._cache, self._root, self._news = cache, root, News(agent.observers, root)
+        self._in_key = {relative(str(file), root) for file in agent.files}
+        self._key, self._began = b"", time.time()  # no key while there are none
+        self._everything: Loaded | None = None
+        self._checked: dict[bytes | None, bool] = {b"": True, None: False}
+
+    def save(self) -> bytes:
+        """Returns the key of their entry."""
+        if (loaded := self._news.take()) is None:
+            return self._key
+        if not loaded.complete:
+            self._everything = self._everything or _whole_project(self._root, self._began)
+            loaded = joined([loaded, self._everything])
+            loaded.complete = self._everything.complete
+        loaded.files = {n: old for n, old in loaded.files.items() if n not in self._in_key}
+        if loaded.files or not loaded.complete:
+            self._key = self._key or os.urandom(32)
+            self._cache.forget([self._key])  # if the new list cannot be kept, the old must not stay
+            self._cache.put(self._key, Entry(to_json(loaded), "", 0, 0), FILE_LIST)
+        return self._key
+
+    def unchanged(self, key: bytes | None) -> bool:
+        if key == self._key:
+            return True
+        if key is not None and key not in self._checked:
+            entry = self._cache.get(key)
+            loaded = entry and msgspec.json.decode(entry.body, type=Loaded)
+            self._checked[key] = bool(loaded and loaded.complete and loaded.unchanged(self._root))
+        return self._checked[key]
+
+
+def _whole_project(root: Path, began: float) -> Loaded:
+    """For an agent that may have read anything. Reports and logs change with every run."""
+    tracked: set[Path] = set()
+    with suppress(NoslipError):  # there is no repository
+        tracked = {root / name for name in git(root, "ls-files", "-z").split("\0") if name}
+
+    def is_output(file: Path) -> bool:
+        with suppress(OSError), file.open("rb") as content:
+            start, is_new = content.read(100), file.stat().st_mtime > began
+            is_log = not start or is_new or file.suffix == ".log"
+            may_be_log = file not in tracked and not is_code(file.name)
+            return bool(_OWN_JSON.match(start)) or (is_log and may_be_log)
+        return False
+
+    inputs = (file for file in visible_files(root) if not is_output(file))
+    files = [str(file) for file in islice(inputs, _MOST_PROJECT_FILES + 1)]
+    if len(files) > _MOST_PROJECT_FILES:
+        return Loaded(complete=False)
+    return Loaded({relative(file, root): fingerprint(file) for file in files})
+
+
 class Answers:
     @classmethod
     def of(cls, agent: Agent, reuse: Reuse) -> "Answers | None":
@@ -35,11 +113,17 @@ class Answers:
         # A `model` agent's does anyway, as its calls are kept.
         judged = models.used and not hasattr(agent.options, "model")
         wanted = setting.version is not None or judged
-        return cls(models.gateway.cache, reuse.code, setting.version) if wanted else None
+        if not wanted:
+            return None
+        cache = models.gateway.cache
+        inputs = None if setting.version is None else _Inputs(cache, agent, setting.root)
+        return cls(cache, reuse.code, setting.version, inputs)
 
-    def __init__(self, cache: Cache, code: str, version: str | None) -> None:
+    def __init__(
+        self, cache: Cache, code: str, version: str | None, inputs: _Inputs | None
+    ) -> None:
         """Without a declared `version`, an answer serves only its own run, when that is resumed."""
-        self._cache, self._code, self._version = cache, code, version
+        self._cache, self._code, self._version, self._inputs = cache, code, version, inputs
 
     def find(self, case: Case, attempt: Attempt) -> tuple[Output, float, bool] | None:
         """The answer, its latency, and whether it is another run's."""
@@ -51,6 +135,8 @@ class Answers:
         own = attempt.again and entry.journal == attempt.journal
         if not own and not shared:
             return None
+        if self._inputs and not self._inputs.unchanged(entry.inputs):
+            return None
         attempt.keys.append(key)
         output = _outputs.decode(entry.body)
         if not own:
@@ -61,7 +147,8 @@ class Answers:
     def keep(self, case: Case, attempt: Attempt, output: Output, seconds: float) -> None:
         if not case.held_out:
             attempt.keys.append(key := self._key(case, attempt))
-            self._cache.put(key, Entry(to_json(output), attempt.journal, 0.0, seconds))
+            inputs = self._inputs.save() if self._inputs else None
+            self._cache.put(key, Entry(to_json(output), attempt.journal, 0, seconds, inputs=inputs))
 
     def _key(self, case: Case, attempt: Attempt) -> bytes:
         asked = [self._code, self._version, case.id, case.input, case.fields, attempt.repeat]

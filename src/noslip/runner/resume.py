@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noslip.agents.base import without_isolation
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER
 from noslip.errors import NoslipError
@@ -87,6 +88,12 @@ def find_earlier(store: Store, config: str) -> Earlier | None:
 def fixed_parts(project: Project, suites: Sequence[Suite]) -> dict[str, str]:
     """A tier's budget is not among them: raising it is how a spent run goes on."""
     config = {key: value for key, value in project.section.data.items() if key != "tiers"}
+    config["suites"] = {
+        name: suite | {"agent": without_isolation(suite["agent"])}
+        if isinstance(suite, dict) and "agent" in suite
+        else suite
+        for name, suite in config["suites"].items()
+    }
     tiers = {name: replace(tier, budget=None) for name, tier in project.tiers.items()}
     parts = {"the config": digest([config, tiers])}
     for suite in suites:

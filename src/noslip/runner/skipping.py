@@ -1,0 +1,126 @@
+"""Whether `watch` may skip a suite: only if the change touches nothing that the suite loads.
+
+A fresh checkout knows what that is from the baseline, which remembers it of the last promoted run.
+"""
+
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from noslip.agents.base import Agent
+from noslip.baseline.file import read_baseline
+from noslip.datasets.dataset import dataset_options
+from noslip.errors import NoslipError
+from noslip.files import LoadedFiles, digest, matching
+from noslip.git import git
+from noslip.runner.scope import repository_root, touches
+from noslip.text import some
+from noslip.usercode.dependencies import ABSENT, Loaded, News, absolute, is_code, joined
+
+if TYPE_CHECKING:
+    from noslip.runner.build import Definition
+
+# They say which packages are installed.
+_MANIFEST = re.compile(
+    r"(requirements|constraints).*\.(txt|in)|.*\.lock|.*-lock\.(json|yaml)|pyproject\.toml"
+    r"|package\.json"
+)
+_NO_MATCH = 1  # git grep's exit status
+_PROSE = (".md", ".rst", ".txt", "")
+_ABOUT_THE_PROJECT = ("README", "CHANGELOG", "CONTRIBUTING", "LICENSE", "DOCS")
+
+
+def check_watch(definition: "Definition", changed: Sequence[Path] | None = None) -> None:
+    """A misspelt pattern would never fire. One whose last file this change deletes has fired."""
+    root, watch = definition.project.root, definition.options.watch
+    with definition.section["watch"].blamed():
+        idle = [pattern for pattern in watch if not matching(root, [pattern])]
+        if idle := [p for p in idle if not touches(changed or (), root, [p], ())]:
+            raise NoslipError(f"watch matches no file: {some(idle)}. Correct or remove it.")
+
+
+def may_skip(definition: "Definition", agent: Agent, changed: Sequence[Path]) -> bool:
+    root, watch = definition.project.root, definition.options.watch
+    if not watch:
+        return False
+    baseline = read_baseline(definition.project.baselines, definition.name)
+    then, now = baseline and baseline.loaded, _loaded(definition, agent)
+    paths = [absolute(name, root) for name in (*now.files, *(then.files if then else ()))]
+    listed = {Path(path) for path in paths if path.endswith(("/", "\\"))}
+    own = [*definition.own_files(agent), *(set(map(Path, paths)) - listed)]
+    # The dataset's pattern too: one of its files may be gone.
+    patterns = [*watch, dataset_options(definition.options.dataset).path]
+    if touches(changed, root, patterns, own) or any(_relists(p, listed) for p in changed):
+        return False
+    if not (agent.observers or definition.grading.context.observers):
+        return True
+    if any(_MANIFEST.fullmatch(path.name) and _is_above(path, own) for path in changed):
+        return False
+    # Other code, options or cases than the promoted run's may load other files.
+    known = then and then.setup == _setup(definition) and Loaded(then.files).unchanged(root)
+    return bool(known) or _only_documents(changed, root)
+
+
+def record_loaded(definition: "Definition", agent: Agent) -> LoadedFiles | None:
+    """For the baseline, after a run. None where it is not needed, or not all is known."""
+    if not definition.options.watch or not (loaded := _loaded(definition, agent)).complete:
+        return None
+    root, files = definition.project.root, loaded.files
+    ignored = {name for name in files if Path(name).name.startswith(".env")}
+    with suppress(NoslipError):  # there is no repository
+        top = repository_root(root)
+        listing = git(top, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+        unshared = {top / name for name in listing.split("\0") if name}
+        paths = {name: Path(absolute(name, root)) for name in files}
+        ignored = {n for n, path in paths.items() if unshared & {path, *path.parents}}
+        if any(is_code(name) and files[name] != ABSENT for name in ignored):
+            return None  # it is built from sources that nobody saw
+        ignored |= {name for name, path in paths.items() if not path.is_relative_to(top)}
+    shared = {name: files[name] for name in sorted(files.keys() - ignored)}
+    return LoadedFiles(_setup(definition), shared)
+
+
+def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
+    """Of all the shards of a run."""
+    known = [part for part in parts if part]
+    if len(known) < len(parts):
+        return None
+    return LoadedFiles(known[0].setup, joined(Loaded(part.files) for part in known).files)
+
+
+def _loaded(definition: "Definition", agent: Agent) -> Loaded:
+    observers = [*agent.observers, *definition.grading.context.observers]
+    return News(observers, definition.project.root).take() or Loaded()
+
+
+def _setup(definition: "Definition") -> str:
+    section = definition.section
+    return digest([section["agent"].data, section["graders"].data, definition.dataset.hashes])
+
+
+def _relists(path: Path, listed: set[Path]) -> bool:
+    """Also from a new subfolder, which the promoted run could not list."""
+    return not listed.isdisjoint(path.parents)
+
+
+def _is_above(manifest: Path, files: Sequence[Path]) -> bool:
+    return any(file.is_relative_to(manifest.parent) for file in files)
+
+
+def _only_documents(changed: Sequence[Path], root: Path) -> bool:
+    """Whether all of it is the project's README or the like, which no program in it names."""
+    top, names = repository_root(root), set()
+    for path in (path for path in changed if "__pycache__" not in path.parts):
+        name = path.relative_to(root if path.is_relative_to(root) else top).parts[0]
+        if path.suffix not in _PROSE or name.partition(".")[0].upper() not in _ABOUT_THE_PROJECT:
+            return False
+        names.add(name)
+    if not names:
+        return True
+    words = [word for name in names for word in ("-e", name)]
+    prose = [f":!*{suffix}" for suffix in (".md", ".rst", ".toml", ".lock", "ignore")]
+    search = ["git", "-C", str(top), "grep", "-qIwF", *words, "--", *prose]
+    return subprocess.run(search, capture_output=True, check=False).returncode == _NO_MATCH
