@@ -18,6 +18,7 @@ import click
 from noslip import __version__
 from noslip.cli._shared import say
 from noslip.errors import NoslipError
+from noslip.usercode.stuck import ending_when_stuck
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _EXIT_ERROR = 3  # never 1, which would read as a regression
@@ -49,7 +50,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Importing makes many objects and next to no garbage, and at the exit none needs collecting.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    status = dispatch(sys.argv[1:])
+    with ending_when_stuck():
+        status = dispatch(sys.argv[1:])
     gc.freeze()
     _ensure_exit(status)
     sys.exit(status)

@@ -26,12 +26,14 @@ def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) ->
     """Run the agent on its cases and gate the result."""
     from noslip import api
     from noslip.cli._publish import Audience
+    from noslip.cli._stuck import command_for
     from noslip.config.project import Project
     from noslip.reports.progress import ProgressDisplay
     from noslip.results import Result
+    from noslip.usercode.stuck import reporting_when_stuck
 
     def measure(project: Project) -> Result:
-        with ProgressDisplay() as progress:
+        with ProgressDisplay() as progress, reporting_when_stuck(command_for(audience)):
             try:
                 return api.run(project, progress=progress, **request)
             except api.Interrupted as interruption:
