@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import IO
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
+from noslip.agents.command_files import CommandFiles
 from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, NoslipError, Unavailable
@@ -35,6 +36,8 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
     if program is None:
         raise NoslipError(f'"{name}" is not a program that can be run. Check its path and mode.')
 
+    files = CommandFiles(program, words, context.root)
+    context.observers.append(files)
     proxy = None
     if options.meter:
         from noslip.agents.metering.proxy import Proxy
@@ -56,7 +59,8 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
 
     async def run(case: Case, variables: dict[str, str]) -> Output:
         try:
-            return await run_program(case, variables)
+            with files.watching() as probes:
+                return await run_program(case, variables | probes)
         except OSError as error:  # such as a full disk or too many open files
             raise Unavailable(f"{name} could not be run: {error.strerror}") from None
 
@@ -86,8 +90,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
                     await kill(process)
             return _read_answer(status, stdout, stderr)
 
-    files = [context.root / word for word in words if os.path.isfile(context.root / word)]  # noqa: PTH113
-    return Agent(options, answer, files=[f for f in files if f.is_relative_to(context.root)])
+    return Agent(options, answer, files=files.files)
 
 
 def _words(command: list[str] | str) -> list[str]:

@@ -21,6 +21,7 @@ from noslip.providers import Models
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.results import Notice
 from noslip.text import map_text, redact
+from noslip.usercode.dependencies import Observer
 
 # Keys of `Score.details`.
 UNREADABLE = "unreadable"  # the answer lacks what was to be checked
@@ -54,6 +55,7 @@ class GraderContext:
     forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
     section: Section = field(default_factory=lambda: Section(None, ""))  # its part of the config
     lottery: Lottery = field(default_factory=Lottery)
+    observers: list[Observer] = field(default_factory=list)  # of the files that graders load
 
     @property
     def root(self) -> Path:

@@ -18,6 +18,7 @@ from noslip.store.database import FOLDER, connect
 from noslip.text import SecretScanner
 
 UNUSED_DAYS = 30  # then an entry is dropped
+FILE_LIST = "(files)"  # in place of a model, for an entry that lists what an agent loaded
 _DAY = 86_400
 _MIGRATIONS = {
     "first": """
@@ -36,6 +37,7 @@ class Entry(Struct, frozen=True):
     seconds: float
     call: ModelCall | None = None  # None for a whole answer
     content_type: str = "application/json"
+    inputs: bytes | None = None  # the key of the entry that lists the files behind a whole answer
 
 
 class Holding(NamedTuple):
@@ -72,10 +74,10 @@ class Cache:
                     return _entries.decode(stored)
         return None
 
-    def put(self, key: bytes, entry: Entry) -> None:
+    def put(self, key: bytes, entry: Entry, kind: str = "") -> None:
         """Kept at once, so that killing the process loses no paid call."""
         if not self._secrets.found_in(entry.body):
-            stored, model = msgspec.msgpack.encode(entry), entry.call.model if entry.call else ""
+            stored, model = msgspec.msgpack.encode(entry), entry.call.model if entry.call else kind
             row = key, model, int(time.time()), zlib.crc32(stored), stored
             self._run("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", *row)
 
@@ -94,7 +96,7 @@ class Cache:
 
     def holdings(self) -> list[Holding]:
         sql = "SELECT model, count(*), sum(length(entry)) FROM entries GROUP BY model"
-        return [Holding(*row) for row in self._run(sql)]
+        return [Holding(*row) for row in self._run(sql) if row[0] != FILE_LIST]
 
     def prune(self, unused_days: float) -> int:
         """Drop what no run has used for this long, and say how many entries that was."""
