@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 import msgspec
 from msgspec import Struct
 
+from noslip.files import LoadedFiles
 from noslip.records import Metric
 
 FORMAT = 1
@@ -179,6 +180,7 @@ class CaseTable(Struct, frozen=True, kw_only=True):
     evidence: dict[str, list[str]]  # the live scores to remember, in the baseline's notation
     graders: dict[str, str]  # content hashes
     files: dict[str, str] = {}  # content hashes of the watched files
+    loaded: LoadedFiles | None = None
     amendments: list[str] = []  # the files of `rebaseline` and `accept` that the run obeyed
     restart: dict[str, list[str] | None] = {}  # accepted drops: case ids by metric, or all
     partial: str | None = None  # why the run does not cover the suite

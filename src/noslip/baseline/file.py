@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from noslip.files import read_stored, replacing
+from noslip.files import LoadedFiles, read_stored, replacing
 from noslip.results import RunRecord
 
 FORMAT = 1
@@ -26,6 +26,7 @@ class Baseline(Struct, kw_only=True):
     suite: str
     graders: dict[str, str] = {}
     files: dict[str, str] = {}  # content hashes of the watched files, at the last promotion
+    loaded: LoadedFiles | None = None  # by that run, in a suite that has `watch`
     nights: int = 0  # nightly runs promoted so far
     night_code: str = ""  # the agent's code on the last of them
     runs: list[RunRecord] = []

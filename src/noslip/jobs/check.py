@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from noslip.alerts.options import read_channels
 from noslip.config.project import Project
-from noslip.files import matching
 from noslip.gates.base import SMALLEST_GROUP
 from noslip.providers import Models
 from noslip.runner.build import Definition, check_pins, define_suite
 from noslip.runner.notices import standing_notices
+from noslip.runner.skipping import check_watch
 from noslip.text import plural, some
 
 
@@ -29,6 +29,7 @@ async def check_project(project: Project) -> Checkup:
         definitions = [define_suite(project, name, models) for name in project.suites()]
         check_pins(project, definitions)
         for definition in definitions:
+            check_watch(definition)
             definition.agent(models)
             await _check_suite(definition, checkup)
         checkup.warnings += models.warnings()
@@ -60,6 +61,4 @@ async def _check_suite(definition: Definition, checkup: Checkup) -> None:
     for by in sorted({gate.by for gate in definition.gates if gate.by}):
         if small := [k for k, cases in dataset.groups(by).items() if len(cases) < SMALLEST_GROUP]:
             warnings.append(f"Under {SMALLEST_GROUP} cases, so not blocking: {by} {some(small)}.")
-    if idle := [p for p in definition.options.watch if not matching(project.root, [p])]:
-        warnings.append(f"watch matches no file: {some(idle)}.")
     checkup.warnings += [f"{definition.name}: {warning}" for warning in warnings]

@@ -20,6 +20,7 @@ from noslip.runner.build import Definition, define_suite
 from noslip.runner.notices import standing_notices
 from noslip.runner.resume import Setup
 from noslip.runner.session import Session
+from noslip.runner.skipping import merge_loaded
 from noslip.runner.suite import Suite
 from noslip.store.portable import import_run
 from noslip.store.runs import Store
@@ -173,6 +174,7 @@ async def _suite(
         standing=standing,
         graders=table.graders,
         files=table.files,
+        loaded=lambda: merge_loaded([table.loaded for table in tables.values()]),
         code=result.record.code if result.record else "",
         remembered=remembered,
         left_out=[gate for gate in gates if gate.metric in left_out],

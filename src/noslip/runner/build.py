@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from noslip.agents import build_agent
-from noslip.agents.base import Agent, AgentContext
+from noslip.agents.base import Agent, AgentContext, without_isolation
 from noslip.baseline.standing import Standing, read_standing
 from noslip.config.project import Project, SuiteOptions
 from noslip.config.section import Section
@@ -24,6 +24,7 @@ from noslip.runner.grading import Grading
 from noslip.runner.regrade import regraded
 from noslip.runner.request import Request
 from noslip.runner.sampler import Sampler
+from noslip.runner.skipping import record_loaded
 from noslip.runner.spending import sampling_notices
 from noslip.runner.suite import Suite
 
@@ -117,7 +118,7 @@ async def build_suite(
     graders = await grading.fingerprints()
     files = digest_files(root, [*agent.files, *matching(root, definition.options.watch)])
     gates = definition.gates_of(request.tier)
-    code = digest([definition.options.agent, files])
+    code = digest([without_isolation(definition.options.agent), files])
     journal = f"{run}/{definition.name}" if run else ""
     reuse = Reuse(journal, tier.cache and request.cache, request.cache, code)
     sampler = Sampler(agent, grading, request.seed, request.concurrency, reuse)
@@ -133,6 +134,9 @@ async def build_suite(
         standing=definition.standing(graders),
         graders=graders,
         files=files,
+        loaded=lambda: (
+            None if sampler.resumed or request.regrade else record_loaded(definition, agent)
+        ),
         code=code,
         remembered=definition.remembered,
         left_out=[gate for gate in gates if gate.metric in grading.left_out],

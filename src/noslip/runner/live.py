@@ -6,7 +6,6 @@ from itertools import compress
 
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
-from noslip.datasets.dataset import dataset_options
 from noslip.errors import NoslipError
 from noslip.providers import Models
 from noslip.results import Notice, Result, SuiteResult
@@ -15,9 +14,10 @@ from noslip.runner.execute import Progress
 from noslip.runner.notices import standing_notices
 from noslip.runner.request import Request
 from noslip.runner.resume import Resumed, Setup, find_earlier, fixed_parts
-from noslip.runner.scope import changed_files, touches
+from noslip.runner.scope import changed_files
 from noslip.runner.session import Session, new_run_id
 from noslip.runner.shards import shard_of, with_shard_tier
+from noslip.runner.skipping import check_watch, may_skip
 from noslip.runner.spending import collapse_notices, provider_notices
 from noslip.runner.suite import Suite
 from noslip.store.runs import Store
@@ -72,10 +72,8 @@ async def _build_suites(
     agents = [definition.agent(models) for definition in definitions]
     suites, settled = [], []
     for definition, agent in zip(definitions, agents, strict=True):
-        watch, own = definition.options.watch, definition.own_files(agent)
-        # The dataset's pattern too: one of its files may be gone.
-        patterns = [*watch, dataset_options(definition.options.dataset).path]
-        if changed is not None and watch and not touches(changed, project.root, patterns, own):
+        check_watch(definition, changed)
+        if changed is not None and may_skip(definition, agent, changed):
             reason = f"None of its files changed since {request.base}."
             settled.append(SuiteResult(name=definition.name, verdict="skipped", reason=reason))
             continue

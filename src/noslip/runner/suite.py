@@ -6,6 +6,7 @@ from typing import Protocol
 
 from noslip.baseline.standing import Standing
 from noslip.datasets.dataset import Dataset
+from noslip.files import LoadedFiles
 from noslip.gates.base import GateOptions
 from noslip.records import Case, Metric, Sample
 from noslip.results import Notice, RunRecord, SuiteResult
@@ -35,6 +36,7 @@ class Suite:
     standing: Standing = field(default_factory=Standing)
     graders: dict[str, str] = field(default_factory=dict)  # content hashes
     files: dict[str, str] = field(default_factory=dict)  # content hashes of the watched files
+    loaded: Callable[[], LoadedFiles | None] = lambda: None  # known once it has run
     code: str = ""  # changes when the agent's options or files do
     remembered: frozenset[str] = frozenset()  # the metrics that a baseline keeps by case
     left_out: Sequence[GateOptions] = ()  # gates on judges that this tier does not run

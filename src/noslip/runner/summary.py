@@ -190,6 +190,7 @@ def _table(suite: Suite, board: Board, figures: Figures) -> CaseTable:
         evidence={name: write_runs(values) for name, values in live.items()},
         graders=suite.graders,
         files=suite.files,
+        loaded=suite.loaded(),
         amendments=list(standing.amendments),
         restart=restart,
         partial=partial,

@@ -47,6 +47,7 @@ def add_run(
             _keep(record.anchor, name, anchor)
     baseline.runs = [*(baseline.runs[i] for i in kept), run]
     baseline.graders, baseline.files = table.graders, table.files
+    baseline.loaded = table.loaded
     return notes
 
 
