@@ -4,8 +4,10 @@ pytest loads this in every project that has noslip installed, so the rest of nos
 only once a config is collected, and none is collected unless asked for: a run costs money.
 """
 
+import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,12 +86,27 @@ class ConfigFile(pytest.File):
         names = ("tier", "seed", "base")
         options = {name: self.config.getoption(f"noslip_{name}") for name in names}
         try:
-            result = api.run(self.project, suites=[item.suite for item in ours], **options)
+            with self._ending_when_stuck():
+                result = api.run(self.project, suites=[item.suite for item in ours], **options)
         except NoslipError as error:
             return str(error)
         for notice in (notice for notice in result.notices if notice.warning):
             self.warn(pytest.PytestWarning(_safe(notice.message)))
         return result
+
+    @contextmanager
+    def _ending_when_stuck(self) -> Iterator[None]:
+        """Under xdist, a worker that ends would count as a failed test."""
+        from noslip.usercode.stuck import ending_when_stuck
+
+        capture: Any = self.config.pluginmanager.getplugin("capturemanager")
+        with ExitStack() as stack:
+            if not hasattr(self.config, "workerinput"):
+                with capture.global_and_fixture_disabled() if capture else nullcontext():
+                    stderr = os.dup(2)
+                stack.callback(os.close, stderr)
+                stack.enter_context(ending_when_stuck(stderr))
+            yield
 
     def _shared_run(self, session: str) -> "Result | str":
         """Under xdist the first worker runs and the others read, or each would pay again."""

@@ -9,6 +9,7 @@ from noslip.store.runs import Store
 from noslip.text import SecretScanner
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
+_UNBATCHED = 64  # the first samples, so that a short run that gets stuck loses none
 _QUICK_SECONDS = 0.005  # no paid call is this quick
 
 
@@ -20,7 +21,7 @@ class SampleWriter:
         self._cases: list[tuple[str, bytes]] = []
         self._masked_cases: list[tuple[str, bytes]] = []
         self._known_cases: set[str] = set()
-        self._flushed = 0.0
+        self._flushed, self._added = 0.0, 0
         self._timer: asyncio.TimerHandle | None = None
         self._failure: Exception | None = None
 
@@ -37,7 +38,9 @@ class SampleWriter:
         self._samples.append((self._suite, sample.case, sample.repeat, body))
         if not case.held_out and (hidden or content_hash not in self._known_cases):
             self._add_case(case, content_hash, hidden)
-        if time.monotonic() - self._flushed > _BATCH_SECONDS or self._failure:
+        self._added += 1
+        due = self._added <= _UNBATCHED or time.monotonic() - self._flushed > _BATCH_SECONDS
+        if due or self._failure:
             self.flush()
         elif sample.usage.get("latency", 0) > _QUICK_SECONDS and not sample.cached:
             asyncio.get_running_loop().call_soon(self._flush_later)  # with those that end now too
