@@ -110,7 +110,7 @@ def test_a_base_that_is_not_there_stops_before_any_call(repo):
         ({}, {"gates": []}, 'removes the gate "floor correct"'),
         ({}, {"gates": [FLOOR | {"tiers": ["nightly"]}, REGRESSION]}, 'tiers "pr", "merge"'),
         ({}, {"gates": [FLOOR | {"aggregate": "pass@k"}, REGRESSION]}, "removes the gate"),
-        ({}, {"watch": ["docs/**"]}, "narrows what main watches"),
+        ({}, {"watch": ["README.md"]}, "narrows what main watches"),
         ({}, {"graders": {"correct": {"type": "contains"}}}, "alters the grader correct"),
         ({"alpha": 1e-9}, {}, "lowers alpha"),
         ({"baselines": "empty"}, {}, "another folder"),
@@ -178,7 +178,7 @@ def test_deleting_one_file_of_a_dataset_is_not_a_change_to_skip(project):
     project.jsonl("cases/first.jsonl", rows[:50])
     gone = project.jsonl("cases/second.jsonl", rows[50:])
     project.passing("True")
-    project.configure(dataset="cases/*.jsonl", watch=["prompts/**"])
+    project.configure(dataset="cases/*.jsonl", watch=["agent.py"])
     project.baseline()
     base = project.commit()
     gone.unlink()

@@ -208,6 +208,7 @@ def test_todays_files_are_sent_and_no_dataset_or_secret(project, cluster, monkey
     ("body", "said"),
     [
         ("def run(i): return open('.env').read()", "lacks .env"),
+        ("def run(i):\n try: open('built/code.py')\n except OSError: pass", "lacks built/code.py"),
         ("def run(i): return os.environ['ONLY_HERE']", "lacks the variable ONLY_HERE"),
         ("def run(i): import only_here", 'lacks the module "only_here"'),
         ("def run(i): import built.code", 'lacks the module "built.code"'),

@@ -1,0 +1,128 @@
+"""`watch` and the answer cache count the files that an agent really loads."""
+
+import json
+import sys
+
+import pytest
+
+from support.watching import FLOOR, TIERS, WORDS, check_kind, outcome, promoted, skipped
+
+PYTHON = {"python": "agent:run"}
+BY_NAME = "import importlib\ndef run(i): return importlib.import_module('too' + 'ls').ANSWER"
+READS = "def run(i): return open('word' + 's.md').read()"
+TOOLS = "tools.py", "ANSWER = '{}'"
+CHILD = f"""import subprocess
+def run(i): return subprocess.check_output([{sys.executable!r}, '-Sc', 'import cli'], text=True)
+"""
+
+# The agent's options, its files, and the file and text of its answer.
+AGENTS = {
+    "lazy import": (
+        PYTHON,
+        {"agent.py": "def run(i):\n import tools\n return tools.ANSWER"},
+        TOOLS,
+    ),
+    "by name": (PYTHON, {"agent.py": BY_NAME}, TOOLS),
+    "read in a call": (PYTHON, {"agent.py": READS}, WORDS),
+    "read at import": (
+        PYTHON,
+        {"agent.py": "A = open('words.md').read()\nrun = lambda i: A"},
+        WORDS,
+    ),
+    "worker": (PYTHON | {"isolation": "process", "concurrency": 1}, {"agent.py": READS}, WORDS),
+    "python -m": (
+        {"command": [sys.executable, "-m", "app"]},
+        {"app/__main__.py": "print(__import__('too' + 'ls').ANSWER)"},
+        TOOLS,
+    ),
+}
+UNOBSERVED = {
+    "shell": ({"command": ["sh", "run.sh"]}, {"run.sh": "cat words.md"}, WORDS),
+    "python -I": (
+        {"command": [sys.executable, "-IS", "cli.py"]},
+        {"cli.py": "print(open('words.md').read())"},
+        WORDS,
+    ),
+    "child": (
+        PYTHON,
+        {"agent.py": CHILD, "cli.py": "print(open('words.md').read(), end='')"},
+        WORDS,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", [*AGENTS, *UNOBSERVED])
+def test_a_file_that_the_agent_loads_counts_and_no_other(project, kind):
+    check_kind(project, (AGENTS | UNOBSERVED)[kind], observed=kind in AGENTS)
+
+
+def test_a_new_file_in_a_folder_that_the_agent_lists_counts(project):
+    source = "import glob\ndef run(i): return open(max(glob.glob('facts/*'))).read()"
+    promoted(project, PYTHON, {"agent.py": source}, ("facts/a", "{}"))
+    project.write("facts/b", "nay")
+    assert not skipped(project)
+
+
+def test_what_the_agent_writes_and_what_git_ignores_stay_out_of_the_baseline(project):
+    source = """
+        def run(i):
+            open("calls", "a").write("x")
+            open("calls").read(), open(".env").read()
+            return open("words.md").read()
+        """
+    promoted(project, PYTHON, {"agent.py": source, ".env": "KEY=1"}, WORDS)
+    baseline = json.loads((project.root / "baselines/main.json").read_text())
+    assert list(baseline["loaded"]["files"]) == ["agent.py", "words.md"]
+    assert outcome(project, "--tier", "again")[0]["samples"]["cached"] == 3
+
+
+@pytest.mark.parametrize("why", ["older baseline", "newer agent", "new dependencies"])
+def test_the_suite_runs_when_the_baseline_cannot_tell_what_it_loads(project, why):
+    promoted(project, PYTHON, {"agent.py": READS, "new.md": "yes"}, WORDS)
+    path = project.root / "baselines/main.json"
+    if why == "older baseline":
+        lines = path.read_text().splitlines(keepends=True)
+        path.write_text("".join(line for line in lines if not line.startswith('"loaded"')))
+    elif why == "newer agent":
+        project.write("agent.py", "def run(i): return open('new.md').read()")
+    project.commit()
+    project.write("requirements.txt" if why == "new dependencies" else "new.md", "nay")
+    assert not skipped(project)
+
+
+def test_each_suite_counts_its_own_files_and_those_that_it_shares(project):
+    project.cases(2)
+    shared = "import functools\n@functools.cache\ndef word(): return open('words.md').read()"
+    grader = "def ok(output):\n import rules\n return output == rules.RIGHT"
+    files = {"shared.py": shared, "checks.py": grader, "rules.py": "RIGHT = 'yes'"}
+    for name in "ab":
+        files[f"{name}.md"] = ""
+        files[f"{name}.py"] = (
+            f"import shared\nrun = lambda i: open('{name}.md').read() + shared.word()"
+        )
+    for name, content in (files | {"words.md": "yes", ".gitignore": "__pycache__"}).items():
+        project.write(name, content)
+    graders = {"a": {"type": "equals"}, "b": {"type": "python", "value": "checks:ok"}}
+    common = {"dataset": "cases.jsonl", "watch": ["cases.jsonl"], "gates": FLOOR}
+    suites = {
+        name: common | {"agent": {"python": f"{name}:run"}, "graders": {"correct": grader}}
+        for name, grader in graders.items()
+    }
+    project.configure(TIERS | {"suites": suites})
+    for shard in (1, 2):
+        project.cli("run", "--shard", f"{shard}/2", "--seed", 1, "-o", f"{shard}.jsonl")
+    assert (project.cli("merge", "1.jsonl", "2.jsonl").code, project.cli("promote").code) == (0, 0)
+    project.commit()
+    for name, spared in {"a.md": ["b"], "b.md": ["a"], "rules.py": ["a"], "words.md": []}.items():
+        project.write(name, "RIGHT = 'edited'")
+        assert skipped(project) == spared
+        project.git("checkout", ".")
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_watch_pattern_that_matches_nothing_is_refused(project, command):
+    project.cases(2)
+    project.passing(True)
+    project.configure(watch=["agent.py", "promts/**"])
+    done = project.cli(command)
+    assert (done.code, 'watch matches no file: "promts/**"' in done.text) == (2, True)
