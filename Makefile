@@ -64,14 +64,14 @@ $(TOOLS)/newest/.installed: .venv/.created pyproject.toml requirements.lock
 		--requirement requirements.lock --editable .
 	touch $@
 
-# Only these two go on the tests' PATH: their environment also holds a curl, an openssl and more.
+# Only these three go on the tests' PATH: their environment also holds a curl, an openssl and more.
 $(TOOLS)/.programs:
 	@command -v micromamba >/dev/null || \
-		{ echo "make test-real needs micromamba, to install llama.cpp and actionlint." >&2; exit 1; }
+		{ echo "make test-real needs micromamba, to install llama.cpp, actionlint and Node." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix "$(TOOLS)/conda" --override-channels \
-		--channel conda-forge 'llama.cpp=*=cpu*' actionlint
+		--channel conda-forge 'llama.cpp=*=cpu*' actionlint nodejs
 	mkdir -p "$(TOOLS)/bin"
-	ln -sf ../conda/bin/llama-server ../conda/bin/actionlint "$(TOOLS)/bin"
+	ln -sf ../conda/bin/llama-server ../conda/bin/actionlint ../conda/bin/node "$(TOOLS)/bin"
 	touch $@
 
 $(TOOLS)/smol.gguf: | .venv/.created
