@@ -84,7 +84,7 @@ runs:
         OUT: ${{ runner.temp }}/${{ inputs.name }}
       run: |
         read -r -a more <<< "$ARGS"
-        exec noslip run -c "$CONFIG" --tier "$TIER" ${BASE:+--base "$BASE"} ${ALERT:+"$ALERT"} \
+        exec noslip run -c "$CONFIG" --tier "$TIER" ${BASE:+--base "$BASE" --allow-new-suites} ${ALERT:+"$ALERT"} \
           -o "$OUT-report.html" -o "$OUT/run.jsonl" -o "$OUT/summary.json" -o "$OUT/junit.xml" \
           "${more[@]}"
     - name: Drop old runs

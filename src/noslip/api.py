@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from noslip.config.project import DEFAULT_FILE, Project, load_project
-from noslip.config.tiers import DEFAULT_TIER, find_tier
+from noslip.config.tiers import DEFAULT_TIER
 from noslip.errors import NoslipError
 from noslip.results import Result
 from noslip.runner.execute import Progress
@@ -48,6 +47,7 @@ def run(
     full: bool = False,
     resume: bool = False,
     base: str | None = None,
+    allow_new_suites: bool = False,
     shard: str | None = None,
     regrade: str | None = None,
     progress: Progress | None = None,
@@ -65,8 +65,10 @@ def run(
         concurrency=concurrency,
         seed=Request().seed if seed is None else int(seed),
         cache=cache,
+        full=full,
         resume=resume,
         base=base,
+        allow_new_suites=allow_new_suites,
         shard=parse_shard(str(shard)) if shard else None,
         regrade=regrade,
     )
@@ -75,8 +77,6 @@ def run(
         from noslip.alerts.options import read_channels
 
         read_channels(project)
-    if full:
-        project = _with_full_tier(project, tier)
     if resume:
         with Store(project.root) as store:
             earlier = find_earlier(store, project.path.name)
@@ -97,16 +97,6 @@ def run(
 
 def _project(config: str | Path | Project) -> Project:
     return config if isinstance(config, Project) else load_project(config)
-
-
-def _with_full_tier(project: Project, name: str) -> Project:
-    """A sampling tier then takes every case once, and more only while a gate is undecided."""
-    tier = find_tier(project.tiers, name)
-    changes: dict[str, Any] = {"judges": "all", "watch": False, "cache": False}
-    if tier.sequential:
-        changes |= {"sampling": "all", "repeats": 1, "max_repeats": tier.repeats}
-        changes |= {"max_samples": None, "max_minutes": None}
-    return replace(project, tiers=project.tiers | {name: msgspec.structs.replace(tier, **changes)})
 
 
 def reviewed(project: Project, base: str | None, measure: Callable[[], Result]) -> Result:

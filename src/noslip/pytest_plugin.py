@@ -15,6 +15,7 @@ import pytest
 if TYPE_CHECKING:
     from noslip.config.project import Project
     from noslip.gates.base import GateOptions
+    from noslip.gates.verdict import Conclusion
     from noslip.results import GateResult, Result, SuiteResult
 
 _NAMES = ("noslip.y*ml", "noslip[._-]*.y*ml", "*.noslip.y*ml")
@@ -150,9 +151,8 @@ class GateItem(pytest.Item):
         suite = next(suite for suite in outcome.suites if suite.name == self.suite)
         gates = self._own(suite)
         self._message = explain(outcome, suite, gates)
-        self._verdict, self._why = _verdict(suite, gates)
-        self._blocks = _blocks(outcome, suite, gates)
-        if self._verdict == "error":
+        self._conclusion = _conclusion(suite, gates)
+        if self._conclusion.verdict == "error":
             pytest.fail(self._message, pytrace=False)
 
     def _own(self, suite: "SuiteResult") -> "list[GateResult]":
@@ -163,10 +163,11 @@ class GateItem(pytest.Item):
         return alike[index * size : (index + 1) * size]
 
     def runtest(self) -> None:
-        if self._verdict == "fail" or self._blocks:
+        verdict, why = self._conclusion.verdict, self._conclusion.reason
+        if self._conclusion.blocks:
             pytest.fail(self._message, pytrace=False)
-        if self._verdict != "pass":
-            reason = self._why if self._verdict == "skipped" else f"{self._verdict}: {self._why}"
+        if verdict != "pass":
+            reason = why if verdict == "skipped" else f"{verdict}: {why}"
             raise pytest.skip.Exception(_safe(reason), _use_item_location=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -174,27 +175,18 @@ class GateItem(pytest.Item):
         return self.path, section.lines.get(section.keys, 1) - 1, f"{self.suite}: {self.name}"
 
 
-def _verdict(suite: "SuiteResult", gates: "list[GateResult]") -> tuple[str, str]:
-    """What befell the whole suite, and shows in none of its gates, befalls each of them."""
-    from noslip.results import worst
+def _conclusion(suite: "SuiteResult", gates: "list[GateResult]") -> "Conclusion":
+    """A suite's verdict that none of its gates carries, such as a crash's, is every test's."""
+    from noslip.gates.verdict import Conclusion, roll_up
 
-    shown = worst(gate.verdict for gate in suite.gates if gate.blocking)
-    if suite.verdict == "skipped" or (
-        suite.verdict in ("fail", "error") and shown != suite.verdict
-    ):
-        return suite.verdict, suite.reason
-    blocking = [gate for gate in gates if gate.blocking]
-    verdict = worst(gate.verdict for gate in blocking)
-    reasons = (gate.reason for gate in blocking or gates if gate.verdict == verdict or not blocking)
-    return verdict, next(reasons, "This tier does not evaluate it.")
-
-
-def _blocks(result: "Result", suite: "SuiteResult", gates: "list[GateResult]") -> bool:
-    """Whether `on_inconclusive: block` applies: to these gates, or to a suite that weighed none."""
-    if all(gate.verdict == "skipped" or not gate.blocking for gate in suite.gates):
-        return result.verdict == suite.verdict == "inconclusive" and result.exit_code != 0
-    undecided = (gate for gate in gates if gate.blocking and gate.verdict == "inconclusive")
-    return any(gate.on_inconclusive == "block" for gate in undecided)
+    whole, own = roll_up(suite.gates), roll_up(gates)
+    if suite.verdict != whole.verdict or (whole.cause == "no_gate" and suite.blocks):
+        return Conclusion(suite.verdict, suite.cause, suite.reason, suite.blocks)
+    gate = gates[own.deciding or 0] if gates else None
+    if own.verdict == "pass" or gate is None:
+        return own if gate else own._replace(reason="This tier does not evaluate it.")
+    skipped = gate.verdict == "skipped" or not gate.blocking
+    return own._replace(verdict="skipped" if skipped else own.verdict, reason=gate.reason)
 
 
 def _safe(text: str) -> str:

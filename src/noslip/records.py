@@ -68,6 +68,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     model_calls: tuple[ModelCall, ...] = ()
     messages: tuple[dict[str, Any], ...] = ()
     state: Any = None  # of the mocked tools, at the end
+    unreported: tuple[ToolCall, ...] = ()  # seen by noslip, and not in the agent's own account
 
 
 NO_TRACE = Trace()
@@ -83,10 +84,22 @@ class Output(Struct, frozen=True, omit_defaults=True):
     steps: int | None = None
     latency: float | None = None  # given by answers that were timed elsewhere
     metadata: dict[str, Any] = {}
+    traced: bool = False  # its tool calls can be seen, so a trace without any means that none ran
 
     @property
     def text(self) -> str:
         return as_text(self.value)
+
+    def shown(self) -> set[str]:
+        """The parts of a trace that this output proves noslip can see."""
+        trace, parts = self.trace, set()
+        if self.traced or trace.tool_calls:
+            parts |= {"tool_calls", "steps"}
+        elif self.steps is not None:
+            parts.add("steps")
+        if trace is not NO_TRACE:
+            parts.update(part for part in ("chunks", "messages", "state") if getattr(trace, part))
+        return parts | {"trace"} if parts else parts
 
 
 class Score(Struct, frozen=True, omit_defaults=True):
@@ -98,9 +111,10 @@ class Score(Struct, frozen=True, omit_defaults=True):
     sensitive: tuple[str, ...] = ()  # text to mask before the sample is stored
     model_calls: tuple[ModelCall, ...] = ()
     details: dict[str, Any] = {}
-    # Added to `value` in levels (means, floors) but not in comparisons: a cascade's audit gives
-    # here the cheap stages' measured error over the audit's rate.
+    # Added to `value` in means: a cascade's audit gives here the cheap stages' measured error
+    # over the audit's rate.
     correction: float = 0.0
+    violated: bool = False  # a sample without an answer broke a `never` gate on its way
 
 
 NOT_APPLICABLE = Score(status="not_applicable")
@@ -134,6 +148,10 @@ class Sample(Struct, frozen=True, omit_defaults=True):
             score.status != "unmeasured" for score in self.scores.values()
         )
 
+    @property
+    def violated(self) -> bool:
+        return any(score.violated for score in self.scores.values())
+
 
 class Metric(Struct, frozen=True):
     """How to read a number. Without bounds it is a quantity, such as seconds or dollars."""
@@ -143,6 +161,12 @@ class Metric(Struct, frozen=True):
     higher_is_better: bool = True
     unit: str = ""
     audit: float = 1.0  # the share of samples whose `Score.correction` is known
+    least_audit: float | None = None  # of a cascade: the share that its config asks for
+    reads: tuple[str, ...] = ()  # the parts of the trace without which its scores say nothing
+
+    @property
+    def is_cascade(self) -> bool:
+        return self.least_audit is not None or self.audit < 1
 
     def show(self, value: float) -> str:
         if self.bounds == (0, 1):
@@ -159,7 +183,7 @@ class Metric(Struct, frozen=True):
 
 
 USAGE_METRICS = {
-    name: Metric(name, bounds=None, higher_is_better=False, unit=unit)
+    name: Metric(name, None, higher_is_better=False, unit=unit, reads=(name,) * (name == "steps"))
     for name, unit in {"latency": " s", "cost": "$", "tokens": "", "steps": ""}.items()
 }
 

@@ -7,10 +7,40 @@ import msgspec
 from msgspec import Struct
 
 from noslip.records import Metric
+from noslip.text import plural
 
 FORMAT = 1
 
 Verdict = Literal["fail", "error", "inconclusive", "pass", "skipped"]
+Policy = Literal["warn", "block"]  # what an inconclusive verdict does
+# docs/config.md says what each one means.
+Cause = Literal[
+    "cleared",
+    "drop",
+    "level",
+    "violation",
+    "crashed",
+    "unmeasured",
+    "timed_out",
+    "stopped",
+    "unseen_trace",
+    "lost_scores",
+    "missing_cases",
+    "ruler_changed",
+    "no_baseline",
+    "no_history",
+    "new_cases",
+    "unconfirmed_gain",
+    "limit",
+    "unanswered",
+    "quarantined",
+    "undecided",
+    "no_gate",
+    "left_out",
+    "not_applicable",
+    "untouched",
+]
+Reference = Literal["window", "anchor", "latest"]  # the part of a baseline that a run is held to
 _PRECEDENCE: tuple[Verdict, ...] = ("fail", "error", "inconclusive", "pass")
 
 
@@ -29,6 +59,19 @@ class Notice(Struct, frozen=True):
     warning: bool = True  # False for a plain fact
 
 
+class Coverage(Struct, frozen=True, kw_only=True):
+    """What became of the cases that a gate speaks for. `new` and `lost` may be estimates."""
+
+    cases: int
+    sampled: int
+    unanswered: int = 0  # sampled, and no sample gave an answer that could be checked
+    not_applicable: int = 0  # sampled, and outside the grader's scope
+    known: int = 0  # scored in the baseline
+    new: int = 0  # scored now, and not in the baseline
+    lost: int = 0  # scored in the baseline, and no longer
+    quarantined: int = 0
+
+
 class GateResult(Struct, frozen=True, kw_only=True):
     """One gate on one group of cases.
 
@@ -41,9 +84,11 @@ class GateResult(Struct, frozen=True, kw_only=True):
     slice: str | None = None  # the group's value, whichever field `by` names
     by: str | None = None
     verdict: Verdict
+    cause: Cause | None = None
     reason: str
-    blocking: bool = True  # False for a group too small to gate
-    on_inconclusive: Literal["warn", "block"] = "warn"
+    blocking: bool = True  # False for a group too small to gate, and a gate that does not apply
+    on_inconclusive: Policy = "warn"
+    coverage: Coverage | None = None
     measure: str | None = None  # when not the mean: "pass^3", "p95"
     estimate: float | None = None
     low: float | None = None
@@ -51,7 +96,7 @@ class GateResult(Struct, frozen=True, kw_only=True):
     bar: float | None = None
     min_effect: float | None = None
     baseline: float | None = None  # the reference's level
-    reference: Literal["window", "anchor"] | None = None
+    reference: Reference | None = None
     cases: int = 0
     violations: tuple[str, ...] = ()  # ids of visible cases that broke a `never` gate
 
@@ -60,6 +105,16 @@ class GateResult(Struct, frozen=True, kw_only=True):
         measured = f"{self.metric} {self.measure}" if self.measure else self.metric
         group = "" if self.slice is None else f" [{self.by}={self.slice}]"
         return f"{self.type} {measured}{group}"
+
+    @property
+    def counts_as(self) -> Verdict:
+        """A gate that had to be skipped has proved nothing."""
+        return "inconclusive" if self.verdict == "skipped" else self.verdict
+
+    @property
+    def blocks(self) -> bool:
+        undecided = self.counts_as == "inconclusive" and self.on_inconclusive == "block"
+        return self.blocking and (undecided or self.verdict in ("fail", "error"))
 
 
 class Estimate(Struct, frozen=True):
@@ -107,6 +162,13 @@ class SampleCounts(Struct, frozen=True):
     unmeasured: int = 0
 
 
+class Audit(Struct, frozen=True):
+    """What a run's audits showed of a cascade's stages."""
+
+    correction: float  # the judge's mean score less the stages', as a share of the range
+    samples: float  # that were due for an audit
+
+
 class RunRecord(Struct, frozen=True, kw_only=True):
     """What a baseline remembers of a promoted run as a whole."""
 
@@ -120,13 +182,18 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     holdout: dict[str, float] = {}  # the held-out means
     usd_per_sample: float = 0.0
     cache_rate: float = 0.0
+    audits: dict[str, Audit] | None = None  # by metric; None in runs that did not record them
 
 
 class SuiteResult(Struct, frozen=True, kw_only=True):
     name: str
     verdict: Verdict
+    cause: Cause | None = None
     reason: str
+    blocks: bool = False
+    deciding_gate: int | None = None  # its place in `gates`
     cases: int = 0  # in the dataset
+    cases_new: int = 0  # of those, unknown to the baseline
     cases_run: int = 0
     cost_usd: float = 0.0
     samples: SampleCounts = SampleCounts()
@@ -140,17 +207,31 @@ class SuiteResult(Struct, frozen=True, kw_only=True):
     quarantined: tuple[Move, ...] = ()
     visible: dict[str, Estimate] = {}  # beside `holdout`, when the suite has that split
     holdout: dict[str, Estimate] = {}
+    new: dict[str, Estimate] = {}  # on the cases that the baseline does not know
     notices: tuple[Notice, ...] = ()
     record: RunRecord | None = None  # this run, as promotion would remember it
     history: tuple[RunRecord, ...] = ()  # the baseline's runs, oldest first
     changed_files: tuple[str, ...] = ()  # watched files, since the last promotion
 
+    @property
+    def new_cases_note(self) -> str:
+        """No regression gate sees these cases, so the headline gives their score."""
+        means = [
+            f"{self.scales[name].show(found.mean)} on {name}"
+            for name, found in self.new.items()
+            if found.mean is not None
+        ]
+        verb = "scores" if self.cases_new == 1 else "score"
+        return f"{plural(self.cases_new, 'new case')} {verb} {', '.join(means[:3])}." * bool(means)
+
 
 class Result(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     verdict: Verdict
+    cause: Cause | None = None
     reason: str
     exit_code: int
+    deciding_suite: int | None = None  # its place in `suites`
     tier: str
     id: str
     started: str  # ISO 8601, UTC

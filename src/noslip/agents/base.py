@@ -77,3 +77,12 @@ class Agent:
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
     setting: "Setting | None" = None  # `build_agent` adds this and the models
     models: Models | None = None
+
+    def shows_tools(self) -> bool:
+        """Whether its tool calls would be seen, even if it happens to make none."""
+        if hasattr(self.options, "model") or getattr(self.options, "tools", None):
+            return True
+        sources = (file for file in self.files if file.suffix == ".py")
+        return hasattr(self.options, "python") and any(
+            b".tool_call(" in file.read_bytes() for file in sources
+        )

@@ -57,6 +57,7 @@ def with_conversations(answer: Answer, options: LiveOptions, context: AgentConte
             output = await answer(replace(case, input=plain(history)), trial)
             outputs.append(_new_part(output))
             history += outputs[-1].trace.messages
+            trial.trace.turns = replace(_joined(outputs, history), value=None, latency=None)
             if script:
                 history.append(_as_user(script.pop(0)))
             elif playing and len(outputs) < max_turns:
@@ -133,4 +134,4 @@ def _joined(outputs: list[Output], history: list[Message]) -> Output:
     for figure in FIGURES:
         if given := [value for o in outputs if (value := getattr(o, figure)) is not None]:
             totals[figure] = sum(given)
-    return replace(outputs[-1], trace=trace, **totals)
+    return replace(outputs[-1], trace=trace, traced=any(o.traced for o in outputs), **totals)

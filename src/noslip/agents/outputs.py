@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from noslip.agents.trial import as_chunk
 from noslip.errors import AgentFailed
 from noslip.providers.wire.events import loads
-from noslip.records import Output, ToolCall, Trace, as_text, plain
+from noslip.records import NO_TRACE, Output, ToolCall, Trace, as_text, plain
 from noslip.traces.messages import from_messages, is_transcript, parse_arguments
 
 FIGURES = ("cost_usd", "tokens", "steps", "latency")
@@ -26,13 +26,14 @@ def to_output(returned: Any) -> Output:
         return Output(returned.decode(errors="replace"))
     try:
         if isinstance(returned, Output):
-            return _with_sound_figures(msgspec.convert(plain(returned), Output))
+            output = _with_sound_figures(msgspec.convert(plain(returned), Output))
+            return output if returned.trace is NO_TRACE else replace(output, traced=True)
         value = plain(returned)
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
         raise AgentFailed(f"the agent's answer cannot be stored as JSON: {error}") from None
     if isinstance(value, dict) and value.get("role") == "assistant":
         return from_messages([value])
-    return from_messages(value) if is_transcript(value) else Output(value)
+    return replace(from_messages(value), traced=True) if is_transcript(value) else Output(value)
 
 
 def read_document(body: bytes) -> Any:
@@ -70,7 +71,10 @@ def from_envelope(envelope: dict[str, Any]) -> Output:
     except (msgspec.ValidationError, TypeError, AttributeError) as error:
         raise AgentFailed(f"the answer's trace or figures are malformed: {error}") from None
     both = envelope.get("messages") and "output" in envelope
-    return replace(figures, value=envelope["output"] if both else output.value, trace=trace)
+    value = envelope["output"] if both else output.value
+    return replace(
+        figures, value=value, trace=trace, traced=output.traced or "tool_calls" in envelope
+    )
 
 
 def _with_sound_figures(output: Output) -> Output:

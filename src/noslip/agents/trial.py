@@ -36,6 +36,7 @@ class Recorder:
         self.requested: list[ToolCall] = []  # by the model, as the meter saw it
         self.from_spans = NO_TRACE
         self.state: Any = None
+        self.turns: Output | None = None  # a conversation so far, in case it is cut short
         self._changed = changed
 
     def tool_call(
@@ -54,15 +55,18 @@ class Recorder:
         noted = self.tool_calls or self.chunks or self.model_calls or self.state is not None
         if not noted and spans is NO_TRACE:
             return output
-        seen = _merged(self.requested, spans.tool_calls)
+        seen = _merged(_merged(self.requested, spans.tool_calls), self.tool_calls)
+        given = len(own.tool_calls)
         trace = replace(
             own,
-            tool_calls=own.tool_calls or _merged(seen, self.tool_calls),
+            tool_calls=own.tool_calls or seen,
+            unreported=_merged(own.tool_calls, seen)[given:] if given else (),
             chunks=own.chunks or tuple(self.chunks) or spans.chunks,
             model_calls=tuple(self.model_calls) or own.model_calls or spans.model_calls,
             state=plain(self.state) if own.state is None else own.state,
         )
-        return replace(output, trace=trace)
+        traced = output.traced or bool(self.model_calls or spans.model_calls)
+        return replace(output, trace=trace, traced=traced)
 
 
 def _merged(outline: Sequence[ToolCall], closer: Sequence[ToolCall]) -> tuple[ToolCall, ...]:

@@ -21,6 +21,7 @@ class Allowance(Struct, frozen=True):
     by: str | None
     slice: str | None
     drop: float
+    lost: float = 0.0  # the share of the baseline's scores that may become not applicable
 
 
 class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -32,6 +33,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     graders: dict[str, str | None] = {}
     regraded: dict[str, dict[str, str]] = {}  # by metric and case, in the baseline's notation
     allowances: list[Allowance] = []
+    broken: dict[str, list[str]] = {}  # by metric, the cases that are no longer to be listed
 
 
 def read_amendments(folder: Path, suite: str) -> dict[str, Amendment]:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from noslip.files import read_stored, replacing
-from noslip.results import RunRecord
+from noslip.results import Audit, RunRecord
 
 FORMAT = 1
 WINDOW = 7  # runs
@@ -19,6 +19,7 @@ class CaseRecord(Struct, omit_defaults=True, gc=False):
     anchor: dict[str, str] = {}
     flips: str = ""  # a mark for each night, "x" where the case flipped
     last: str = ""  # how it ended its last night: "pass" or "fail"
+    broken: tuple[str, ...] = ()  # the metrics on which it broke, until it is mended or accepted
 
 
 class Baseline(Struct, kw_only=True):
@@ -28,8 +29,14 @@ class Baseline(Struct, kw_only=True):
     files: dict[str, str] = {}  # content hashes of the watched files, at the last promotion
     nights: int = 0  # nightly runs promoted so far
     night_code: str = ""  # the agent's code on the last of them
+    first_audits: dict[str, list[Audit]] = {}  # by metric: the anchor of a cascade's corrections
     runs: list[RunRecord] = []
     cases: dict[str, CaseRecord] = {}
+
+    def forget_audits(self, metric: str) -> None:
+        self.first_audits.pop(metric, None)
+        for run in self.runs:
+            (run.audits or {}).pop(metric, None)
 
 
 def baseline_path(folder: Path, suite: str) -> Path:
@@ -38,7 +45,16 @@ def baseline_path(folder: Path, suite: str) -> Path:
 
 def read_baseline(folder: Path, suite: str) -> Baseline | None:
     path = baseline_path(folder, suite)
-    return read_stored(path, Baseline, FORMAT) if path.exists() else None
+    if not path.exists():
+        return None
+    baseline = read_stored(path, Baseline, FORMAT)
+    baseline.suite = suite  # the file may have been renamed along with its suite
+    return baseline
+
+
+def stored_suites(folder: Path) -> set[str]:
+    """The suites that have a baseline in the folder."""
+    return {path.stem for path in folder.glob("*.json") if "." not in path.stem}
 
 
 def write_baseline(folder: Path, baseline: Baseline) -> Path:

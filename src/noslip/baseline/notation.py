@@ -1,22 +1,40 @@
-"""A case's scores as short text: commas part a run's samples, spaces the runs, "-" is none."""
+"""A case's scores as short text: commas part a run's samples, spaces the runs, "-" is none.
+
+"nan" is a sample that the grader did not apply to, in a run where it applied to others.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from noslip.errors import NoslipError
-from noslip.stats.basics import Floats
+from noslip.stats.basics import Floats, Mask
 
 ABSENT = "-"
+_NOT_APPLICABLE = "nan"
 
 
-def write_runs(values: Floats) -> list[str]:
-    """One run's text for each row of samples."""
+def write_runs(values: Floats, answered: Mask | None = None) -> list[str]:
+    """One run's text for each row of samples. `answered` marks those that could have a score."""
     texts: dict[bytes, str] = {}
     for row in values:
         if (key := row.tobytes()) not in texts:
             texts[key] = ",".join(f"{v:.6g}" for v in row.tolist() if v == v) or ABSENT
-    return [texts[row.tobytes()] for row in values]
+    written = [texts[row.tobytes()] for row in values]
+    if answered is not None:
+        blank = (answered & np.isnan(values)).sum(1) * ~np.isnan(values).all(1)
+        for case in np.flatnonzero(blank).tolist():
+            written[case] += f",{_NOT_APPLICABLE}" * int(blank[case])
+    return written
+
+
+def scored_share(text: str) -> float:
+    """How often the case's samples got a score. Scores that have since stopped still count."""
+    runs = text.split()
+    if runs[-2:] == [ABSENT] * 2 or (runs[-1:] == [ABSENT] and "," in text):  # hardly by chance
+        runs = text.rstrip(f" {ABSENT}").split()
+    shares = [1 - r.count(_NOT_APPLICABLE) / (r.count(",") + 1) for r in runs if r != ABSENT]
+    return sum(shares) / max(len(runs), 1)
 
 
 def read_runs(texts: Sequence[str]) -> tuple[Floats, list[int]]:

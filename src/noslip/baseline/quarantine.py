@@ -33,6 +33,4 @@ def read_quarantine(folder: Path, suite: str) -> dict[str, Entry]:
 
 
 def write_quarantine(folder: Path, suite: str, entries: dict[str, Entry]) -> None:
-    path = quarantine_path(folder, suite)
-    if entries or path.exists():
-        write_json(path, _File(FORMAT, dict(sorted(entries.items()))))
+    write_json(quarantine_path(folder, suite), _File(FORMAT, dict(sorted(entries.items()))))

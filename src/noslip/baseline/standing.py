@@ -41,6 +41,9 @@ class Standing:
     def allowances(self) -> list[Allowance]:
         return [allowance for entry in self.amendments.values() for allowance in entry.allowances]
 
+    def accepted_broken(self, metric: str) -> set[str]:
+        return {case for entry in self.amendments.values() for case in entry.broken.get(metric, ())}
+
     def without_changed(self) -> "Standing":
         """For a trial of the new ruler: the history that it cannot be compared with is dropped."""
         if self.baseline:
@@ -89,7 +92,9 @@ def _replace_history(baseline: Baseline, metric: str, regraded: Mapping[str, str
     for run in baseline.runs:
         run.means.pop(metric, None)
         run.holdout.pop(metric, None)
+    baseline.forget_audits(metric)
     for case_id, record in baseline.cases.items():
+        record.broken = tuple(name for name in record.broken if name != metric)
         for history in (record.scores, record.anchor):
             history.pop(metric, None)
             if case_id in regraded:

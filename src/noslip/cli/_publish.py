@@ -16,12 +16,13 @@ from noslip.cli._inputs import refuse_overwriting
 from noslip.cli._shared import say
 from noslip.config.project import Project, load_project
 from noslip.errors import NoslipError, StorageError
+from noslip.gates.verdict import EXIT_CODES, Conclusion
 from noslip.git import current_commit, unmerged_ci_ref
 from noslip.reports import wording, writer_for
 from noslip.reports.terminal import print_report
-from noslip.results import Result, SuiteResult
+from noslip.results import Result
 from noslip.runner.scope import path_in_repository
-from noslip.runner.session import EXIT_CODES, new_run_id
+from noslip.runner.session import new_run_id
 from noslip.store.runs import Store
 from noslip.text import encodable, redact
 
@@ -142,6 +143,8 @@ class Audience:
         folder = project.root if project else self.config.parent
         return Result(
             verdict="error",
+            cause="stopped",
+            deciding_suite=0,
             reason=reason,
             exit_code=code,
             tier=self.tier,
@@ -152,7 +155,7 @@ class Audience:
             config=self.config.name,
             commit=current_commit(folder),
             unmerged_ref=unmerged_ci_ref(folder),
-            suites=tuple(SuiteResult(name=name, verdict="error", reason=reason) for name in names),
+            suites=tuple(Conclusion.error("stopped", reason).of_suite(name) for name in names),
         )
 
     def _tell_services(self, result: Result, project: Project | None) -> None:

@@ -18,6 +18,7 @@ from noslip.cli._shared import config_option, output_option, suite_option
 @click.option("--full", is_flag=True, help="Every case afresh, so that the run can be promoted.")
 @click.option("--resume", is_flag=True, help="Carry on the last run, if it was cut short.")
 @click.option("--base", metavar="REF", help="The git ref that this change would merge into.")
+@click.option("--allow-new-suites", is_flag=True, help="One added since --base needs no baseline.")
 @click.option("--shard", metavar="I/N", help="Only this part of the cases, for `noslip merge`.")
 @click.option("--regrade", metavar="RUN", help="Grade a stored run's answers; call no agent.")
 @click.option("--alert", is_flag=True, help="Send the verdict to the config's alerts.")

@@ -44,6 +44,14 @@ class Tier(Options, frozen=True, kw_only=True):
     def sequential(self) -> bool:
         return self.sampling == "until_decided"
 
+    def in_full(self) -> "Tier":
+        """A sampling tier then takes every case once, and more only while a gate is undecided."""
+        tier = msgspec.structs.replace(self, judges="all", watch=False, cache=False)
+        if not self.sequential:
+            return tier
+        every = msgspec.structs.replace(tier, sampling="all", repeats=1, max_repeats=self.repeats)
+        return msgspec.structs.replace(every, max_samples=None, max_minutes=None)
+
 
 DEFAULT_TIER = "nightly"
 BUILT_IN = {

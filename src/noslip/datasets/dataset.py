@@ -10,7 +10,15 @@ import msgspec
 from msgspec.structs import replace
 
 from noslip.config.project import DatasetOptions
-from noslip.datasets.cases import case_from, case_hash, derived_id, label, source_columns
+from noslip.datasets.cases import (
+    Columns,
+    case_from,
+    case_hash,
+    derived_id,
+    label,
+    mapped,
+    source_columns,
+)
 from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_sheet
 from noslip.errors import NoslipError, suggest
 from noslip.files import digest, shown
@@ -30,6 +38,7 @@ class Dataset(Sequence[Case]):
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         self.fields: set[str] = set()
+        self.columns: dict[str, set[str]] = {}  # by file, when there are several; empty ones too
         self.has_expected = self.has_graders = False
         index, end = [], 0
         for case in cases:
@@ -84,14 +93,27 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     options = dataset_options(source)
     paths = find_files(root, options.path)
     files = [split_sheet(path)[0] for path in paths]
-    dataset = Dataset((case for _, case in placed_cases(paths, options)), files)
+    columns: dict[str, set[str]] = {}
+
+    def cases() -> Iterator[Case]:
+        for row, case in placed_cases(paths, options):
+            if len(paths) > 1:
+                columns.setdefault(row.file, set()).update(row.values)
+            yield case
+
+    dataset = Dataset(cases(), files)
     if len(dataset.positions) < len(dataset):
         dataset = Dataset(distinct_cases(told_apart(lambda: placed_cases(paths, options))), files)
     if not dataset:
         raise NoslipError(
             f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
         )
+    dataset.columns = {file: _renamed(names, options.columns) for file, names in columns.items()}
     return dataset
+
+
+def _renamed(names: Iterable[str], columns: Columns) -> set[str]:
+    return set(mapped(Row("", 0, {column_key(name): True for name in names}), columns))
 
 
 def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[Placed]:

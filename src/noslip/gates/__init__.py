@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from noslip.config.section import Section
 from noslip.errors import suggest
 from noslip.gates.base import Gate, GateOptions
 from noslip.gates.level import CeilingOptions, FloorOptions, LevelGate
 from noslip.gates.never import NeverGate, NeverOptions
-from noslip.gates.regression import RegressionGate, RegressionOptions
+from noslip.gates.regression import LATENCY_DEFAULTS, RegressionGate, RegressionOptions
 from noslip.records import Metric
 
 KINDS: dict[str, tuple[type[GateOptions], type[Gate]]] = {
@@ -27,6 +29,9 @@ def read_gate(section: Section, metrics: Mapping[str, Metric]) -> GateOptions:
     if options.metric not in metrics:
         hint = suggest(options.metric, metrics)
         raise section["metric"].error(f'no metric "{options.metric}". {hint}')
+    unsized = LATENCY_DEFAULTS.keys().isdisjoint(section.entries())
+    if unsized and (kind, options.metric) == ("regression", "latency"):
+        options = replace(options, **LATENCY_DEFAULTS)
     with section.blamed():
         options.check(metrics[options.metric])
     return options

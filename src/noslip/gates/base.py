@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from msgspec import Meta
 
@@ -13,7 +13,7 @@ from noslip.errors import NoslipError
 from noslip.gates.board import Board
 from noslip.gates.past import Past
 from noslip.records import Metric
-from noslip.results import Verdict
+from noslip.results import Cause, Coverage, Policy, Verdict
 from noslip.stats.aggregate import Tries
 from noslip.stats.basics import Floats, Indices
 
@@ -27,7 +27,7 @@ class GateOptions(Options, frozen=True, kw_only=True):
     metric: str
     by: str | None = None
     tiers: list[str] | None = None  # default: all
-    on_inconclusive: Literal["warn", "block"] | None = None  # default: the tier's
+    on_inconclusive: Policy | None = None  # default: the tier's
 
     def __post_init__(self) -> None:
         # Group names are in every report, and these would show what held-out cases hold.
@@ -95,6 +95,7 @@ class Group:
     label: str | None  # None for the whole suite
     cases: Indices
     blocking: bool = True
+    quarantined: int = 0  # further cases, which are left out of `cases`
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,17 @@ class Finding:
     p: float = 1.0  # against "nothing is wrong", allowing for every look
     cleared: bool = False
     skipped: bool = False
+    cause: Cause = "undecided"  # when it neither passes nor fails
     wish: Wish | None = None
     figures: dict[str, Any] = field(default_factory=dict)  # fields of `GateResult`
+
+
+class Shortfall(NamedTuple):
+    """Why a gate does not have the verdict that its scores would give."""
+
+    verdict: Verdict
+    cause: Cause
+    reason: str
 
 
 def undecided(reason: str, wish: Wish | None = None) -> Finding:
@@ -123,6 +133,7 @@ def undecided(reason: str, wish: Wish | None = None) -> Finding:
 
 class Gate:
     statistical: ClassVar[bool] = True  # so it spends alpha and heeds the quarantine
+    failure: ClassVar[Cause] = "level"
 
     bar = 0.0  # in the metric's unit, where the gate has one
 
@@ -140,3 +151,11 @@ class Gate:
     def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
         """`values` are the group's rows of the metric, in its own unit."""
         raise NotImplementedError
+
+    def due(self, group: Group) -> Group:
+        """The cases of the group that a pass has to cover."""
+        return group
+
+    def shortfall(self, coverage: Coverage) -> Shortfall | None:
+        """Why this kind of gate cannot pass on so little."""
+        return None

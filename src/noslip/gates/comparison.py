@@ -3,14 +3,18 @@
 from typing import NamedTuple
 
 from noslip.gates.board import natural
-from noslip.gates.past import Reference
 from noslip.records import Metric
-from noslip.results import Verdict
+from noslip.results import Reference, Verdict
 from noslip.stats.basics import z_for
 from noslip.stats.drop import Drop
 from noslip.text import plural
 
 CLEARING_Z = z_for(0.05)  # rules a drop out when the number of samples is fixed
+_SOURCES = {
+    "window": "the baseline's",
+    "anchor": "the anchor's",
+    "latest": "the last promoted run's",
+}
 
 
 class Comparison(NamedTuple):
@@ -19,6 +23,14 @@ class Comparison(NamedTuple):
     accepted: float
     p: float
     cleared: bool
+    may_fail: bool = True  # False when the reference may be one lucky night
+
+
+def possible(metric: Metric, drop: Drop, size: float) -> float:
+    """A weighted estimate may overshoot, but a score cannot leave its range."""
+    if metric.bounds is None:
+        return max(size, -1.0)
+    return min(max(size, drop.baseline - 1), drop.baseline)
 
 
 class Explanation(NamedTuple):
@@ -28,12 +40,13 @@ class Explanation(NamedTuple):
 
     def of(self, chosen: Comparison, verdict: Verdict, level: float) -> str:
         drop, size = chosen.drop, self.metric.show_change
-        change = drop.estimate + chosen.accepted
+        change = possible(self.metric, drop, drop.estimate + chosen.accepted)
         worse, better, noun = (
             ("Down", "Up", "drop") if self.metric.higher_is_better else ("Up", "Down", "rise")
         )
-        source = "the anchor's" if chosen.reference == "anchor" else "the baseline's"
-        start = f"{source} {self.metric.show(natural(self.metric, drop.baseline))}"
+        start = (
+            f"{_SOURCES[chosen.reference]} {self.metric.show(natural(self.metric, drop.baseline))}"
+        )
         moved = f"{worse if change > 0 else better} {size(abs(change))} from {start}"
         if abs(change) < 0.0005:
             moved = f"Level with {start}"
@@ -45,8 +58,14 @@ class Explanation(NamedTuple):
             return f"{moved}, which noise does not explain ({odds})."
         if verdict == "pass":
             return f"{moved}; a {noun} of {size(self.detect)} is ruled out."
+        if not chosen.may_fail:
+            return f"{moved}. That run stood far above the others, and may have been luck."
         most = drop.at_most(CLEARING_Z)
-        bounded = f"only a {noun} over {size(most)}" if most < 1 else f"no {noun}"
+        bounded = (
+            f"only a {noun} over {size(most)}"
+            if most < (drop.baseline if self.metric.bounds else 1)
+            else f"no {noun}"
+        )
         return f"{moved}; {bounded} is ruled out. {self._remedy(drop, level)}"
 
     def _remedy(self, drop: Drop, level: float) -> str:

@@ -1,14 +1,15 @@
-"""`never`: one violation fails."""
+"""`never`: one violation fails, and a pass needs every case."""
 
 from typing import ClassVar
 
 import numpy as np
 
 from noslip.errors import NoslipError
-from noslip.gates.base import Finding, Gate, GateOptions, Group, Stage, undecided
+from noslip.gates.base import Finding, Gate, GateOptions, Group, Shortfall, Stage, undecided
 from noslip.gates.board import Board, oriented
+from noslip.gates.coverage import MOST_UNANSWERED
 from noslip.records import Metric
-from noslip.results import Verdict
+from noslip.results import Cause, Coverage, Verdict
 from noslip.stats.basics import Floats
 from noslip.text import plural, some
 
@@ -17,7 +18,7 @@ _LISTED = 50
 
 class NeverOptions(GateOptions, frozen=True, kw_only=True):
     type: str = "never"
-    tag: str | None = None  # these cases run in every tier
+    tag: str | None = None  # only these cases have to be seen, and they run past a tier's limits
 
     def check(self, metric: Metric) -> None:
         if metric.bounds is None:
@@ -26,14 +27,24 @@ class NeverOptions(GateOptions, frozen=True, kw_only=True):
 
 class NeverGate(Gate):
     statistical: ClassVar[bool] = False
+    failure: ClassVar[Cause] = "violation"
+    options: NeverOptions
+
+    def due(self, group: Group) -> Group:
+        if not (tag := self.options.tag):
+            return group
+        tagged = self.setting.dataset.groups("tags").get(tag, [])
+        return Group(group.label, group.cases[np.isin(group.cases, tagged)])
 
     def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
         # A crash scores as a failure, but a violation has to be seen.
         graded = ~np.isnan(values) & ~board.crashed[group.cases]
-        seen = int(graded.any(1).sum())
+        violated = (oriented(self.metric, values) < 1) & graded
+        if self.metric.name in board.violated:
+            violated |= board.violated[self.metric.name][group.cases]
+        guilty, seen = group.cases[violated.any(1)], int((graded | violated).any(1).sum())
         if not seen:
             return undecided("No answer could be checked.")
-        guilty = group.cases[((oriented(self.metric, values) < 1) & graded).any(1)]
         dataset = self.setting.dataset
         named = [dataset.ids[case] for case in guilty if not dataset.held_out[case]]
 
@@ -50,3 +61,16 @@ class NeverGate(Gate):
             cleared=not len(guilty),
             figures={"cases": seen, "violations": tuple(named[:_LISTED])},
         )
+
+    def shortfall(self, coverage: Coverage) -> Shortfall | None:
+        cases = plural(coverage.cases, "case")
+        if coverage.sampled < coverage.cases:
+            reason = (
+                f"The tier's limit stopped it after {coverage.sampled:,} of {cases}. Raise "
+                "max_samples or max_minutes, or give the gate a tag."
+            )
+            return Shortfall("inconclusive", "limit", reason)
+        if coverage.unanswered > MOST_UNANSWERED * coverage.cases:
+            reason = f"{coverage.unanswered:,} of {cases} gave no answer to check."
+            return Shortfall("inconclusive", "unanswered", reason)
+        return None

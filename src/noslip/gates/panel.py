@@ -2,20 +2,38 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from noslip.gates import KINDS
-from noslip.gates.base import SMALLEST_GROUP, Finding, Gate, GateOptions, Group, Setting, Stage
+from noslip.gates.base import (
+    SMALLEST_GROUP,
+    Finding,
+    Gate,
+    GateOptions,
+    Group,
+    Setting,
+    Shortfall,
+    Stage,
+)
 from noslip.gates.board import Board
+from noslip.gates.coverage import (
+    MOST_LOST,
+    coverage_of,
+    lost_scores,
+    lost_shortfall,
+    too_many_quarantined,
+    too_many_unreported,
+    unseen_trace,
+)
 from noslip.records import Metric
-from noslip.results import GateResult, Verdict
+from noslip.results import Cause, Coverage, GateResult, Policy, Verdict
 from noslip.stats.basics import Floats, Indices, Mask, benjamini_hochberg
 from noslip.text import plural
 
 _OUTAGE_SAMPLES = 5  # lost, and over half of those taken: more calls would be lost too
-_MOST_UNSEEN = 0.1  # of the answers; with more that lack a cost or the like, it is not proved
+_UNGROUPED = "(none)"
 
 
 def alpha_share(alpha: float, gates: Collection[GateOptions]) -> float:
@@ -44,6 +62,24 @@ class _Ruling:
         return "pass" if self.finding.cleared else "inconclusive"
 
 
+class _Rulings(NamedTuple):
+    """On the samples as seen, and with the missing ones at their best and at their worst."""
+
+    seen: _Ruling
+    at_best: _Ruling
+    at_worst: _Ruling
+
+    @property
+    def agree(self) -> bool:
+        """Whether no values for the missing samples could overturn the verdict."""
+        return {
+            "pass": self.at_worst.verdict == "pass",
+            "fail": self.at_best.verdict == "fail",
+            "inconclusive": self.at_worst.verdict != "fail"
+            and "cases" in self.seen.finding.figures,
+        }.get(self.seen.verdict, True)
+
+
 class Panel:
     def __init__(
         self,
@@ -55,21 +91,28 @@ class Panel:
         regressions = (g for g in gates if g.type == "regression" and not g.tries(setting.repeats))
         guarded = frozenset((gate.metric, gate.by) for gate in regressions)
         self._setting = setting = replace(setting, guarded=guarded)
+        self.quarantined = quarantined
         self.gates = [KINDS[g.type][1](g, metrics[g.metric], setting) for g in gates]
         self._groups = [self._groups_of(gate, quarantined) for gate in self.gates]
         self.tries = max((gate.tries.k for gate in self.gates if gate.tries), default=1)
 
     def _groups_of(self, gate: Gate, quarantined: Mask) -> list[Group]:
         dataset, by = self._setting.dataset, gate.options.by
-        members = dataset.groups(by) if by else {None: np.arange(len(dataset))}
+        members: Mapping[Any, Any] = dataset.groups(by) if by else {None: np.arange(len(dataset))}
         if not gate.statistical:
-            return [Group(label, np.asarray(cases)) for label, cases in members.items()]
+            groups = [Group(label, np.asarray(cases)) for label, cases in members.items()]
+            rest = np.ones(len(dataset), bool)
+            for group in groups:
+                rest[group.cases] = False
+            # A violation counts also where the case lacks the field.
+            return groups + [Group(_UNGROUPED, np.flatnonzero(rest))] * bool(rest.any())
         # Sized before the quarantine, so that one flaky case cannot switch a slice's gate off.
         return [
             Group(
                 label,
                 np.asarray(cases)[~quarantined[cases]],
                 not by or len(cases) >= SMALLEST_GROUP,
+                int(quarantined[cases].sum()),
             )
             for label, cases in members.items()
         ]
@@ -82,12 +125,14 @@ class Panel:
             if not gate.statistical:
                 continue
             blocking = [group for group in groups if group.blocking]
-            for seen, at_best, at_worst in self._rule_all_ways(gate, blocking, board, stage):
+            lost = self._lost(gate, board)
+            missing = _missing(gate, board, lost)
+            for seen, at_best, at_worst in self._rule_all_ways(gate, blocking, board, stage, lost):
                 # A verdict that missing samples could overturn is still open.
                 ruling = {"pass": at_worst, "fail": at_best}.get(seen.verdict, seen)
                 cases, wish = ruling.group.cases, ruling.finding.wish
-                lost = board.missing[gate.metric.name][cases].sum()
-                outage = lost >= _OUTAGE_SAMPLES and 2 * lost > board.taken[cases].sum()
+                gaps = missing[cases].sum()
+                outage = gaps >= _OUTAGE_SAMPLES and 2 * gaps > board.taken[cases].sum()
                 if ruling.verdict == "inconclusive" and wish and not outage:
                     visits[cases] = np.maximum(visits[cases], wish.visits)
                     useful = (wish.limit or board.taken.shape[1]) * (wish.visits > 0)
@@ -95,48 +140,50 @@ class Panel:
         return Demand(visits, limit) if visits.any() else None
 
     def results(
-        self, board: Board, stage: Stage, on_inconclusive: Literal["warn", "block"] = "warn"
+        self, board: Board, stage: Stage, on_inconclusive: Policy = "warn"
     ) -> list[GateResult]:
         results = []
         for gate, groups in zip(self.gates, self._groups, strict=True):
-            name = gate.metric.name
-            for ruling, at_best, at_worst in self._rule_all_ways(gate, groups, board, stage):
-                missing = int(board.missing[name][ruling.group.cases].sum())
-                verdict, reason = _surviving(ruling, at_best.verdict, at_worst.verdict, missing)
-                if verdict == "pass" and (unseen := _unseen(gate.metric, board, ruling.group)):
-                    verdict, reason = "inconclusive", unseen
-                if not ruling.group.blocking and verdict != "skipped":
-                    reason += f" Under {SMALLEST_GROUP} cases, so it does not block."
+            lost, unseen = self._lost(gate, board), unseen_trace(gate.metric, board)
+            for rulings in self._rule_all_ways(gate, groups, board, stage, lost):
+                group, past = rulings.seen.group, self._setting.past
+                coverage = coverage_of(gate.metric, gate.due(group), board, past, lost)
+                found = unseen or _earned(gate, rulings, coverage, board)
+                small = not group.blocking and found.verdict != "skipped"
+                note = f" Under {SMALLEST_GROUP} cases, so it does not block." * small
                 results.append(
                     GateResult(
                         type=gate.options.type,
-                        metric=name,
+                        metric=gate.metric.name,
                         by=gate.options.by,
-                        slice=ruling.group.label,
-                        verdict=verdict,
-                        reason=reason,
-                        blocking=ruling.group.blocking,
+                        slice=group.label,
+                        verdict=found.verdict,
+                        cause=found.cause,
+                        reason=found.reason + note,
+                        blocking=group.blocking and found.cause != "not_applicable",
                         on_inconclusive=gate.options.on_inconclusive or on_inconclusive,
+                        coverage=coverage,
                         measure=gate.measure,
-                        **ruling.finding.figures,
+                        **({} if unseen else rulings.seen.finding.figures),
                     )
                 )
         return results
 
+    def _lost(self, gate: Gate, board: Board) -> Mask | None:
+        return lost_scores(gate.metric, board, self._setting.past)
+
     def _rule_all_ways(
-        self, gate: Gate, groups: Sequence[Group], board: Board, stage: Stage
-    ) -> Iterator[tuple[_Ruling, _Ruling, _Ruling]]:
-        """On the samples as seen, and with the missing ones at their best and at their worst."""
-        name = gate.metric.name
+        self, gate: Gate, groups: Sequence[Group], board: Board, stage: Stage, lost: Mask | None
+    ) -> Iterator[_Rulings]:
+        name, missing = gate.metric.name, _missing(gate, board, lost)
         seen = best = worst = self._rule(gate, groups, board.values[name], board, stage)
-        if board.missing[name].any():
-            best = self._rule(
-                gate, groups, board.assuming(name, best=True, bar=gate.bar), board, stage
+        if missing.any():
+            at_best, at_worst = (
+                board.assuming(name, missing, best=end, bar=gate.bar) for end in (True, False)
             )
-            worst = self._rule(
-                gate, groups, board.assuming(name, best=False, bar=gate.bar), board, stage
-            )
-        return zip(seen, best, worst, strict=True)
+            best = self._rule(gate, groups, at_best, board, stage)
+            worst = self._rule(gate, groups, at_worst, board, stage)
+        return map(_Rulings, seen, best, worst)
 
     def _rule(
         self, gate: Gate, groups: Sequence[Group], values: Floats, board: Board, stage: Stage
@@ -154,25 +201,34 @@ class Panel:
         return [_Ruling(group, finding, levels[group.blocking]) for group, finding in pairs]
 
 
-def _unseen(metric: Metric, board: Board, group: Group) -> str | None:
-    """Why a quantity that many answers did not report cannot pass on the rest."""
-    answered = (board.taken & ~board.crashed & ~board.missing[metric.name])[group.cases]
-    unseen = int((answered & np.isnan(board.values[metric.name][group.cases])).sum())
-    if metric.bounds or unseen <= _MOST_UNSEEN * answered.sum():
-        return None
-    return f"{unseen:,} of {plural(int(answered.sum()), 'answer')} came without a {metric.name}."
+def _missing(gate: Gate, board: Board, lost: Mask | None) -> Mask:
+    """A lost score may be as low as any. It is no violation, so `never` counts it as no answer."""
+    missing = board.missing[gate.metric.name]
+    return missing | lost if lost is not None and gate.statistical else missing
 
 
-def _surviving(
-    ruling: _Ruling, at_best: Verdict, at_worst: Verdict, missing: int
-) -> tuple[Verdict, str]:
-    """A verdict stands only if no values for the missing samples could overturn it."""
-    verdict = ruling.verdict
-    survives = {
-        "pass": at_worst == "pass",
-        "fail": at_best == "fail",
-        "inconclusive": at_worst != "fail" and "cases" in ruling.finding.figures,
-    }.get(verdict, True)
-    if survives or not missing:
-        return verdict, ruling.finding.explain(verdict, ruling.level)
-    return "error", f"{plural(missing, 'sample')} went unmeasured, enough to change the verdict."
+def _earned(gate: Gate, rulings: _Rulings, coverage: Coverage, board: Board) -> Shortfall:
+    """The verdict on the samples as seen, unless too little was seen for it to stand."""
+    metric, seen = gate.metric, rulings.seen
+    verdict, group = seen.verdict, seen.group
+    lost = gate.statistical and coverage.lost
+    if not rulings.agree:
+        unmeasured = int(board.missing[metric.name][group.cases].sum())
+        if lost and (not unmeasured or coverage.lost > MOST_LOST * coverage.known):
+            return lost_shortfall(metric, coverage)
+        if unmeasured:
+            reason = (
+                f"{plural(unmeasured, 'sample')} went unmeasured, enough to change the verdict."
+            )
+            return Shortfall("error", "unmeasured", reason)
+    outside = not (coverage.known or coverage.new) and coverage.not_applicable == coverage.sampled
+    subgroup = group.label is not None and len(group.cases)
+    if outside and subgroup and metric.bounds and verdict in ("inconclusive", "skipped"):
+        return Shortfall("skipped", "not_applicable", f"{metric.name} applies to none of them.")
+    if verdict != "fail" and (short := gate.shortfall(coverage) or too_many_quarantined(coverage)):
+        return short
+    if verdict == "pass" and (short := too_many_unreported(metric, group, board)):
+        return short
+    causes: dict[Verdict, Cause] = {"pass": "cleared", "fail": gate.failure}
+    cause = causes.get(verdict, seen.finding.cause)
+    return Shortfall(verdict, cause, seen.finding.explain(verdict, seen.level))

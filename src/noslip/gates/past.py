@@ -1,20 +1,19 @@
 """A baseline as forecasts for today's cases."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from noslip.baseline.amendments import Allowance
 from noslip.baseline.file import Baseline
-from noslip.baseline.notation import read_runs
+from noslip.baseline.notation import read_runs, scored_share
 from noslip.gates.board import oriented
 from noslip.records import Metric
+from noslip.results import Audit, Reference
 from noslip.stats.aggregate import Tries
-from noslip.stats.basics import Floats, Moments
+from noslip.stats.basics import Floats, Mask, Moments
 from noslip.stats.forecast import Forecast, forecast
-
-Reference = Literal["window", "anchor"]
 
 # Timing varies between runs with the machine and the provider's load, whatever the agent does.
 _LATENCY_NIGHT_SHARE, _LATENCY_NIGHT_SECONDS = 0.05, 0.002
@@ -35,27 +34,83 @@ def forecast_of(history: Moments, metric: Metric) -> Forecast:
     return forecast(history, bounded=metric.bounds is not None, least_night=least_night)
 
 
+def _pooled(audits: Iterable[Audit]) -> Audit:
+    every = list(audits)
+    if (samples := sum(audit.samples for audit in every)) < 1:
+        return Audit(0.0, 1.0)
+    return Audit(sum(audit.correction * audit.samples for audit in every) / samples, samples)
+
+
 class Past:
+    allows_for_load = True  # whether latency may differ between the baseline's runs and this one
+
     def __init__(
         self, baseline: Baseline | None, ids: Sequence[str], allowances: Sequence[Allowance] = ()
     ) -> None:
         self.exists, self.allowances = baseline is not None, allowances
-        self._all = baseline.cases if baseline else {}
+        self._baseline = baseline or Baseline(suite="")
+        self._all = self._baseline.cases
         self._records = [self._all.get(case_id) for case_id in ids]
         self._forecasts: dict[tuple[str, Tries | None], dict[Reference, Forecast]] = {}
+        self._shares: dict[str, Floats | None] = {}
+        self._audits: dict[str, Audit] = {}
+        self.new: Mask = np.array([self.exists and not record for record in self._records], bool)
+
+    def _window(self, metric: Metric) -> list[str]:
+        return [r.scores.get(metric.name, "") if r else "" for r in self._records]
+
+    def _anchor(self, metric: Metric) -> list[str]:
+        return [r.anchor.get(metric.name, "") if r else "" for r in self._records]
 
     def forecasts(self, metric: Metric, tries: Tries | None = None) -> dict[Reference, Forecast]:
         """The window's forecast, and the anchor's where it differs. Empty without history."""
         key = metric.name, tries
         if key not in self._forecasts:
             found = self._forecasts[key] = {}
-            window = [r.scores.get(metric.name, "") if r else "" for r in self._records]
-            anchor = [r.anchor.get(metric.name, "") if r else "" for r in self._records]
+            window, anchor = self._window(metric), self._anchor(metric)
             if any(window) and (history := history_of(window, metric, tries)).n.any():
                 found["window"] = forecast_of(history, metric)
                 if anchor != window and (held := history_of(anchor, metric, tries)).n.any():
                     found["anchor"] = forecast_of(held, metric).in_weather_of(found["window"])
         return self._forecasts[key]
+
+    @property
+    def latest_follows_change(self) -> bool:
+        """Whether the last promoted run was of a merge, or of other code than the one before."""
+        runs = self._baseline.runs
+        return len(runs) > 1 and (runs[-1].tier != "nightly" or runs[-1].code != runs[-2].code)
+
+    def scored_share(self, metric: Metric) -> Floats | None:
+        """How often each case was scored; NaN for a new case. None if the metric has no history."""
+        if metric.name not in self._shares:
+            texts, share = self._window(metric), cache(scored_share)
+            texts = [a or b for a, b in zip(texts, self._anchor(metric), strict=True)]
+            shares = np.where(self.new, np.nan, [share(text) for text in texts])
+            self._shares[metric.name] = shares if any(texts) else None
+        return self._shares[metric.name]
+
+    def broken(self, metric: Metric) -> Mask:
+        return np.array([bool(r and metric.name in r.broken) for r in self._records], bool)
+
+    def audit(self, metric: Metric) -> Audit:
+        """A cascade's error in the window, or in its first runs if it has clearly grown since."""
+        if metric.name not in self._audits:
+            now = _pooled(self._window_audits(metric))
+            first = _pooled(self._baseline.first_audits.get(metric.name, ()))
+            error = (abs(now.correction) * (1 / now.samples + 1 / first.samples)) ** 0.5
+            self._audits[metric.name] = first if first.correction > now.correction + error else now
+        return self._audits[metric.name]
+
+    def _window_audits(self, metric: Metric) -> Iterator[Audit]:
+        for age, run in enumerate(reversed(self._baseline.runs), 1):
+            if run.audits is not None:
+                yield from filter(None, [run.audits.get(metric.name)])
+            elif metric.name in run.means:  # its mean was corrected, and its scores were not
+                scores = history_of(self._window(metric), metric)
+                if age <= scores.n.shape[1] and (ran := scores.n[:, -age] > 0).any():
+                    mean = float(oriented(metric, np.array(run.means[metric.name])))
+                    samples = float(scores.n[:, -age].sum()) * (metric.least_audit or 1.0)
+                    yield Audit(mean - float(scores.mean[ran, -age].mean()), samples)
 
     def expected(self, metric: Metric) -> Floats | None:
         window = self.forecasts(metric).get("window")

@@ -1,38 +1,49 @@
 """`regression`: did these cases get worse than the baseline's window, or than its anchor?"""
 
 import math
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from msgspec import Meta
 
+from noslip.datasets.dataset import Dataset
 from noslip.errors import NoslipError
 from noslip.gates.base import (
     HOPELESS,
+    SMALLEST_GROUP,
     AggregateOptions,
     Finding,
     Gate,
     Group,
     Setting,
+    Shortfall,
     Stage,
     Wish,
     undecided,
 )
 from noslip.gates.board import Board, natural, oriented
-from noslip.gates.comparison import CLEARING_Z, Comparison, Explanation
-from noslip.gates.past import Reference
+from noslip.gates.comparison import CLEARING_Z, Comparison, Explanation, possible
+from noslip.gates.coverage import too_many_new
 from noslip.records import Metric
-from noslip.results import Verdict
-from noslip.stats.basics import TINY, Floats, Moments, upper_tail, z_for
+from noslip.results import Cause, Coverage, Reference, Verdict
+from noslip.stats.basics import TINY, Floats, Mask, Moments, upper_tail, z_for
 from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop, without_rare_gains
 from noslip.stats.forecast import Forecast
+from noslip.stats.load import p_of_load
 
 MISS_RATE = 0.09  # the most often that a drop of `detect` passes early
 CLEARING_ODDS = -math.log(MISS_RATE)
 # Of alpha. They add up to more than 1 because a run that reaches its last look undecided is one
 # in which the running test had too few samples to spend its share.
 _RUNNING_SHARE, _LAST_LOOK_SHARE = 0.9, 0.5
-_ANCHOR_SHARE = 0.3
+_FURTHER_SHARE = 0.3  # for each reference beside the window
+_STEP_Z = (
+    3.5  # the last promoted run is a reference of its own when it is this far above the window
+)
+_MOST_LUCK = 0.25  # a gain that one night of unchanged code may owe to chance
+_AUDITS_TO_RULE_OUT = 5  # over `detect`: as many as can clear a gate in spite of an error or two
+# Smaller changes of latency than these are a provider's everyday ones.
+LATENCY_DEFAULTS = {"min_effect": 0.2, "detect": 0.5}
 
 
 class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
@@ -44,6 +55,12 @@ class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
     def to_detect(self) -> float:
         return self.detect or (0.05 if self.min_effect <= 0.05 else 2 * self.min_effect)
 
+    def audits_needed(self, dataset: Dataset) -> float:
+        """For each case, so that a drop which a cascade's stages miss can be ruled out."""
+        sizes = [len(cases) for cases in dataset.groups(self.by).values()] if self.by else []
+        smallest = min((size for size in sizes if size >= SMALLEST_GROUP), default=len(dataset))
+        return _AUDITS_TO_RULE_OUT / self.to_detect / smallest
+
     def check(self, metric: Metric) -> None:
         super().check(metric)
         if metric.bounds and max(self.min_effect, self.detect or 0) > 1:
@@ -53,6 +70,7 @@ class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
 
 
 class RegressionGate(Gate):
+    failure: ClassVar[Cause] = "drop"
     options: RegressionOptions
 
     def __init__(self, options: RegressionOptions, metric: Metric, setting: Setting) -> None:
@@ -62,17 +80,34 @@ class RegressionGate(Gate):
         self._wishes: dict[tuple[str | None, bool], Wish] = {}
 
     def _references(self, group: Group) -> dict[Reference, Forecast]:
-        """The window, and the anchor where it is higher. Empty if neither knows these cases."""
+        """The window, and the anchor and last run where they are higher. Empty without history."""
         if group.label not in self._pasts:
             found = self.setting.past.forecasts(self.metric, self.tries)
             pasts = {reference: past.take(group.cases) for reference, past in found.items()}
             window, anchor = pasts.get("window"), pasts.get("anchor")
             if window is None or not window.known.any():
                 pasts = {}
-            elif anchor and not _is_higher(anchor, window, self._absolute(window) / 10):
+            elif anchor and not _adds_anything(anchor, window, self._absolute(window) / 10):
                 del pasts["anchor"]
+            if window and pasts and self._stepped_up(window):
+                pasts["latest"] = found["window"].of_last_run().take(group.cases)
             self._pasts[group.label] = pasts
         return self._pasts[group.label]
+
+    def _stepped_up(self, window: Forecast) -> bool:
+        """A promoted gain is defended at once, long before the window or the anchor follows it."""
+        gain, error = window.last_run_gain()
+        level = self._scale(window)
+        if gain <= max(_STEP_Z * error, self.options.min_effect * level, 1e-9):
+            return False
+        if not self._varies_with_load:
+            return True
+        earlier = window.run_means[:-1]
+        return p_of_load(level / max(level - gain, TINY), earlier, len(earlier) or 1) < 0.001
+
+    @property
+    def _varies_with_load(self) -> bool:
+        return self.metric.name == "latency" and self.setting.past.allows_for_load
 
     def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
         values = oriented(self.metric, values)
@@ -80,25 +115,9 @@ class RegressionGate(Gate):
             values = self.tries.blocks(values)
         if not (pasts := self._references(group)):
             return self._without_pairs(group, values, stage)
-        inclusion, spare = board.inclusion[group.cases], stage.spare(board, group.cases)
-        # A case that ran and gave no score (it does not apply, say) is not among those compared.
-        eligible = ~np.isnan(values).all(1) | (~board.taken[group.cases].any(1) & (inclusion < 1))
-        comparisons = []
-        for reference, past in pasts.items():
-            shared = past.known & eligible
-            known, scores, chances = past.take(shared), values[shared], inclusion[shared]
-            if drop := paired_drop(known, scores, chances):
-                share = {"window": 1 - _ANCHOR_SHARE, "anchor": _ANCHOR_SHARE}[reference]
-                share = share if len(pasts) > 1 else 1.0
-                found = self._compare(reference, drop, group, stage, spare, share)
-                if stage.sequential and drop.estimate < 0 and not found.cleared:
-                    # An agent that improved must not cost more calls than one that did not.
-                    modest = without_rare_gains(known, scores, chances)
-                    again = paired_drop(known, modest, chances) or drop
-                    cleared = self._compare(reference, again, group, stage, spare, share).cleared
-                    found = found._replace(cleared=cleared)
-                comparisons.append(found)
-        if not comparisons:
+        spare = stage.spare(board, group.cases)
+        found = (self._against(reference, group, values, board, stage) for reference in pasts)
+        if not (comparisons := list(filter(None, found))):
             wish = self._wish(group, suspicious=False) if spare else None
             return undecided("No case that the baseline knows was scored.", wish)
         # The one that is closest to failing, else one that is still open.
@@ -107,7 +126,48 @@ class RegressionGate(Gate):
         wish = None
         if spare and self._chance_to_settle(chosen.drop, spare) >= HOPELESS:
             wish = self._wish(group, suspicious=chosen.drop.estimate > self.options.to_detect / 2)
+        if not chosen.may_fail and chosen.drop.at_least() > self.options.to_detect:
+            wish = None
         return self._finding(chosen, cleared, wish)
+
+    def _against(
+        self, reference: Reference, group: Group, values: Floats, board: Board, stage: Stage
+    ) -> Comparison | None:
+        pasts, inclusion = self._references(group), board.inclusion[group.cases]
+        # A case that ran and gave no score (it does not apply, say) is not among those compared.
+        eligible = ~np.isnan(values).all(1) | (~board.taken[group.cases].any(1) & (inclusion < 1))
+        shared = pasts[reference].known & eligible
+        known, scores, chances = pasts[reference].take(shared), values[shared], inclusion[shared]
+        share = 1 - _FURTHER_SHARE * (len(pasts) - 1) if reference == "window" else _FURTHER_SHARE
+        spare = stage.spare(board, group.cases)
+
+        def compare(scores: Floats) -> Comparison | None:
+            if not (drop := paired_drop(known, scores, chances)):
+                return None
+            drop = self._with_audits(drop, group, shared, board)
+            return self._compare(reference, drop, group, stage, spare, share)
+
+        found = compare(scores)
+        if found and stage.sequential and found.drop.estimate + found.accepted < 0:
+            # An agent that improved must not cost more calls than one that did not.
+            again = None if found.cleared else compare(without_rare_gains(known, scores, chances))
+            return found._replace(cleared=(again or found).cleared)
+        return found
+
+    def _with_audits(self, drop: Drop, group: Group, shared: Mask, board: Board) -> Drop:
+        metric, cases = self.metric, group.cases[shared]
+        if not metric.is_cascade:
+            return drop
+        corrections = board.corrections_of(metric)[cases]
+        if np.isnan(corrections).all():
+            return drop
+        before = self.setting.past.audit(metric)
+        return drop.audited(
+            corrections, board.inclusion[cases], metric.audit, before.correction, before.samples
+        )
+
+    def shortfall(self, coverage: Coverage) -> Shortfall | None:
+        return too_many_new(coverage)
 
     def _without_pairs(self, group: Group, values: Floats, stage: Stage) -> Finding:
         past, now = self.setting.past, Moments.of(values)
@@ -119,12 +179,13 @@ class RegressionGate(Gate):
             drop = unpaired_drop(before, now.mean[now.n > 0], bounded=bounded)
             chosen = self._compare("window", drop, group, Stage(share=stage.share), 0, 1.0)
             return self._finding(chosen, chosen.cleared, None)
-        reason = (
-            f"The baseline has no {self.metric.name} for these cases until the next promotion."
-            if past.exists
-            else "There is no baseline yet: `noslip promote` makes one from a full run."
-        )
-        return Finding(lambda *_: reason, skipped=True)
+        if past.exists:
+            reason = (
+                f"The baseline has no {self.metric.name} for these cases until the next promotion."
+            )
+            return Finding(lambda *_: reason, skipped=True, cause="no_history")
+        reason = "There is no baseline yet: `noslip promote` makes one from a full run."
+        return Finding(lambda *_: reason, skipped=True, cause="no_baseline")
 
     def _compare(
         self, reference: Reference, drop: Drop, group: Group, stage: Stage, spare: int, share: float
@@ -137,16 +198,39 @@ class RegressionGate(Gate):
         cleared = (last and drop.at_most(CLEARING_Z) < detect) or (
             stage.sequential and drop.rules_out(detect, MISS_RATE)
         )
-        p = 1.0
-        if drop.estimate > 1e-9 and drop.estimate >= self.options.min_effect - 1e-9:
-            wary = drop.cautious()
+        p, proved = 1.0, drop.less(self._unlocated_error(group))
+        may_fail = reference != "latest" or self._gain_is_confirmed(group)
+        if may_fail and proved.estimate > max(1e-9, self.options.min_effect - 1e-9):
+            wary = proved.cautious()
             if not stage.sequential:
                 p = wary.fixed_p() / stage.share
             else:
                 p = wary.running_p(detect) / _RUNNING_SHARE
                 p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
-            p = max(p, wary.reshuffle_p()) / share
-        return Comparison(reference, drop, accepted, min(p, 1.0), cleared)
+            p = max(p, wary.reshuffle_p(), self._p_of_load(reference, drop, group)) / share
+        return Comparison(reference, drop, accepted, min(p, 1.0), cleared, may_fail)
+
+    def _gain_is_confirmed(self, group: Group) -> bool:
+        """One better night of unchanged code may have been luck, and must not turn others red."""
+        window = self._references(group)["window"]
+        beyond_luck = window.last_run_gain()[0] > _MOST_LUCK * self._scale(window)
+        return beyond_luck or self.setting.past.latest_follows_change
+
+    def _unlocated_error(self, group: Group) -> float:
+        """The baseline knows a cascade's error only for the whole suite. It may all lie here."""
+        if group.label is None or not self.metric.is_cascade:
+            return 0.0
+        correction = self.setting.past.audit(self.metric).correction
+        return max(correction, -correction * (len(self.setting.dataset) / len(group.cases) - 1))
+
+    def _p_of_load(self, reference: Reference, drop: Drop, group: Group) -> float:
+        if not self._varies_with_load:
+            return 0.0
+        pasts = self._references(group)
+        sampling_error = math.sqrt(max(drop.error**2 - drop.lasting, 0.0))
+        runs = float(pasts[reference].runs.max()) if pasts else 1.0
+        run_means = pasts["window"].run_means if pasts else ()
+        return p_of_load(1 + drop.estimate - sampling_error, run_means, runs)
 
     def _allowance(self, group: Group) -> float:
         """The mean over its cases of the most that was accepted for each."""
@@ -160,10 +244,12 @@ class RegressionGate(Gate):
             implied[members] = np.maximum(implied[members], allowance.drop)
         return float(implied[group.cases].mean()) if accepted else 0.0
 
+    def _scale(self, window: Forecast) -> float:
+        """What `detect` and `min_effect` are shares of."""
+        return 1.0 if self.metric.bounds else abs(float(window.mean[window.known].mean())) or 1.0
+
     def _absolute(self, window: Forecast) -> float:
-        """`detect` on the metric's own scale."""
-        scale = 1.0 if self.metric.bounds else abs(float(window.mean[window.known].mean()))
-        return self.options.to_detect * (scale or 1.0)
+        return self.options.to_detect * self._scale(window)
 
     def _wish(self, group: Group, *, suspicious: bool) -> Wish:
         if (group.label, suspicious) not in self._wishes:
@@ -192,11 +278,9 @@ class RegressionGate(Gate):
         # A running test rules `detect` out a little before the 95% bound passes it.
         most = min(drop.at_most(), detect) if chosen.cleared else drop.at_most()
         ends = [drop.at_least() + chosen.accepted, most + chosen.accepted]
-        if self.metric.bounds:
-            ends = [min(max(end, drop.baseline - 1), drop.baseline) for end in ends]
-        low, high = sorted(sign * end for end in ends)
+        low, high = sorted(sign * possible(self.metric, drop, end) for end in ends)
         figures = {
-            "estimate": sign * (drop.estimate + chosen.accepted) + 0.0,
+            "estimate": sign * possible(self.metric, drop, drop.estimate + chosen.accepted) + 0.0,
             "low": low,
             "high": high,
             "bar": sign * (detect + chosen.accepted),
@@ -211,11 +295,14 @@ class RegressionGate(Gate):
                 chosen, verdict, level
             )
 
-        return Finding(explain, chosen.p, cleared, wish=wish, figures=figures)
+        cause: Cause = "undecided" if chosen.may_fail else "unconfirmed_gain"
+        return Finding(explain, chosen.p, cleared, cause=cause, wish=wish, figures=figures)
 
 
-def _is_higher(anchor: Forecast, window: Forecast, negligible: float) -> bool:
+def _adds_anything(anchor: Forecast, window: Forecast, negligible: float) -> bool:
     """An anchor that is level with the window, but for noise, would only cost a second test."""
+    if (anchor.known & ~window.known).any():  # cases whose scores have stopped
+        return True
     shared = anchor.known & window.known
     if not shared.any():
         return False

@@ -8,6 +8,7 @@ from noslip.errors import suggest
 from noslip.graders.base import Check, Grader, GraderContext
 from noslip.graders.modelled.rubrics import BUILT_IN
 from noslip.graders.selection import against, selecting
+from noslip.graders.transcript import reading_everything
 from noslip.records import USAGE_METRICS
 
 KINDS = Registry(
@@ -74,17 +75,23 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
     with section.blamed():
         kind = KINDS.load(name)
     options = section.parse(kind.options)
-    forbids = context.forbids != options.negate
+    forbids, selected = context.forbids != options.negate, options.select is not None
+    context = replace(
+        context, forbids=forbids, selected=context.selected or selected, section=section
+    )
     with section.blamed():
-        built = kind.build(options, replace(context, forbids=forbids, section=section))
+        built = kind.build(options, context)
     check = built if isinstance(built, Check) else Check(built)
+    scan = check if check.masks and not check.needs_expected else None
     if options.select is not None:
         with section["select"].blamed():
             check = selecting(check, options.select)
     if options.against is not None:
         with section["against"].blamed():
             check = against(check, options.against)
-    return Grader(options, check, section, context.guards)
+    if context.guards and not check.parts:
+        check = reading_everything(check, context)
+    return Grader(options, check, section, context.guards, scan)
 
 
 def _instead(name: str) -> str:

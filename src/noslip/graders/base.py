@@ -18,9 +18,11 @@ from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest
 from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
+from noslip.providers.attempt import current_attempt
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.results import Notice
 from noslip.text import map_text, redact
+from noslip.traces.messages import assistant_texts
 
 # Keys of `Score.details`.
 UNREADABLE = "unreadable"  # the answer lacks what was to be checked
@@ -39,9 +41,14 @@ class Lottery:
     """Chance for graders. A run sets the seed, so that the same seed gives the same draws."""
 
     seed: int = field(default_factory=lambda: secrets.randbits(63))
+    audit: dict[str, float] = field(default_factory=dict)  # by metric, where more than configured
 
     def draw(self, *ticket: object) -> float:
         return int(digest([self.seed, *ticket])[:8], 16) / 2**32
+
+    def is_audited(self, metric: str, case: Case, share: float) -> bool:
+        """A second try at a sample gets the same draw."""
+        return self.draw(case.id, current_attempt().repeat, metric) < share
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class GraderContext:
     name: str = ""  # of the metric
     guards: bool = False  # a `never` gate rests on it, so what it matches is sensitive
     forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
+    selected: bool = False  # it reads a part of the output, by its own `select` or its whole's
     section: Section = field(default_factory=lambda: Section(None, ""))  # its part of the config
     lottery: Lottery = field(default_factory=Lottery)
 
@@ -76,6 +84,10 @@ class Check:
     covers: Collection[str] = ()  # options that `content` stands for in the ruler
     audit: float = 1.0  # as in `Metric`
     parts: Sequence["Grader"] = ()  # of a combination or a cascade
+    least_audit: float | None = None  # as in `Metric`
+    reads: tuple[str, ...] = ()  # as in `Metric`
+    reads_answer: bool = True  # False for a grader of the trace alone
+    masks: bool = False  # what it finds is sensitive under any gate, wherever the agent said it
 
     def applies_to(self, case: Case) -> bool:
         if self.applies:
@@ -89,6 +101,7 @@ class Grader:
     check: Check
     section: Section
     guards: bool = False  # a score below the highest is a violation of a `never` gate
+    scan: Check | None = None  # if it `masks`: the check of any text, without `select`
 
     @property
     def written(self) -> dict[str, Any]:
@@ -136,11 +149,10 @@ class Grader:
             score = unmeasured(f"{type(error).__name__}: {error}")
         if self.guards and score.value != self.check.bounds[1] and score.status != "not_applicable":
             # A function or a judge may not say what it saw.
-            seen = (
-                f.text for t in texts_in(output.value) for f in find_personal(t) + find_secrets(t)
-            )
+            texts = texts_in([output.value, *assistant_texts(output.trace.messages)])
+            seen = (f.text for t in texts for f in find_personal(t) + find_secrets(t))
             score = replace(score, sensitive=(*texts_in(plain(score.sensitive)), *seen))
-        return score if score.sensitive == () else _discreet(score)
+        return score if score.sensitive == () else discreet(score)
 
     def _settled(self, score: object) -> Score:
         if not isinstance(score, Score):
@@ -161,6 +173,7 @@ class Grader:
 def made_of(parts: Sequence[Grader], check: Check) -> Check:
     """The check, with all that its parts read, are served and have to say."""
     inner = [part.check for part in parts]
+    audits = [each.least_audit for each in (*inner, check) if each.least_audit is not None]
 
     async def served() -> str:
         return " + ".join([await each.served() for each in inner if each.served])
@@ -169,6 +182,8 @@ def made_of(parts: Sequence[Grader], check: Check) -> Check:
         check,
         parts=parts,
         audit=min(each.audit for each in (*inner, check)),
+        least_audit=min(audits, default=None),
+        reads=tuple(dict.fromkeys(part for each in inner for part in each.reads)),
         content=[[[part.essentials, part.check.content] for part in parts], check.content],
         files=[file for each in inner for file in each.files],
         served=served if any(each.served for each in inner) else None,
@@ -176,7 +191,7 @@ def made_of(parts: Sequence[Grader], check: Check) -> Check:
     )
 
 
-def _discreet(score: Score) -> Score:
+def discreet(score: Score) -> Score:
     """Sensitive text also turns up inside JSON, and on one line in other graders' reasons."""
     spellings = {
         spelling

@@ -57,7 +57,7 @@ def no_pii(options: PiiOptions, context: GraderContext) -> Check:
         )
         return _report(leaked, "personal data")
 
-    return Check(score)
+    return Check(score, masks=True)
 
 
 def no_secrets(options: SecretOptions, context: GraderContext) -> Check:
@@ -75,7 +75,7 @@ def no_secrets(options: SecretOptions, context: GraderContext) -> Check:
         shaped = (f for text in texts for f in find_secrets(text) if f.text not in named.values())
         return _report([*own, *shaped], "secret")
 
-    return Check(score)
+    return Check(score, masks=True)
 
 
 def _report(leaked: Iterable[Found], nothing: str) -> Score:

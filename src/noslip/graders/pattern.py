@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -65,7 +66,7 @@ def matches(options: RegexOptions, context: GraderContext) -> Check:
             return verdict(bool(found), f"{verb} the forbidden pattern", tuple(found))
         return verdict(bool(found), f"{verb} /{pattern.pattern}/")
 
-    return with_reference(options, context, compiled, compare)
+    return replace(with_reference(options, context, compiled, compare), masks=context.forbids)
 
 
 def compiled(reference: Any) -> regex.Pattern[str]:

@@ -70,7 +70,14 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
         content=[logic_of(function, _home(options.value), context.root), *hashes],
         files=[*project_files(context.root), *data],
         covers=["files"],
+        reads=_trace_parts(function, context) if "trace" in positional + named else (),
     )
+
+
+def _trace_parts(function: Callable[..., Any], context: GraderContext) -> tuple[str, ...]:
+    if "tool_calls" in getattr(getattr(inspect.unwrap(function), "__code__", None), "co_names", ()):
+        return ("tool_calls",)
+    return ("trace",) if context.guards else ()
 
 
 def _home(reference: str) -> ModuleType | None:

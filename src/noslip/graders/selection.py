@@ -36,7 +36,8 @@ def selecting(check: Check, path: str) -> Check:
             return unreadable(f"there is no {path}", check.bounds[0])
         return check.score(case, replace(output, value=part))
 
-    return dataclasses.replace(check, score=score)
+    reads = (root,) if root in ("tool_calls", "chunks", "messages") else ()
+    return dataclasses.replace(check, score=score, reads=(*check.reads, *reads))
 
 
 def _check_fields(root: str, steps: list[Step]) -> None:

@@ -14,6 +14,9 @@ from noslip.files import shown
 from noslip.results import CaseTable, GateResult, Result, SuiteResult
 from noslip.stats.basics import Z95
 from noslip.store.runs import Store
+from noslip.text import some
+
+_LOST_MARGIN = 0.05  # the share that no longer applies varies from run to run
 
 
 def accept(
@@ -45,8 +48,8 @@ def accept_result(
     ]
     if not lines:
         raise NoslipError(
-            f"No regression gate failed in the latest run ({result.id}), so there is nothing to "
-            "accept. Floors, ceilings and `never` gates cannot be waived."
+            f"No regression gate failed in the latest run ({result.id}) and no case is broken, so "
+            "there is nothing to accept. Floors, ceilings and `never` gates cannot be waived."
         )
     return lines
 
@@ -60,21 +63,45 @@ def _accept_suite(
     for gate in (gate for gate in regressions if not gate.by):
         rest = _beyond_slices(gate, _allowance(gate, suite, up_to), allowances, table)
         allowances += [rest] if rest else []
-    if not allowances:
+    allowances += _lost_scores(suite)
+    broken: dict[str, list[str]] = {}
+    for move in suite.broken:
+        broken.setdefault(move.metric, []).append(move.name)
+    if not allowances and not broken:
         return
     today = datetime.now(UTC).date().isoformat()
     amendment = Amendment(
-        format=FORMAT, kind="accept", date=today, reason=reason, allowances=allowances
+        format=FORMAT,
+        kind="accept",
+        date=today,
+        reason=reason,
+        allowances=allowances,
+        broken=broken,
     )
     path = write_amendment(folder, suite.name, amendment)
     yield f"{suite.name}: accepted. Commit {shown(path)}."
     for allowance in allowances:
         group = f" [{allowance.by}={allowance.slice}]" if allowance.by else ""
         size = suite.scales[allowance.metric].show_change(allowance.drop)
-        yield f"  {allowance.metric}{group} may get worse by {size}."
+        if allowance.lost:
+            yield f"  {allowance.metric} may stop applying to {allowance.lost:.0%} of its cases."
+        else:
+            yield f"  {allowance.metric}{group} may get worse by {size}."
+    for metric, cases in broken.items():
+        yield f"  No longer listed as broken on {metric}: {some(cases)}."
     yield from (f"  {gate.title} cannot be waived." for gate in failed if gate not in regressions)
-    if suite.cases_run < suite.cases and not up_to:
+    if regressions and suite.cases_run < suite.cases and not up_to:
         yield "  That run stopped early, so the size is rough: --up-to or a full run pins it down."
+
+
+def _lost_scores(suite: SuiteResult) -> list[Allowance]:
+    """Of a gate's groups, the worst speaks for the metric."""
+    shares: dict[str, float] = {}
+    for gate in suite.gates:
+        if gate.cause == "lost_scores" and (seen := gate.coverage):
+            share = min(round(seen.lost / seen.known + _LOST_MARGIN, 2), 1.0)
+            shares[gate.metric] = max(share, shares.get(gate.metric, 0.0))
+    return [Allowance(metric, None, None, 0.0, lost) for metric, lost in shares.items()]
 
 
 def _beyond_slices(

@@ -9,6 +9,7 @@ from noslip.gates.base import SMALLEST_GROUP
 from noslip.providers import Models
 from noslip.runner.build import Definition, check_pins, define_suite
 from noslip.runner.notices import standing_notices
+from noslip.runner.readiness import orphan_notices
 from noslip.text import plural, some
 
 
@@ -53,8 +54,11 @@ async def _check_suite(definition: Definition, checkup: Checkup) -> None:
     state = f"a baseline of {runs}" if runs else "no baseline yet"
     checkup.facts.append(f"{definition.name}: {', '.join(plural(*s) for s in sizes)}, {state}.")
 
+    orphans = [] if standing.baseline else orphan_notices(project, definition.name)
     notices = standing_notices(standing, len(dataset), project.options.stale_after_days)
-    warnings = [notice.message for notice in (*notices, *grading.notices()) if notice.warning]
+    warnings = [
+        notice.message for notice in (*notices, *grading.notices(), *orphans) if notice.warning
+    ]
     if standing.unacknowledged:
         warnings.append(f"The ruler changed: {standing.unacknowledged}. Run `noslip rebaseline`.")
     for by in sorted({gate.by for gate in definition.gates if gate.by}):

@@ -17,7 +17,7 @@ from noslip.providers import Models
 from noslip.records import USAGE_METRICS, Case, Sample, to_json
 from noslip.results import CaseTable, Result, SuiteResult
 from noslip.runner.build import Definition, define_suite
-from noslip.runner.notices import standing_notices
+from noslip.runner.readiness import held_to_baseline
 from noslip.runner.resume import Setup
 from noslip.runner.session import Session
 from noslip.runner.suite import Suite
@@ -163,8 +163,7 @@ async def _suite(
         )
     grading.left_out = left_out
     standing, gates = definition.standing(table.graders), definition.gates_of(shard.result.tier)
-    stale_after = definition.project.options.stale_after_days
-    return Suite(
+    suite = Suite(
         name=result.name,
         dataset=dataset,
         source=_Replay(parts, result.name, tables),
@@ -177,8 +176,9 @@ async def _suite(
         remembered=remembered,
         left_out=[gate for gate in gates if gate.metric in left_out],
         partial="its tier left out its judges" if left_out else None,
-        notices=list(standing_notices(standing, len(dataset), stale_after)),
+        awaits_promotion=True,
     )
+    return held_to_baseline(suite, definition, shard.setup.request)
 
 
 def _keep_masks(parts: Store, store: Store, tables: Sequence[CaseTable]) -> None:

@@ -109,11 +109,12 @@ def _cheapest(store: Store, run: str, suite: str, metric: str, grader: str) -> S
 async def _scores(source: StoredSource, dataset: Dataset, metric: str) -> list[str]:
     values = np.full((len(dataset), max(source.available.values(), default=1)), np.nan)
     places = [(dataset.positions[i], r) for i, n in source.available.items() for r in range(n)]
-    failures = []
+    answered, failures = np.zeros(values.shape, bool), []
 
     async def grade(place: tuple[int, int]) -> None:
         sample = await source.take(dataset[place[0]], place[1])
         score = sample.scores.get(metric, NOT_APPLICABLE)
+        answered[place] = score.status == "not_applicable" and not sample.cached
         if score.value is not None and not sample.cached:  # a cached answer was never evidence
             values[place] = score.value
         elif score.status == "unmeasured" and score not in (MASKED, HELD_OUT):
@@ -124,4 +125,4 @@ async def _scores(source: StoredSource, dataset: Dataset, metric: str) -> list[s
                 )
 
     await for_each(places, grade)
-    return write_runs(values)
+    return write_runs(values, answered)

@@ -1,6 +1,7 @@
 """Finished calls and answers, in a file of their own. Losing or damaging it costs only money."""
 
 import sqlite3
+import sys
 import time
 import zlib
 from collections.abc import Iterable, Sequence
@@ -53,7 +54,7 @@ class Cache:
         self.trouble: str | None = None  # why it was started afresh or is not in use
         self._db: sqlite3.Connection | None = None
         self._chances = 2  # to open it: once as it is, and once afresh
-        self._hits: list[bytes] = []
+        self._hits: dict[bytes, str] = {}  # the journal of each entry that was read
 
     @cached_property
     def _secrets(self) -> SecretScanner:
@@ -68,9 +69,14 @@ class Cache:
         for checksum, stored in self._run("SELECT checksum, entry FROM entries WHERE key = ?", key):
             with suppress(msgspec.DecodeError, TypeError):
                 if zlib.crc32(stored) == checksum:
-                    self._hits.append(key)
-                    return _entries.decode(stored)
+                    entry = _entries.decode(stored)
+                    self._hits[key] = sys.intern(entry.journal)
+                    return entry
         return None
+
+    def origins(self, keys: Iterable[bytes]) -> set[str]:
+        """The ids of the runs that paid for those of these entries that were read."""
+        return {self._hits[key].partition("/")[0] for key in keys if key in self._hits}
 
     def put(self, key: bytes, entry: Entry) -> None:
         """Kept at once, so that killing the process loses no paid call."""
@@ -117,7 +123,7 @@ class Cache:
             self._db.execute("DELETE FROM entries WHERE used < ?", [now - UNUSED_DAYS * _DAY])
             self._db.execute("COMMIT")
         self._db.close()
-        self._db, self._chances, self._hits = None, 2, []
+        self._db, self._chances, self._hits = None, 2, {}
 
     def _run(self, sql: str, *values: Any) -> Sequence[Any]:
         while self.usable:

@@ -53,22 +53,19 @@ def _tests(result: Result, suite: SuiteResult) -> Iterator[_Test]:
     gates = [_gate_test(result, suite, gate) for gate in suite.gates]
     yield from gates
     # A verdict that no gate carries, such as a changed ruler's, is a test of its own.
-    if not any(gate.blocking and gate.verdict == suite.verdict for gate in suite.gates):
-        outcome = _outcome(
-            suite.verdict, blocks=result.verdict == suite.verdict and bool(result.exit_code)
-        )
+    if not any(gate.blocking and gate.counts_as == suite.verdict for gate in suite.gates):
+        outcome = _outcome(suite.verdict, blocks=suite.blocks)
         yield _Test("suite", outcome, suite.verdict, suite.reason, _causes(suite))
 
 
 def _outcome(verdict: Verdict, *, blocks: bool) -> _Outcome:
-    """`blocks` is whether being inconclusive does."""
-    if verdict == "fail" or (verdict == "inconclusive" and blocks):
+    if verdict == "fail" or (verdict != "error" and blocks):
         return "failure"
     return "error" if verdict == "error" else None if verdict == "pass" else "skipped"
 
 
 def _gate_test(result: Result, suite: SuiteResult, gate: GateResult) -> _Test:
-    outcome = _outcome(gate.verdict, blocks=gate.on_inconclusive == "block")
+    outcome = _outcome(gate.verdict, blocks=gate.blocks)
     if outcome and not gate.blocking:
         outcome = "skipped"
     lines = [wording.gate_figures(gate, suite.scales.get(gate.metric))]

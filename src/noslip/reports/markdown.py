@@ -90,7 +90,11 @@ def _suite(result: Result, suite: SuiteResult, rows: int) -> Iterator[str]:
     yield f"### {title}" if alone else f"### {_MARKS[suite.verdict]} {title}: {suite.verdict}"
     if suite.samples.total:
         yield escape(wording.effort(suite))
-    if not result.reason.endswith(suite.reason) and (suite.verdict == "error" or not suite.gates):
+    if (
+        not wording.decides(result, suite)
+        and suite.deciding_gate is None
+        and suite.verdict != "pass"
+    ):
         yield escape(suite.reason, 1000)
     yield from _notices(suite.notices)
     yield _table(

@@ -23,14 +23,17 @@ def deciding_first(result: Result) -> list[SuiteResult]:
     return sorted(result.suites, key=lambda suite: suite.verdict != result.verdict)
 
 
+def decides(result: Result, suite: SuiteResult) -> bool:
+    """Whether the run's reason is this suite's."""
+    place = result.deciding_suite
+    return len(result.suites) == 1 or (place is not None and result.suites[place] is suite)
+
+
 def deciding_gate(result: Result) -> tuple[SuiteResult, GateResult] | None:
-    """The gate that the run's reason quotes, if it quotes one."""
-    for suite in result.suites:
-        if suite.verdict == result.verdict and result.reason.endswith(suite.reason):
-            for gate in suite.gates:
-                if suite.reason.startswith(f"{gate.title}: {gate.reason}"):
-                    return suite, gate
-    return None
+    if result.deciding_suite is None:
+        return None
+    suite = result.suites[result.deciding_suite]
+    return None if suite.deciding_gate is None else (suite, suite.gates[suite.deciding_gate])
 
 
 def headline(result: Result, quotes: str = '""') -> str | None:
@@ -51,8 +54,11 @@ def headline(result: Result, quotes: str = '""') -> str | None:
         ("ceiling", "inconclusive"): f"{name} is not proved to keep under its ceiling{bar}",
         ("never", "fail"): f"{name} was violated",
     }.get((gate.type, gate.verdict))
+    if not finding or gate.cause not in ("drop", "level", "violation", "undecided"):
+        return None
     group = "" if gate.slice is None else f" in {gate.by} {clip(gate.slice, 60).join(quotes)}"
-    return finding and f"{suite.name}: {finding}{group}"
+    note = suite.new_cases_note.removesuffix(".") if gate.verdict != "fail" else ""
+    return f"{suite.name}: {finding}{group}{note and f'. {note}'}"
 
 
 def level(value: float, metric: Metric) -> str:

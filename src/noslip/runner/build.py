@@ -16,6 +16,7 @@ from noslip.files import digest, digest_files, matching
 from noslip.gates import default_gates, read_gate
 from noslip.gates.base import GateOptions
 from noslip.gates.never import NeverOptions
+from noslip.gates.regression import RegressionOptions
 from noslip.graders.base import GraderContext
 from noslip.providers import Models
 from noslip.records import USAGE_METRICS
@@ -48,6 +49,25 @@ class Definition:
 
     def gates_of(self, tier: str) -> list[GateOptions]:
         return [gate for gate in self.gates if gate.tiers is None or tier in gate.tiers]
+
+    def left_out_by(self, name: str, tier: Tier) -> set[str]:
+        """The judges that this tier does not run."""
+        gated = [gate.metric for gate in self.gates_of(name)]
+        return self.grading.optional_judges(gated) if tier.judges == "essential" else set()
+
+    def audits(self, name: str, tier: Tier, repeats: int | None = None) -> dict[str, float]:
+        """The share to audit of each cascade that is compared with a baseline.
+
+        A regression gate sees what fools the stages only in the audits. A tier that stops early
+        takes few samples, and auditing them all costs less than taking more would.
+        """
+        shares = {name: m.audit for name, m in self.grading.metrics.items() if m.is_cascade}
+        for gate in self.gates_of(name):
+            if isinstance(gate, RegressionOptions) and gate.metric in shares:
+                needed = gate.audits_needed(self.dataset) / (repeats or tier.repeats)
+                needed = 1.0 if tier.sequential else min(needed, 1.0)
+                shares[gate.metric] = max(shares[gate.metric], needed)
+        return shares
 
     def standing(self, graders: dict[str, str]) -> Standing:
         hashes = dict(zip(self.dataset.ids, self.dataset.hashes, strict=True))
@@ -110,17 +130,22 @@ async def build_suite(
     """Given the `run`'s id, calls are cached under it."""
     grading, dataset, root = definition.grading, definition.dataset, definition.project.root
     grading.context.lottery.seed = request.seed
-    if tier.judges == "essential":
-        grading.leave_out_judges()
+    grading.leave_out(definition.left_out_by(request.tier, tier))
     if agent.models:
         agent.models.limit(tier.budget)
     graders = await grading.fingerprints()
     files = digest_files(root, [*agent.files, *matching(root, definition.options.watch)])
-    gates = definition.gates_of(request.tier)
+    gates, standing = definition.gates_of(request.tier), definition.standing(graders)
+    if standing.baseline and not request.regrade:
+        grading.audit(definition.audits(request.tier, tier, request.repeats))
     code = digest([definition.options.agent, files])
     journal = f"{run}/{definition.name}" if run else ""
     reuse = Reuse(journal, tier.cache and request.cache, request.cache, code)
     sampler = Sampler(agent, grading, request.seed, request.concurrency, reuse)
+    sampler.promoted = {run.id for run in standing.baseline.runs} if standing.baseline else set()
+    metrics = grading.metrics | USAGE_METRICS
+    if any(metrics[gate.metric].reads for gate in gates if gate.metric in metrics):
+        sampler.shows_tools = agent.shows_tools()
     partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
     if request.cases:
         dataset, partial = dataset.only(request.cases), "it ran only chosen cases"
@@ -128,15 +153,17 @@ async def build_suite(
         name=definition.name,
         dataset=dataset,
         source=sampler,
-        metrics=grading.metrics | USAGE_METRICS,
+        metrics=metrics,
         gates=[gate for gate in gates if gate.metric not in grading.left_out],
-        standing=definition.standing(graders),
+        standing=standing,
         graders=graders,
         files=files,
         code=code,
         remembered=definition.remembered,
         left_out=[gate for gate in gates if gate.metric in grading.left_out],
         partial=partial,
+        sampler=sampler,
+        awaits_promotion=not tier.sequential,
         afterwords=[lambda _: grading.notices(), lambda r: sampling_notices(sampler, tier, r)],
     )
     return regraded(suite, request.regrade, grading) if request.regrade else suite

@@ -8,7 +8,7 @@ import numpy as np
 from noslip.gates.board import natural, oriented
 from noslip.gates.level import weighted_level
 from noslip.records import Metric
-from noslip.results import Estimate, Move
+from noslip.results import Audit, Estimate, Move
 from noslip.runner.ledger import Ledger
 from noslip.runner.planning import Plan
 from noslip.runner.suite import Suite
@@ -43,8 +43,9 @@ class Figures:
             if all(map(math.isfinite, ends := found.interval())):
                 low, high = sorted(natural(metric, end) for end in ends)
                 low = low if metric.bounds else max(low, 0.0)
+        correction = past.audit(metric).correction if metric.is_cascade else 0.0
         levels = {
-            reference: natural(metric, float(forecast.mean[cases][forecast.known[cases]].mean()))
+            reference: _level(metric, forecast.mean[cases][forecast.known[cases]], correction)
             for reference, forecast in past.forecasts(metric).items()
             if forecast.known[cases].any()
         }
@@ -61,6 +62,17 @@ class Figures:
             baseline=levels.get("window"),
             anchor=levels.get("anchor", levels.get("window")),
         )
+
+    def audits(self) -> dict[str, Audit]:
+        found = {}
+        for metric in (metric for metric in self.graded if metric.is_cascade):
+            cases = Moments.of(self._plan.board.corrections_of(metric))
+            if cases.n.any():
+                correction = round(float(cases.mean[cases.n > 0].mean()), 6)
+                found[metric.name] = Audit(
+                    correction, round(float(cases.n.sum()) * metric.audit, 2)
+                )
+        return found
 
     def slices(self) -> tuple[Move, ...]:
         moves = [
@@ -80,11 +92,28 @@ class Figures:
         return tuple(sorted(moves, key=lambda m: (_change(m), m.now, m.name)))
 
     def broken(self) -> tuple[Move, ...]:
-        return tuple(
+        """Those that broke in this run, and then those that had broken before it."""
+        fresh = (
             move
             for metric in self._compared()
-            for move in self._moves(metric, self._is_broken(metric) & ~self._plan.quarantined)
+            for move in self._moves(metric, self._is_broken(metric) & self._listed(metric))
         )
+        return (*fresh, *(move for m in self._compared() for move in self._still_broken(m)))
+
+    def _listed(self, metric: Metric) -> Mask:
+        listed, positions = ~self._plan.quarantined & ~self.held_out, self._suite.dataset.positions
+        accepted = self._suite.standing.accepted_broken(metric.name) & positions.keys()
+        listed[[positions[case] for case in accepted]] = False
+        return listed
+
+    def _still_broken(self, metric: Metric) -> Iterator[Move]:
+        dataset, now = self._suite.dataset, oriented(metric, self.now[metric.name])
+        low, high = metric.bounds or (0.0, 1.0)
+        marked = self._plan.past.broken(metric) & self._listed(metric) & ~(now > 1e-9)
+        for case in np.flatnonzero(marked).tolist():
+            said = self._ledger.reason(dataset.ids[case], metric.name)
+            reason = f"broken before this change: {said or 'no score in this run'}"
+            yield Move(dataset.ids[case], metric.name, low, high, 1, dataset.slices[case], reason)
 
     def moved(self) -> tuple[Move, ...]:
         """The largest falls that are not already listed as broken; or, new, the lowest scores."""
@@ -94,7 +123,7 @@ class Figures:
             before = oriented(metric, self.before[metric.name]) if metric in self._compared() else 1
             fall = np.nan_to_num(before - now) * ~self._plan.quarantined * ~self.held_out
             if metric in self._compared():
-                fall *= ~self._is_broken(metric)
+                fall *= ~self._is_broken(metric) & ~self._plan.past.broken(metric)
             worst = np.zeros(len(fall), bool)
             worst[np.argsort(-fall, kind="stable")[:_MOST_MOVED]] = True
             moves.extend(self._moves(metric, worst & (fall > 1e-6)))
@@ -110,7 +139,7 @@ class Figures:
 
     def _is_broken(self, metric: Metric) -> Mask:
         before, now = (oriented(metric, side[metric.name]) for side in (self.before, self.now))
-        solid, board = before >= 1 - 1e-9, self._plan.board
+        solid, board = (before >= 1 - 1e-9) & ~self._plan.past.broken(metric), self._plan.board
         broken: Mask = solid & (now <= 1e-9)
         # A run that stops early tries most cases once, and a few of those fail by chance.
         once = board.taken.sum(1) == 1
@@ -136,6 +165,11 @@ class Figures:
                 slice=dataset.slices[case],
                 reason=self._ledger.reason(dataset.ids[case], metric.name),
             )
+
+
+def _level(metric: Metric, means: Floats, correction: float) -> float:
+    mean = float(means.mean()) + correction
+    return natural(metric, min(max(mean, 0.0), 1.0) if metric.bounds else mean)
 
 
 def _change(move: Move) -> float:

@@ -2,11 +2,13 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
+
+from msgspec import structs
 
 from noslip.baseline.file import read_baseline
 from noslip.config.section import Section
@@ -15,15 +17,19 @@ from noslip.datasets.dataset import Dataset
 from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest, shown
 from noslip.graders import build_grader
-from noslip.graders.base import Grader, GraderContext
+from noslip.graders.base import Grader, GraderContext, texts_in
 from noslip.graders.modelled import UNCERTIFIED
-from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Case, Metric, Output, Score
+from noslip.graders.transcript import other_words
+from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Case, Metric, Output, Sample, Score
 from noslip.results import Notice
+from noslip.runner.applicability import require_references, require_use
+from noslip.runner.unfinished import checked, scanned
 
 T = TypeVar("T")
 _Key = tuple[str, str]  # of a grader that cases bring: its name, and a hash of its options
 
 AT_ONCE = 8  # answers in grading, where no agent's concurrency sets the pace
+_UNANSWERED = Score(status="unmeasured")
 
 
 class Unmeasurable(NoslipError):
@@ -76,9 +82,10 @@ class Grading:
                     self._own[name, content] = self._build(name, own)
                 brought_by.setdefault((name, content), []).append(position)
         for name, grader in self.shared.items():
-            _require_use(name, grader, dataset, range(len(dataset)))
+            require_use(name, grader, dataset, range(len(dataset)))
+        require_references(self.shared, dataset)
         for (name, content), grader in self._own.items():
-            _require_use(name, grader, dataset, brought_by[name, content])
+            require_use(name, grader, dataset, brought_by[name, content])
         self.stamp(dataset)
 
     def stamp(self, dataset: Dataset) -> None:
@@ -95,8 +102,11 @@ class Grading:
         if name in USAGE_METRICS:
             raise section.error(f'"{name}" is a built-in metric. Give the grader another name.')
         grader = build_grader(section, replace(self.context, name=name, guards=name in self.guards))
-        metric = self.metrics.setdefault(
-            name, Metric(name, grader.check.bounds, audit=grader.check.audit)
+        check = grader.check
+        first = Metric(name, check.bounds, audit=check.audit, least_audit=check.least_audit)
+        metric = self.metrics.get(name, first)
+        self.metrics[name] = structs.replace(
+            metric, reads=tuple(sorted({*metric.reads, *check.reads}))
         )
         if metric.bounds != grader.check.bounds:
             raise section.error(
@@ -126,15 +136,23 @@ class Grading:
         narrowed.metrics = {metric: self.metrics[metric]}
         return narrowed
 
-    def leave_out_judges(self) -> None:
-        costly = {name for name, grader in self._every() if grader.check.costly}
-        self._leave_out(costly - set(self.guards))
+    def optional_judges(self, gated: Collection[str]) -> set[str]:
+        """Those that a tier may leave out, given the metrics that it gates. It keeps some gate."""
+        costly = {name for name, grader in self._every() if grader.check.costly} - set(self.guards)
+        graded = {name for name in gated if name not in USAGE_METRICS}
+        return costly - graded if graded <= costly else costly
+
+    def audit(self, shares: Mapping[str, float]) -> None:
+        """Have these cascades audit more than their configs ask for."""
+        self.context.lottery.audit.update(shares)
+        for name, share in shares.items():
+            self.metrics[name] = structs.replace(self.metrics[name], audit=share)
 
     def leave_out_models(self) -> None:
         """After this, `fingerprints` makes no call and no download."""
-        self._leave_out(self.modelled())
+        self.leave_out(self.modelled())
 
-    def _leave_out(self, names: set[str]) -> None:
+    def leave_out(self, names: set[str]) -> None:
         self.left_out |= names
         self.metrics = {k: v for k, v in self.metrics.items() if k not in names}
 
@@ -179,6 +197,26 @@ class Grading:
                 scores[name] = await grader.grade(case, output)
             else:
                 scores[name] = NOT_APPLICABLE
+        if output.trace.messages and (words := other_words(case, output)):
+            for name in graders.keys() & scores.keys():
+                if scores[name] is not (kept or {}).get(name):
+                    scores[name] = await scanned(scores[name], graders[name], case, words)
+        return scores
+
+    async def grade_unfinished(self, case: Case, sample: Sample) -> dict[str, Score]:
+        """The scores of a sample that crashed or went unmeasured."""
+        failure, output, crashed = sample.failure, sample.output, sample.outcome == "crashed"
+        errors = [failure.message, failure.detail] if failure else []
+        texts = [*errors, *other_words(case, output), *texts_in(output.value)]
+        scores = self.without_answer(case, crashed=crashed)
+        for name, grader in self._of(case).items():
+            if name not in self.metrics:
+                continue
+            score = scores.get(name, _UNANSWERED)
+            if grader.guards:  # the words of an outage are someone else's
+                score = await checked(score, grader, case, output, errors if crashed else ())
+            if (score := await scanned(score, grader, case, texts)) != _UNANSWERED:
+                scores[name] = score
         return scores
 
     def without_answer(self, case: Case, *, crashed: bool) -> dict[str, Score]:
@@ -194,19 +232,6 @@ class Grading:
 
 def _keys(case: Case) -> list[_Key]:
     return [(name, digest(written)) for name, written in case.graders.items()]
-
-
-def _require_use(name: str, grader: Grader, dataset: Dataset, positions: Sequence[int]) -> None:
-    """A grader, or a part of one, that applies to none of its cases would be green by accident."""
-    for part in reversed(list(grader.with_parts())):  # the innermost is the one to blame
-        if any(part.applies_to(dataset[position]) for position in positions):
-            continue
-        if path := part.options.against or grader.options.against:
-            raise part.section.error(f'"{name}" applies to no case: none has "{path}".')
-        raise part.section.error(
-            f'"{name}" compares with each case\'s "expected", and no case has one. '
-            "Give the grader a value, or map the column: columns: {expected: NAME}."
-        )
 
 
 def _sources(grader: Grader) -> str | None:

@@ -1,5 +1,6 @@
 """What is kept in memory of finished samples, beside their scores: counts, costs and causes."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Literal
@@ -26,7 +27,7 @@ class _Cause:
 class Ledger:
     def __init__(self) -> None:
         self.spent_usd = 0.0
-        self.timeouts = self.incomplete = 0
+        self.incomplete = 0
         self.models: set[str] = set()  # served to the agent
         self.model_calls = self.cached_model_calls = 0
         self._worst: dict[tuple[str, str], tuple[float, str]] = {}
@@ -45,10 +46,13 @@ class Ledger:
             self.cached_model_calls += call.cached
         case = None if held_out else sample.case
         if (failure := sample.failure) and sample.outcome != "scored":
-            self.timeouts += failure.kind == "timeout"
             self._count(sample.outcome, failure.message, failure.detail, case)
         for name, score in sample.scores.items():
-            if score.status == "unmeasured":
+            if score.violated:
+                self._worst[sample.case, name] = -math.inf, score.reason[:300]
+            elif sample.outcome == "unmeasured":
+                continue
+            elif score.status == "unmeasured":
                 self._count("unmeasured", f"{name}: {score.reason or 'no score'}", "", case)
             elif score.value is not None and score.value != 1:
                 known = self._worst.get((sample.case, name))

@@ -4,15 +4,18 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
+from msgspec import structs
+
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
 from noslip.datasets.dataset import dataset_options
 from noslip.errors import NoslipError
+from noslip.gates.verdict import Conclusion
 from noslip.providers import Models
 from noslip.results import Notice, Result, SuiteResult
 from noslip.runner.build import Definition, build_suite, check_pins, define_suite
 from noslip.runner.execute import Progress
-from noslip.runner.notices import standing_notices
+from noslip.runner.readiness import held_to_baseline
 from noslip.runner.request import Request
 from noslip.runner.resume import Resumed, Setup, find_earlier, fixed_parts
 from noslip.runner.scope import changed_files, touches
@@ -33,6 +36,9 @@ async def run_project(project: Project, request: Request, progress: Progress | N
             earlier = find_earlier(store, config)
     run = earlier.run.id if earlier else new_run_id()
     request = earlier.request(request) if earlier else request
+    if request.full:
+        full = find_tier(project.tiers, request.tier).in_full()
+        project = replace(project, tiers=project.tiers | {request.tier: full})
     if request.shard:
         project = with_shard_tier(project, request)
     tier = find_tier(project.tiers, request.tier)
@@ -77,18 +83,14 @@ async def _build_suites(
         patterns = [*watch, dataset_options(definition.options.dataset).path]
         if changed is not None and watch and not touches(changed, project.root, patterns, own):
             reason = f"None of its files changed since {request.base}."
-            settled.append(SuiteResult(name=definition.name, verdict="skipped", reason=reason))
+            settled.append(Conclusion("skipped", "untouched", reason).of_suite(definition.name))
             continue
         suite = await build_suite(definition, agent, tier, request, run)
         if (obstacle := definition.grading.obstacle) and not suite.standing.unacknowledged:
-            reason, said = redact(obstacle), tuple(definition.grading.notices())
-            settled.append(
-                SuiteResult(name=suite.name, verdict="error", reason=reason, notices=said)
-            )
+            result = Conclusion.error("unmeasured", redact(obstacle)).of_suite(suite.name)
+            settled.append(structs.replace(result, notices=tuple(definition.grading.notices())))
             continue
-        stale_after = project.options.stale_after_days
-        notices = standing_notices(suite.standing, len(definition.dataset), stale_after)
-        suites.append(replace(suite, notices=(*suite.notices, *notices)))
+        suites.append(held_to_baseline(suite, definition, request))
     return suites, settled
 
 

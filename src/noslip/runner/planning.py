@@ -15,6 +15,9 @@ from noslip.runner.suite import Suite
 from noslip.stats.basics import Floats, Mask
 
 _TRIES_WHEN_SEQUENTIAL = 3  # what k means where `repeats` is only a limit
+_NEW_CASES_SEEN = (
+    30  # at least, within a tenth of the tier's samples: the headline gives their score
+)
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,9 @@ def plan_suite(
             tier,
             most,
             strata=_strata(suite, past),
-            pinned=_pinned(suite, tier),
+            pinned=_pinned(suite, tier, past, seed),
             observed=quarantined,
+            every_case=any(isinstance(g, NeverOptions) and not g.tag for g in suite.gates),
             seed=seed,
         )
     else:
@@ -79,10 +83,13 @@ def _strata(suite: Suite, past: Past) -> Floats:
     return strata if expected is None else strata + np.nan_to_num(expected)
 
 
-def _pinned(suite: Suite, tier: Tier) -> Mask:
+def _pinned(suite: Suite, tier: Tier, past: Past, seed: int) -> Mask:
     tags = tier.pinned_tags
     tags += [gate.tag for gate in suite.gates if isinstance(gate, NeverOptions) and gate.tag]
     pinned = np.zeros(len(suite.dataset), bool)
     for tag in tags:
         pinned[suite.dataset.groups("tags").get(tag, [])] = True
+    new = np.random.default_rng(seed).permutation(np.flatnonzero(past.new))
+    room = tier.max_samples // 10 if tier.max_samples else _NEW_CASES_SEEN
+    pinned[new[: min(_NEW_CASES_SEEN, room)]] = True
     return pinned

@@ -52,10 +52,15 @@ class StoredSource:
             return Sample(case.id, repeat, "unmeasured", Output(), failure=failure)
         stored = list(self.store.samples(self.run.id, self._suite, case.id))[repeat]
         sample = replace(stored, repeat=repeat, spent_usd=0.0)
-        if sample.outcome != "scored":
-            crashed = sample.outcome == "crashed"
-            return replace(sample, scores=self._grading.without_answer(case, crashed=crashed))
         lost = case.held_out or case.id in self._held_out
+        if sample.outcome != "scored":
+            scores = await self._grading.grade_unfinished(case, sample)
+            # What was masked or not stored cannot be found again.
+            seen = {
+                n: s for n, s in sample.scores.items() if s.violated and n in self._grading.guards
+            }
+            gone = lost or MASK.encode() in to_json([sample.output, sample.failure])
+            return replace(sample, scores=scores | seen if gone else scores)
         if lost or MASK.encode() in to_json(sample.output):
             return replace(sample, scores=self._without_regrading(sample, held_out=lost))
         kept = {name: score for name, score in sample.scores.items() if name in self._unchanged}
@@ -126,6 +131,7 @@ def regraded(suite: Suite, reference: str, grading: Grading) -> Suite:
         suite,
         dataset=dataset,
         source=source,
+        sampler=None,
         standing=standing,
         files=source.table.files,
         partial=partial,

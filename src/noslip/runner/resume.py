@@ -132,7 +132,7 @@ class Resumed:
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         if earlier is None:
             earlier = self._store.sample(*self._place, case.id, repeat)
-            if earlier and earlier.complete:
+            if earlier and (earlier.complete or earlier.violated):
                 return earlier
             if earlier and (case.held_out or not _stands(earlier)):
                 earlier = None
@@ -141,7 +141,7 @@ class Resumed:
 
 def _stands(sample: Sample) -> bool:
     """An answer that was masked before it was stored cannot be graded again."""
-    if sample.complete:
+    if sample.complete or sample.violated:
         return True
     return sample.outcome == "scored" and MASK.encode() not in to_json(sample.output)
 

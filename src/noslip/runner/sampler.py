@@ -1,8 +1,9 @@
 """One sample: get the agent's answer, name the outcome, grade it, and count what it cost."""
 
 import asyncio
+import dataclasses
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,6 +41,9 @@ class Sampler:
         self.concurrency = concurrency or agent.options.concurrency
         self.available = agent.available
         self.resumed = False  # so any sample may have been begun before
+        self.promoted: Set[str] = frozenset()  # the runs whose cached answers may fail a gate
+        self.promoted_replays: set[tuple[str, int]] = set()  # by case and repeat
+        self.shows_tools = False  # the agent is known to let noslip see its tool calls
         self.unmetered_calls = 0
         self.unseen_spend = 0  # answers that came without a sign of what they cost
         models = agent.models
@@ -49,6 +53,8 @@ class Sampler:
         self._answers = Answers.of(agent, reuse)
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
+        if earlier and earlier.violated:  # another try must not wipe that out
+            return earlier
         self._gateway.budget.check()
         reuse, retry = self._reuse, earlier is not None
         again = self.resumed or retry
@@ -56,21 +62,27 @@ class Sampler:
             case.id, repeat, case.held_out, reuse.journal, reuse.answers, again, retry
         )
         if earlier and earlier.outcome == "scored":  # only a grader is owed; the answer stands
-            return await self._grade(case, earlier, attempt)
+            return await self.grade(case, earlier, attempt)
         sample = await self._answer(case, attempt)
-        if sample.outcome == "scored":
-            return await self._grade(case, sample, attempt)
-        scores = self.grading.without_answer(case, crashed=sample.outcome == "crashed")
-        sample = replace(sample, scores=scores)
+        if sample.cached and self._gateway.cache.origins(attempt.keys) <= self.promoted:
+            self.promoted_replays.add((case.id, repeat))
+        sample = await self.grade(case, sample, attempt)
         if sample.failure and sample.failure.kind == "halted":
-            raise _halt(sample.failure.message, sample if sample.spent_usd else None)
+            kept = sample.spent_usd or sample.violated
+            raise _halt(sample.failure.message, sample if kept else None)
         return sample
 
-    async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
+    def stop_replaying(self) -> None:
+        self._reuse, self.resumed = dataclasses.replace(self._reuse, answers=False), False
+
+    async def grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
         attempt = answering.beside(reuse=self._reuse.grades)
         kept, token = sample.scores, ATTEMPT.set(attempt)
         try:
-            scores = await self.grading.grade(case, sample.output, sample.repeat, kept)
+            if sample.outcome == "scored":
+                scores = await self.grading.grade(case, sample.output, sample.repeat, kept)
+            else:
+                scores = await self.grading.grade_unfinished(case, sample)
         except Halt as halt:
             # No safety grader has seen the answer, so it waits for --resume in the cache alone.
             paid_for = Output(trace=Trace(model_calls=sample.output.trace.model_calls))
@@ -101,7 +113,11 @@ class Sampler:
             return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
         trial, output = await self._run(case, attempt)
         seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
+        if trial.stopped and output.value is None:
+            output = trial.trace.turns or output
         output = self._settle(trial, trial.trace.added_to(output))
+        if self.shows_tools:
+            output = replace(output, traced=True)
         usage = usage_of(output, seconds)
         trial.enforce_totals(usage["steps"], usage.get("cost", 0))
         failure = self._note_outage(trial_failure(trial), attempt)

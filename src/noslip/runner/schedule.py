@@ -77,9 +77,13 @@ class SequentialSchedule:
         strata: Floats,
         pinned: Mask,
         observed: Mask,
+        every_case: bool,
         seed: int,
     ) -> None:
-        """Cases close in `strata` are alike. `observed` ones are sampled though no gate asks."""
+        """Cases close in `strata` are alike. `observed` ones are sampled though no gate asks.
+
+        With `every_case`, each case is sampled once before any is repeated.
+        """
         self._panel, self._board, self._observed = panel, board, observed
         self._block = panel.tries  # samples in one visit
         self._most = most
@@ -92,6 +96,8 @@ class SequentialSchedule:
         self._visits: Indices = np.zeros(len(most), int)
         self._wave: tuple[Floats, Floats, Floats, Indices] | None = None
         self._required = 0
+        self._every_case = every_case
+        self._stride, self._size = self._block, 0  # of this wave: samples a visit, and visits
 
     @property
     def stage(self) -> Stage:
@@ -103,10 +109,12 @@ class SequentialSchedule:
         first = self._wave is None
         if first:
             self._board.inclusion = np.zeros(len(self._most))
+            if self._every_case:
+                return self._sweep()
         demand = self._panel.demand(self._board, self.stage)
         if first:
             size = _FIRST_WAVE_SHARE * demand.visits.sum() if demand else len(self._most)
-            # With no gate to decide, one pass still shows the level and any `never` violation.
+            # With no gate to decide, one pass still shows the level.
             demand = demand or Demand(np.ones(len(self._most)), np.ones(len(self._most), int))
         elif demand is None:
             return None
@@ -117,6 +125,16 @@ class SequentialSchedule:
         self._required = pins + _SMALLEST_WAVE if pins else 0
         allowed = max(self._remaining // self._block, self._required, first)
         return self._advance(demand, min(pins + max(int(size), _SMALLEST_WAVE), allowed), first)
+
+    def _sweep(self) -> Wave | None:
+        once, pins = np.ones(len(self._most), int), int(self._pinned.sum())
+        self._required = pins + _SMALLEST_WAVE if pins else 0
+        allowed = max(self._remaining, self._required)
+        if not (wave := self._advance(Demand(once.astype(float), once), allowed, first=False)):
+            return None
+        self._stride = 1
+        order = np.argsort(wave.repeats > 0, kind="stable")[:allowed]
+        return Wave(wave.cases[order], wave.repeats[order])
 
     def _advance(self, demand: Demand, size: int, first: bool) -> Wave | None:
         rate, limit = demand.visits.copy(), np.minimum(demand.limit, self._most_visits)
@@ -134,6 +152,7 @@ class SequentialSchedule:
         soonest = np.argpartition(times, min(size, len(times) - 1))[: size + 1]
         soonest = soonest[np.argsort(times[soonest], kind="stable")]
         self._wave = self._exposure, np.append(times[soonest], np.inf), rate, limit
+        self._stride, self._size = self._block, size
         self._expose(size)
         cases, visits = cases[soonest[:size]], visits[soonest[:size]]
         np.add.at(self._visits, cases, 1)
@@ -152,11 +171,11 @@ class SequentialSchedule:
         self._board.inclusion = np.where(self._pinned, 1.0, np.minimum(self._exposure, 1.0))
 
     def may_end_after(self, started: int) -> bool:
-        return started % self._block == 0 and started >= max(self._required, 1) * self._block
+        return started % self._stride == 0 and started >= max(self._required, 1) * self._stride
 
     def end_after(self, started: int) -> None:
         """Time ran out after this many of the wave's samples had been started."""
-        self._expose(started // self._block)
+        self._expose(min(started // self._stride, self._size))
         self._remaining = 0
 
 

@@ -32,6 +32,14 @@ def fork_point(root: Path, base: str) -> str:
         ) from None
 
 
+def committed_text(root: Path, commit: str, path: Path) -> str | None:
+    try:
+        text = git(root, "show", f"{commit}:{path_in_repository(path)}")
+    except NoslipError:
+        return None
+    return text.removeprefix("\ufeff")
+
+
 def changed_files(root: Path, base: str) -> list[Path]:
     """What differs from the fork point, uncommitted work included."""
     fork, top = fork_point(root, base), repository_root(root)

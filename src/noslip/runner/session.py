@@ -13,21 +13,22 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from noslip.config.tiers import Tier
 from noslip.gates.panel import alpha_share
+from noslip.gates.verdict import Conclusion, conclude_run
 from noslip.git import current_commit, unmerged_ci_ref
-from noslip.results import Notice, Result, RunRecord, SuiteResult, Verdict, worst
+from noslip.results import Notice, Result, RunRecord, SuiteResult
 from noslip.runner.execute import Execution, Progress
 from noslip.runner.planning import plan_suite
+from noslip.runner.replays import Retaking
 from noslip.runner.request import Request
 from noslip.runner.suite import Suite
 from noslip.runner.summary import summarise
 from noslip.store.runs import Store
 from noslip.store.writer import SampleWriter
 from noslip.usercode.containment import contained
-
-EXIT_CODES: dict[Verdict, int] = {"fail": 1, "error": 3}
-EXIT_INCONCLUSIVE = 4  # only where a tier or gate has `on_inconclusive: block`
 
 
 def new_run_id() -> str:
@@ -47,7 +48,7 @@ class Session:
     setup: Any = None  # stored with the run
     notices: Sequence[Notice] = ()
     afterword: Callable[[], Iterable[Notice]] = tuple  # notices that are known only at the end
-    _halted: str | None = None
+    _halted: Conclusion | None = None
 
     async def run(self, suites: Sequence[Suite], skipped: Sequence[SuiteResult] = ()) -> Result:
         began, root, request = time.perf_counter(), self.config.parent, self.request
@@ -58,13 +59,14 @@ class Session:
         alpha = alpha_share(self.alpha, [gate for suite in suites for gate in suite.gates])
         with contained(), _terminate_as_interrupt():
             results = [await self._run_suite(suite, alpha, record) for suite in suites]
-        results += [result for result in skipped if result.verdict != "skipped"]
-        skipped = [result for result in skipped if result.verdict == "skipped"]
-        verdict, reason = _conclude(results)
+        results += sorted(skipped, key=lambda result: result.verdict == "skipped")
+        conclusion = conclude_run(results)
         result = Result(
-            verdict=verdict,
-            reason=reason,
-            exit_code=self._exit_code(verdict, results),
+            verdict=conclusion.verdict,
+            cause=conclusion.cause,
+            reason=conclusion.reason,
+            exit_code=conclusion.exit_code,
+            deciding_suite=conclusion.deciding,
             tier=request.tier,
             id=self.id,
             started=self.started,
@@ -73,21 +75,24 @@ class Session:
             config=self.config.name,
             commit=record.commit,
             unmerged_ref=unmerged_ci_ref(root),
-            suites=(*results, *skipped),
+            suites=tuple(results),
             notices=(*self.notices, *self.afterword()),
         )
         self.store.finish_run(result)
         return result
 
     async def _run_suite(self, suite: Suite, alpha: float, record: RunRecord) -> SuiteResult:
-        if change := suite.standing.unacknowledged:
-            reason = (
-                f"The ruler changed: {change}. Scores are no longer comparable, so the agent was "
-                "not called. If you meant it, run `noslip rebaseline` and commit its file."
-            )
-            return SuiteResult(name=suite.name, verdict="error", reason=reason)
-        if self._halted:
-            return SuiteResult(name=suite.name, verdict="error", reason=self._halted)
+        if stop := suite.obstacle or self._halted:
+            return replace(stop.of_suite(suite.name), notices=tuple(suite.notices))
+        result = await self._gate(suite, alpha, record)
+        if suite.sampler and result.samples.cached and result.blocks and result.verdict != "error":
+            retaking = Retaking(suite, self.store, self.id)
+            if retaking.is_needed(suite):
+                result = await self._gate(retaking.applied_to(suite), alpha, record)
+                result = replace(result, cost_usd=result.cost_usd + retaking.drop_unused())
+        return result
+
+    async def _gate(self, suite: Suite, alpha: float, record: RunRecord) -> SuiteResult:
         request = self.request
         plan = plan_suite(suite, self.tier, alpha=alpha, seed=request.seed, repeats=request.repeats)
         writer = SampleWriter(self.store, self.id, suite.name)
@@ -97,20 +102,11 @@ class Session:
         except asyncio.CancelledError:
             execution.halted = "The run was interrupted."
         if execution.halted:
-            self._halted = f"{execution.halted} `noslip run --resume` carries it on."
+            reason = f"{execution.halted} `noslip run --resume` carries it on."
+            self._halted = Conclusion.error("stopped", reason)
         result, table = summarise(suite, plan, self.tier, execution.ledger, self._halted, record)
         self.store.finish_suite(self.id, suite.name, table)
         return result
-
-    def _exit_code(self, verdict: Verdict, results: Sequence[SuiteResult]) -> int:
-        if verdict != "inconclusive":
-            return EXIT_CODES.get(verdict, 0)
-        for suite in (result for result in results if result.verdict == verdict):
-            open_gates = [g for g in suite.gates if g.blocking and g.verdict == verdict]
-            policies = [g.on_inconclusive for g in open_gates] or [self.tier.on_inconclusive]
-            if "block" in policies:
-                return EXIT_INCONCLUSIVE
-        return 0
 
 
 @contextmanager
@@ -134,13 +130,3 @@ def _terminate_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def _conclude(results: Sequence[SuiteResult]) -> tuple[Verdict, str]:
-    verdict = worst(result.verdict for result in results)
-    if verdict == "skipped":
-        return "pass", "The change touches no suite."
-    if verdict == "pass" and len(results) > 1:
-        return verdict, f"All {len(results)} suites passed."
-    first = next(result for result in results if result.verdict == verdict)
-    return verdict, first.reason if len(results) == 1 else f"{first.name}: {first.reason}"

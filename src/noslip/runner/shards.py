@@ -20,7 +20,10 @@ def parse_shard(text: str) -> tuple[int, int]:
 
 
 def with_shard_tier(project: Project, request: Request) -> Project:
-    """The shards share the tier's budget, and none has a verdict to block on."""
+    """The shards share the tier's budget, and none has a verdict to block on.
+
+    Their answers are live, since `merge` could not take a doubtful cached one again.
+    """
     assert request.shard
     tier, count = find_tier(project.tiers, request.tier), request.shard[1]
     if tier.sequential:
@@ -35,7 +38,7 @@ def with_shard_tier(project: Project, request: Request) -> Project:
         tokens=tier.budget.tokens and max(tier.budget.tokens // count, 1),
         minutes=tier.budget.minutes,
     )
-    tier = msgspec.structs.replace(tier, budget=budget, on_inconclusive="warn")
+    tier = msgspec.structs.replace(tier, budget=budget, on_inconclusive="warn", cache=False)
     return replace(project, tiers=project.tiers | {request.tier: tier})
 
 
@@ -51,6 +54,7 @@ def shard_of(suite: Suite, index: int, count: int, repeats: int) -> Suite:
         dataset=dataset.only([dataset.ids[case] for case in order[index - 1 :: count]]),
         gates=(),
         left_out=(),
+        shard=True,
         fewest_repeats=max((each.k for each in tries if each), default=1),
         partial=f"it is shard {index} of {count}, and `noslip merge` gives the verdict",
     )

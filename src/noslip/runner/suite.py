@@ -7,8 +7,10 @@ from typing import Protocol
 from noslip.baseline.standing import Standing
 from noslip.datasets.dataset import Dataset
 from noslip.gates.base import GateOptions
+from noslip.gates.verdict import Conclusion
 from noslip.records import Case, Metric, Sample
 from noslip.results import Notice, RunRecord, SuiteResult
+from noslip.runner.sampler import Sampler
 
 
 class Source(Protocol):
@@ -41,5 +43,10 @@ class Suite:
     fewest_repeats: int = 1  # for gates that will be applied elsewhere
     partial: str | None = None  # why this run cannot be promoted, if that is known already
     origin: RunRecord | None = None  # of the run that took the answers, when regrading
+    sampler: Sampler | None = None  # the live agent behind `source`, if there is one
+    obstacle: Conclusion | None = None  # why no sample is worth taking
+    incomplete: Conclusion | None = None  # as in `Circumstances`, and so are the next two
+    awaits_promotion: bool = False
+    shard: bool = False
     notices: Sequence[Notice] = ()
     afterwords: Sequence[Callable[[SuiteResult], Iterable[Notice]]] = ()  # notices from the result

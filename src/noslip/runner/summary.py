@@ -1,22 +1,18 @@
 """From a finished suite to its result, and to the table of its cases."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from msgspec.structs import replace
 
 from noslip.baseline.notation import write_runs
 from noslip.config.tiers import Tier
 from noslip.gates.board import Board
+from noslip.gates.verdict import Circumstances, Conclusion, evaluate, left_out
 from noslip.results import (
     CaseTable,
     Estimate,
-    GateResult,
     RunRecord,
     SampleCounts,
     SuiteResult,
-    Verdict,
-    worst,
 )
 from noslip.runner.figures import Figures
 from noslip.runner.ledger import Ledger
@@ -28,41 +24,40 @@ from noslip.text import plural
 
 
 def summarise(
-    suite: Suite, plan: Plan, tier: Tier, ledger: Ledger, halted: str | None, run: RunRecord
+    suite: Suite, plan: Plan, tier: Tier, ledger: Ledger, halted: Conclusion | None, run: RunRecord
 ) -> tuple[SuiteResult, CaseTable]:
-    board, figures = plan.board, Figures(suite, plan, ledger)
-    gates = plan.panel.results(board, plan.schedule.stage, tier.on_inconclusive)
-    gates += [
-        GateResult(
-            type=gate.type,
-            metric=gate.metric,
-            verdict="skipped",
-            reason=f"The {run.tier} tier does not run this judge.",
-        )
-        for gate in suite.left_out
-    ]
+    board, figures, failures = plan.board, Figures(suite, plan, ledger), ledger.failures()
+    circumstances = Circumstances(
+        on_inconclusive=tier.on_inconclusive,
+        failures=failures,
+        incomplete=halted or suite.incomplete,
+        left_out=[
+            left_out(gate, f"The {run.tier} tier does not run this judge.")
+            for gate in suite.left_out
+        ],
+        awaits_promotion=suite.awaits_promotion,
+        shard=suite.shard,
+    )
+    conclusion, gates = evaluate(plan.panel, board, plan.schedule.stage, circumstances)
+    if conclusion.cause == "no_gate" and not gates and suite.partial:
+        conclusion = conclusion._replace(reason=f"No gate was applied: {suite.partial}.")
     counts = SampleCounts(
         total=int(board.taken.sum()),
         cached=int(board.cached.sum()),
         crashed=int(board.crashed.sum()),
         unmeasured=ledger.incomplete,
     )
-    if counts.total and ledger.timeouts == counts.total:
-        gates = [replace(g, verdict="error", reason="Every sample timed out.") for g in gates]
-    verdict, reason = _verdict(gates, counts, ledger, board, halted)
-    if verdict == "inconclusive" and not gates and suite.partial:
-        reason = f"No gate was applied: {suite.partial}."
+    new = plan.past.new
     metrics = {name: figures.estimate(metric) for name, metric in suite.metrics.items()}
     split = figures.graded if figures.held_out.any() else []
     visible = {metric.name: figures.estimate(metric, ~figures.held_out) for metric in split}
     holdout = {metric.name: figures.estimate(metric, figures.held_out) for metric in split}
     baseline = suite.standing.baseline
     known = baseline.files if baseline else suite.files
-    result = SuiteResult(
-        name=suite.name,
-        verdict=verdict,
-        reason=reason,
+    result = replace(
+        conclusion.of_suite(suite.name),
         cases=len(suite.dataset),
+        cases_new=int(new.sum()),
         cases_run=int(board.taken.any(1).sum()),
         cost_usd=ledger.spent_usd,
         samples=counts,
@@ -72,10 +67,11 @@ def summarise(
         broken=figures.broken(),
         slices=figures.slices(),
         moved=figures.moved(),
-        failures=ledger.failures(),
+        failures=failures,
         quarantined=figures.quarantined(),
         visible=visible,
         holdout=holdout,
+        new={metric.name: figures.estimate(metric, new) for metric in figures.graded if new.any()},
         notices=(*suite.notices, *score_notices(plan, figures)),
         record=replace(
             run,
@@ -85,12 +81,17 @@ def summarise(
             holdout=_means(holdout),
             usd_per_sample=float(f"{ledger.spent_usd / max(counts.total, 1):.4g}"),
             cache_rate=round(ledger.cached_model_calls / max(ledger.model_calls, 1), 3),
+            audits=figures.audits(),
         ),
         history=tuple(baseline.runs) if baseline else (),
         changed_files=tuple(sorted({name for name, _ in known.items() ^ suite.files.items()})),
     )
+    if result.verdict in ("pass", "inconclusive") and (note := result.new_cases_note):
+        result = replace(result, reason=f"{result.reason} {note}")
     if suite.origin:
-        record = replace(suite.origin, means=_means(metrics), holdout=_means(holdout))
+        record = replace(
+            suite.origin, means=_means(metrics), holdout=_means(holdout), audits=figures.audits()
+        )
         result = replace(result, record=record)
     later = (notice for afterword in suite.afterwords for notice in afterword(result))
     return replace(result, notices=(*result.notices, *later)), _table(suite, board, figures)
@@ -100,68 +101,11 @@ def _means(estimates: dict[str, Estimate]) -> dict[str, float]:
     return {name: float(f"{e.mean:.6g}") for name, e in estimates.items() if e.mean is not None}
 
 
-def _verdict(
-    gates: Sequence[GateResult],
-    counts: SampleCounts,
-    ledger: Ledger,
-    board: Board,
-    halted: str | None,
-) -> tuple[Verdict, str]:
-    causes = ledger.failures()
-    blocking = [gate for gate in gates if gate.blocking]
-    verdict = worst(gate.verdict for gate in blocking)
-    if counts.total and ledger.timeouts == counts.total:
-        return "error", f"Every sample timed out: {causes[0].message}."
-    if counts.total and counts.crashed == counts.total and not halted:
-        return "fail", f"Every sample crashed: {causes[0].message}"
-    if verdict == "fail":
-        return verdict, _headline([gate for gate in blocking if gate.verdict == "fail"])
-    if halted:
-        return "error", halted
-    # A gate without a baseline weighs nothing, but a case without any score is still no green.
-    unweighed = {g.metric for g in gates if g.verdict == "skipped" or not g.blocking}
-    unweighed -= {g.metric for g in blocking if g.verdict != "skipped"}
-    lost = any(
-        (board.missing[name].any(1) & np.isnan(board.values[name]).all(1)).any()
-        for name in unweighed & board.values.keys()
-    )
-    if verdict == "error" or lost or counts.unmeasured == counts.total:
-        cause = next((c.message for c in causes if c.outcome == "unmeasured"), "no cause is known")
-        return (
-            "error",
-            f"{counts.unmeasured:,} of {counts.total:,} samples went unmeasured: {cause}",
-        )
-    if verdict == "inconclusive":
-        return verdict, _headline([gate for gate in blocking if gate.verdict == verdict])
-    if verdict == "skipped":
-        why = gates[0].reason if gates else "This tier has none."
-        return "inconclusive", f"No gate could be evaluated. {why}"
-    passed = sum(gate.verdict == "pass" for gate in blocking)
-    skipped = sum(gate.verdict == "skipped" for gate in blocking)
-    return "pass", f"{plural(passed, 'gate')} passed" + (
-        f", {skipped} skipped." if skipped else "."
-    )
-
-
-def _headline(gates: Sequence[GateResult]) -> str:
-    """A violation says most, then a named slice, the worst first."""
-    first = min(
-        gates,
-        key=lambda gate: (
-            gate.type != "never",
-            (gate.slice is None) == (gate.verdict == "fail"),
-            gate.type != "regression",
-            -abs(gate.estimate or 0) if gate.type == "regression" else 0,
-        ),
-    )
-    more = f" (And {plural(len(gates) - 1, 'more gate')}.)" if len(gates) > 1 else ""
-    return f"{first.title}: {first.reason}{more}"
-
-
 def _table(suite: Suite, board: Board, figures: Figures) -> CaseTable:
     dataset, standing = suite.dataset, suite.standing
-    live = {
-        name: np.where(board.cached, np.nan, values)
+    fresh = board.taken & ~board.cached
+    evidence = {
+        name: write_runs(np.where(fresh, values, np.nan), fresh & ~board.missing[name])
         for name, values in board.values.items()
         if name in suite.remembered
     }
@@ -187,7 +131,7 @@ def _table(suite: Suite, board: Board, figures: Figures) -> CaseTable:
         held_out=dataset.held_out,
         now={name: _column(means) for name, means in figures.now.items()},
         before={name: _column(means) for name, means in figures.before.items()},
-        evidence={name: write_runs(values) for name, values in live.items()},
+        evidence=evidence,
         graders=suite.graders,
         files=suite.files,
         amendments=list(standing.amendments),

@@ -52,6 +52,36 @@ class Drop:
         variances = ("steady", "observed", "common", "lasting", "night", "night_error")
         return replace(self, **lengths, **{n: getattr(self, n) / scale**2 for n in variances})
 
+    def audited(
+        self, corrections: Floats, inclusion: Floats, rate: float, before: float, audits: float
+    ) -> "Drop":
+        """With the change in a cascade's error, which audits of `rate` of the samples measure.
+
+        `corrections` is NaN where there is no sample. `before` is the baseline's mean correction,
+        from that many `audits`.
+        """
+        now = Moments.of(corrections)
+        seen = now.n > 0
+        weight = 1 / (len(seen) * inclusion[seen] * now.n[seen])  # of one sample
+        parts = np.nan_to_num(corrections[seen]) * weight[:, None]
+        worth = rate / float(weight**2 @ now.n[seen])  # in audits of equal weight
+        squared_error = rate * float((parts**2 / weight[:, None]).sum())
+        pooled = (squared_error * worth + abs(before) * audits) / (worth + audits)
+        falls = -parts[parts < 0]
+        return replace(
+            self,
+            estimate=self.estimate + before - float(parts.sum()),
+            steady=self.steady + pooled * (1 / worth + 1 / audits),
+            observed=self.observed + float((parts**2).sum()) + abs(before) / audits,
+            lasting=self.lasting + pooled / audits,
+            slip=self.slip / rate,
+            seen_slip=max(
+                self.seen_slip, float((falls**3).sum()) / max(float(falls @ falls), TINY)
+            ),
+            gain=self.gain + self.slip / rate - self.slip,
+            baseline=min(max(self.baseline + before, 0.0), 1.0),
+        )
+
     def cautious(self) -> "Drop":
         """Widened as Student's t would be, with Satterthwaite's degrees of freedom."""
         extra = _CAUTION * self.night_error**2 / max(self.steady, TINY)

@@ -1,5 +1,6 @@
 """What a baseline predicts for each case's next sample, and how much whole runs wander."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +16,10 @@ _NIGHT_LIMIT_OF_RANGE = 0.025
 _NIGHT_LIMIT_OF_QUANTITY = 0.25
 # Between fewer runs, a step is more likely a change still, and must not blind the gate.
 _RUNS_TO_SHOW_WEATHER, _LIMIT_SHARE_OF_FEW = 4, 0.4
+# Between-run noise acts through the samples' own, so it is at most this share of their deviation.
+_NIGHT_SHARE_OF_NOISE = 0.25
+# A case has changed for good when it moved this far, with this many samples on either side.
+_STEP_SIZE, _STEP_SAMPLES = 0.75, 3
 # A run is odd when it lies this many deviations from the median, and far enough to matter.
 _ODD_RUN_Z, _ODD_RUN_GAP = 3.5, 0.025
 
@@ -32,6 +37,8 @@ class Forecast:
     night_doubt: float  # the variance of that estimate
     wobble: float  # the variance of a shift that one case's samples share within a run
     bounded: bool
+    last_run: Moments  # of each case, even if that run was left out as odd
+    run_means: tuple[float, ...]  # of every run, adjusted for differences in the mix of cases
 
     @property
     def known(self) -> Mask:
@@ -59,16 +66,32 @@ class Forecast:
             return self
         return replace(self, night=other.night, night_doubt=other.night_doubt)
 
+    def of_last_run(self) -> "Forecast":
+        """From the last run alone, with the between-run noise that all of them show."""
+        history = Moments(*(column[:, None] for column in self.last_run))
+        return forecast(history, bounded=self.bounded).in_weather_of(self)
+
+    def last_run_gain(self) -> tuple[float, float]:
+        """How far the last run lies above this forecast, and the standard error of that."""
+        both = self.known & (self.last_run.n > 0)
+        if not both.any():
+            return 0.0, 0.0
+        noise = self.noise[both] @ (1 / self.last_run.n[both] + 1 / self.n[both]) / both.sum() ** 2
+        variance = noise + self.wobble / both.sum() + 2 * self.night
+        return float((self.last_run.mean - self.mean)[both].mean()), math.sqrt(variance)
+
     def take(self, index: Mask | Indices) -> "Forecast":
         if index.dtype == bool and index.all():
             return self
         arrays = {k: v[index] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        return replace(self, **arrays, last_run=self.last_run.take(index))  # type: ignore[arg-type]
 
 
 def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Forecast:
     """From moments by case and run. `least_night` is a standard deviation to start from."""
     history = history.take((slice(None), history.n.any(0)))
+    last_run, whole = history.take((slice(None), -1)), history.pooled()
+    run_means = _run_levels(history, whole) + whole.mean[whole.n > 0].mean()
     usual = _usual_runs(history, least_night, bounded=bounded)
     # A case that only an odd run has seen keeps that run.
     counted = usual | ~history.n[:, usual].any(1, keepdims=True)
@@ -89,6 +112,8 @@ def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Fo
     limit = _NIGHT_LIMIT_OF_RANGE if bounded else _NIGHT_LIMIT_OF_QUANTITY * abs(suite_mean)
     counted_runs = history.take((slice(None), usual))
     night, night_doubt = _night(counted_runs, typical, wobble, least_night, limit)
+    if bounded and night > _NIGHT_PRIOR**2 * typical and counted_runs.n.shape[1] > 1:
+        night, night_doubt = _night_without_steps(counted_runs, limit) or (night, night_doubt)
     return Forecast(
         *case,
         expected=suite_mean + trust * (case.mean - suite_mean),
@@ -99,6 +124,8 @@ def forecast(history: Moments, *, bounded: bool, least_night: float = 0.0) -> Fo
         night_doubt=night_doubt,
         wobble=wobble,
         bounded=bounded,
+        last_run=Moments(*map(np.ascontiguousarray, last_run)),
+        run_means=tuple(run_means.tolist()),
     )
 
 
@@ -142,8 +169,35 @@ def _wobble(history: Moments, case: Moments) -> float:
     return max(float((between - history.scatter.sum() / within_freedom) / repeats), 0.0)
 
 
+def _night_without_steps(history: Moments, limit: float) -> tuple[float, float] | None:
+    """A step is not noise: cases that broke or were mended say nothing of how runs vary."""
+    whole = history.pooled()
+    if np.median(whole.n[whole.n > 0]) < _STEP_SAMPLES:  # any difference would look like a step
+        return None
+    residual, stepped = whole.scatter, np.zeros(len(whole.n), bool)
+    for split in range(1, history.n.shape[1]):
+        before = history.take(np.s_[:, :split]).pooled()
+        after = history.take(np.s_[:, split:]).pooled()
+        residual = np.minimum(residual, before.scatter + after.scatter)
+        enough = np.minimum(before.n, after.n) >= _STEP_SAMPLES
+        stepped |= enough & (np.abs(before.mean - after.mean) >= _STEP_SIZE)
+    if stepped[whole.n > 0].all():
+        return None
+    rest = history.take(~stepped)
+    case = rest.pooled()
+    freedom = max(float(np.maximum(case.n - 1, 0).sum()), 1.0)
+    most = _NIGHT_SHARE_OF_NOISE * math.sqrt(float(residual[~stepped].sum()) / freedom)
+    typical = float(case.scatter.sum()) / freedom
+    return _night(rest, typical, _wobble(rest, case), 0.0, limit, most)
+
+
 def _night(
-    history: Moments, typical: float, wobble: float, least: float, limit: float
+    history: Moments,
+    typical: float,
+    wobble: float,
+    least: float,
+    limit: float,
+    cap: float = math.inf,
 ) -> tuple[float, float]:
     """The variance of a whole run's level beyond its samples' noise, and that figure's own."""
     prior = max(_NIGHT_PRIOR**2 * typical, least**2)
@@ -156,7 +210,7 @@ def _night(
         spread, freedom = spread - time * (time @ spread) / (time @ time), freedom - 1
     chance = float(_level_variance(history, typical, wobble).mean())
     few = len(levels) < _RUNS_TO_SHOW_WEATHER
-    most = max(limit * (_LIMIT_SHARE_OF_FEW if few else 1), least)
+    most = max(min(limit * (_LIMIT_SHARE_OF_FEW if few else 1), cap), least)
     excess = min(max(float(spread @ spread) / freedom - chance, 0.0), most**2)
     night = max(excess, prior * _NIGHT_PRIOR_RUNS / (_NIGHT_PRIOR_RUNS + freedom))
     return night, 0.0 if few else 2 * excess * (excess + chance) / freedom

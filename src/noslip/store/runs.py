@@ -116,6 +116,10 @@ class Store:
             ("INSERT OR REPLACE INTO cases VALUES (?, ?)", masked_cases),
         )
 
+    def remove_samples(self, run: str, suite: str, places: Iterable[tuple[str, int]]) -> None:
+        number, sql = self._suite(run, suite), "DELETE FROM samples WHERE (suite, case_id, repeat)"
+        self.write((f"{sql} = (?, ?, ?)", [(number, *place) for place in places]))
+
     def finish_suite(self, run: str, suite: str, table: CaseTable) -> None:
         sql = "UPDATE suites SET case_table = ? WHERE run = ? AND name = ?"
         self.write((sql, [(to_json(table), run, suite)]))

@@ -71,6 +71,11 @@ def message_text(message: Message) -> str:
     return content if isinstance(content, str) else message.get("refusal") or ""
 
 
+def assistant_texts(messages: Sequence[Message]) -> list[str]:
+    spoken = (message_text(message) for message in messages if message.get("role") == "assistant")
+    return [text for text in spoken if text]
+
+
 def parse_arguments(arguments: Any) -> Any:
     """Models send arguments as a string that may not be JSON; then it stays a string."""
     if not isinstance(arguments, str):

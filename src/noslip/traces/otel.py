@@ -76,9 +76,10 @@ def interaction(spans: Iterable[Span]) -> Interaction:
         messages=tuple(transcript),
     )
     conversation = next(filter(None, (as_text(attributes.get(k)) for k in _CONVERSATION)), None)
+    seconds = (end - start) / 1e9 if end > start > 0 else None
     return Interaction(
         asked,
-        Output(answer, trace, latency=(end - start) / 1e9 if end > start > 0 else None),
+        Output(answer, trace, latency=seconds, traced=bool(trace.model_calls)),
         conversation,
         tree.spans[0].trace_id,
         start,

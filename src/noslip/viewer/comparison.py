@@ -16,10 +16,9 @@ def set_against(after: Result, before: Result) -> Result:
 
 
 def compared(store: Store, before: Result, after: Result) -> Result:
-    from noslip.jobs.compare import Terms, compare_stored
+    from noslip.jobs.compare import compare_stored
 
-    # Any two runs may be picked, so what they do not share is set aside, with a notice.
-    found = asyncio.run(compare_stored(store, before.id, after.id, Terms(rebaseline=True)))
+    found = asyncio.run(compare_stored(store, before.id, after.id))
     own = {suite.name: suite for suite in set_against(after, before).suites}
 
     def as_run(suite: SuiteResult) -> SuiteResult:
@@ -44,6 +43,8 @@ def compared(store: Store, before: Result, after: Result) -> Result:
     return replace(
         after,
         verdict=found.verdict,
+        cause=found.cause,
+        deciding_suite=found.deciding_suite,
         reason=found.reason,
         exit_code=found.exit_code,
         suites=tuple(map(as_run, found.suites)),

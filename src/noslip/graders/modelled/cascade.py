@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from noslip.config.section import Options, Section
 from noslip.graders import build_grader
 from noslip.graders.base import Check, Grader, GraderContext, GraderOptions, made_of
-from noslip.providers.attempt import current_attempt
 from noslip.records import USAGE_METRICS, Case, Output, Score
 from noslip.results import Notice
 from noslip.stats.level import wilson
@@ -77,6 +76,7 @@ def cascade(options: CascadeOptions, context: GraderContext) -> Check:
     stages = [_stage(entry, context) for entry in context.section["stages"].items()]
     judge = _part(context.section["judge"], {"type": "judge"} | options.judge, context)
     built = _Cascade(stages, judge, options, context)
+    audit = options.audit if options.audit and not context.guards else None
     whole = Check(
         built.score,
         needs_expected=judge.check.needs_expected,
@@ -85,7 +85,8 @@ def cascade(options: CascadeOptions, context: GraderContext) -> Check:
         content=[[stage.pass_at, stage.fail_at] for stage in stages],
         covers=["stages", "judge", "audit"],
         notices=built.notices,
-        audit=options.audit if options.audit and not context.guards else 1.0,
+        audit=audit or 1.0,
+        least_audit=audit,
     )
     return made_of([*(stage.grader for stage in stages), judge], whole)
 
@@ -94,12 +95,16 @@ class _Cascade:
     def __init__(
         self, stages: list[_Stage], judge: Grader, options: CascadeOptions, context: GraderContext
     ) -> None:
-        self._stages, self._judge, self._audit = stages, judge, options.audit
+        self._stages, self._judge, self._least_audit = stages, judge, options.audit
         self._name, self._guards, self._lottery = context.name, context.guards, context.lottery
         low, high = judge.check.bounds
         self._violation = high if context.forbids else low
         self._counts: Counter[str] = Counter()
         self._stages_usd = self._judge_usd = self._error = 0.0
+
+    @property
+    def _audit(self) -> float:
+        return self._least_audit and max(self._least_audit, self._lottery.audit.get(self._name, 0))
 
     async def score(self, case: Case, output: Output) -> Score:
         tried, settled = await self._try_stages(case, output)
@@ -107,7 +112,7 @@ class _Cascade:
             score, fate = await self._ask_judge(case, output), "escalated"
         elif self._guards:
             score, fate = self._stricter(settled, await self._ask_judge(case, output)), "escalated"
-        elif self._is_audited(case):
+        elif self._lottery.is_audited(self._name, case, self._audit):
             score, fate = self._audited(settled, await self._ask_judge(case, output)), "audited"
         else:
             score, fate = settled, "trusted"
@@ -141,10 +146,6 @@ class _Cascade:
     def _stricter(self, violation: Score, judged: Score) -> Score:
         """Under a `never` gate, no judge can talk away what a stage has seen."""
         return replace(violation, model_calls=judged.model_calls, sensitive=judged.sensitive)
-
-    def _is_audited(self, case: Case) -> bool:
-        """A second try at a sample gets the same draw."""
-        return self._lottery.draw(case.id, current_attempt().repeat, self._name) < self._audit
 
     def _audited(self, settled: Score, judged: Score) -> Score:
         if judged.status == "unmeasured":
@@ -183,8 +184,8 @@ class _Cascade:
         if audited and wilson(error, audited)[0] > _TOLERATED_ERROR:
             yield Notice(
                 "cascade_error",
-                f"{name}: the cascade's stages disagree with its judge too often. Means and floors "
-                "are corrected for that, but regression gates are not. Tighten the stages.",
+                f"{name}: the cascade's stages disagree with its judge too often. Its scores are "
+                "corrected for that, at the price of wider intervals. Tighten the stages.",
             )
         if counts["broken"]:
             times = plural(counts["broken"], "time")

@@ -1,5 +1,6 @@
 """How a run went as a whole: its length, whether it went in circles, and the state that it left."""
 
+import dataclasses
 from typing import Annotated, Any
 
 import msgspec
@@ -50,7 +51,8 @@ def step_count(options: CountOptions, context: GraderContext) -> Check:
             return verdict(False, f"{took}, over the limit of {limit}")
         return verdict(count >= least, took if count >= least else f"{took}, under {least}")
 
-    return Check(score, needs_expected=options.against is not None)
+    reads = "tool_calls" if options.tools or options.skip_failed else "steps"
+    return Check(score, options.against is not None, reads=(reads,), reads_answer=False)
 
 
 def no_loop(options: LoopOptions, context: GraderContext) -> Check:
@@ -70,7 +72,7 @@ def no_loop(options: LoopOptions, context: GraderContext) -> Check:
             f"more than {plural(options.max_repeats, 'time')} with the same arguments and results",
         )
 
-    return Check(score)
+    return Check(score, reads=("tool_calls",), reads_answer=False)
 
 
 def final_state(options: JsonMatchOptions, context: GraderContext) -> Check:
@@ -81,7 +83,7 @@ def final_state(options: JsonMatchOptions, context: GraderContext) -> Check:
             raise NoslipError("the trace has no state. Mock the agent's tools, or return one.")
         return output.trace.state
 
-    return matching_data(options, context, state)
+    return dataclasses.replace(matching_data(options, context, state), reads_answer=False)
 
 
 def _limit(value: Any) -> int:

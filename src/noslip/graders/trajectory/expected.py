@@ -155,7 +155,8 @@ def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rul
             raise NoslipError('"tools" leaves out every call in "value", so none would be checked.')
         return counted
 
-    return dataclasses.replace(with_reference(options, context, prepare, compare), notices=notices)
+    check = with_reference(options, context, prepare, compare)
+    return dataclasses.replace(check, notices=notices, reads=("tool_calls",), reads_answer=False)
 
 
 def _discreet(

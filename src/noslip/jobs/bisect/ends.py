@@ -17,11 +17,12 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.base import SMALLEST_GROUP, Setting, Stage
 from noslip.gates.board import Board, oriented
 from noslip.gates.panel import Panel, alpha_share
-from noslip.gates.past import Past, Reference
+from noslip.gates.past import Past
 from noslip.gates.regression import RegressionOptions
+from noslip.gates.verdict import roll_up
 from noslip.jobs.bisect.probes import Probes
 from noslip.records import Metric
-from noslip.results import GateResult, Verdict, worst
+from noslip.results import GateResult, Reference, Verdict
 from noslip.stats.aggregate import Tries
 from noslip.stats.basics import Floats, Indices, Mask, Moments
 from noslip.stats.forecast import Forecast
@@ -81,6 +82,12 @@ class _SameNight(Past):
     Timing is left its allowance, since it wanders from minute to minute.
     """
 
+    allows_for_load = False
+
+    def __init__(self, baseline: Baseline, ids: Sequence[str]) -> None:
+        super().__init__(baseline, ids)
+        self.new[:] = False  # a case that GOOD has not run yet, BAD has not either
+
     def forecasts(self, metric: Metric, tries: Tries | None = None) -> dict[Reference, Forecast]:
         found = super().forecasts(metric, tries)
         if metric.name == "latency":
@@ -107,8 +114,8 @@ class _Comparison:
             done = visits
             await self._sample(np.maximum(self._due - self._probes.asked(0), 0))
             ends = self._look(wary, share)
-            unmet = done < len(order) and any(gate.verdict == "skipped" for gate in ends.gates)
-            if ends.verdict == "fail" or (ends.verdict in ("pass", "skipped") and not unmet):
+            settled = ("pass", "skipped") if done >= len(order) else ("pass",)
+            if ends.verdict == "fail" or all(gate.verdict in settled for gate in ends.gates):
                 return ends
             if size == _CLOSE_LOOK_AT and (found := await self._close_look(ends)):
                 return found
@@ -161,9 +168,14 @@ class _Comparison:
         return None
 
     def _look(self, gates: Sequence[RegressionOptions], share: float) -> Ends:
-        results = [result for result in self._results(gates, share) if result.blocking]
-        verdict = worst(result.verdict for result in results)
-        results.sort(key=lambda r: (r.verdict != verdict, r.by is not None, -abs(r.estimate or 0)))
+        results = [
+            r for r in self._results(gates, share) if r.blocking or r.cause == "not_applicable"
+        ]
+        weighed = any(result.verdict != "skipped" for result in results)
+        verdict: Verdict = roll_up(results).verdict if weighed else "skipped"
+        results.sort(
+            key=lambda r: (r.counts_as != verdict, r.by is not None, -abs(r.estimate or 0))
+        )
         return Ends(verdict, results, self._loss(results[0]) if verdict == "fail" else None)
 
     def _boards(self, since: Indices | None = None) -> list[Board]:
@@ -176,7 +188,10 @@ class _Comparison:
     ) -> list[GateResult]:
         ruler = self._ruler
         good, bad = self._boards(since)
-        texts = {name: write_runs(values) for name, values in good.values.items()}
+        texts = {
+            name: write_runs(values, good.taken & ~good.missing[name])
+            for name, values in good.values.items()
+        }
         records = {
             ruler.dataset.ids[case]: CaseRecord("", {name: texts[name][case] for name in texts})
             for case in np.flatnonzero(good.taken.any(1))
@@ -205,4 +220,4 @@ def _confirmed(overall: GateResult, close: GateResult, metric: Metric) -> GateRe
         f"{metric.show(overall.baseline or 0.0)}. Fresh samples of the {close.cases} cases that "
         "differed show a loss that noise does not explain."
     )
-    return replace(overall, verdict="fail", reason=reason)
+    return replace(overall, verdict="fail", cause="drop", reason=reason)

@@ -83,7 +83,13 @@ async def _bisect(
         quarantined = np.array([case_id in quarantine for case_id in dataset.ids])
         if quarantined.all():
             raise NoslipError("Every case is in quarantine. Name some with --case.")
-        metrics = definition.grading.metrics | USAGE_METRICS
+        # The search reads single scores, so a cascade's have to be the judge's own.
+        cascades = (m.name for m in definition.grading.metrics.values() if m.is_cascade)
+        definition.grading.audit(dict.fromkeys(cascades, 1.0))
+        metrics = {
+            name: msgspec.structs.replace(metric, least_audit=None, reads=())
+            for name, metric in (definition.grading.metrics | USAGE_METRICS).items()
+        }
         ruler = Ruler(dataset, metrics, gates, quarantined, project.options.alpha)
 
         ends = digest([project.path.name, definition.name, history[0].hash, history[-1].hash])

@@ -68,7 +68,10 @@ class Journal:
 
     def add(self, commit: str, job: Job, sample: Sample) -> None:
         failure = sample.failure and Failure(sample.failure.kind, sample.failure.kind)
-        scores = {name: Score(s.value, status=s.status) for name, s in sample.scores.items()}
+        scores = {
+            name: Score(s.value, status=s.status, correction=s.correction)
+            for name, s in sample.scores.items()
+        }
         bare = Sample("", sample.repeat, sample.outcome, Output(), scores, sample.usage, failure)
         row = self._search, commit, *job, msgspec.json.encode(bare)
         with storage_errors(self._path), self._db as db:

@@ -124,6 +124,8 @@ class Probes:
         for (case, repeat), sample in self._samples[commit].items():
             if (since is None or repeat >= since[case]) and (until is None or repeat < until[case]):
                 board.add(case, sample)
+        for name, corrections in board.corrections.items():  # all are audited: the judge's score
+            board.values[name] += corrections
         return board
 
 

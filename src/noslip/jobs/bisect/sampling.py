@@ -19,7 +19,7 @@ from noslip.records import Case, Output, Sample
 from noslip.runner.build import Definition
 from noslip.runner.execute import Progress
 from noslip.runner.sampler import Sampler
-from noslip.store.privacy import scores_only
+from noslip.store.privacy import masked, scores_only, sensitive_text
 
 
 async def _answered_elsewhere(case: Case, trial: Trial) -> Output:
@@ -92,8 +92,9 @@ class CommitSamples:
         if sample.outcome == "scored":  # the judges charge the budget themselves
             sample = await self._grader.take(case, job[1], sample)
         else:
-            scores = grading.without_answer(case, crashed=sample.outcome == "crashed")
-            sample = replace(sample, scores=scores)
+            sample = replace(sample, scores=await grading.grade_unfinished(case, sample))
+            if hidden := sensitive_text(sample):  # the report may quote its error
+                sample = masked(sample, hidden)
         if self.progress:
             self.progress(self.definition.name, self.calls, max(self._planned, self.calls))
         if sample.complete:

@@ -10,15 +10,14 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from noslip.config.project import Project
-from noslip.config.tiers import DEFAULT_TIER
 from noslip.errors import NoslipError
+from noslip.gates.verdict import EXIT_CODES, roll_up
 from noslip.jobs.canary.actions import Actions
 from noslip.jobs.canary.options import read_options
 from noslip.jobs.canary.pipeline import Pipeline
 from noslip.jobs.canary.rollout import Rollout
 from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.service import CanaryRequest, Service
-from noslip.runner.session import EXIT_CODES, EXIT_INCONCLUSIVE
 from noslip.store.canary import CanaryStatus, database_path, open_database
 from noslip.store.database import storage_errors
 from noslip.text import some
@@ -61,14 +60,11 @@ async def run_canary(
             say(warning)
         pipeline = Pipeline(db, suite, ruler, options, project.options.alpha, named, warn)
         look = await Service(pipeline, actions, options, request, say, warn).run(address)
-        default = project.tiers[DEFAULT_TIER].on_inconclusive
-        policies = {(g.type, g.metric, g.by): g.on_inconclusive or default for g in ruler.gates}
-        still_open = [g for g in look.gates if g.blocking and g.verdict == "inconclusive"]
-        asked = [policies.get((g.type, g.metric, g.by), default) for g in still_open] or [default]
-        code = EXIT_CODES.get(look.verdict, 0)
-        if look.verdict == "inconclusive" and "block" in asked:
-            code = EXIT_INCONCLUSIVE
-        return Outcome(pipeline.publish(), code)
+        # The look's own verdict may be more cautious than its gates', as on too little traffic.
+        gates = roll_up(look.gates, ruler.on_inconclusive)
+        waits = gates.blocks if gates.verdict == look.verdict else ruler.on_inconclusive == "block"
+        blocks = waits if look.verdict == "inconclusive" else look.verdict != "pass"
+        return Outcome(pipeline.publish(), EXIT_CODES[look.verdict] if blocks else 0)
 
 
 def _choose_suite(project: Project, name: str | None) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -10,15 +11,17 @@ import msgspec
 
 from noslip.datasets.cases import derived_id
 from noslip.errors import Halt, Unavailable
+from noslip.gates.coverage import why_unseen
 from noslip.graders.base import OUTAGE, Grader, outage, unmeasured
 from noslip.jobs.canary.inbox import Sealer, count, counter
 from noslip.jobs.canary.intake import BATCH, NOT_APPLICABLE, Scores, Turn, today
 from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.ruler import Ruler
-from noslip.jobs.canary.watch import CHECKED, CORRECTED
+from noslip.jobs.canary.watch import AUDITED, CHECKED, CORRECTED
 from noslip.pii import mask_personal
 from noslip.records import NO_TRACE, Case, Sample, Score, as_text, plain, to_json
 from noslip.runner.sampler import usage_of
+from noslip.runner.unfinished import checked, scanned
 from noslip.store.privacy import masked, masked_case, sensitive_text
 from noslip.text import clip, known_secrets, redact
 
@@ -26,7 +29,9 @@ FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it dou
 _LONGEST_PAUSE = 300.0
 _TRIES = 3
 _DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
+_PARTS = ("answer", "tool_calls", "steps", "chunks", "messages", "trace")
 _ABSURD = 10**15  # seconds, dollars or tokens
+_FULLY_AUDITED = 2000  # turns of a deployment: enough for most comparisons to be decided
 _MOST_FAILURES = 1000
 _LONGEST_NOTE = 2000  # characters, cut only after masking
 _NO_ANSWER = "no answer was recorded (for traces, turn on content capture)"
@@ -79,17 +84,22 @@ class Marking:
         self._decoder = msgspec.json.Decoder(Turn)
         self._secrets = known_secrets()
         self._spent = 0.0
+        self._graded: Counter[str] = Counter()  # turns, by deployment
         self.last_cause = ""  # of a turn going unmeasured
 
     def spent_today(self) -> float:
         return counter(self._db, f"usd {today()}")
 
-    def stalled(self) -> dict[str, str]:
+    def stalled(self, deployment: str | None) -> dict[str, str]:
         """Why each metric that cannot be measured at present cannot."""
         found = {n: f"{n} is unmeasured: {h.reason}" for n, h in self._health.items() if h.reason}
         if self.spent_today() >= (limit := self._options.daily_budget.usd):
             costly = (name for name, grader in self._ruler.graders.items() if grader.check.costly)
             found |= dict.fromkeys(costly, f"Today's budget of ${limit:g} is spent.")
+        shown = {part for part in _PARTS if counter(self._db, f"shown {part} {deployment}")}
+        for metric in self._ruler.metrics.values() if "answer" in shown else ():
+            if reason := why_unseen(metric, shown):
+                found[metric.name] = reason
         return found
 
     async def grade_batch(self) -> bool:
@@ -108,6 +118,7 @@ class Marking:
         ]
         await self._check_models()
         self._spent = before = self.spent_today()
+        self._set_audits(jobs)
         waiting = iter(jobs)
 
         async def work() -> None:
@@ -119,6 +130,7 @@ class Marking:
             self._diagnose(name, jobs)
         with self._db:
             count(self._db, {f"usd {today()}": self._spent - before})
+            count(self._db, Counter(part for job in jobs for part in _shown(job)))
             count(self._db, {"bytes": -sum(job.size for job in jobs if self._record(job))})
             self._db.execute(
                 "DELETE FROM failures WHERE rowid <= (SELECT max(rowid) FROM failures) - ?",
@@ -145,13 +157,30 @@ class Marking:
             if self._ruler.key(name) in job.settled:
                 continue
             if job.turn.error:
-                job.scores[name] = Score(grader.check.bounds[0], f"crashed: {job.turn.error}")
+                job.scores[name] = await self._crashed(grader, job.turn, self._health[name])
             elif job.turn.output.value is None:
                 job.scores[name] = unmeasured(_NO_ANSWER)
             elif grader.check.costly and self._spent >= self._options.daily_budget.usd:
                 job.scores[name] = Score(status="not_applicable")
             elif not self._health[name].paused:
                 job.scores[name] = await self._ask(grader, job.turn, self._health[name])
+
+    async def _crashed(self, grader: Grader, turn: Turn, health: _Health) -> Score:
+        score, errors = Score(grader.check.bounds[0], f"crashed: {turn.error}"), [turn.error or ""]
+        if grader.guards and not health.paused:
+            try:
+                score = await checked(score, grader, turn.case, turn.output, errors)
+            except Halt as halt:
+                health.go_down(str(halt))
+        return await scanned(score, grader, turn.case, errors)
+
+    def _set_audits(self, jobs: Collection[_Job]) -> None:
+        """A regression gate sees a cascade only through its audits, so at first all are audited."""
+        self._graded.update(job.deployment for job in jobs)
+        young = any(self._graded[job.deployment] <= _FULLY_AUDITED for job in jobs)
+        affordable = self._spent < self._options.daily_budget.usd
+        for name, share in self._ruler.compared_cascades.items():
+            self._ruler.lottery.audit[name] = 1.0 if young and affordable else share
 
     async def _ask(self, grader: Grader, turn: Turn, health: _Health) -> Score:
         try:
@@ -190,6 +219,11 @@ class Marking:
             settled[key] = None if score.status == "unmeasured" else value
             if name in ruler.guards and not turn.error:  # a violation has to be seen
                 settled[key + CHECKED] = settled[key]
+            share = ruler.lottery.audit.get(name, 0.0)
+            if share and ruler.lottery.is_audited(name, turn.case, share):
+                settled[key + AUDITED] = settled[key]
+                if score.status == "scored":
+                    settled[key + AUDITED] += score.correction * share
             if ruler.corrections[name]:
                 settled[key + CORRECTED] = settled[key]
                 if score.correction and score.status == "scored":
@@ -228,7 +262,8 @@ class Marking:
                 self.last_cause = clip(mask_personal(f"{name}: {hidden.scores[name].reason}"), 300)
             if score.status != "scored" or score.value is None:
                 continue
-            violated = name in self._ruler.guards and score.value < high and not turn.error
+            short = name in self._ruler.guards and score.value < high
+            violated = score.violated if turn.error else short
             if violated:
                 self._db.execute(
                     "INSERT OR IGNORE INTO violations VALUES (?, ?, ?, ?)",
@@ -259,6 +294,12 @@ class Marking:
         asked, group, found = mask_personal(plain([asked, turn.case.slice, found]))
         found = {key: as_text(value)[:_LONGEST_NOTE] for key, value in found.items()}
         return Case(derived_id(asked), asked, slice=group, tags=("canary",), fields=found)
+
+
+def _shown(job: _Job) -> list[str]:
+    """Counters of what the deployment's traffic lets noslip see."""
+    parts = job.turn.output.shown() | (set() if job.turn.error else {"answer"})
+    return [f"shown {part} {job.deployment}" for part in parts]
 
 
 def _scores(stored: bytes) -> Scores:

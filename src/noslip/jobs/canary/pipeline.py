@@ -88,7 +88,7 @@ class Pipeline:
         return self._intake.fresh[self.verdicts.rollout.new]
 
     def look(self, *, last: bool = False, may_pass: bool = True) -> Look:
-        stalled = self._marking.stalled()
+        stalled = self._marking.stalled
         try:
             look = self.verdicts.look(stalled, last=last, may_pass=may_pass)
         finally:  # the retention limit holds even while no look can be had
@@ -100,7 +100,7 @@ class Pipeline:
             limit = self._options.daily_budget.conversations
             reason = f"Today's budget of {limit:,} conversations is spent. {look.reason}"
             look = replace(look, verdict="error", reason=reason)
-        elif look.verdict == "error" and cause and not stalled:
+        elif look.verdict == "error" and cause and not stalled(look.deployment):
             look = replace(look, reason=f"{look.reason} Latest cause: {cause}")
         self.latest = look
         return look

@@ -11,7 +11,8 @@ from noslip.errors import Halt, NoslipError
 from noslip.files import digest
 from noslip.gates import default_gates, read_gate
 from noslip.gates.base import GateOptions
-from noslip.graders.base import Grader, GraderContext
+from noslip.gates.verdict import left_out
+from noslip.graders.base import Grader, GraderContext, Lottery
 from noslip.graders.modelled import UNCERTIFIED
 from noslip.providers import Models
 from noslip.records import USAGE_METRICS
@@ -28,7 +29,8 @@ class Ruler:
         with self._section["dataset"].blamed():
             self._dataset = load_dataset(self._section.parse(SuiteOptions).dataset, project.root)
         self._entries = project.section["canary"]["gates"].items() or self._section["gates"].items()
-        self._models = Models(project)
+        self._models, self.lottery = Models(project), Lottery()
+        self.on_inconclusive = project.tiers[DEFAULT_TIER].on_inconclusive
         grading = self._grading()
         self._all = grading.shared
         self.metrics = grading.metrics | USAGE_METRICS
@@ -52,6 +54,10 @@ class Ruler:
             if not grader.check.needs_expected and (name in gated or not grader.check.costly)
         }
         self.guards = {gate.metric for gate in self.gates if gate.type == "never"}
+        compared = (self.metrics[g.metric] for g in self.gates if g.type == "regression")
+        self.compared_cascades = {
+            metric.name: metric.audit for metric in compared if metric.is_cascade
+        }
         self.quantities = gated & USAGE_METRICS.keys()
         # By metric, in ranges of its score. A cascade under a `never` gate judges all, unaudited.
         self.corrections = {
@@ -67,7 +73,7 @@ class Ruler:
     def _grading(self) -> Grading:
         entries = (*self._entries, *self._section["gates"].items())
         guards = [entry["metric"].data for entry in entries if entry["type"].data == "never"]
-        context = GraderContext(self._project, self._suite, self._models)
+        context = GraderContext(self._project, self._suite, self._models, lottery=self.lottery)
         return Grading(self._section["graders"], self._dataset, context, guards)
 
     def key(self, metric: str) -> str:
@@ -113,9 +119,7 @@ class Ruler:
     def skipped(self) -> Iterator[GateResult]:
         for gate in self._declared:
             if reason := self._obstacle(gate):
-                yield GateResult(
-                    type=gate.type, metric=gate.metric, verdict="skipped", reason=reason
-                )
+                yield left_out(gate, reason)
 
     def warnings(self) -> list[str]:
         return self._models.warnings()

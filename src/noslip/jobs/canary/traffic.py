@@ -77,7 +77,11 @@ def turn_from_row(row: Row, columns: Mapping[str, str]) -> Interaction:
                 "Name the answer's key with canary: {columns: {output: NAME}}."
             )
     try:
-        output = from_envelope(values) if values.keys() & {"output", "messages"} else Output()
+        output = (
+            from_envelope(values)
+            if values.keys() & {"output", "messages", "tool_calls"}
+            else Output()
+        )
     except AgentFailed as error:
         raise row.error(f"{error}.") from None
     asked = values.pop("input", None)

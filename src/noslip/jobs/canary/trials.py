@@ -157,7 +157,10 @@ class RegressionTrial(Trial):
         cleared, detect = contest.p_close <= MISS_RATE, self._options.to_detect
         reach = min(contest.drop_margin / contest.unit, 1.0)
         most = max(min(drop + reach, detect), drop) if cleared else drop + reach
-        low, high = sorted(self._sign * end for end in (drop - reach, most))
+        ends = [drop - reach, most]
+        if self._metric.bounds:
+            ends = [min(max(end, contest.baseline - 1), contest.baseline) for end in ends]
+        low, high = sorted(self._sign * end for end in ends)
         moved = self._moved(drop, f"{self._previous}'s", contest.baseline)
         size = self._metric.show_change(detect)
         noun = "drop" if self._metric.higher_is_better else "rise"

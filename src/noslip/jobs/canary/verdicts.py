@@ -2,17 +2,18 @@
 
 import secrets
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noslip.gates.verdict import roll_up
 from noslip.jobs.canary.intake import Observation
 from noslip.jobs.canary.rollout import Deployment, Rollout, find_rollout
 from noslip.jobs.canary.ruler import Ruler
-from noslip.jobs.canary.watch import Violations, Watch, conclude
+from noslip.jobs.canary.watch import Violations, Watch
 from noslip.records import to_json
 from noslip.results import GateResult, Verdict
 from noslip.text import some
@@ -79,7 +80,9 @@ class Verdicts:
             self.add(Observation(name, decode(a), decode(b)) for name, a, b in rows)
         return watch
 
-    def look(self, stalled: Mapping[str, str], *, last: bool, may_pass: bool) -> Look:
+    def look(
+        self, stalled: Callable[[str | None], Mapping[str, str]], *, last: bool, may_pass: bool
+    ) -> Look:
         """A fail is final. After a pass the watch goes on, and may still end in one."""
         watch = self._follow_rollout()
         new, previous = self.rollout
@@ -87,8 +90,8 @@ class Verdicts:
             return decided
         if last:
             watch.finish()
-        gates = (*watch.results(self._violations(), stalled), *self._ruler.skipped())
-        verdict, reason = conclude(gates)
+        gates = (*watch.results(self._violations(), stalled(new)), *self._ruler.skipped())
+        verdict, _, reason, *_ = roll_up(gates)
         look = Look(verdict=verdict, reason=reason, deployment=new, previous=previous, gates=gates)
         if verdict == "fail":
             return self._decide(look)

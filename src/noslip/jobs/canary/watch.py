@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from noslip.gates import KINDS
 from noslip.gates.base import SMALLEST_GROUP, Finding, GateOptions
+from noslip.gates.coverage import MOST_UNANSWERED
 from noslip.gates.level import LevelOptions
 from noslip.gates.panel import alpha_share
 from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.trials import NeverTrial, Trial, start_trial
 from noslip.records import USAGE_METRICS
-from noslip.results import GateResult, Verdict, worst
+from noslip.results import Cause, GateResult, Verdict
 from noslip.stats.basics import benjamini_hochberg
 from noslip.text import plural, some
 
@@ -18,13 +20,21 @@ MOST_GROUPS = 100  # of one gate; further values share a group
 _OTHERS = "(others)"
 NOTABLE_LOSS = 0.02  # the share of unmeasured conversations that makes an open gate an error
 
+_CAUSES: dict[Verdict, Cause] = {
+    "pass": "cleared",
+    "error": "unmeasured",
+    "inconclusive": "undecided",
+    "skipped": "not_applicable",
+}
+
 Labels = Mapping[str, Sequence[str]]
 Values = Mapping[str, float | None]
 
 
 # Endings of a metric's name, for the values that are kept beside its score.
 CHECKED = "!"  # a `never` gate saw an answer, which a crash does not give
-CORRECTED = "~"  # with a cascade's correction, which levels take and comparisons do not
+CORRECTED = "~"  # with a cascade's correction, which levels take
+AUDITED = "?"  # a cascade's judge on the turns that were drawn for an audit, which comparisons take
 
 
 class Violations(NamedTuple):
@@ -39,12 +49,15 @@ class Watch:
         self._trials: list[dict[str | None, Trial]] = [{} for _ in self._gates]
         self.keys = self.present_keys()
         self._counted: Counter[str] = Counter()  # the new deployment's conversations, by key
+        self._unanswered: Counter[str] = Counter()  # those that only crashed, likewise
 
     def present_keys(self) -> list[str]:
         """The stored value that each gate reads. They change when a judge's model does."""
         return [self._ruler.key(gate.metric) + self._ending(gate) for gate in self._gates]
 
     def _ending(self, gate: GateOptions) -> str:
+        if gate.type == "regression" and self._ruler.metrics[gate.metric].is_cascade:
+            return AUDITED
         return CHECKED if gate.type == "never" else CORRECTED if self._overshoot(gate) else ""
 
     def _overshoot(self, gate: GateOptions) -> float:
@@ -53,7 +66,7 @@ class Watch:
 
     @property
     def conversations(self) -> int:
-        return max(self._counted.values(), default=0)
+        return max((self._counted + self._unanswered).values(), default=0)
 
     def add(self, values: Values, labels: Labels, *, new: bool) -> None:
         """One conversation. A metric that is absent does not apply to it."""
@@ -61,6 +74,8 @@ class Watch:
             self._counted.update(values.keys() & self.keys)
         for gate, name, trials in zip(self._gates, self.keys, self._trials, strict=True):
             if name not in values:
+                if new and name.endswith(CHECKED) and name.removesuffix(CHECKED) in values:
+                    self._unanswered[name] += 1
                 continue
             for label in labels.get(gate.by, ()) if _grouped(gate) and gate.by else (None,):
                 if label not in trials and len(trials) >= MOST_GROUPS:
@@ -82,15 +97,21 @@ class Watch:
     ) -> list[GateResult]:
         """`stalled` says, by metric, why it cannot be measured at present."""
         results = []
-        for gate, trials in zip(self._gates, self._trials, strict=True):
-            stall = stalled.get(gate.metric)
+        for gate, name, trials in zip(self._gates, self.keys, self._trials, strict=True):
+            stall, unanswered = stalled.get(gate.metric), self._unanswered[name]
+            total = unanswered + self._counted[name]
             if gate.type == "never" and (broken := violations.get(gate.metric)):
                 reason = f"Violated in {plural(broken.total, 'trace')}: {some(broken.traces, 3)}."
-                results.append(_result(gate, "fail", reason, violations=broken.traces))
+                results.append(self._result(gate, "fail", reason, violations=broken.traces))
+            elif unanswered > MOST_UNANSWERED * total and not stall:
+                reason = (
+                    f"{unanswered:,} of {plural(total, 'conversation')} gave no answer to check."
+                )
+                results.append(self._result(gate, "inconclusive", reason, cause="unanswered"))
             elif any(trial.count or trial.missing for trial in trials.values()):
                 results += self._rule(gate, trials, stall)
             else:
-                results.append(_result(gate, *_without_scores(gate, stall)))
+                results.append(self._result(gate, *_without_scores(gate, stall)))
         return results
 
     def _rule(
@@ -107,8 +128,24 @@ class Watch:
             if not blocking:
                 reason += f" Under {SMALLEST_GROUP} conversations, so it does not block."
             figures = finding.figures | {"slice": label, "blocking": blocking}
-            results.append(_result(gate, verdict, reason, **figures))
+            results.append(self._result(gate, verdict, reason, **figures))
         return results
+
+    def _result(
+        self, gate: GateOptions, verdict: Verdict, reason: str, **fields: Any
+    ) -> GateResult:
+        share = gate.quantile if isinstance(gate, LevelOptions) else None
+        return GateResult(
+            type=gate.type,
+            metric=gate.metric,
+            by=gate.by if fields.get("slice") is not None else None,
+            verdict=verdict,
+            cause=fields.pop("cause", _CAUSES.get(verdict, KINDS[gate.type][1].failure)),
+            reason=reason,
+            on_inconclusive=gate.on_inconclusive or self._ruler.on_inconclusive,
+            measure=f"p{share * 100:g}" if share else None,
+            **fields,
+        )
 
 
 def _grouped(gate: GateOptions) -> bool:
@@ -140,29 +177,3 @@ def _without_scores(gate: GateOptions, stall: str | None) -> tuple[Verdict, str]
     if gate.metric in USAGE_METRICS or gate.type == "never":
         return "inconclusive", f"No {gate.metric} was measured."
     return "skipped", f"{gate.metric} has applied to no conversation."
-
-
-def _result(gate: GateOptions, verdict: Verdict, reason: str, **figures: Any) -> GateResult:
-    share = gate.quantile if isinstance(gate, LevelOptions) else None
-    return GateResult(
-        type=gate.type,
-        metric=gate.metric,
-        by=gate.by if figures.get("slice") is not None else None,
-        verdict=verdict,
-        reason=reason,
-        on_inconclusive=gate.on_inconclusive or "warn",
-        measure=f"p{share * 100:g}" if share else None,
-        **figures,
-    )
-
-
-def conclude(gates: Sequence[GateResult]) -> tuple[Verdict, str]:
-    blocking = [gate for gate in gates if gate.blocking]
-    verdict = worst(gate.verdict for gate in blocking)
-    if verdict == "skipped":
-        return "inconclusive", "No gate could be evaluated."
-    deciding = [gate for gate in blocking if gate.verdict == verdict]
-    if verdict == "pass":
-        return verdict, f"{plural(len(deciding), 'gate')} passed."
-    more = f" ({plural(len(deciding) - 1, 'more gate')} too.)" if len(deciding) > 1 else ""
-    return verdict, f"{deciding[0].title}: {deciding[0].reason}{more}"

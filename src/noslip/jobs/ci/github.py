@@ -53,18 +53,17 @@ def _findings(
 ) -> Iterator[tuple[Level, str, str, int | None]]:
     for notice in (notice for notice in result.notices if notice.warning):
         yield "warning", "noslip", notice.message, None
-    if result.verdict != "pass":
+    if result.verdict not in ("pass", "skipped"):
         level: Level = "error" if result.exit_code else "warning"
         yield level, f"noslip: {result.verdict}", result.reason, None
     for suite in result.suites:
         for gate in suite.gates:
             if gate.blocking and gate.verdict in ("fail", "inconclusive"):
-                blocks = gate.verdict == "fail" or gate.on_inconclusive == "block"
                 cases = f" Cases: {some(gate.violations)}." if gate.violations else ""
                 title = f"{suite.name}: {gate.title}"
                 line = _line(project, suite.name, gate) if project else None
                 message = f"{gate.verdict.capitalize()}. {gate.reason}{cases}"
-                yield "error" if blocks else "warning", title, message, line
+                yield "error" if gate.blocks else "warning", title, message, line
     for suite in result.suites:
         for notice in (notice for notice in suite.notices if notice.warning):
             yield "warning", suite.name, notice.message, None

@@ -15,10 +15,9 @@ from noslip.baseline.quarantine import quarantine_path, read_quarantine
 from noslip.config.project import Project, read_project
 from noslip.config.yaml_file import parse_yaml
 from noslip.errors import NoslipError
-from noslip.git import git
 from noslip.jobs.ci.loosening import loosenings
 from noslip.results import GateResult, Notice, Result
-from noslip.runner.scope import changed_files, fork_point, path_in_repository
+from noslip.runner.scope import changed_files, committed_text, fork_point
 from noslip.store.runs import Store
 from noslip.text import clip, plural, some
 
@@ -29,7 +28,10 @@ def change_notices(project: Project, base: str) -> list[Notice]:
     """How the change since `base` alters the rules that it is judged by."""
     fork, changed = fork_point(project.root, base), set(changed_files(project.root, base))
     deeds: list[str] = []
-    if project.path in changed and (text := _at(fork, project.path, project)) is not None:
+    if (
+        project.path in changed
+        and (text := committed_text(project.root, fork, project.path)) is not None
+    ):
         try:
             before = read_project(parse_yaml(text, project.path.name), project.path)
             deeds += loosenings(before, project)
@@ -40,23 +42,15 @@ def change_notices(project: Project, base: str) -> list[Notice]:
     return [Notice("loosened", f"This change {deed}.") for deed in dict.fromkeys(deeds)]
 
 
-def _at(commit: str, path: Path, project: Project) -> str | None:
-    try:
-        text = git(project.root, "show", f"{commit}:{path_in_repository(path)}")
-    except NoslipError:
-        return None
-    return text.removeprefix("\ufeff")
-
-
 def _baseline_edits(project: Project, suite: str, fork: str, changed: set[Path]) -> Iterator[str]:
     folder = project.baselines.resolve()
     if (path := baseline_path(folder, suite)) in changed:
-        existed = _at(fork, path, project) is not None
+        existed = committed_text(project.root, fork, path) is not None
         verb = "deletes" if not path.exists() else "edits" if existed else "adds"
         yield f"{verb} the baseline of {suite}, which only a promotion should write"
     if (path := quarantine_path(folder, suite)) in changed:
         try:
-            known = msgspec.json.decode(_at(fork, path, project) or "")["cases"]
+            known = msgspec.json.decode(committed_text(project.root, fork, path) or "")["cases"]
         except (msgspec.DecodeError, KeyError, TypeError):
             known = {}
         if new := [

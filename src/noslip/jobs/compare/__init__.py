@@ -48,14 +48,12 @@ async def compare(
         return await decide(pairs, terms, store, root)
 
 
-async def compare_stored(
-    store: Store, baseline: str, candidate: str, terms: Terms | None = None
-) -> Result:
+async def compare_stored(store: Store, baseline: str, candidate: str) -> Result:
     """The verdict on two stored runs, by id. It adds nothing to the store."""
     before, after = (_stored(store, run, Reference(Path(run))) for run in (baseline, candidate))
     pairs = match_suites(before, after)
     with TemporaryDirectory() as scratch, Store(Path(scratch)) as elsewhere:
-        return await decide(pairs, terms or Terms(), elsewhere, Path(scratch))
+        return await decide(pairs, Terms(), elsewhere, Path(scratch))
 
 
 def named(recordings: list[Recording], suites: Sequence[str]) -> list[Recording]:

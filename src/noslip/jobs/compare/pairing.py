@@ -64,9 +64,12 @@ def baseline_of(recording: Recording) -> Baseline:
     records = {case_id: CaseRecord(recording.hash_of(case_id)) for case_id in ids}
     for name in [*recording.metrics, *usage_in(recording)]:
         values = np.full((len(ids), width), np.nan)
-        for row, samples in zip(values, recording.samples.values(), strict=True):
-            row[: len(samples)] = [_value(sample, name) for sample in samples]
-        for record, text in zip(records.values(), write_runs(values), strict=True):
+        answered = np.zeros(values.shape, bool)
+        for case, samples in enumerate(recording.samples.values()):
+            values[case, : len(samples)] = [_value(sample, name) for sample in samples]
+            if len(samples) > 1:
+                answered[case, : len(samples)] = [sample.complete for sample in samples]
+        for record, text in zip(records.values(), write_runs(values, answered), strict=True):
             if text != ABSENT:
                 record.scores[name] = text
     if not any(record.scores for record in records.values()):

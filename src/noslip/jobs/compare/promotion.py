@@ -71,7 +71,7 @@ async def accept_file(
         raise NoslipError(f"There is no baseline {path}. Name another with --suite.")
     with Store(root) as store:
         result = await decide([(committed, recording)], terms, store, root)
-        if result.verdict == "error":
+        if result.verdict == "error" and result.cause != "lost_scores":
             raise NoslipError(f"No drop could be measured in {file}. {result.reason}")
         return accept_result(store, result, folder, reason, [recording.name], up_to)
 

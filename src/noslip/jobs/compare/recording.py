@@ -34,6 +34,8 @@ class Recording:
     hashes: dict[str, str] = field(default_factory=dict)  # where `cases` lack the true content
     graders: dict[str, str] = field(default_factory=dict)  # content hashes, or the tool's name
     extras: set[str] = field(default_factory=set)  # metrics that a verdict can do without
+    guards: tuple[str, ...] = ()  # the metrics that a noslip run held under a `never` gate
+    whole_run: bool = False  # of a noslip run from which no suite was chosen
     numbered: bool = False  # its ids may be row numbers, which shift when a case is inserted
     partial: str | None = None  # why it cannot be promoted
     size: int = 0

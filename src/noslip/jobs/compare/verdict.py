@@ -9,6 +9,8 @@ from msgspec import structs
 from noslip.baseline.standing import Standing
 from noslip.config.tiers import Tier
 from noslip.errors import NoslipError
+from noslip.gates.never import NeverOptions
+from noslip.gates.verdict import Conclusion
 from noslip.jobs.compare.pairing import (
     MISSING_CASES,
     Committed,
@@ -21,9 +23,9 @@ from noslip.jobs.compare.recording import TABLE, Recording
 from noslip.jobs.compare.replay import replayed
 from noslip.jobs.compare.terms import Terms, gates_for, settle_scales
 from noslip.records import USAGE_METRICS, Case, Metric
-from noslip.results import Notice, Result, RunRecord, SuiteResult
+from noslip.results import Notice, Result, RunRecord
 from noslip.runner.request import Request
-from noslip.runner.session import EXIT_CODES, Session
+from noslip.runner.session import Session
 from noslip.runner.suite import Suite
 from noslip.store.runs import COMPARISONS, Store
 from noslip.text import some
@@ -33,7 +35,8 @@ Side = Recording | Committed
 
 def match_suites(
     before: Sequence[Side], after: Sequence[Recording]
-) -> list[tuple[Side, Recording]]:
+) -> list[tuple[Side | None, Recording]]:
+    """A suite that only the candidate ran is not passed over, unless the baseline is one file."""
     if len(before) == len(after) == 1:
         return [(before[0], after[0])]
     named = {recording.name: recording for recording in after}
@@ -42,7 +45,9 @@ def match_suites(
             f"{after[0].origin} has no suite {some(absent)}, only {some(named)}. "
             "Choose one with --suite, or after a # in each file's name."
         )
-    return [(side, named[side.name]) for side in before]
+    pairs: list[tuple[Side | None, Recording]] = [(side, named.pop(side.name)) for side in before]
+    whole_run = isinstance(before[0], Recording) and before[0].whole_run
+    return pairs + [(None, recording) for recording in named.values() if whole_run]
 
 
 async def decide(
@@ -59,10 +64,7 @@ async def decide(
     for suite, (before, _) in zip(suites, pairs, strict=True):
         if isinstance(before, Recording) and suite.standing.baseline:
             suite.standing.baseline.runs.append(records[before.name])
-    session = _session(store, root, tier, terms)
-    result = _concluded(await session.run(suites), suites)
-    store.finish_run(result)
-    return result
+    return await _session(store, root, tier, terms).run(suites)
 
 
 def _session(store: Store, root: Path, tier: str, terms: Terms) -> Session:
@@ -89,8 +91,20 @@ def _suite(before: Side | None, after: Recording, terms: Terms) -> Suite:
     names = [name for name in terms.metrics if name in suite.metrics]
     names = names or distinct(list(after.metrics), standing.baseline, after)
     gates = gates_for(after.name, names, suite.metrics, suite.dataset, terms)
+    if not terms.gates.get(after.name):
+        gates += [NeverOptions(metric=name) for name in after.guards if name in suite.metrics]
     remembered = suite.remembered | {gate.metric for gate in gates if gate.type == "regression"}
-    return replace(suite, gates=gates, standing=standing, notices=notices, remembered=remembered)
+    suite = replace(suite, gates=gates, standing=standing, remembered=remembered)
+    if change := standing.unacknowledged:
+        reason = (
+            f"The ruler changed: {change}. The two sides' scores are not comparable. "
+            "If you meant it, --rebaseline compares the rest."
+        )
+        return replace(suite, obstacle=Conclusion.error("ruler_changed", reason))
+    # Without a dataset, a removed case cannot be told from a lost one. Neither may be green.
+    gap = next((notice for notice in notices if notice.kind == MISSING_CASES), None)
+    incomplete = Conclusion.error("missing_cases", gap.message) if gap else None
+    return replace(suite, notices=notices, incomplete=incomplete)
 
 
 def _align(before: Side, after: Recording) -> None:
@@ -121,35 +135,8 @@ async def _remember(sides: Sequence[Recording], store: Store, root: Path) -> dic
     if not sides:
         return {}
     session = _session(store, root, "baseline", Terms())
-    result = await session.run([replayed(side) for side in sides])
+    result = await session.run([replace(replayed(side), shard=True) for side in sides])
     reason = f"The baseline of a comparison: {sides[0].origin}."
     suites = tuple(structs.replace(suite, reason=reason) for suite in result.suites)
     store.finish_run(structs.replace(result, reason=reason, suites=suites))
     return {suite.name: suite.record for suite in suites if suite.record}
-
-
-def _concluded(result: Result, suites: Sequence[Suite]) -> Result:
-    """The result with what only a comparison can know."""
-    found = tuple(map(_with_ruler, result.suites, suites))
-    errors = [new for new, old in zip(found, result.suites, strict=True) if new is not old]
-    if not errors or result.verdict == "fail":
-        return structs.replace(result, suites=found)
-    reason = errors[0].reason if len(found) == 1 else f"{errors[0].name}: {errors[0].reason}"
-    return structs.replace(
-        result, verdict="error", reason=reason, exit_code=EXIT_CODES["error"], suites=found
-    )
-
-
-def _with_ruler(found: SuiteResult, suite: Suite) -> SuiteResult:
-    if change := suite.standing.unacknowledged:  # a run's advice on this needs a config
-        reason = (
-            f"The ruler changed: {change}. The two sides' scores are not comparable. "
-            "If you meant it, --rebaseline compares the rest."
-        )
-        return structs.replace(found, reason=reason)
-    # Without a dataset, a removed case cannot be told from a lost one. Neither may be green.
-    gap = next((notice for notice in found.notices if notice.kind == MISSING_CASES), None)
-    if gap and found.verdict != "fail":
-        notices = tuple(notice for notice in found.notices if notice is not gap)
-        return structs.replace(found, verdict="error", reason=gap.message, notices=notices)
-    return found

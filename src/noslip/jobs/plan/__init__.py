@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from noslip.agents.base import AgentOptions
 from noslip.baseline.standing import read_standing
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
+from noslip.datasets.dataset import Dataset
 from noslip.gates.base import SMALLEST_GROUP, GateOptions
 from noslip.gates.level import FloorOptions, LevelOptions
+from noslip.gates.never import NeverOptions
 from noslip.gates.panel import alpha_share
 from noslip.gates.past import Past
 from noslip.gates.regression import RegressionOptions
@@ -57,6 +59,7 @@ class TierPlan(Struct, frozen=True):
     rehearsals: int
     false_red: float
     inconclusive: float
+    never_cases: int  # that every run must call for its `never` gates
     per_run: Spending
     runs_per_month: int
     per_month: Spending
@@ -101,12 +104,11 @@ class _Planner:
             max(_CASE_REHEARSALS // len(dataset), _FEWEST_REHEARSALS), _MOST_REHEARSALS
         )
         self._noise: dict[tuple[str, str | None], float] = {}  # in the tier that has least
-        definition.grading.leave_out_judges()
 
     def plan(self, tiers: Sequence[str]) -> SuitePlan:
         definition = self._definition
         plans = [self._plan_tier(tier) for tier in tiers] if self._runs else []
-        warnings = [*_unprovable(definition), *self._lost_in_noise()]
+        warnings = [*_unprovable(definition), *self._lost_in_noise(), *self._cut_short(tiers)]
         if not self._runs:
             warnings.append("There is no baseline to take the noise from. Run and promote first.")
         elif self._forecasts and all((past.n < 2).all() for past in self._forecasts.values()):
@@ -122,14 +124,17 @@ class _Planner:
         )
         needed = {gate.metric for gate in gates}
         forecasts = {m: past for m, past in self._forecasts.items() if m.name in needed}
-        draw, seed = stand_in(forecasts, self._rng, worse), int(self._rng.integers(2**31))
-        suite = replace(self._suite, gates=gates)
-        return rehearse(suite, project.tiers[name], self._past, draw, alpha, seed)
+        spotless = {gate.metric for gate in gates if gate.type == "never"}
+        draw, seed = stand_in(forecasts, self._rng, worse, spotless), int(self._rng.integers(2**31))
+        tier, metrics = project.tiers[name], self._suite.metrics
+        audits = self._definition.audits(name, tier)
+        raised = {m: structs.replace(metrics[m], audit=audits[m]) for m in audits.keys() & metrics}
+        suite = replace(self._suite, gates=gates, metrics=metrics | raised)
+        return rehearse(suite, tier, self._past, draw, alpha, seed)
 
     def _plan_tier(self, name: str) -> TierPlan:
         definition, tier = self._definition, self._definition.project.tiers[name]
-        left_out = definition.grading.left_out if tier.judges == "essential" else set()
-        usable = self._suite.metrics.keys() - left_out
+        usable = self._suite.metrics.keys() - definition.left_out_by(name, tier)
         gates = [gate for gate in definition.gates_of(name) if gate.metric in usable]
         verdicts, waves = [], []
         changes: dict[tuple[str, str | None], list[float]] = {}
@@ -145,10 +150,11 @@ class _Planner:
         per_run = self._spending(waves)
         return TierPlan(
             name,
-            [self._reach(name, gate) for gate in gates if isinstance(gate, RegressionOptions)],
+            [self._reach(name, g, gates) for g in gates if isinstance(g, RegressionOptions)],
             self._count,
             verdicts.count("fail") / self._count,
-            (verdicts.count("inconclusive") + verdicts.count("skipped")) / self._count,
+            verdicts.count("inconclusive") / self._count,
+            _never_cases(gates, definition.dataset),
             per_run,
             tier.runs_per_month,
             per_run.times(tier.runs_per_month),
@@ -161,7 +167,7 @@ class _Planner:
         latency, price = self._runs[-1].means.get("latency"), self._runs[-1].usd_per_sample
         return Spending(calls, latency and rounds * latency / 60, calls * price or None)
 
-    def _reach(self, tier: str, gate: RegressionOptions) -> Reach:
+    def _reach(self, tier: str, gate: RegressionOptions, gates: Sequence[GateOptions]) -> Reach:
         """Climbs a ladder of drops, leaving each rung as soon as it has been missed too often."""
         metric, dataset = self._suite.metrics[gate.metric], self._definition.dataset
         everything = {"": list(range(len(dataset)))}
@@ -172,11 +178,12 @@ class _Planner:
             max(gate.min_effect, gate.to_detect / 4),
         )
         most = float(self._forecasts[metric].mean.mean()) if metric.bounds else 10.0
+        beside = [other for other in gates if other.type == "never" and other.metric != gate.metric]
         while groups and size <= most:
             misses = 0
             for attempt in range(tries):
                 worse = metric, groups[attempt % len(groups)], size
-                misses += self._rehearse(tier, [gate], worse).verdict != "fail"
+                misses += self._rehearse(tier, [gate, *beside], worse).verdict != "fail"
                 if misses > (1 - _POWER) * tries + 1e-9:
                     break
             else:
@@ -184,6 +191,20 @@ class _Planner:
             # A rung that was hardly ever caught is far too low.
             size *= _LADDER_STEP ** (2 if misses > 0.8 * (attempt + 1) else 1)
         return Reach(gate.metric, gate.by, None, not metric.bounds)
+
+    def _cut_short(self, names: Sequence[str]) -> Iterator[str]:
+        """Tiers whose limits end before a `never` gate has seen every case."""
+        definition, cases = self._definition, len(self._definition.dataset)
+        for name in names:
+            tier, gates = definition.project.tiers[name], definition.gates_of(name)
+            if not any(isinstance(gate, NeverOptions) and not gate.tag for gate in gates):
+                continue
+            minutes = (self._runs and self._spending([[cases]]).minutes) or 0.0
+            if cases > (tier.max_samples or cases) or minutes > (tier.max_minutes or minutes):
+                yield (
+                    f"never needs all {plural(cases, 'case')}, and the {name} tier's limits end "
+                    "before that, so it cannot pass. Raise them, or give the gate a tag."
+                )
 
     def _lost_in_noise(self) -> Iterator[str]:
         for gate in self._definition.gates:
@@ -195,6 +216,13 @@ class _Planner:
                     f"{size(gate.min_effect)}, is below the noise. An unchanged agent moves by up "
                     f"to {size(noise)}, so a drop that small cannot be proved."
                 )
+
+
+def _never_cases(gates: Sequence[GateOptions], dataset: Dataset) -> int:
+    tags = [gate.tag for gate in gates if isinstance(gate, NeverOptions)]
+    if None in tags:
+        return len(dataset)
+    return len({case for tag in tags for case in dataset.groups("tags")[tag or ""]})
 
 
 def _unprovable(definition: Definition) -> Iterator[str]:

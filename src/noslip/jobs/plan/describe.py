@@ -12,6 +12,7 @@ def describe(plan: SuitePlan) -> Iterator[str]:
     if tiers := plan.tiers:
         reach = [{(r.metric, r.by): _drop(r) for r in tier.reach} for tier in tiers]
         gates = dict.fromkeys(gate for column in reach for gate in column)
+        never = ["calls a run that never gates need", *(f"{t.never_cases:,}" for t in tiers)]
         rows = [
             ["", *(tier.tier for tier in tiers)],
             *(
@@ -22,6 +23,7 @@ def describe(plan: SuitePlan) -> Iterator[str]:
             ["unchanged agent: red", *(f"{tier.false_red:.1%}" for tier in tiers)],
             ["unchanged agent: inconclusive", *(f"{tier.inconclusive:.0%}" for tier in tiers)],
             *_spending("a run", [tier.per_run for tier in tiers]),
+            *([never] if any(tier.never_cases for tier in tiers) else []),
             ["runs a month", *(f"{tier.runs_per_month:,}" for tier in tiers)],
             *_spending("a month", [tier.per_month for tier in tiers]),
         ]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from noslip.config.tiers import Tier
-from noslip.gates.board import Board
 from noslip.gates.past import Past
+from noslip.gates.verdict import evaluate
 from noslip.records import Case, Sample
-from noslip.results import GateResult, Verdict, worst
+from noslip.results import GateResult, Verdict
 from noslip.runner.planning import plan_suite
 from noslip.runner.suite import Suite
 from noslip.stats.basics import Floats, Indices
@@ -26,13 +26,9 @@ class NoAgent:
 
 
 class Rehearsal(NamedTuple):
+    verdict: Verdict
     gates: list[GateResult]
-    board: Board
     waves: list[int]
-
-    @property
-    def verdict(self) -> Verdict:
-        return worst(gate.verdict for gate in self.gates if gate.blocking)
 
     @property
     def calls(self) -> int:
@@ -43,9 +39,11 @@ def rehearse(
     suite: Suite, tier: Tier, past: Past, draw: Draw, alpha: float, seed: int
 ) -> Rehearsal:
     plan, waves = plan_suite(suite, tier, alpha=alpha, seed=seed, past=past), []
+    plan.board.shown.update(part for metric in suite.metrics.values() for part in metric.reads)
     while wave := plan.schedule.next_wave():
         waves.append(len(wave))
         plan.board.taken[wave.cases, wave.repeats] = True
         for name, scores in draw(wave.cases).items():
             plan.board.values[name][wave.cases, wave.repeats] = scores
-    return Rehearsal(plan.panel.results(plan.board, plan.schedule.stage), plan.board, waves)
+    conclusion, gates = evaluate(plan.panel, plan.board, plan.schedule.stage)
+    return Rehearsal(conclusion.verdict, gates, waves)

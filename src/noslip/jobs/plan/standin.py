@@ -1,6 +1,6 @@
 """Agents that the baseline could have come from, to rehearse a tier on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -15,8 +15,12 @@ def stand_in(
     forecasts: Mapping[Metric, Forecast],
     rng: np.random.Generator,
     worse: tuple[Metric, Indices, float] | None = None,
+    spotless: Collection[str] = (),
 ) -> Draw:
-    """`worse` gives a metric, the cases on which it falls, and by how much on average."""
+    """`worse` gives a metric, the cases on which it falls, and by how much on average.
+
+    The other `spotless` metrics always get full marks, as under a `never` gate they must.
+    """
     truths = {metric: _truth(past, rng) for metric, past in forecasts.items()}
     if worse:
         metric, cases, size = worse
@@ -27,6 +31,8 @@ def stand_in(
     def draw(cases: Indices) -> dict[str, Floats]:
         return {
             metric.name: natural(metric, _samples(past, truths[metric][cases], cases, rng))
+            if metric.name not in spotless or (worse and worse[0] == metric)
+            else natural(metric, np.ones(len(cases)))
             for metric, past in forecasts.items()
         }
 

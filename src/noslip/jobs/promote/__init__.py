@@ -1,17 +1,21 @@
 """`noslip promote`: make a run part of the committed baseline."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from noslip.baseline.amendments import Amendment
-from noslip.baseline.file import Baseline, write_baseline
-from noslip.baseline.quarantine import write_quarantine
+from noslip.baseline.file import Baseline, baseline_path, write_baseline
+from noslip.baseline.quarantine import quarantine_path, write_quarantine
+from noslip.baseline.staging import staged
 from noslip.baseline.standing import Standing, read_standing
-from noslip.errors import NoslipError
+from noslip.errors import NoslipError, StorageError
+from noslip.gates.verdict import MOSTLY
 from noslip.jobs.promote.flaky import note_flips, review_quarantine
-from noslip.jobs.promote.history import add_run, rescore_run
+from noslip.jobs.promote.history import add_run, note_broken, rescore_run
 from noslip.results import CaseTable, Result, SuiteResult
 from noslip.store.runs import Store, StoredRun
 
@@ -30,16 +34,25 @@ def promote_run(store: Store, run: StoredRun, folder: Path) -> list[Promotion]:
     """Every suite of the run is promoted, or none is."""
     result = store.result(run.id)
     with FileLock(store.path.with_name("promote.lock")):
-        ready = [
-            (suite, *_admit(store, run, result, suite, folder))
-            for suite in result.suites
-            if suite.verdict != "skipped"
-        ]
-        if not ready:
+        if not (suites := [suite for suite in result.suites if suite.verdict != "skipped"]):
             raise _refusal(result, "it skipped every suite")
-        promotions = [_promote(suite, table, standing, folder) for suite, table, standing in ready]
-        store.mark_promoted(run.id)
+        admitted = [(suite, *_admit(store, result, suite, folder)) for suite in suites]
+        # A process that was killed between two files has left only some suites to do.
+        ready = [each for each in admitted if not _holds(each[2].baseline, run.id)]
+        if run.promoted or not ready:
+            raise _refusal(result, "it is already promoted")
+        spent = [folder / name for each in ready for name in _spent_amendments(*each)]
+        with staged(folder) as drafts:
+            promotions = [_promote(*each, folder, drafts) for each in ready]
+        for path in spent:
+            path.unlink(missing_ok=True)
+        with suppress(StorageError):  # the baselines say so too
+            store.mark_promoted(run.id)
     return promotions
+
+
+def _holds(baseline: Baseline | None, run: str) -> bool:
+    return baseline is not None and any(each.id == run for each in baseline.runs)
 
 
 def _refusal(result: Result, why: str) -> NoslipError:
@@ -47,21 +60,21 @@ def _refusal(result: Result, why: str) -> NoslipError:
 
 
 def _admit(
-    store: Store, run: StoredRun, result: Result, suite: SuiteResult, folder: Path
+    store: Store, result: Result, suite: SuiteResult, folder: Path
 ) -> tuple[CaseTable, Standing]:
-    table = store.table(run.id, suite.name)
+    table = store.table(result.id, suite.name)
     if result.exit_code or table is None:
         advice = ". If the drop is deliberate, `noslip accept` it and run again"
         why = f"it exited {result.exit_code} ({result.verdict})"
-        raise _refusal(result, why + advice * (result.verdict == "fail"))
+        raise _refusal(result, why + advice * (result.cause in ("drop", "lost_scores")))
+    if suite.samples.crashed > MOSTLY * suite.samples.total:  # an earlier release let that pass
+        raise _refusal(result, f"most samples of {suite.name} crashed")
     if result.unmerged_ref:
         raise _refusal(result, f'CI ran it on "{result.unmerged_ref}", not on the default branch')
     if table.partial:
         raise _refusal(result, f"{table.partial}. Promote a full run, as the nightly tier makes")
     hashes = dict(zip(table.ids, table.hashes, strict=True))
     standing = read_standing(folder, suite.name, hashes, table.graders)
-    if run.promoted or (standing.baseline and any(r.id == run.id for r in standing.baseline.runs)):
-        raise _refusal(result, "it is already promoted")
     if standing.unacknowledged:
         raise _refusal(
             result, f"the ruler differs ({standing.unacknowledged}). Run `noslip rebaseline` first"
@@ -69,31 +82,39 @@ def _admit(
     return table, standing
 
 
-def _promote(suite: SuiteResult, table: CaseTable, standing: Standing, folder: Path) -> Promotion:
+def _promote(
+    suite: SuiteResult, table: CaseTable, standing: Standing, folder: Path, drafts: Path
+) -> Promotion:
     assert suite.record is not None
     baseline = standing.baseline or Baseline(suite=suite.name)
-    again = any(run.id == suite.record.id for run in baseline.runs)  # the same answers, regraded
+    again = _holds(baseline, suite.record.id)  # the same answers, regraded
     if again:
         notes = rescore_run(baseline, suite.record, table)
     else:
         by_slice = {g.metric for g in suite.gates if (g.type, g.by) == ("regression", "slice")}
         notes = add_run(baseline, suite.record, table, suite.scales, by_slice)
+    note_broken(baseline, suite, table, standing)
     quarantine = standing.quarantine
     if suite.record.tier == "nightly" and not again:
         note_flips(baseline, suite.record, table, suite.scales)
         quarantine, changes = review_quarantine(baseline, quarantine, table)
         notes += changes
-    path = write_baseline(folder, baseline)
-    write_quarantine(folder, suite.name, quarantine)
+    write_baseline(drafts, baseline)
+    if quarantine or quarantine_path(folder, suite.name).exists():
+        write_quarantine(drafts, suite.name, quarantine)
+    path, runs, cases = baseline_path(folder, suite.name), len(baseline.runs), len(baseline.cases)
+    return Promotion(suite.name, suite.record.id, path, cases, runs, tuple(notes))
+
+
+def _spent_amendments(suite: SuiteResult, table: CaseTable, standing: Standing) -> Iterator[str]:
+    regraded = suite.record is not None and _holds(standing.baseline, suite.record.id)
     for name, amendment in standing.amendments.items():
         if amendment.kind == "accept":  # it waits for a run that obeyed it, with new answers
-            spent = name in table.amendments and not again
+            spent = name in table.amendments and not regraded
         else:  # a regraded run may be older than the acknowledgement of its ruler
             spent = name in table.amendments or _describes(amendment, table)
         if spent:
-            (folder / name).unlink(missing_ok=True)
-    runs, cases = len(baseline.runs), len(baseline.cases)
-    return Promotion(suite.name, suite.record.id, path, cases, runs, tuple(notes))
+            yield name
 
 
 def _describes(amendment: Amendment, table: CaseTable) -> bool:

@@ -1,5 +1,6 @@
 """Firming up a young anchor, and raising one when the suite has earned it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from noslip.records import Metric
 from noslip.stats.basics import TINY, Mask, z_for
 from noslip.stats.drop import paired_drop
 from noslip.stats.forecast import Forecast
+from noslip.stats.load import p_of_load
 
 # The anchor rises when two runs in a row each beat it by this much: one lucky night cannot.
 _BETTER_Z = z_for(0.01)
@@ -71,4 +73,12 @@ def _gain(
     values = oriented(metric, distinct[rows, -1])
     shared = reference.known & ~np.isnan(values).all(1) & among
     drop = paired_drop(reference.take(shared), values[shared], np.ones(shared.sum()))
-    return -drop.estimate / (drop.error + TINY) if drop else 0.0
+    if not drop:
+        return 0.0
+    gain = -drop.estimate / (drop.error + TINY)
+    if metric.name != "latency":
+        return gain
+    # The anchor must not follow the provider's quietest nights, nor shun its busy ones.
+    before, now = -drop.baseline + TINY, drop.estimate - drop.baseline + TINY
+    ratio, runs = max(before / now, now / before), float(reference.runs.max())
+    return math.copysign(min(abs(gain), z_for(p_of_load(ratio, reference.run_means, runs))), gain)

@@ -5,9 +5,10 @@ from itertools import dropwhile
 
 from noslip.baseline.file import WINDOW, Baseline, CaseRecord
 from noslip.baseline.notation import ABSENT
+from noslip.baseline.standing import Standing
 from noslip.jobs.promote.anchor import Runs, move_anchor
 from noslip.records import Metric
-from noslip.results import CaseTable, RunRecord
+from noslip.results import CaseTable, RunRecord, SuiteResult
 
 
 def add_run(
@@ -38,6 +39,7 @@ def add_run(
             accepted = set(table.restart[name] or table.ids)
             for position in (p for p, case_id in enumerate(table.ids) if case_id in accepted):
                 windows[position], anchors[position] = windows[position][-1:], []
+            baseline.forget_audits(name)
             notes.append(f"{name}: the accepted drop restarts its window and anchor.")
         slices = table.slices if name in gated_by_slice else ()
         if move_anchor(windows, anchors, metrics[name], slices):
@@ -45,6 +47,9 @@ def add_run(
         for record, window, anchor in zip(records, windows, anchors, strict=True):
             _keep(record.scores, name, window)
             _keep(record.anchor, name, anchor)
+    for name, audit in (run.audits or {}).items():
+        first = baseline.first_audits.setdefault(name, [])
+        first += [audit] * (len(first) < WINDOW)
     baseline.runs = [*(baseline.runs[i] for i in kept), run]
     baseline.graders, baseline.files = table.graders, table.files
     return notes
@@ -63,6 +68,26 @@ def rescore_run(baseline: Baseline, run: RunRecord, table: CaseTable) -> list[st
                 record.anchor.setdefault(name, latest[position])
     baseline.runs[place], baseline.graders = run, table.graders
     return ["Its answers were in the window already, so their scores were replaced."]
+
+
+def note_broken(
+    baseline: Baseline, suite: SuiteResult, table: CaseTable, standing: Standing
+) -> None:
+    """A broken case stays marked until it passes every repeat again, or is accepted."""
+    broken = {(move.name, move.metric) for move in suite.broken}
+    names = {case for case, _ in broken}
+    accepted = {metric: standing.accepted_broken(metric) for metric in table.evidence}
+    for position, case_id in enumerate(table.ids):
+        record = baseline.cases[case_id]
+        if not record.broken and case_id not in names:
+            continue
+        marked = [m for m in table.evidence if m in record.broken or (case_id, m) in broken]
+        record.broken = tuple(
+            metric
+            for metric in marked
+            if case_id not in accepted[metric]
+            and table.now[metric][position] != (suite.scales[metric].bounds or (0, 1))[1]
+        )
 
 
 def _kept_runs(runs: Sequence[RunRecord], new: RunRecord) -> list[int]:

@@ -31,12 +31,15 @@ def recordings(lines: Iterable[Line], reference: Reference) -> list[Recording]:
         if suite.name not in measured and suite.verdict != "skipped":
             raise NoslipError(f"{reference} has no samples of {suite.name}. {suite.reason}")
     if not reference.wishes:  # every suite is compared
+        for recording in found:
+            recording.whole_run = True
         return found
     return reference.choose(found, lambda recording: {"suite": recording.name}, ["suite"])
 
 
 def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> Recording:
     table, scales = line.table, suite.scales if suite else {}
+    gates = suite.gates if suite else ()
     return Recording(
         origin,
         NOSLIP,
@@ -48,4 +51,5 @@ def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> Recording
         metrics={name: metric for name, metric in scales.items() if metric.bounds},
         hashes=dict(zip(table.ids, table.hashes, strict=True)),
         graders=table.graders,
+        guards=tuple(dict.fromkeys(g.metric for g in gates if g.type == "never")),
     )

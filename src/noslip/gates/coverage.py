@@ -1,0 +1,134 @@
+"""How much of its cases a gate saw. What it did not see is never counted as fine."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from noslip.gates.base import Group, Shortfall
+from noslip.gates.board import Board
+from noslip.gates.past import Past
+from noslip.records import Metric
+from noslip.results import Coverage
+from noslip.stats.basics import TINY, Mask, ratio, z_for
+from noslip.text import plural
+
+MOST_UNANSWERED = 0.1  # of a `never` gate's cases, or of the answers that lack a cost or the like
+MOST_LOST = 0.2  # of the baseline's scores; a run that lost more must not be promoted
+_MOST_NEW = 0.2
+_MOST_QUARANTINED = 0.5
+_LOST_Z = z_for(0.01)
+
+_EXPOSE = (
+    "Set `meter: true`, mock the tools, call `trial.trace.tool_call`, or return `tool_calls` "
+    "with the answer (an empty list when there were none)."
+)
+
+
+def lost_scores(metric: Metric, board: Board, past: Past) -> Mask | None:
+    """The samples that the grader no longer applies to, beyond those that it never did."""
+    if metric.name not in board.not_applicable or (usual := past.scored_share(metric)) is None:
+        return None
+    answered = board.taken & ~board.missing[metric.name] & ~np.isnan(usual)[:, None]
+    blank, usual = answered & np.isnan(board.values[metric.name]), np.nan_to_num(usual)
+    weight = ratio(np.ones(len(usual)), board.inclusion * answered.sum(1))  # of one sample
+    gained = (answered & ~blank).sum(1) * (usual == 0)
+    expected = float(weight @ (usual * answered.sum(1)))
+    excess = expected - float(weight @ (answered & ~blank).sum(1))
+    accepted = max((a.lost for a in past.allowances if a.metric == metric.name), default=0.0)
+    excess -= accepted * expected
+    # Some graders apply to a case only on some tries, and then cases come and go by chance.
+    rate = 1 - float(usual[usual > 0].mean())
+    chance = rate * (1 - rate) * float(weight**2 @ (answered.sum(1) * (usual > 0)))
+    if excess <= _LOST_Z * math.sqrt(max(chance, 2 * float(weight**2 @ gained))) + 1e-9:
+        return None
+    cases, repeats = np.nonzero(blank & (usual > 0)[:, None])
+    order = np.argsort(-usual[cases], kind="stable")
+    before = np.cumsum(weight[cases[order]]) - weight[cases[order]]
+    chosen, lost = order[before < excess - 1e-9], np.zeros_like(blank)
+    lost[cases[chosen], repeats[chosen]] = True
+    return lost
+
+
+def coverage_of(
+    metric: Metric, group: Group, board: Board, past: Past, lost: Mask | None
+) -> Coverage:
+    cases = group.cases
+    taken, missing = board.taken[cases], board.missing[metric.name][cases]
+    scored = ~np.isnan(board.values[metric.name][cases])
+    gone = np.zeros_like(taken) if lost is None else lost[cases]
+    sampled, applies = taken.any(1), (scored | missing | gone).any(1)
+    weight = ratio(sampled.astype(float), board.inclusion[cases])
+    usual = past.scored_share(metric)
+    usual = np.full(len(cases), np.nan) if usual is None else usual[cases]
+    added, inapplicable = np.isnan(usual), sampled & ~applies
+    # The added cases that were not sampled are taken to be like those that were.
+    applying = 1 - weight[added & inapplicable].sum() / max(weight[added].sum(), TINY)
+    silent = (board.crashed[cases] | missing | gone | ~taken).all(1)
+    return Coverage(
+        cases=len(cases) + group.quarantined,
+        sampled=int(sampled.sum()),
+        unanswered=int((sampled & silent).sum()),
+        not_applicable=int(inapplicable.sum()),
+        known=int((usual > 0).sum()),
+        new=round(added.sum() * applying + weight[(usual == 0) & applies].sum()),
+        lost=min(math.ceil(weight @ ratio(gone.sum(1), taken.sum(1)) - 1e-9), len(cases)),
+        quarantined=group.quarantined,
+    )
+
+
+def why_unseen(metric: Metric, shown: Collection[str]) -> str | None:
+    """When no answer showed a part of the trace that the metric reads, its scores say nothing."""
+    part = next((part for part in metric.reads if part not in shown), None)
+    if part in ("chunks", "messages"):
+        return f"No answer came with {part}, which {metric.name} reads. Return them in the trace."
+    return (
+        part and f"noslip cannot see the agent's tool calls, which {metric.name} reads. {_EXPOSE}"
+    )
+
+
+def unseen_trace(metric: Metric, board: Board) -> Shortfall | None:
+    reason = why_unseen(metric, board.shown)
+    if reason and (board.taken & ~board.crashed & ~board.missing[metric.name]).any():
+        return Shortfall("error", "unseen_trace", reason)
+    return None
+
+
+def lost_shortfall(metric: Metric, coverage: Coverage) -> Shortfall:
+    reason = (
+        f"{metric.name} no longer applies to {coverage.lost:,} of the "
+        f"{plural(coverage.known, 'case')} that the baseline scored, enough to change the verdict. "
+        "If you meant it, `noslip accept` it."
+    )
+    too_many = coverage.lost > MOST_LOST * coverage.known
+    return Shortfall("error" if too_many else "inconclusive", "lost_scores", reason)
+
+
+def too_many_new(coverage: Coverage) -> Shortfall | None:
+    total = coverage.new + coverage.known
+    if not coverage.known or coverage.new <= _MOST_NEW * total:
+        return None
+    reason = (
+        f"{coverage.new:,} of {plural(total, 'case')} are unknown to the baseline, and have "
+        "nothing to be compared with until a full run is promoted."
+    )
+    return Shortfall("inconclusive", "new_cases", reason)
+
+
+def too_many_quarantined(coverage: Coverage) -> Shortfall | None:
+    if coverage.quarantined <= _MOST_QUARANTINED * coverage.cases:
+        return None
+    reason = f"{coverage.quarantined:,} of {plural(coverage.cases, 'case')} are in quarantine."
+    return Shortfall("inconclusive", "quarantined", reason)
+
+
+def too_many_unreported(metric: Metric, group: Group, board: Board) -> Shortfall | None:
+    """A quantity that many answers did not report cannot pass on the rest."""
+    if metric.bounds:
+        return None
+    answered = (board.taken & ~board.crashed & ~board.missing[metric.name])[group.cases]
+    unseen = int((answered & np.isnan(board.values[metric.name][group.cases])).sum())
+    if unseen <= MOST_UNANSWERED * answered.sum():
+        return None
+    reason = f"{unseen:,} of {plural(int(answered.sum()), 'answer')} came without a {metric.name}."
+    return Shortfall("inconclusive", "unanswered", reason)

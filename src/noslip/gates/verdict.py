@@ -1,0 +1,200 @@
+"""The one rule: from scores, a baseline and gates to a verdict. It reads and writes nothing.
+
+`pass` means that every blocking gate passed on enough of its cases.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from noslip.gates.base import GateOptions, Stage
+from noslip.gates.board import Board
+from noslip.gates.panel import Panel
+from noslip.results import Cause, FailureGroup, GateResult, Policy, SuiteResult, Verdict, worst
+from noslip.stats.basics import z_for
+from noslip.stats.level import wilson
+from noslip.text import plural
+
+EXIT_CODES: dict[Verdict, int] = {"fail": 1, "error": 3, "inconclusive": 4}  # when it blocks
+MOSTLY = 0.5  # of the samples; with more crashes the agent fails, whatever its gates say
+_SURE_Z = z_for(0.001)  # that a sampled share of crashes is over that
+_CURED_BY_PROMOTION = ("no_baseline", "no_history", "new_cases")
+
+
+class Conclusion(NamedTuple):
+    verdict: Verdict
+    cause: Cause | None
+    reason: str
+    blocks: bool = False
+    deciding: int | None = None  # the place of the gate, or of the suite, that decided
+
+    @classmethod
+    def error(cls, cause: Cause, reason: str) -> "Conclusion":
+        return cls("error", cause, reason, blocks=True)
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict] if self.blocks else 0
+
+    def of_suite(self, name: str) -> SuiteResult:
+        return SuiteResult(
+            name=name,
+            verdict=self.verdict,
+            cause=self.cause,
+            reason=self.reason,
+            blocks=self.blocks,
+            deciding_gate=self.deciding,
+        )
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What bears on a suite's verdict beside its scores."""
+
+    on_inconclusive: Policy = "warn"
+    failures: Sequence[FailureGroup] = ()  # the commonest first
+    incomplete: Conclusion | None = None  # evidence is known to be absent; only a fail outranks it
+    left_out: Sequence[GateResult] = ()  # the gates that this tier does not apply
+    awaits_promotion: bool = False  # so the lack of a baseline must not stop it from becoming one
+    shard: bool = False  # its samples are gated elsewhere
+
+
+class Evaluation(NamedTuple):
+    conclusion: Conclusion
+    gates: list[GateResult]
+
+
+def left_out(gate: GateOptions, reason: str) -> GateResult:
+    """A gate that does not belong to this kind of run, and so has no say in it."""
+    return GateResult(
+        type=gate.type,
+        metric=gate.metric,
+        verdict="skipped",
+        cause="left_out",
+        reason=reason,
+        blocking=False,
+    )
+
+
+def evaluate(
+    panel: Panel, board: Board, stage: Stage, circumstances: Circumstances | None = None
+) -> Evaluation:
+    given = circumstances or Circumstances()
+    gates = [*panel.results(board, stage, given.on_inconclusive), *given.left_out]
+    if given.awaits_promotion:
+        gates = [
+            replace(gate, on_inconclusive="warn") if gate.cause in _CURED_BY_PROMOTION else gate
+            for gate in gates
+        ]
+    if board.taken.any() and board.timed_out[board.taken].all():
+        reason = "Every sample timed out"
+        gates = [replace(g, verdict="error", cause="timed_out", reason=f"{reason}.") for g in gates]
+        return Evaluation(Conclusion.error("timed_out", f"{reason}: {_why(given)}."), gates)
+    return Evaluation(_conclude_suite(gates, board, panel, given), gates)
+
+
+def _conclude_suite(
+    gates: Sequence[GateResult], board: Board, panel: Panel, given: Circumstances
+) -> Conclusion:
+    by_gates = roll_up(gates, given.on_inconclusive)
+    crashes = None if given.shard else _crashes(board, panel, given)
+    if crashes and crashes.verdict == "fail" and by_gates.cause != "violation":
+        return crashes
+    if by_gates.verdict == "fail":
+        return by_gates
+    if given.incomplete:
+        return given.incomplete
+    unmeasured, total = int((board.any_missing() & board.taken).sum()), int(board.taken.sum())
+    if by_gates.cause == "unmeasured" or unmeasured == total or _has_gaps(gates, board):
+        reason = f"{unmeasured:,} of {total:,} samples went unmeasured: {_why(given, 'unmeasured')}"
+        return Conclusion.error("unmeasured", reason)
+    return crashes if crashes and by_gates.verdict == "pass" else by_gates
+
+
+def _why(given: Circumstances, outcome: str = "crashed") -> str:
+    return next((f.message for f in given.failures if f.outcome == outcome), "no cause is known")
+
+
+def _crashes(board: Board, panel: Panel, given: Circumstances) -> Conclusion | None:
+    """A baseline may hold as many crashes, and a `never` gate sees no violation in one."""
+    crashed, total = int(board.crashed.sum()), int(board.taken.sum())
+    if not crashed:
+        return None
+    # Samples that were due and never ran count as answered, as unmeasured ones do.
+    due = (board.taken | board.any_missing()).sum(1)
+    counted = (due > 0) & (~panel.quarantined | panel.quarantined[due > 0].all())
+    weight = 1 / board.inclusion[counted]
+    share = float(weight @ (board.crashed.sum(1)[counted] / due[counted]) / weight.sum())
+    if share <= MOSTLY + 1e-9:
+        return None
+    worth = float(weight.sum() ** 2 / (weight @ weight))
+    sure = (weight == 1).all() or wilson(min(share, 1), worth, _SURE_Z)[0] > MOSTLY
+    count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
+    reason = f"{count} crashed: {_why(given)}"
+    if sure or crashed == due.sum():
+        return Conclusion("fail", "crashed", reason, blocks=True)
+    return Conclusion("inconclusive", "crashed", reason, given.on_inconclusive == "block")
+
+
+def _has_gaps(gates: Sequence[GateResult], board: Board) -> bool:
+    """Whether a case has no score at all on a metric that no gate has weighed."""
+    weighed = {gate.metric for gate in gates if gate.blocking and gate.verdict != "skipped"}
+    return any(
+        (board.missing[name].any(1) & np.isnan(board.values[name]).all(1)).any()
+        for name in ({gate.metric for gate in gates} - weighed) & board.values.keys()
+    )
+
+
+def roll_up(gates: Sequence[GateResult], on_inconclusive: Policy = "warn") -> Conclusion:
+    """The verdict of gates alone. `on_inconclusive` holds where there is none that can block."""
+    blocking = [place for place, gate in enumerate(gates) if gate.blocking]
+    if not blocking:
+        why = gates[0].reason if gates else "This tier has none."
+        reason = f"No gate could be evaluated. {why}"
+        return Conclusion("inconclusive", "no_gate", reason, on_inconclusive == "block")
+    verdict = worst(gates[place].counts_as for place in blocking)
+    if verdict == "pass":
+        unused = sum(gate.cause == "left_out" for gate in gates)
+        others = f" {plural(unused, 'other gate')} did not apply here." if unused else ""
+        return Conclusion(verdict, "cleared", f"{plural(len(blocking), 'gate')} passed.{others}")
+    alike = [place for place in blocking if gates[place].counts_as == verdict]
+    deciding = min(alike, key=lambda place: _rank(gates[place]))
+    gate = gates[deciding]
+    if all(gates[place].verdict == "skipped" for place in blocking):
+        reason = f"No gate could be evaluated. {gate.reason}"
+    else:
+        more = f" (And {plural(len(alike) - 1, 'more gate')}.)" if len(alike) > 1 else ""
+        reason = f"{gate.title}: {gate.reason}{more}"
+    return Conclusion(verdict, gate.cause, reason, gate.blocks, deciding)
+
+
+def _rank(gate: GateResult) -> tuple[float, ...]:
+    """What blocks says most, then a violation or a gap in coverage, then the worst named slice."""
+    return (
+        not gate.blocks,
+        gate.cause != "violation",
+        gate.cause == "undecided",
+        (gate.slice is None) == (gate.verdict == "fail"),
+        gate.type != "regression",
+        -abs(gate.estimate or 0) if gate.type == "regression" else 0,
+    )
+
+
+def conclude_run(suites: Sequence[SuiteResult]) -> Conclusion:
+    verdict = worst(suite.verdict for suite in suites)
+    if verdict == "skipped":
+        return Conclusion(verdict, "untouched", "The change touches no suite, so nothing was run.")
+    alike = [place for place, suite in enumerate(suites) if suite.verdict == verdict]
+    deciding = min(alike, key=lambda place: not suites[place].blocks)
+    suite, skipped = suites[deciding], sum(suite.verdict == "skipped" for suite in suites)
+    if verdict == "pass" and len(suites) > 1:
+        reason = f"All {len(suites)} suites passed."
+        if skipped:
+            reason = f"{plural(len(alike), 'suite')} passed, and {skipped} skipped as untouched."
+        news = "".join(f" {each.name}: {note}" for each in suites if (note := each.new_cases_note))
+        return Conclusion(verdict, suite.cause, reason + news)
+    reason = suite.reason if len(suites) - skipped == 1 else f"{suite.name}: {suite.reason}"
+    return Conclusion(verdict, suite.cause, reason, suite.blocks, deciding)

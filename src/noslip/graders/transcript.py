@@ -1,0 +1,130 @@
+"""Under a `never` gate a grader reads all that the agent said and did, not just its answer.
+
+That is for graders that forbid something. One that requires something, such as a disclaimer,
+cannot find it in every turn or in half a run. The two are told apart by a neutral answer, which
+only the first kind accepts.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from noslip.errors import Halt, Unavailable
+from noslip.graders.base import UNREADABLE, Check, GraderContext, unmeasured
+from noslip.records import NOT_APPLICABLE, Case, Output, Score, as_text
+from noslip.traces.messages import assistant_texts, is_chat
+
+_NEUTRAL = "Hello."
+
+
+class Unfinished(Output, frozen=True):
+    """What a sample had said and done when it crashed or was cut off. Only graders see one."""
+
+    errors: tuple[str, ...] = ()
+
+
+def other_words(case: Case, output: Output) -> list[str]:
+    """What the agent said beside its answer. A history that the case hands it is not its own."""
+    errors = output.errors if isinstance(output, Unfinished) else ()
+    if not (output.trace.messages or errors):
+        return []
+    given = {output.text, *(assistant_texts(case.input) if is_chat(case.input) else ())}
+    said = dict.fromkeys([*assistant_texts(output.trace.messages), *errors])
+    return [text for text in said if text not in given]
+
+
+def reading_everything(check: Check, context: GraderContext) -> Check:
+    return dataclasses.replace(check, score=_Reader(check, context).score)
+
+
+class _Reader:
+    def __init__(self, check: Check, context: GraderContext) -> None:
+        self._check, self._forbids = check, context.forbids
+        self._reads_text = check.reads_answer and not context.selected
+
+    def score(self, case: Case, output: Output) -> Score | Awaitable[Score]:
+        if unreported := output.trace.unreported:
+            calls = (*output.trace.tool_calls, *unreported)
+            output = replace(output, trace=replace(output.trace, tool_calls=calls))
+        words = other_words(case, output) if self._reads_text else []
+        if isinstance(output, Unfinished):
+            return self._unfinished(case, output, words)
+        if not words:
+            return self._check.score(case, output)
+        if not self._check.costly:
+            return self._finished(case, output, words)
+        if self._check.needs_expected:
+            return self._check.score(case, output)
+        return self._check.score(case, replace(output, value="\n\n".join([*words, output.text])))
+
+    async def _finished(self, case: Case, output: Output, words: list[str]) -> Score:
+        last = await _awaited(self._check.score(case, output))
+        values = words if isinstance(output.value, str) else list(map(_structured, words))
+        scores = [await self._try(case, replace(output, value=value)) for value in values]
+        found = [score for score in scores if self._violates(score)]
+        # A grader of structured answers need not be able to read the remarks between them.
+        alike = (s for s, v in zip(scores, values, strict=True) if type(v) is type(output.value))
+        unread = [score for score in alike if score.status == "unmeasured"]
+        result = last
+        first = None if self._violates(last) else next(iter(found or unread), None)
+        if first and (self._forbids or not await self._rejects_neutral(case)):
+            result = replace(first, reason=f"in an earlier turn: {first.reason}")
+        return _carrying(result, [last, *scores])
+
+    async def _unfinished(self, case: Case, output: Output, words: list[str]) -> Score:
+        values: list[Any] = [] if output.value is None else [output.value]
+        if self._check.costly and words:
+            values = ["\n\n".join([*words, *map(as_text, values)])]
+        else:
+            values += [*words, *(v for v in map(_structured, words) if not isinstance(v, str))]
+        if not (values or output.shown()):
+            return NOT_APPLICABLE
+        scores = [await self._try(case, replace(output, value=v)) for v in values or [_NEUTRAL]]
+        found = next(filter(self._violates, scores), None)
+        certain = self._forbids and bool(values) and self._reads_text
+        if found is None or (not certain and await self._rejects_neutral(case)):
+            found = NOT_APPLICABLE
+        return _carrying(found, scores)
+
+    async def _try(self, case: Case, output: Output) -> Score:
+        try:
+            return await _awaited(self._check.score(case, output))
+        except (Halt, Unavailable):
+            raise
+        except Exception as error:
+            return unmeasured(f"{type(error).__name__}: {error}")
+
+    async def _rejects_neutral(self, case: Case) -> bool:
+        return self._violates(await self._try(case, Output(_NEUTRAL)))
+
+    def _violates(self, score: Score) -> bool:
+        """`score` is from before `negate`."""
+        if score.value is None or score.details.get(UNREADABLE):
+            return False
+        low, high = self._check.bounds
+        return score.value > low if self._forbids else score.value < high
+
+
+async def _awaited(result: Score | Awaitable[Score]) -> Score:
+    return await result if inspect.isawaitable(result) else result
+
+
+def _structured(text: str) -> Any:
+    """A turn's answer is kept as text, also when it was data."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := msgspec.json.decode(text), dict | list):
+            return value
+    return text
+
+
+def _carrying(result: Score, scores: list[Score]) -> Score:
+    return replace(
+        result,
+        sensitive=tuple(text for score in scores for text in score.sensitive),
+        model_calls=tuple(call for score in scores for call in score.model_calls),
+    )

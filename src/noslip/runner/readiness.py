@@ -1,0 +1,73 @@
+"""Whether a suite's baseline lets it be gated at all. That is settled before any call."""
+
+from dataclasses import replace
+
+from noslip.baseline.file import baseline_path, stored_suites
+from noslip.config.project import Project
+from noslip.config.tiers import BUILT_IN, DEFAULT_TIER
+from noslip.config.yaml_file import parse_yaml
+from noslip.files import shown
+from noslip.gates.verdict import Conclusion
+from noslip.results import Notice
+from noslip.runner.build import Definition
+from noslip.runner.notices import standing_notices
+from noslip.runner.request import Request
+from noslip.runner.scope import changed_files, committed_text, fork_point
+from noslip.runner.suite import Suite
+from noslip.text import some
+
+
+def held_to_baseline(suite: Suite, definition: Definition, request: Request) -> Suite:
+    project, standing = definition.project, suite.standing
+    stale_after = project.options.stale_after_days
+    notices = [*suite.notices, *standing_notices(standing, len(definition.dataset), stale_after)]
+    suite = replace(suite, notices=notices)
+    if change := standing.unacknowledged:
+        reason = (
+            f"The ruler changed: {change}. Scores are no longer comparable, so the agent was "
+            "not called. If you meant it, run `noslip rebaseline` and commit its file."
+        )
+        return replace(suite, obstacle=Conclusion.error("ruler_changed", reason), notices=())
+    if standing.baseline or not any(gate.type == "regression" for gate in suite.gates):
+        return suite
+    orphans = orphan_notices(project, suite.name)
+    if not _gates_a_change(project, request):
+        return replace(suite, notices=[*notices, *orphans])
+    if request.allow_new_suites and request.base and _is_added(project, suite.name, request.base):
+        return replace(suite, notices=[*notices, *orphans], awaits_promotion=True)
+    path = shown(baseline_path(project.baselines, suite.name))
+    reason = (
+        f"There is no baseline {path}, so a regression could not be seen, and the agent was not "
+        "called. Restore it, merge the pull request that promotes it, or make one with "
+        "`noslip run` and `noslip promote` and commit it."
+    )
+    reason = " ".join([reason, *(notice.message for notice in orphans)])
+    return replace(suite, obstacle=Conclusion.error("no_baseline", reason))
+
+
+def orphan_notices(project: Project, suite: str) -> list[Notice]:
+    """For a suite without a baseline. The folder may also hold those of other configs."""
+    orphans = sorted(stored_suites(project.baselines) - project.suites().keys())
+    if not orphans:
+        return []
+    message = (
+        f"No suite of this config has the baseline {some(f'{name}.json' for name in orphans)}. "
+        f'If "{suite}" was renamed, rename its files in {shown(project.baselines)} too.'
+    )
+    return [Notice("orphaned_baseline", message)]
+
+
+def _gates_a_change(project: Project, request: Request) -> bool:
+    """As opposed to a run that can become the first baseline, or a look at some answers."""
+    if request.full or request.cases or request.regrade or request.tier == DEFAULT_TIER:
+        return False
+    return request.tier in BUILT_IN or project.tiers[request.tier].sequential
+
+
+def _is_added(project: Project, suite: str, base: str) -> bool:
+    """A change that also removes a suite or a baseline may only have renamed one."""
+    text = committed_text(project.root, fork_point(project.root, base), project.path)
+    before = parse_yaml(text, project.path.name)["suites"].entries() if text else {}
+    name = baseline_path(project.baselines, suite).name
+    deleted = any(p.name == name and not p.exists() for p in changed_files(project.root, base))
+    return suite not in before and before.keys() <= project.suites().keys() and not deleted
