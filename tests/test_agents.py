@@ -309,7 +309,7 @@ def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
         "crashed": 3,
         "unmeasured": 0,
     }
-    assert done.text.lower().count("inconclusive") >= 1 and len(done.text) < 10_000
+    assert "3 of 5 samples crashed" in done.text and len(done.text) < 10_000
     assert not any(word.startswith("::error") for word in done.text.split())
     assert "::error::logged" in samples(project)[0].failure.detail
 

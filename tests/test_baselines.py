@@ -130,13 +130,12 @@ def test_a_slow_slide_is_stopped_by_the_anchor(project):
     assert lost <= 10 and result.suites[0].gates[0].reference == "anchor"
 
 
-@pytest.mark.parametrize(("good_nights", "verdict"), [(1, "pass"), (2, "fail")])
-def test_the_anchor_rises_on_two_better_nights_and_not_on_one(promoted, good_nights, verdict):
+@pytest.mark.parametrize(("good_nights", "anchor"), [(1, 0.9), (2, 1.0)])
+def test_the_anchor_rises_on_two_better_nights_and_not_on_one(promoted, good_nights, anchor):
     promoted.baseline(3)
     promoted.passing("True")
     promoted.baseline(good_nights)
-    promoted.passing("i < 90")
-    assert promoted.run().verdict == verdict
+    assert promoted.run().suites[0].metrics["correct"].anchor == pytest.approx(anchor)
 
 
 @pytest.mark.parametrize("tier", ["nightly", "merge"])

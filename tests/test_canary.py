@@ -201,7 +201,7 @@ def test_sampling_keeps_whole_conversations_within_the_budget(project):
 def test_only_the_new_deployments_violations_roll_back(project):
     configure(project)
     assert watch(project, rows(1, {"v1": 1}, output=CARD) + rows(9, {"v2": 1}, first=1)).code == 0
-    assert watch(project, rows(1, {"v2": 1}, first=10, error="boom", output=CARD)).code == 0
+    assert watch(project, rows(1, {"v2": 1}, first=10, error="boom")).code == 0
     assert watch(project, rows(1, {"v2": 1}, first=11, output=CARD)).code == 1
     assert status(project).gates[1].violations == ("t11",)
 

@@ -90,6 +90,7 @@ def test_a_broken_stage_is_passed_over_and_reported(project, server):
 def test_a_cascade_runs_in_the_pr_tier(project, server):
     answering(project, *["yes"] * 9, "no")
     configure(project, server, CASCADE)
+    project.baseline()
     assert project.run(tier="pr").suites[0].metrics["good"].mean == pytest.approx(0.9)
 
 

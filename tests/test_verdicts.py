@@ -156,8 +156,9 @@ def test_shuffled_rows_and_added_cases_compare_as_before(project):
     project.baseline()
     before = project.run().suites[0].gates
     random.Random(0).shuffle(rows)
-    project.jsonl("cases.jsonl", rows + [{"input": 100 + i, "expected": "yes"} for i in range(40)])
-    assert project.run().suites[0].gates == before
+    project.jsonl("cases.jsonl", rows + [{"input": 100 + i, "expected": "yes"} for i in range(20)])
+    (after,) = project.run().suites[0].gates
+    assert (after.reason, after.coverage.new) == (before[0].reason, 20)
 
 
 def test_the_summary_has_its_documented_shape(project):

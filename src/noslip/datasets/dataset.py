@@ -98,7 +98,7 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     def cases() -> Iterator[Case]:
         for row, case in placed_cases(paths, options):
             if len(paths) > 1:
-                columns.setdefault(row.file, set()).update(row.values)
+                columns.setdefault(row.file, set()).update(row.columns or row.values)
             yield case
 
     dataset = Dataset(cases(), files)
@@ -113,7 +113,7 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
 
 
 def _renamed(names: Iterable[str], columns: Columns) -> set[str]:
-    return set(mapped(Row("", 0, {column_key(name): True for name in names}), columns))
+    return set(mapped(Row("", 0, {column_key(name): True for name in names if name}), columns))
 
 
 def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[Placed]:

@@ -1,6 +1,6 @@
 """One row of a file, with its place."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import IO, Any
 
@@ -18,6 +18,7 @@ class Row(Struct, frozen=True, gc=False):
     line: int
     values: dict[str, Any]
     unit: str = "line"  # a workbook has rows
+    columns: Sequence[str] = ()  # of a table, with those that are empty in this row
 
     @property
     def place(self) -> str:

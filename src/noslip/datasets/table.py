@@ -67,7 +67,8 @@ def table_rows(
             return
         if cells == header.cells and header.width > 1:  # files that were joined end to end
             continue
-        row = Row(file, line, {k: cell for k, cell in zip(keys, cells, strict=False) if cell}, unit)
+        values = {key: cell for key, cell in zip(keys, cells, strict=False) if cell}
+        row = Row(file, line, values, unit, keys)
         if len(cells) > len(keys) or "" in row.values:
             _check_unnamed(row, keys, cells)
         text = "".join(cells)

@@ -120,6 +120,12 @@ class Past:
         """The baseline's case means, when it shares no case with this run."""
         if any(self._records) or not self._all:
             return np.empty(0)
-        texts = [record.scores.get(metric.name, "") for record in self._all.values()]
-        cases = history_of(texts, metric).pooled()
+        cases = self._whole_history(metric).pooled()
         return cases.mean[cases.n > 0]
+
+    def whole(self, metric: Metric) -> Forecast:
+        """The window's forecast for the baseline's own cases, whichever this run has."""
+        return forecast_of(self._whole_history(metric), metric)
+
+    def _whole_history(self, metric: Metric) -> Moments:
+        return history_of([r.scores.get(metric.name, "") for r in self._all.values()], metric)

@@ -102,8 +102,7 @@ class RegressionGate(Gate):
             return False
         if not self._varies_with_load:
             return True
-        earlier = window.run_means[:-1]
-        return p_of_load(level / max(level - gain, TINY), earlier, len(earlier) or 1) < 0.001
+        return p_of_load(level / max(level - gain, TINY), window, window.run_means[:-1]) < 0.001
 
     @property
     def _varies_with_load(self) -> bool:
@@ -226,11 +225,10 @@ class RegressionGate(Gate):
     def _p_of_load(self, reference: Reference, drop: Drop, group: Group) -> float:
         if not self._varies_with_load:
             return 0.0
-        pasts = self._references(group)
+        pasts = self._references(group) or {"window": self.setting.past.whole(self.metric)}
         sampling_error = math.sqrt(max(drop.error**2 - drop.lasting, 0.0))
-        runs = float(pasts[reference].runs.max()) if pasts else 1.0
-        run_means = pasts["window"].run_means if pasts else ()
-        return p_of_load(1 + drop.estimate - sampling_error, run_means, runs)
+        ratio = 1 + drop.estimate - sampling_error
+        return p_of_load(ratio, pasts[reference], pasts["window"].run_means)
 
     def _allowance(self, group: Group) -> float:
         """The mean over its cases of the most that was accepted for each."""

@@ -130,8 +130,9 @@ def _crashes(board: Board, panel: Panel, given: Circumstances) -> Conclusion | N
     share = float(weight @ (board.crashed.sum(1)[counted] / due[counted]) / weight.sum())
     if share <= MOSTLY + 1e-9:
         return None
-    worth = float(weight.sum() ** 2 / (weight @ weight))
-    sure = (weight == 1).all() or wilson(min(share, 1), worth, _SURE_Z)[0] > MOSTLY
+    sure = (weight == 1).all() or wilson(min(share, crashed / due.sum()), len(weight), _SURE_Z)[
+        0
+    ] > MOSTLY
     count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
     reason = f"{count} crashed: {_why(given)}"
     if sure or crashed == due.sum():

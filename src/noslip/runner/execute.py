@@ -89,6 +89,8 @@ class Execution:
                 sample = halt.sample
             stored = self._writer.add(case, dataset.hashes[position], sample)
             self._plan.board.add(position, stored)
+            if case.held_out:  # its trace is not stored
+                self._plan.board.shown |= sample.output.shown()
             if earlier is None and not sample.complete:
                 self._owed[position, repeat] = sample, stored
             else:

@@ -5,25 +5,34 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from noslip.stats.basics import upper_tail
+from noslip.stats.basics import TINY, upper_tail
+from noslip.stats.forecast import Forecast
 
-# Standard deviations of the log of a run's mean latency. Real agents' lie between these two.
-_LEAST_SPREAD, _MOST_SPREAD = 0.02, 0.32
+# Standard deviations of the log of a run's mean latency. Real agents' lie from 2% to 32%.
+_USUAL_SPREAD, _MOST_SPREAD = 0.16, 0.32
+_PRIOR_RUNS = 0.5  # at the usual spread, so that a few runs that agree by luck prove little
+_FEWEST_RUNS = 3
+_BOUND_SHARE = 0.25  # of the level, once Student's t has a say
 
 
-def p_of_load(ratio: float, run_means: Sequence[float], reference_runs: float) -> float:
+def p_of_load(ratio: float, reference: Forecast, run_means: Sequence[float]) -> float:
     """The chance that load alone makes a run `ratio` times as slow as the reference.
 
-    Student's t on the runs' own spread holds however much they vary, but says little on two or
-    three runs. The most that real runs vary then bounds it.
+    Student's t on the runs' own spread holds however much they vary, but says little on few
+    runs. The most that real runs vary then bounds it.
     """
     if ratio <= 1:
         return 1.0
-    distance = math.log(ratio) / math.sqrt(1 + 1 / reference_runs)
-    p = upper_tail(distance / _MOST_SPREAD)
-    if len(logs := np.log([abs(mean) for mean in run_means if mean])) < 2:
+    distance = math.log(ratio) / math.sqrt(1 + 1 / float(reference.runs.max()))
+    # Load that moves whole runs also shows between the samples of one case, if it has several.
+    means, noise = reference.mean[reference.known], reference.noise[reference.known]
+    variance = noise.mean() if (reference.n > 1).any() else means.var()
+    relative = math.sqrt(variance) / (abs(float(means.mean())) + TINY)
+    p = upper_tail(distance / min(max(2 * relative, _USUAL_SPREAD), _MOST_SPREAD))
+    if len(logs := np.log([abs(mean) for mean in run_means if mean])) < _FEWEST_RUNS:
         return p
     from scipy.special import stdtr
 
-    spread = max(float(logs.std(ddof=1)), _LEAST_SPREAD)
-    return min(p, float(stdtr(len(logs) - 1, -distance / spread)))
+    freedom = len(logs) - 1 + _PRIOR_RUNS
+    spread = math.sqrt((len(logs) * logs.var() + _PRIOR_RUNS * _USUAL_SPREAD**2) / freedom)
+    return min(float(stdtr(freedom, -distance / spread)), p / _BOUND_SHARE)

@@ -21,6 +21,7 @@ _BETTER_Z = z_for(0.01)
 _LOWER_Z = -z_for(0.1)
 # A run or two are no level held yet: if they were lucky, the next must be free to correct them.
 _RUNS_TO_HOLD, _FAR_LOWER_Z = 3, -4.0
+_REPEATS_TO_BREAK = 3
 
 Runs = list[str]  # one case's scores, a text for each run
 
@@ -61,8 +62,17 @@ def move_anchor(
 def _take_in(windows: list[Runs], anchors: list[Runs], gain: float) -> None:
     for window, anchor in zip(windows, anchors, strict=True):
         fits = (_FAR_LOWER_Z if len(anchor) < _RUNS_TO_HOLD else _LOWER_Z) < gain <= _BETTER_Z
+        if (
+            gain <= _LOWER_Z and fits and _broke(anchor, window[-1])
+        ):  # that is no correction of luck
+            continue
         if window[-1] != ABSENT and (not anchor or (fits and len(anchor) < WINDOW)):
             anchor.append(window[-1])
+
+
+def _broke(anchor: Runs, run: str) -> bool:
+    before, now = ",".join(anchor).split(","), run.split(",")
+    return min(len(before), len(now)) >= _REPEATS_TO_BREAK and ({*before}, {*now}) == ({"1"}, {"0"})
 
 
 def _gain(
@@ -80,5 +90,5 @@ def _gain(
         return gain
     # The anchor must not follow the provider's quietest nights, nor shun its busy ones.
     before, now = -drop.baseline + TINY, drop.estimate - drop.baseline + TINY
-    ratio, runs = max(before / now, now / before), float(reference.runs.max())
-    return math.copysign(min(abs(gain), z_for(p_of_load(ratio, reference.run_means, runs))), gain)
+    p = p_of_load(max(before / now, now / before), reference, reference.run_means)
+    return math.copysign(min(abs(gain), z_for(p)), gain)
