@@ -81,6 +81,15 @@ class Agent:
     models: Models | None = None
     observers: Sequence[Observer] = ()  # of the files that it loads as it runs
 
+    def shows_tools(self) -> bool:
+        """Whether its tool calls would be seen, even if it happens to make none."""
+        if hasattr(self.options, "model") or getattr(self.options, "tools", None):
+            return True
+        sources = (file for file in self.files if file.suffix == ".py")
+        return hasattr(self.options, "python") and any(
+            b".tool_call(" in file.read_bytes() for file in sources
+        )
+
 
 def without_isolation(options: Any) -> Any:
     """It is the same agent in any process, so a stuck run can be resumed in worker processes."""

@@ -1,5 +1,6 @@
 """Firming up a young anchor, and raising one when the suite has earned it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from noslip.records import Metric
 from noslip.stats.basics import TINY, Mask, z_for
 from noslip.stats.drop import paired_drop
 from noslip.stats.forecast import Forecast
+from noslip.stats.load import p_of_load
 
 # The anchor rises when two runs in a row each beat it by this much: one lucky night cannot.
 _BETTER_Z = z_for(0.01)
@@ -19,6 +21,7 @@ _BETTER_Z = z_for(0.01)
 _LOWER_Z = -z_for(0.1)
 # A run or two are no level held yet: if they were lucky, the next must be free to correct them.
 _RUNS_TO_HOLD, _FAR_LOWER_Z = 3, -4.0
+_REPEATS_TO_BREAK = 3
 
 Runs = list[str]  # one case's scores, a text for each run
 
@@ -59,8 +62,17 @@ def move_anchor(
 def _take_in(windows: list[Runs], anchors: list[Runs], gain: float) -> None:
     for window, anchor in zip(windows, anchors, strict=True):
         fits = (_FAR_LOWER_Z if len(anchor) < _RUNS_TO_HOLD else _LOWER_Z) < gain <= _BETTER_Z
+        if (
+            gain <= _LOWER_Z and fits and _broke(anchor, window[-1])
+        ):  # that is no correction of luck
+            continue
         if window[-1] != ABSENT and (not anchor or (fits and len(anchor) < WINDOW)):
             anchor.append(window[-1])
+
+
+def _broke(anchor: Runs, run: str) -> bool:
+    before, now = ",".join(anchor).split(","), run.split(",")
+    return min(len(before), len(now)) >= _REPEATS_TO_BREAK and ({*before}, {*now}) == ({"1"}, {"0"})
 
 
 def _gain(
@@ -71,4 +83,12 @@ def _gain(
     values = oriented(metric, distinct[rows, -1])
     shared = reference.known & ~np.isnan(values).all(1) & among
     drop = paired_drop(reference.take(shared), values[shared], np.ones(shared.sum()))
-    return -drop.estimate / (drop.error + TINY) if drop else 0.0
+    if not drop:
+        return 0.0
+    gain = -drop.estimate / (drop.error + TINY)
+    if metric.name != "latency":
+        return gain
+    # The anchor must not follow the provider's quietest nights, nor shun its busy ones.
+    before, now = -drop.baseline + TINY, drop.estimate - drop.baseline + TINY
+    p = p_of_load(max(before / now, now / before), reference, reference.run_means)
+    return math.copysign(min(abs(gain), z_for(p)), gain)
