@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -120,13 +121,21 @@ def file_of(module: object) -> str | None:
     if not issubclass(type(module), ModuleType):
         return None
     file = object.__getattribute__(module, "__dict__").get("__file__")
-    return os.path.abspath(file) if isinstance(file, str) else None  # noqa: PTH100
+    return _absolute(file) if isinstance(file, str) else None
 
 
 def users_modules() -> dict[str, str]:
-    names = (n for n in list(sys.modules) if not n.startswith(("noslip.", "numpy.", "__")))
-    files = ((name, file_of(sys.modules.get(name))) for name in names)
-    return {name: file for name, file in files if file and file.endswith(".py") and is_users(file)}
+    files = ((name, file_of(module)) for name, module in list(sys.modules.items()))
+    return {name: file for name, file in files if file and _is_source(file) and name[:2] != "__"}
+
+
+# Each of a process's thousands of modules is asked about several times a run.
+_absolute = cache(os.path.abspath)
+
+
+@cache
+def _is_source(file: str) -> bool:
+    return file.endswith(".py") and is_users(file)
 
 
 def _bare_packages(names: Iterable[str]) -> set[str]:
