@@ -1,12 +1,14 @@
-"""Escaping and masking: other people's text stays text, and secrets stay out."""
+"""Other people's text stays text: escaping it, cutting it short, and counting in words."""
 
-import json
-import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-MASK = "[masked]"
+from noslip.credentials import declare_secret as declare_secret
+from noslip.credentials import known_secrets as known_secrets
+from noslip.masking import MASK as MASK
+from noslip.masking import SecretScanner as SecretScanner
+from noslip.masking import redact as redact
 
 # Controls, lone surrogates, and the bidi overrides that reorder what a terminal shows.
 _UNPRINTABLE = re.compile(
@@ -15,10 +17,6 @@ _UNPRINTABLE = re.compile(
 # GitHub's runner obeys "::cmd::" at the start of a line, which wrapping can create anywhere,
 # and "##[cmd]" at any position. Azure's form is "##vso[".
 _CI_COMMAND = re.compile(r"(?<!\S):(?=:)|#(?=#(?:vso)?\[)")
-_SECRET_NAME = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|WEBHOOK)(?:_|$)", re.I)
-_SHORTEST_SECRET = 8  # shorter values are flags and counts, and would mask ordinary words
-
-_declared_secrets: set[str] = set()
 
 
 def visible(text: str) -> str:
@@ -42,6 +40,13 @@ def tail(text: str, length: int) -> str:
     return text if len(text) <= length else re.sub(r"\A\S{0,500}", "", text[-length:])
 
 
+def head(text: str, length: int) -> str:
+    """The text's start, to the end of a word, for the same reason."""
+    if len(text) <= length:
+        return text
+    return text[: length - 500] + re.sub(r"\S*\Z", "", text[length - 500 : length]) + "..."
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -58,43 +63,6 @@ def some(names: Iterable[str], limit: int = 5) -> str:
     shown = ", ".join(f'"{clip(name, 80)}"' for name in everything[:limit])
     rest = len(everything) - limit
     return f"{shown} and {rest:,} more" if rest > 0 else shown
-
-
-def declare_secret(value: str) -> None:
-    """Keep this value out of everything that noslip stores or prints from now on."""
-    if len(value) >= _SHORTEST_SECRET:
-        _declared_secrets.add(value)
-
-
-def known_secrets() -> frozenset[str]:
-    """Declared secrets, and the values of environment variables that are named like one."""
-    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    return frozenset(v for v in (*named, *_declared_secrets) if len(v) >= _SHORTEST_SECRET)
-
-
-class SecretScanner:
-    """The known secrets, kept at hand for searching many JSON bodies. More may be declared."""
-
-    def __init__(self) -> None:
-        self.refresh()
-
-    def refresh(self) -> None:
-        self._declared, self.secrets = len(_declared_secrets), known_secrets()
-        texts = [encodable(secret) for secret in self.secrets]
-        spellings = (json.dumps(t, ensure_ascii=flag) for t in texts for flag in (True, False))
-        self._encoded = {spelling[1:-1].encode() for spelling in spellings}
-
-    def found_in(self, body: bytes) -> bool:
-        if self._declared != len(_declared_secrets):
-            self.refresh()
-        return any(secret in body for secret in self._encoded)
-
-
-def redact(text: str, secrets: Collection[str] | None = None) -> str:
-    """The text without the given strings, which default to the known secrets."""
-    for secret in sorted(known_secrets() if secrets is None else secrets, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
 
 
 def map_text(value: Any, change: Callable[[str], str], *, numbers: bool = False) -> Any:
@@ -115,4 +83,6 @@ def map_text(value: Any, change: Callable[[str], str], *, numbers: bool = False)
 
 def encodable(text: str) -> str:
     """The text with each lone surrogate, which UTF-8 cannot hold, replaced."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,59 +1,59 @@
 """What must not be stored is removed here, once, so that no report can leak it."""
 
-from collections.abc import Collection
-from functools import partial
+import sys
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from noslip.records import Case, Failure, Output, Sample, Trace, plain
-from noslip.text import encodable, map_text, redact
-
-# A reason may quote a clipped answer, so the start of a secret must go as well as all of it.
-_SHORTEST_STUB = 6
+from noslip.credentials import is_ordinary
+from noslip.masking import Masker, masker_with
+from noslip.pii import find_secrets
+from noslip.records import Case, Failure, ModelCall, Output, Sample, Trace
+from noslip.storable import Copier
+from noslip.text import map_text
 
 
 def sensitive_text(sample: Sample) -> set[str]:
     return {text for score in sample.scores.values() for text in score.sensitive if text.strip()}
 
 
-def masked(sample: Sample, secrets: Collection[str]) -> Sample:
-    """The sample without these strings in any of its free text."""
-    hide = partial(_hide, secrets=secrets)
-    output, trace = sample.output, sample.output.trace
-    calls = [
-        replace(
-            call,
-            arguments=_hide_in(call.arguments, secrets),
-            result=_hide_in(call.result, secrets),
-            error=call.error and hide(call.error),
-        )
-        for call in trace.tool_calls
-    ]
-    trace = replace(
-        trace,
-        tool_calls=tuple(calls),
-        chunks=tuple(replace(chunk, text=hide(chunk.text)) for chunk in trace.chunks),
-        messages=tuple(_hide_in(trace.messages, secrets)),
-        state=_hide_in(trace.state, secrets),
-    )
-    value, metadata = _hide_in(output.value, secrets), _hide_in(output.metadata, secrets)
+def errors_in(sample: Sample) -> list[str]:
+    errors = [call.error for call in sample.output.trace.tool_calls if call.error]
+    return [*errors, sample.failure.message, sample.failure.detail] if sample.failure else errors
+
+
+def masker_for(sample: Sample) -> Masker:
+    """The known secrets, what graders found, and whatever looks like a credential in an error.
+
+    The agent may have read that from a file or a vault, where noslip does not look.
+    """
+    shaped = {found.text for error in errors_in(sample) for found in find_secrets(error)}
+    return masker_with(sensitive_text(sample) | {text for text in shaped if not is_ordinary(text)})
+
+
+def masked(sample: Sample, masker: Masker) -> Sample:
+    """The sample with all of its free text masked."""
     scores = {
-        name: replace(s, reason=hide(s.reason), sensitive=(), details=_hide_in(s.details, secrets))
-        for name, s in sample.scores.items()
+        name: replace(
+            score,
+            reason=masker.mask(score.reason),
+            sensitive=(),
+            details=_masked_data(score.details, masker),
+        )
+        for name, score in sample.scores.items()
     }
     failure = sample.failure
-    return replace(
-        sample,
-        output=replace(output, value=value, metadata=metadata, trace=trace),
-        scores=scores,
-        failure=failure and Failure(failure.kind, hide(failure.message), hide(failure.detail)),
-    )
+    if failure:
+        message, detail = masker.mask(failure.message), masker.mask(failure.detail)
+        failure = replace(failure, message=message, detail=detail)
+    output = _masked_record(sample.output, masker)
+    return replace(sample, output=output, scores=scores, failure=failure)
 
 
-def masked_case(case: Case, secrets: Collection[str]) -> Case:
+def masked_case(case: Case, masker: Masker) -> Case:
     content = {name: getattr(case, name) for name in ("input", "expected", "fields", "graders")}
-    return replace(case, **{name: _hide_in(value, secrets) for name, value in content.items()})
+    return replace(case, **{name: _masked_data(v, masker) for name, v in content.items()})
 
 
 def scores_only(sample: Sample) -> Sample:
@@ -70,13 +70,18 @@ def scores_only(sample: Sample) -> Sample:
     )
 
 
-def _hide(text: str, secrets: Collection[str]) -> str:
-    text = redact(encodable(text), secrets)
-    if "..." in text:
-        sizes = ((s, size) for s in secrets for size in range(_SHORTEST_STUB, min(len(s), 200)))
-        text = redact(text, [f"{secret[:size]}..." for secret, size in sizes])
-    return text
+def _masked_record(record: Any, masker: Masker) -> Any:
+    """Every field, so that a new one cannot be forgotten. Figures and models' names stay."""
+    if isinstance(record, tuple):
+        return tuple(_masked_record(item, masker) for item in record)
+    if not isinstance(record, Struct):
+        return _masked_data(record, masker)
+    if isinstance(record, ModelCall):
+        return record
+    fields = {name: getattr(record, name) for name in record.__struct_fields__}
+    free = {k: v for k, v in fields.items() if k not in ("tokens", "steps")}
+    return replace(record, **{name: _masked_record(v, masker) for name, v in free.items()})
 
 
-def _hide_in(value: object, secrets: Collection[str]) -> Any:
-    return map_text(plain(value), partial(_hide, secrets=secrets), numbers=True)
+def _masked_data(value: object, masker: Masker) -> Any:
+    return map_text(Copier(sys.maxsize).copy(value), masker.mask, numbers=True)

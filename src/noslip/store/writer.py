@@ -3,10 +3,17 @@
 import asyncio
 import time
 
+from noslip.masking import Masker, SecretScanner
 from noslip.records import Case, Sample, to_json
-from noslip.store.privacy import masked, masked_case, scores_only, sensitive_text
+from noslip.store.privacy import (
+    errors_in,
+    masked,
+    masked_case,
+    masker_for,
+    scores_only,
+    sensitive_text,
+)
 from noslip.store.runs import Store
-from noslip.text import SecretScanner
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
 _QUICK_SECONDS = 0.005  # no paid call is this quick
@@ -28,15 +35,16 @@ class SampleWriter:
         """Store the sample, and return it as it was stored: safe to show."""
         if case.held_out:
             sample = scores_only(sample)
-        if sample.failure:  # the agent may have loaded a key into the environment by now
+        if sample.failure:  # the agent may have changed a key in the environment by now
             self._scanner.refresh()
-        body, hidden = to_json(sample), sensitive_text(sample)
-        if self._scanner.found_in(body) or hidden:
-            sample = masked(sample, hidden | self._scanner.secrets)
+        body, masker = to_json(sample), self._scanner.masker
+        sensitive = bool(sensitive_text(sample))
+        if sensitive or errors_in(sample) or masker.found_in(body):
+            sample = masked(sample, masker := masker_for(sample))
             body = to_json(sample)
         self._samples.append((self._suite, sample.case, sample.repeat, body))
-        if not case.held_out and (hidden or content_hash not in self._known_cases):
-            self._add_case(case, content_hash, hidden)
+        if not case.held_out and (sensitive or content_hash not in self._known_cases):
+            self._add_case(case, content_hash, masker, sensitive=sensitive)
         if time.monotonic() - self._flushed > _BATCH_SECONDS or self._failure:
             self.flush()
         elif sample.usage.get("latency", 0) > _QUICK_SECONDS and not sample.cached:
@@ -45,11 +53,11 @@ class SampleWriter:
             self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_later)
         return sample
 
-    def _add_case(self, case: Case, content_hash: str, hidden: set[str]) -> None:
+    def _add_case(self, case: Case, content_hash: str, masker: Masker, *, sensitive: bool) -> None:
         self._known_cases.add(content_hash)
         body = to_json(case)
-        if self._scanner.found_in(body) or hidden:  # an answer often echoes what the input held
-            body = to_json(masked_case(case, hidden | self._scanner.secrets))
+        if sensitive or masker.found_in(body):  # an answer often echoes what the input held
+            body = to_json(masked_case(case, masker))
             self._masked_cases.append((content_hash, body))
         else:
             self._cases.append((content_hash, body))

@@ -1,0 +1,144 @@
+"""Which values are secrets: those that were declared, and those that the environment holds.
+
+A variable's name says whether its value is one. Any value may also hold one, as a URL holds a
+password. Masking an ordinary word would damage answers, so the value has a say too.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from urllib.parse import unquote
+
+_SHORTEST_SECRET = 8  # shorter values are flags and counts, and would mask ordinary words
+
+# These match a name in upper case, with _ between its words.
+_PASSWORD_NAME = re.compile(
+    r"(?:PASS(?:WORD|WD|PHRASE|CODE)|(?<!BY)(?<!COM)(?<!ASK)PASS|(?<!OLD)PWD|_PW|SECRET)\d*$"
+)
+_SECRET_NAME = re.compile(
+    r"(?:PASS(?:WORD|WD|PHRASE)|SECRET|TOKEN|WEBHOOK|(?:API|ACCESS|APP|AUTH|SECRET|PRIVATE)KEY"
+    r"|(?:^|_)(?:KEY|PASS|PWD|AUTH|AUTHORIZATION|BEARER|JWT|PAT|CRED|CREDENTIAL|COOKIE|SIG"
+    r"|SIGNATURE|SALT))S?\d*(?:_|$)"
+)
+_SETTING_NAME = re.compile(
+    r"^(?:MAX|MIN|NUM)_|(?:^|_)(?:[BE]OS|PAD|STOP)_TOKEN"
+    r"|(?:^|_)(?:CACHE|CONFIG|FOREIGN|IDEMPOTENCY|OBJECT|PARTITION|PROJECT|PUBLIC|SORT)_KEY"
+    r"|_(?:ALGORITHM|AUDIENCE|BACKEND|BUDGET|COLUMN|COUNT|DIR|DOMAIN|EMAIL|ENABLED|ENCODING|ENV"
+    r"|ENDPOINT|EXPIRY|FIELD|FILE|HOST|ISSUER|LIMIT|METHOD|MODE|MODEL|MS|NAME|PATH|POLICY|PREFIX"
+    r"|PROMPT|PROVIDER|RATE|REGION|SCHEME|SCOPES?|SECONDS|SIZE|SOCK|THRESHOLD|TIMEOUT|TTL|TYPE"
+    r"|USER|USERNAME|VERSION)$"
+)
+_WORD_BREAK = re.compile(r"[ .-]|(?<=[a-z])(?=[A-Z])")
+
+# Passwords that servers ship with, and that examples use.
+_DEFAULTS = re.compile(
+    r"administrator|anything|changeit|changeme|clickhouse|cassandra|database|development|disabled"
+    r"|elasticsearch|localhost|localstack|optional|password|placeholder|postgres(?:ql)?"
+    r"|production|rabbitmq|required|undefined",
+    re.I,
+)
+_WORD = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}")
+_FILE = re.compile(r"[\w~:./\\-]+\.(?:crt|json|key|p8|p12|pem|toml|txt|ya?ml)")
+
+_URL_USER = re.compile(r"://(?P<user>[^\s:/@]*+)(?::(?!\d+/)(?P<password>[^\s/]+|[^\s@]{1,200}))?@")
+_GO_DSN = re.compile(r"(?P<user>\w+):(?P<password>\S+)@(?:tcp|unix)?[(/]")
+# In a query, a connection string, a list of headers or of options, or JSON.
+_FIELD_NAME = re.compile(r"""(?<![\w.-])([\w.-]++)(?: ?= ?|": ?(?="))""")
+_FIELD_VALUE = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|\{[^{}]*\}|(?:B\w{4,5} )?[^\s&;,]+""")
+
+_declared: set[str] = set()
+
+
+def declare_secret(value: str) -> None:
+    """Keep this value out of everything that noslip stores or prints from now on."""
+    if not is_ordinary(value):
+        _declared.add(value)
+
+
+def is_ordinary(value: str) -> bool:
+    """Whether honest answers are too likely to hold it, for it to be masked wherever it stands."""
+    return len(value) < _SHORTEST_SECRET or bool(_DEFAULTS.fullmatch(value))
+
+
+def known_secrets() -> frozenset[str]:
+    return _secrets_of(tuple(os.environ.items())) | _declared
+
+
+def secrets_version() -> tuple[int, int]:
+    """Changes when a secret is declared or a variable is added. Far quicker than a new search."""
+    return len(_declared), len(os.environ)
+
+
+@lru_cache(maxsize=1)
+def _secrets_of(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
+    return frozenset(s for name, value in variables for s in _in_variable(name, value.strip()))
+
+
+def _in_variable(name: str, value: str) -> Iterator[str]:
+    if name != "PWD":  # the working folder, but a password in a connection string
+        yield from _if_secret(name, value)
+    for url in filter(None, [*_URL_USER.finditer(value), _GO_DSN.match(value)]):
+        user, password = url["user"], url["password"]
+        if password and password == user:  # the user's name is printed, and is no secret
+            yield f":{password}@"
+        elif password:
+            yield from _if_secret("PASSWORD", password)
+        elif _is_token(user):
+            yield user
+    position = 0
+    while field := _FIELD_NAME.search(value, position):
+        position = field.end()
+        if _names_secret(field[1]) and (given := _FIELD_VALUE.match(value, position)):
+            position = given.end()
+            yield from _if_secret(field[1], given[0].strip("\"'{}"))
+
+
+def _normal(name: str) -> str:
+    return _WORD_BREAK.sub("_", name).upper()
+
+
+def _names_secret(name: str) -> bool:
+    return bool(_PASSWORD_NAME.search(name := _normal(name)) or _SECRET_NAME.search(name))
+
+
+def _is_setting(name: str, value: str) -> bool:
+    """It says how to use a secret or where to find it, as TOKEN_URL and AUTH_MODE do."""
+    if "://" in value:
+        return not re.search("WEBHOOK|SECRET|PASS", name)
+    if _is_path(value):
+        return True
+    looks_random = any(_is_token(run) and not run.isdigit() for run in re.split(r"[\W_]", value))
+    return bool(_SETTING_NAME.search(name)) and not looks_random
+
+
+def _if_secret(name: str, value: str) -> Iterator[str]:
+    if not value or not _names_secret(name) or _is_setting(_normal(name), value):
+        return
+    is_password = _PASSWORD_NAME.search(_normal(name))
+    if is_ordinary(value):
+        if is_password:  # masked only where it can be nothing else
+            yield from (f":{value}@", f"{name}={value}")
+    elif is_password or not _WORD.fullmatch(value):
+        yield value
+        yield from filter(_is_token, _parts(unquote(value)))
+
+
+def _parts(value: str) -> list[str]:
+    """What is printed on its own: one key of a list, a line of a private key, a webhook's path."""
+    if value.startswith("{"):  # JSON, whose fields have names of their own
+        return []
+    if "://" in value:
+        return value.split("/", 3)[3:] if value.startswith("http") else []
+    return re.split(r'\\n|[\s,;:"]+', value)
+
+
+def _is_token(text: str) -> bool:
+    return len(text) >= 12 and any(map(str.isdigit, text))
+
+
+def _is_path(value: str) -> bool:
+    """A key in base64 may start with a slash too, so that alone does not tell."""
+    folder = value.rpartition("/")[0]
+    in_folder = folder.startswith(("/", ".")) and os.path.isdir(folder)  # noqa: PTH112
+    return in_folder or bool(_FILE.fullmatch(value))
