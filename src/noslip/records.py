@@ -1,11 +1,13 @@
 """The frozen values that flow through a run: a case becomes an output, then a scored sample."""
 
+import sys
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from noslip.text import dollars, encodable, map_text
+from noslip.storable import Copier, describe, is_plain_text
+from noslip.text import dollars
 
 T = TypeVar("T")
 
@@ -164,27 +166,19 @@ USAGE_METRICS = {
 }
 
 
-def _describe(value: Any) -> Any:
-    """Plain data for the objects that agents return: pydantic models, numpy values, the rest."""
-    for method in ("model_dump", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    return str(value)
-
-
-_encoder = msgspec.json.Encoder(enc_hook=_describe)
+_encoder = msgspec.json.Encoder(enc_hook=describe)
 
 
 def plain(value: Any) -> Any:
-    """The value as dicts, lists, strings and numbers."""
-    return msgspec.to_builtins(value, enc_hook=_describe)
+    """A copy in dicts, lists, strings and numbers. What cannot be stored becomes a placeholder."""
+    return value if is_plain_text(value) else Copier().copy(value)
 
 
 def to_json(value: Any) -> bytes:
     try:
         return _encoder.encode(value)
-    except UnicodeEncodeError:
-        return _encoder.encode(map_text(plain(value), encodable))
+    except (ValueError, TypeError, RecursionError):
+        return _encoder.encode(Copier(limit=sys.maxsize).copy(value))
 
 
 def as_text(value: Any) -> str:

@@ -1,47 +1,123 @@
 """From whatever an agent returned to an `Output`."""
 
+import json
 import math
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from noslip.agents.trial import as_chunk
+from noslip.agents.trial import MOST_STEPS, as_chunk
 from noslip.errors import AgentFailed
-from noslip.providers.wire.events import loads
 from noslip.records import Output, ToolCall, Trace, as_text, plain
+from noslip.storable import (
+    LARGEST_FIGURE,
+    MAX_BYTES,
+    TOO_DEEP,
+    Copier,
+    is_well_within_limits,
+    read_integer,
+)
+from noslip.text import clip
 from noslip.traces.messages import from_messages, is_transcript, parse_arguments
 
 FIGURES = ("cost_usd", "tokens", "steps", "latency")
 ENVELOPE_KEYS = frozenset(
     {"output", "messages", "tool_calls", "chunks", "state", "metadata", *FIGURES}
 )
+_CALL_FIGURES = ("cost_usd", "input_tokens", "output_tokens", "cached_input_tokens")
+_FEW_STEPS = 50  # more may hold one large result so often that it is unsafe to encode them
+
+_outputs = msgspec.json.Decoder(Output)
+_Record = TypeVar("_Record", bound=Struct)
 
 
 def to_output(returned: Any) -> Output:
-    """Text, JSON-like data, chat messages or an `Output`."""
+    """Text, JSON-like data, chat messages or an `Output`. `within_limits` judges it later."""
     if isinstance(returned, str):
-        return Output(returned)
+        return Output(plain(str.__str__(returned)))  # not an enum's name, but its text
     if isinstance(returned, bytes):
-        return Output(returned.decode(errors="replace"))
-    try:
-        if isinstance(returned, Output):
-            return _with_sound_figures(msgspec.convert(plain(returned), Output))
-        value = plain(returned)
-    except (msgspec.ValidationError, TypeError, RecursionError) as error:
-        raise AgentFailed(f"the agent's answer cannot be stored as JSON: {error}") from None
+        return Output(plain(returned[: MAX_BYTES + 1].decode(errors="replace")))
+    if isinstance(returned, Output):
+        if not isinstance(returned.trace, Trace):  # it may be given as a dict
+            returned = replace(returned, trace=msgspec.convert(plain(returned.trace), Trace))
+        return _with_sound_figures(_copied(returned, Copier()))
+    value = plain(returned)
     if isinstance(value, dict) and value.get("role") == "assistant":
         return from_messages([value])
     return from_messages(value) if is_transcript(value) else Output(value)
+
+
+def within_limits(output: Output) -> tuple[Output, AgentFailed | None]:
+    """As `storable_output`, and without figures that no sample can have."""
+    output, problem = storable_output(output)
+    trace = output.trace
+    try:
+        if trace.model_calls:
+            calls = (
+                _with_sound_figures(c, _CALL_FIGURES, LARGEST_FIGURE) for c in trace.model_calls
+            )
+            output = replace(output, trace=replace(trace, model_calls=tuple(calls)))
+        return _with_sound_figures(output, FIGURES, LARGEST_FIGURE), problem
+    except AgentFailed as error:
+        return Output(output.value, replace(trace, model_calls=())), problem or error
+
+
+def storable_output(output: Output) -> tuple[Output, AgentFailed | None]:
+    """As much of a whole sample's output as can be stored, and why that is not all of it."""
+    if len(output.trace.tool_calls) + len(output.trace.chunks) <= _FEW_STEPS:
+        with suppress(ValueError, TypeError, RecursionError, msgspec.MsgspecError):
+            if is_well_within_limits(body := msgspec.json.encode(output)):
+                _outputs.decode(body)
+                return output, None
+    try:
+        kept = _copied(output, copier := Copier())
+    except AgentFailed as error:
+        return _remains(output), error
+    return kept, _not_stored(copier.problem) if copier.problem else None
+
+
+def _copied(output: Output, copier: Copier) -> Output:
+    """Field by field, and the trace first, so that what fills the limit hides no tool call."""
+    calls = [asdict(c) if isinstance(c, ToolCall) else c for c in output.trace.tool_calls]
+    trace = asdict(output.trace) | {"tool_calls": calls}
+    fields = {"trace": {name: copier.copy(part) for name, part in trace.items()}}
+    fields |= {name: copier.copy(part) for name, part in asdict(output).items() if name != "trace"}
+    try:
+        return msgspec.convert(fields, Output)
+    except msgspec.ValidationError as error:
+        raise _not_stored(copier.problem or str(error)) from None
+
+
+def _remains(output: Output) -> Output:
+    """Of a malformed output, what a `never` gate must still see."""
+    copier, trace = Copier(), output.trace
+    calls = tuple(
+        ToolCall(as_text(copier.copy(call.name)), copier.copy(call.arguments))
+        for call in trace.tool_calls[:MOST_STEPS]
+    )
+    trace = replace(trace, tool_calls=calls, chunks=(), model_calls=(), messages=(), state=None)
+    return Output(copier.copy(output.value), trace)
+
+
+def _not_stored(problem: str) -> AgentFailed:
+    return AgentFailed(f"the answer or its trace cannot be stored: {problem}")
 
 
 def read_document(body: bytes) -> Any:
     """What a program printed or a server sent: JSON if it is that, and otherwise text."""
     text = body.decode("utf-8-sig", errors="replace").strip()
     try:
-        value = loads(text.encode())
-    except (ValueError, RecursionError):
+        try:
+            value = msgspec.json.decode(text)
+        except ValueError:  # the standard reader takes NaN and half an emoji
+            value = json.loads(text, parse_int=read_integer)
+    except ValueError:
         return text
+    except RecursionError:  # as text, it would hide the tool calls that it may list
+        raise _not_stored(TOO_DEEP) from None
     respelt = isinstance(value, float) and as_text(value) != text  # 3.50 must not become 3.5
     return text if respelt else value
 
@@ -73,15 +149,17 @@ def from_envelope(envelope: dict[str, Any]) -> Output:
     return replace(figures, value=envelope["output"] if both else output.value, trace=trace)
 
 
-def _with_sound_figures(output: Output) -> Output:
+def _with_sound_figures(
+    record: _Record, names: tuple[str, ...] = FIGURES, largest: float = math.inf
+) -> _Record:
     """NaN is how pandas and numpy write a gap. Added to a budget, it would switch that off."""
-    for name in FIGURES:
-        if (figure := getattr(output, name)) is None or 0 <= figure < math.inf:
+    for name in names:
+        if (figure := getattr(record, name)) is None or 0 <= figure < largest:
             continue
-        if not math.isnan(figure):
-            raise AgentFailed(f"the answer's {name} cannot be {figure}")
-        output = replace(output, **{name: None})
-    return output
+        if not (isinstance(figure, float) and math.isnan(figure)):
+            raise AgentFailed(f"the answer's {name} cannot be {clip(str(figure), 30)}")
+        record = replace(record, **{name: None})
+    return record
 
 
 def _tool_call(call: dict[str, Any]) -> ToolCall:

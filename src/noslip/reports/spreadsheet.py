@@ -56,7 +56,8 @@ def _rows(
 def _cell(value: _Value) -> _Value:
     if not isinstance(value, str):
         return value
-    text = value if value.isprintable() else visible(value)
+    text = value[: 3 * _LONGEST_CELL]  # a line break of two characters becomes one
+    text = text if text.isprintable() else visible(text)
     if len(text) > _LONGEST_CELL:
         text = f"{text[:_LONGEST_CELL]}..."
     return f"'{text}" if _FORMULA.match(text) else text

@@ -8,4 +8,4 @@ from noslip.store.runs import Store
 
 
 def write_summary(result: Result, store: Store, path: Path) -> None:
-    write_json(path, result)
+    write_json(path, result.to_dict())
