@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 import msgspec
 from msgspec import Struct
 
-from noslip.records import Metric
+from noslip.records import Metric, to_json
 
 FORMAT = 1
 
@@ -164,7 +164,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The `.json` summary."""
-        return cast("dict[str, Any]", msgspec.json.decode(msgspec.json.encode(self)))
+        return cast("dict[str, Any]", msgspec.json.decode(to_json(self)))
 
 
 class CaseTable(Struct, frozen=True, kw_only=True):

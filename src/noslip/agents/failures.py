@@ -2,10 +2,14 @@
 
 from traceback import TracebackException
 
+from msgspec.structs import replace
+
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
 from noslip.providers.faults import sdk_outage
 from noslip.records import Failure
+from noslip.storable import MAX_MESSAGE
+from noslip.text import encodable, head
 from noslip.usercode.loading import users_traceback
 
 PRINTED = "\n\nIt printed:\n"  # in a failure's detail, after the traceback
@@ -20,6 +24,16 @@ class Named(Exception):
 
 
 def failure_of(error: Exception, printed: str = "") -> Failure:
+    try:
+        str(error)
+    except Exception:  # it quotes a value that Python refuses to print
+        error = AgentFailed(f"{type(error).__name__}, with no message", users_traceback(error))
+    failure = _failure_of(error, printed)
+    message, detail = (encodable(head(t, MAX_MESSAGE)) for t in (failure.message, failure.detail))
+    return replace(failure, message=message, detail=detail)
+
+
+def _failure_of(error: Exception, printed: str) -> Failure:
     if not isinstance(error, Named | Halt | Unavailable | AgentFailed):
         error = sdk_outage(error) or error
     if isinstance(error, Named):

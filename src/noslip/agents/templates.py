@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from noslip.agents.trial import Trial
 from noslip.datasets.dataset import Dataset
 from noslip.errors import NoslipError, Unavailable, suggest
-from noslip.records import Case, as_text, plain
+from noslip.records import Case, as_text
+from noslip.storable import describe
 
 if TYPE_CHECKING:
     import jinja2
@@ -72,7 +75,7 @@ class Template:
 
     def _filled(self, fill: Callable[[Variables], Any], values: Variables) -> Any:
         try:
-            return plain(fill(values))  # which fails on what is undefined
+            return msgspec.to_builtins(fill(values), enc_hook=describe)  # fails on the undefined
         except Exception as error:
             raise Unavailable(f"the template cannot be filled: {error}") from None
 

@@ -41,7 +41,7 @@ class Recorder:
     def tool_call(
         self, name: str, arguments: Any = None, result: Any = None, error: str | None = None
     ) -> None:
-        self.tool_calls.append(ToolCall(name, plain(arguments), plain(result), error))
+        self.tool_calls.append(ToolCall(name, plain(arguments), plain(result), plain(error)))
         self._changed()
 
     def retrieved(self, chunks: Iterable[Chunk | str | dict[str, Any]]) -> None:
@@ -87,7 +87,7 @@ def as_chunk(chunk: Chunk | str | dict[str, Any]) -> Chunk:
     if isinstance(chunk, dict):
         named = {"id": str(chunk["id"])} if chunk.get("id") is not None else {}
         return msgspec.convert(plain(chunk) | named, Chunk)
-    return Chunk(chunk) if isinstance(chunk, str) else chunk
+    return Chunk(plain(str.__str__(chunk))) if isinstance(chunk, str) else chunk
 
 
 class Trial(Ambient):

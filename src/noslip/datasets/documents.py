@@ -21,13 +21,15 @@ from noslip.datasets.limits import (
 )
 from noslip.datasets.row import Row, bounded_lines, column_key, error_at
 from noslip.files import reading, shown
+from noslip.storable import read_integer
 from noslip.text import encodable, map_text
 
 _LIST_NAMES = ("cases", "tests", "examples", "goldens", "samples", "events", "data", "rows")
 _NOT_A_CASE = 'a case must be a mapping, such as {"input": "Hello", "expected": "Hi"}.'
 _GAP = re.compile(r"[ \t\r\n]*[,:]?[ \t\r\n]*")
 _decode = msgspec.json.Decoder().decode
-_lenient = json.JSONDecoder(parse_constant=lambda _: None)  # to pandas, NaN is an empty cell
+# To pandas, NaN is an empty cell.
+_lenient = json.JSONDecoder(parse_constant=lambda _: None, parse_int=read_integer)
 
 _skimming = json.JSONDecoder(object_pairs_hook=len, parse_int=len)  # finds ends, keeps nothing
 
@@ -43,8 +45,6 @@ def parse_json(text: str, file: str, line: int = 1) -> Any:
         at = line + text.count("\n", 0, min(error.pos, len(text.rstrip())))
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise error_at(file, at, f"this is not valid JSON: {problem}.") from None
-    except ValueError:
-        raise error_at(file, line, "a number is too long to read. Put it in quotes.") from None
     except RecursionError:
         raise error_at(file, line, TOO_DEEP) from None
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import inspect
-import json
 import math
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from traceback import TracebackException
 from typing import Any
 
 from msgspec.structs import fields, replace
@@ -16,9 +16,10 @@ from noslip.config.project import Project
 from noslip.config.section import Options, Section
 from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest
+from noslip.graders.storable import storable
 from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
-from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
+from noslip.records import NOT_APPLICABLE, Case, Output, Score
 from noslip.results import Notice
 from noslip.text import map_text, redact
 
@@ -133,13 +134,15 @@ class Grader:
         except NoslipError as error:
             score = unmeasured(str(error))
         except Exception as error:
-            score = unmeasured(f"{type(error).__name__}: {error}")
+            said = TracebackException.from_exception(error, limit=0)  # str() may raise
+            score = unmeasured(f"{type(error).__name__}: {said}")
+        score = storable(score)
         if self.guards and score.value != self.check.bounds[1] and score.status != "not_applicable":
             # A function or a judge may not say what it saw.
             seen = (
                 f.text for t in texts_in(output.value) for f in find_personal(t) + find_secrets(t)
             )
-            score = replace(score, sensitive=(*texts_in(plain(score.sensitive)), *seen))
+            score = replace(score, sensitive=(*texts_in(score.sensitive), *seen))
         return score if score.sensitive == () else _discreet(score)
 
     def _settled(self, score: object) -> Score:
@@ -177,15 +180,7 @@ def made_of(parts: Sequence[Grader], check: Check) -> Check:
 
 
 def _discreet(score: Score) -> Score:
-    """Sensitive text also turns up inside JSON, and on one line in other graders' reasons."""
-    spellings = {
-        spelling
-        for text in texts_in(plain(score.sensitive))
-        if text.strip()
-        for escaped in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
-        for spelling in (text, escaped, " ".join(text.split()), " ".join(escaped.split()))
-    }
-    hidden = tuple(sorted(spellings))
+    hidden = tuple(sorted({text for text in texts_in(score.sensitive) if text.strip()}))
     return replace(score, reason=redact(score.reason, hidden), sensitive=hidden)
 
 

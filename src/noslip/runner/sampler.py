@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from noslip.agents.base import Agent
 from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
+from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
 from noslip.errors import Halt
 from noslip.providers import prices
@@ -101,7 +102,10 @@ class Sampler:
             return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
         trial, output = await self._run(case, attempt)
         seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
-        output = self._settle(trial, trial.trace.added_to(output))
+        output, unstorable = within_limits(trial.trace.added_to(output))
+        if unstorable:
+            trial.stop(unstorable)
+        output = self._settle(trial, output)
         usage = usage_of(output, seconds)
         trial.enforce_totals(usage["steps"], usage.get("cost", 0))
         failure = self._note_outage(trial_failure(trial), attempt)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from noslip.errors import NoslipError
+from noslip.storable import read_integer
 
 MAX_DEPTH = 100
 _SPACE = re.compile(r"\s*")
@@ -20,7 +21,7 @@ def decode(text: str | bytes) -> Any:
         try:
             value = msgspec.json.decode(text)
         except ValueError:  # other languages' writers allow NaN and half a surrogate pair
-            value = json.loads(text)
+            value = json.loads(text, parse_int=read_integer)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     return _shallow(value)
@@ -62,7 +63,7 @@ def documents(
 
 
 def _in_a_row(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
-    decoder, counted, position = json.JSONDecoder(), 0, 0
+    decoder, counted, position = json.JSONDecoder(parse_int=read_integer), 0, 0
     first = line
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         line, counted = line + text.count("\n", counted, space.end()), space.end()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from noslip.agents.outputs import storable_output
 from noslip.files import digest
 from noslip.jobs.canary.inbox import Inbox, count
 from noslip.jobs.canary.options import CanaryOptions
@@ -99,7 +100,9 @@ class Intake:
                 "INSERT INTO conversations VALUES (?, ?, ?, '[]', ?, ?)",
                 (key, deployment, self._groups(turn), now, closes),
             )
-        body = self._inbox.sealer.seal(Turn(self._labelling.case(turn), turn.output, turn.error))
+        output, unstorable = storable_output(turn.output)
+        error = turn.error or (str(unstorable) if unstorable else None)
+        body = self._inbox.sealer.seal(Turn(self._labelling.case(turn), output, error))
         self._db.execute(
             "INSERT INTO turns VALUES (NULL, ?, ?, ?, '{}', 0, ?, ?)",
             (key, deployment, body, now, now),

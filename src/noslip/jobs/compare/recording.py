@@ -8,8 +8,19 @@ from typing import Any
 
 from noslip.datasets.cases import case_hash, derived_id, label
 from noslip.errors import NoslipError
-from noslip.records import USAGE_METRICS, Case, Failure, Metric, Output, Sample, Score, as_text
-from noslip.text import clip
+from noslip.records import (
+    USAGE_METRICS,
+    Case,
+    Failure,
+    Metric,
+    Output,
+    Sample,
+    Score,
+    as_text,
+    plain,
+)
+from noslip.storable import MAX_MESSAGE
+from noslip.text import clip, head
 
 NOSLIP, TABLE = "noslip", "table"
 OTHER_TOOLS = ("promptfoo", "Inspect", "DeepEval", "pydantic-evals", TABLE)
@@ -58,7 +69,7 @@ class Recording:
             case.id,
             len(self.samples.get(case.id, ())),
             "scored" if error is None else "unmeasured",
-            _NO_OUTPUT if answer is None else Output(answer),
+            _NO_OUTPUT if answer is None else Output(plain(answer)),
             scores,
             figures if error is None else {},
             None if error is None else Failure("error", clip(error.split("\n    at ")[0], 500)),
@@ -102,7 +113,7 @@ def score_of(value: Any, reason: Any = None) -> Score:
     """What cannot be read as a score is no zero."""
     if (found := number(value)) is None:
         return lost(reason or f"the score {as_text(value) or 'null'} is not a number")
-    return Score(found, as_text(reason))
+    return Score(found, head(as_text(plain(reason)), MAX_MESSAGE))
 
 
 def lost(reason: Any) -> Score:
