@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
+from noslip.masking import redact
+
 if TYPE_CHECKING:
     from noslip.records import Sample
 
@@ -12,6 +14,10 @@ class NoslipError(Exception):
     """Bad usage, config or data. The message names the cause and the way out."""
 
     exit_code = 2
+
+    def __str__(self) -> str:
+        """It may quote users' code, and pytest or a caller prints it as it is."""
+        return redact(super().__str__())
 
 
 class StorageError(NoslipError):

@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from noslip.errors import NoslipError
 from noslip.files import digest, read_stored, shown, write_json
+from noslip.masking import masker_with
 from noslip.records import ToolCall, plain
-from noslip.text import encodable, known_secrets, map_text, redact
+from noslip.text import map_text
 
 FORMAT = 1
 
@@ -24,8 +25,7 @@ def call_key(name: str, arguments: Any) -> str:
 
 
 def _without_secrets(value: Any) -> Any:
-    secrets = known_secrets()
-    return map_text(plain(value), lambda text: redact(encodable(text), secrets))
+    return map_text(plain(value), masker_with().mask)
 
 
 class Recording:
@@ -62,5 +62,5 @@ class Recording:
 def _by_key(calls: Iterable[ToolCall]) -> dict[str, list[ToolCall]]:
     grouped: dict[str, list[ToolCall]] = {}
     for call in calls:
-        grouped.setdefault(digest([call.name, call.arguments]), []).append(call)
+        grouped.setdefault(call_key(call.name, call.arguments), []).append(call)
     return grouped

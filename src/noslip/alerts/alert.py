@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple, Self
 import msgspec
 from msgspec import Struct
 
+from noslip.masking import masker_with
 from noslip.results import Verdict
-from noslip.text import known_secrets, map_text, redact, visible
+from noslip.text import map_text, visible
 
 Event = Literal["fail", "error", "inconclusive", "pass", "warning"]
 
@@ -37,8 +38,8 @@ class Alert(Struct, frozen=True, kw_only=True):
 
     def cleaned(self) -> Self:
         """Without secrets or control characters."""
-        secrets = known_secrets()
-        data = map_text(msgspec.to_builtins(self), lambda text: visible(redact(text, secrets)))
+        mask = masker_with().mask
+        data = map_text(msgspec.to_builtins(self), lambda text: visible(mask(text)))
         return msgspec.convert(data, type(self))
 
 

@@ -34,6 +34,8 @@ class Pool:
         clock = options.clock is not None or "clock" in context.dataset.fields
         load = notes.Load(str(context.root), plain(options), clock)
         ready = try_import(load)
+        for secret in ready.secrets:
+            declare_secret(secret)
         self.files = [Path(file) for file in ready.files]
         self._workers: Workers = Processes(load)
         if options.executor:

@@ -38,6 +38,7 @@ class Ready(Struct, tag=True):
     files: list[str] = []
     modules: dict[str, str] = {}  # the hash of each, where the agent has an executor
     error: str | None = None
+    secrets: list[str] = []  # that importing brought, as a worker that hangs never says
 
 
 class Steps(Struct, tag=True):

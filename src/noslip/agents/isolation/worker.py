@@ -26,7 +26,7 @@ from noslip.config.section import Section
 from noslip.errors import NoslipError
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import NO_TRACE, plain
-from noslip.text import known_secrets
+from noslip.text import known_secrets, redact
 from noslip.usercode.clock import ambient_clock
 from noslip.usercode.containment import contained
 from noslip.usercode.loading import project_files
@@ -118,9 +118,10 @@ def main() -> None:
         answer = in_process(options, root)
         toolbox = Toolbox(options, root, Section(load.options, "the agent's tools"))
     except NoslipError as error:
-        line.tell(notes.Ready(error=str(error)))
+        line.tell(notes.Ready(error=redact(str(error))))
         os._exit(0)
     ready = notes.Ready([str(file) for file in (*project_files(root), *toolbox.files)])
+    ready.secrets = [*known_secrets()]
     if options.executor:
         ready.modules = module_hashes(load.modules or own_modules(options.python))
     line.tell(ready)

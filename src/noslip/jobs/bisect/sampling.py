@@ -19,7 +19,7 @@ from noslip.records import Case, Output, Sample
 from noslip.runner.build import Definition
 from noslip.runner.execute import Progress
 from noslip.runner.sampler import Sampler
-from noslip.store.privacy import scores_only
+from noslip.store.privacy import masked, masker_for, scores_only
 
 
 async def _answered_elsewhere(case: Case, trial: Trial) -> Output:
@@ -100,7 +100,9 @@ class CommitSamples:
             self.journal.add(self.history[commit].hash, job, sample)
         elif sample.outcome == "scored" and earlier is None:
             return sample  # its answer gets another try at being graded
-        return scores_only(sample) if case.held_out else replace(sample, output=Output())
+        if case.held_out:
+            return scores_only(sample)
+        return masked(replace(sample, output=Output()), masker_for(sample))
 
     def _check_budget(self) -> None:
         self.budget.check()

@@ -7,19 +7,22 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noslip.masking import Masker
 from noslip.records import as_text, to_json
-from noslip.text import known_secrets
+from noslip.text import known_secrets, map_text
 from noslip.traces.otel import Interaction, Span, by_trace, interaction
 
 PATIENCE = 300  # seconds of silence after which a trace without its root or its answer is over
 _LARGEST_TRACE = 64 * 2**20
 _CREDENTIAL = re.compile("header|authorization|cookie|api[._-]?key", re.I)
+_STAND_IN = re.compile(rb"\[secret [0-9a-f]{6}\]")
 
 
 class _Piece(Struct, omit_defaults=True):
@@ -40,23 +43,24 @@ class Sealer:
     """Keeps this process's secrets off the disk, yet lets a grader see that one leaked."""
 
     def __init__(self) -> None:
-        secrets = (to_json(secret)[1:-1] for secret in known_secrets())
-        self._stand_ins = [
-            (secret, b"[secret %s]" % hashlib.sha256(secret).hexdigest()[:6].encode())
-            for secret in sorted(secrets, key=len, reverse=True)
-            if re.search(rb"[^\d.+-]", secret)  # digits alone may be a number of the JSON's own
-        ]
+        # Digits alone may be a number of the JSON's own.
+        secrets = [secret for secret in known_secrets() if re.search(r"[^\d.+-]", secret)]
+        self._masker = Masker(secrets=secrets)
+        self._secrets = {_stand_in(secret).encode(): to_json(secret)[1:-1] for secret in secrets}
 
     def seal(self, value: Any) -> bytes:
-        body = to_json(value)
-        for secret, stand_in in self._stand_ins:
-            body = body.replace(secret, stand_in)
-        return body
+        if not self._masker.found_in(body := to_json(value)):
+            return body
+        seal = partial(self._masker.replace, stand_in=_stand_in)
+        return to_json(map_text(msgspec.json.decode(body), seal))
 
     def open(self, body: bytes) -> bytes:
-        for secret, stand_in in self._stand_ins:
-            body = body.replace(stand_in, secret)
-        return body
+        """An escaped secret comes back as it is in the environment."""
+        return _STAND_IN.sub(lambda found: self._secrets.get(found[0], found[0]), body)
+
+
+def _stand_in(secret: str) -> str:
+    return f"[secret {hashlib.sha256(to_json(secret)[1:-1]).hexdigest()[:6]}]"
 
 
 class Inbox:

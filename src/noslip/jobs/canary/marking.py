@@ -17,16 +17,16 @@ from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.watch import CHECKED, CORRECTED
 from noslip.pii import mask_personal
-from noslip.records import NO_TRACE, Case, Sample, Score, as_text, plain, to_json
+from noslip.records import NO_TRACE, Case, Output, Sample, Score, as_text, plain, to_json
 from noslip.runner.sampler import usage_of
-from noslip.store.privacy import masked, masked_case, sensitive_text
-from noslip.text import clip, known_secrets, redact
+from noslip.storable import LARGEST_FIGURE
+from noslip.store.privacy import masked, masked_case, masker_for
+from noslip.text import clip, redact
 
 FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it doubles
 _LONGEST_PAUSE = 300.0
 _TRIES = 3
 _DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
-_ABSURD = 10**15  # seconds, dollars or tokens
 _MOST_FAILURES = 1000
 _LONGEST_NOTE = 2000  # characters, cut only after masking
 _NO_ANSWER = "no answer was recorded (for traces, turn on content capture)"
@@ -77,7 +77,6 @@ class Marking:
         self._warn = warn
         self._health = {name: _Health() for name in ruler.graders}
         self._decoder = msgspec.json.Decoder(Turn)
-        self._secrets = known_secrets()
         self._spent = 0.0
         self.last_cause = ""  # of a turn going unmeasured
 
@@ -182,7 +181,7 @@ class Marking:
         if not job.tries:
             seen = usage_of(turn.output, None) if turn.output.value is not None else {}
             for name in ruler.quantities & seen.keys():
-                settled[name] = seen[name] if 0 <= seen[name] < _ABSURD else None
+                settled[name] = seen[name] if 0 <= seen[name] < LARGEST_FIGURE else None
         final = {name: s for name, s in job.scores.items() if self._is_final(job, name, s)}
         for name, score in final.items():
             key = ruler.key(name)
@@ -224,7 +223,8 @@ class Marking:
         for name, score in scores.items():
             low, high = self._ruler.graders[name].check.bounds
             if score.status == "unmeasured":
-                hidden = masked(Sample("", 0, "scored", turn.output, {name: score}), self._secrets)
+                sample = Sample("", 0, "scored", Output(), {name: score})
+                hidden = masked(sample, masker_for(sample))
                 self.last_cause = clip(mask_personal(f"{name}: {hidden.scores[name].reason}"), 300)
             if score.status != "scored" or score.value is None:
                 continue
@@ -248,7 +248,7 @@ class Marking:
         sample = Sample(
             "", 0, "scored", msgspec.structs.replace(turn.output, trace=NO_TRACE), scores
         )
-        hidden = {*self._secrets, *sensitive_text(sample)}
+        hidden = masker_for(sample)
         sample = masked(sample, hidden)
         found = {
             "answer": sample.output.value,

@@ -15,9 +15,10 @@ from noslip.errors import NoslipError
 from noslip.files import shown
 from noslip.jobs.curate.golden import Golden
 from noslip.jobs.curate.likeness import sameness
+from noslip.masking import masker_with
 from noslip.pii import mask_personal
 from noslip.records import Case, as_text, plain
-from noslip.text import encodable, known_secrets, map_text, redact, some
+from noslip.text import map_text, some
 
 
 @dataclass
@@ -61,9 +62,8 @@ def add(
 
 def _masked(case: Case, *, personal: bool) -> Case:
     """In one piece, so that an address in the input and in the answer gets the same mask."""
-    secrets = known_secrets()
     parts = plain([case.input, case.expected, case.fields])
-    parts = map_text(parts, lambda text: redact(encodable(text), secrets))
+    parts = map_text(parts, masker_with().mask)
     origin = {"origin": parts[2].pop("origin")} if "origin" in case.fields else {}  # ids and dates
     content, expected, fields = mask_personal(parts) if personal else parts
     # An id that was made from the input would let the masked details be guessed.
