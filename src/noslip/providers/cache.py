@@ -1,5 +1,6 @@
 """Finished calls and answers, in a file of their own. Losing or damaging it costs only money."""
 
+import re
 import sqlite3
 import time
 import zlib
@@ -19,6 +20,7 @@ from noslip.text import SecretScanner
 
 UNUSED_DAYS = 30  # then an entry is dropped
 _DAY = 86_400
+_STREAMED = re.compile(rb'"(?:content|text|delta|arguments|partial_json)": ?"((?:\\.|[^"\\])*+)"')
 _MIGRATIONS = {
     "first": """
         CREATE TABLE entries (
@@ -74,7 +76,9 @@ class Cache:
 
     def put(self, key: bytes, entry: Entry) -> None:
         """Kept at once, so that killing the process loses no paid call."""
-        if not self._secrets.found_in(entry.body):
+        # A stream spells a secret over several events.
+        pieces = _STREAMED.findall(entry.body) if "event-stream" in entry.content_type else ()
+        if not self._secrets.found_in(entry.body + b"".join(pieces)):
             stored, model = msgspec.msgpack.encode(entry), entry.call.model if entry.call else ""
             row = key, model, int(time.time()), zlib.crc32(stored), stored
             self._run("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", *row)
@@ -103,6 +107,13 @@ class Cache:
         if dropped:
             self._run("VACUUM")
         return dropped
+
+    def shrink(self, unused_days: float) -> int:
+        """As `prune`, between runs: it works on a full disk, and raises where it cannot."""
+        from noslip.store.space import shrink
+
+        sql, oldest = "DELETE FROM entries WHERE used <= ?", time.time() - unused_days * _DAY
+        return shrink(self.path, _MIGRATIONS, lambda db: db.execute(sql, [oldest]).rowcount)
 
     def close(self) -> None:
         if self._db is None:
