@@ -1,5 +1,4 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,7 @@ import click
 from noslip.cli._shared import config_option, say
 
 if TYPE_CHECKING:
-    from noslip.providers.cache import Cache
+    from noslip.providers.cache import Cache, Holding
 
 
 @click.group()
@@ -20,8 +19,11 @@ def cache() -> None:
 @config_option
 def info(config: Path) -> None:
     """Show what the cache holds."""
-    with _opened(config) as opened:
-        holdings = opened.holdings()
+    from noslip.errors import StorageError
+
+    cache, holdings = _inspected(config)
+    if holdings is None:
+        raise StorageError(cache.trouble)
     say(f"The cache holds {_entries(sum(holding.entries for holding in holdings))}.")
     for model, entries, size in holdings:
         say(f"  {model or 'whole answers'}: {_entries(entries)}, {size / 1e6:.2f} MB")
@@ -34,34 +36,26 @@ def info(config: Path) -> None:
 )
 def prune(config: Path, days: float) -> None:
     """Drop what no recent run has used."""
-    with _opened(config) as opened:
-        say(f"Dropped {_entries(opened.prune(days))}.")
+    say(f"Dropped {_entries(_inspected(config)[0].shrink(days))}.")
 
 
 @cache.command()
 @config_option
 def clear(config: Path) -> None:
     """Drop everything. Stored runs and baselines stay."""
-    with _opened(config) as opened:
-        say(f"Dropped {_entries(opened.prune(float('-inf')))}.")
+    say(f"Dropped {_entries(_inspected(config)[0].shrink(float('-inf')))}.")
 
 
-@contextmanager
-def _opened(config: Path) -> Iterator["Cache"]:
+def _inspected(config: Path) -> "tuple[Cache, list[Holding] | None]":
+    """The cache, started afresh if it was damaged, and what it holds if it could be opened."""
     from noslip.config.project import load_project
-    from noslip.errors import StorageError
     from noslip.providers.cache import Cache
 
-    opened = Cache(load_project(config).root)
-    try:
-        opened.holdings()  # which opens it
-        if not opened.usable:
-            raise StorageError(opened.trouble)
-        if opened.trouble:
-            say(opened.trouble)
-        yield opened
-    finally:
-        opened.close()
+    with closing(Cache(load_project(config).root)) as cache:
+        holdings = cache.holdings()
+        if cache.usable and cache.trouble:
+            say(cache.trouble)
+        return cache, holdings if cache.usable else None
 
 
 def _entries(count: int) -> str:

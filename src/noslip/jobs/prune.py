@@ -7,7 +7,7 @@ from typing import NamedTuple
 from noslip.baseline.file import WINDOW, read_baseline
 from noslip.config.project import DEFAULT_FILE, load_project
 from noslip.store.database import FOLDER
-from noslip.store.runs import COMPARISONS, Store, StoredRun
+from noslip.store.runs import COMPARISONS, Store, StoredRun, remove_runs
 
 _LONGEST_RUN = timedelta(days=1)  # an unfinished run that is younger may still be under way
 
@@ -26,18 +26,16 @@ def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
     root, name, baselines = _place(config)
     if not (root / FOLDER).is_dir():
         return Pruned([], 0, 0)
-    with Store(root) as store:
+    with Store(root, to_prune=True) as store:
         runs = [r for r in store.runs() if r.config == name or not (root / r.config).is_file()]
-        needed = _in_windows(baselines)
-        for owner in {run.config for run in runs} - {COMPARISONS}:
-            own = [run for run in runs if run.config == owner]
-            # A promotion may still be on its way to this branch's baseline.
-            needed.update([own[0].id], [run.id for run in own if run.promoted][:WINDOW])
-        old = [run for run in runs if run.id not in needed and _is_old(run, keep_days)]
-        size = store.size()
-        if old and not dry_run:
-            store.remove([run.id for run in old])
-        return Pruned(old, len(runs) - len(old), max(size - store.size(), 0))
+    needed = _in_windows(baselines)
+    for owner in {run.config for run in runs} - {COMPARISONS}:
+        own = [run for run in runs if run.config == owner]
+        # A promotion may still be on its way to this branch's baseline.
+        needed.update([own[0].id], [run.id for run in own if run.promoted][:WINDOW])
+    old = [run for run in runs if run.id not in needed and _is_old(run, keep_days)]
+    freed = 0 if dry_run else remove_runs(store.path, [run.id for run in old])
+    return Pruned(old, len(runs) - len(old), freed)
 
 
 def _place(config: Path) -> tuple[Path, str, Path]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from noslip.errors import NoslipError, StorageError
-from noslip.files import shown
+from noslip.files import shown, write_text
 
 FOLDER = ".noslip"
 _LOCK_SECONDS = 60
@@ -27,18 +27,45 @@ def storage_errors(path: Path) -> Iterator[None]:
             if damaged
             else "Check the folder's permissions and the free disk space."
         )
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+            advice = (
+                "What was stored is kept. Free some space, as `noslip prune` does, and then "
+                "`noslip run --resume` carries a run on."
+            )
         cause = getattr(error, "strerror", None) or error
         raise StorageError(f"Cannot use {shown(path)}: {cause}. {advice}") from None
 
 
-def connect(path: Path, migrations: Mapping[str, str]) -> sqlite3.Connection:
-    """Migrations are named SQL scripts. Add new ones at the end, and never edit an old one."""
+def lacks_space(error: BaseException | None) -> bool:
+    """SQLite calls a quota, and no room for a log's index, an I/O error."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+def connect_when_full(path: Path, migrations: Mapping[str, str]) -> sqlite3.Connection:
+    """For short work that frees space, since on a full disk it keeps everyone else waiting."""
+    try:
+        return connect(path, migrations)
+    except StorageError as error:
+        if not lacks_space(error.__context__):
+            raise
+    return connect(path, migrations, alone=True)
+
+
+def connect(
+    path: Path, migrations: Mapping[str, str], *, alone: bool = False
+) -> sqlite3.Connection:
+    """Migrations are named SQL scripts. Add new ones at the end, and never edit an old one.
+
+    A connection that is `alone` locks the file, and needs no space to share the log's index in.
+    """
     with storage_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not (ignore := path.parent / ".gitignore").exists():
-            ignore.write_text("*\n")
+            write_text(ignore, "*\n")  # whole or not at all: an empty one would stay
         db = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
         try:
+            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if alone else 'NORMAL'}")
             db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file heeds it
             _use_write_ahead_log(db)
             _migrate(db, path, list(migrations.values()))

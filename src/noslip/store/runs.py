@@ -1,5 +1,6 @@
 """Runs, their samples, and the cases that they ran."""
 
+import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -10,7 +11,7 @@ from noslip.errors import NoslipError
 from noslip.files import shown
 from noslip.records import Case, Sample, to_json
 from noslip.results import CaseTable, Result
-from noslip.store.database import FOLDER, connect, storage_errors
+from noslip.store.database import FOLDER, connect, connect_when_full, storage_errors
 
 T = TypeVar("T")
 
@@ -51,9 +52,9 @@ class _Hashes(msgspec.Struct):
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, to_prune: bool = False) -> None:
         self.root, self.path = root, root / FOLDER / "runs.db"
-        self._db = connect(self.path, MIGRATIONS)
+        self._db = (connect_when_full if to_prune else connect)(self.path, MIGRATIONS)
 
     @classmethod
     def beside(cls, config: Path) -> Self:
@@ -192,32 +193,32 @@ class Store:
         stored = self.one("SELECT content FROM cases WHERE hash = ?", content_hash)
         return None if stored is None else self._decoded(stored, Case)
 
-    def size(self) -> int:
-        """In bytes."""
-        return int(self.one("PRAGMA page_count") * self.one("PRAGMA page_size"))
-
-    def remove(self, runs: Collection[str]) -> None:
-        """Delete these runs, and the cases that only they had, and give the space back."""
-        # Some builds of SQLite would first log every deleted page as zeros, which needs as much
-        # free disk as is being deleted. Compacting removes those pages anyway.
-        self.one("PRAGMA secure_delete = OFF")
-        ids = [(run,) for run in runs]
-        self.write(
-            ("DELETE FROM samples WHERE suite IN (SELECT number FROM suites WHERE run = ?)", ids),
-            ("DELETE FROM suites WHERE run = ?", ids),
-            ("DELETE FROM runs WHERE id = ?", ids),
-        )
-        unused = {content for (content,) in self.read("SELECT hash FROM cases")}
-        for (table,) in self.read("SELECT case_table FROM suites"):
-            if table is None:  # a run is under way, and any case may be one of its own
-                unused.clear()
-            else:
-                unused.difference_update(self._decoded(table, _Hashes).hashes)
-        self.write(("DELETE FROM cases WHERE hash = ?", [(content,) for content in unused]))
-        self.compact()
-
     def compact(self) -> None:
         """Until the file is rewritten, deleted rows keep their space and their bytes."""
         with storage_errors(self.path):
             self._db.execute("VACUUM")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def remove_runs(path: Path, runs: Collection[str]) -> int:
+    """Delete these runs, and the cases that only they had. Returns the bytes given back."""
+    from noslip.store.space import shrink, size_on_disk
+
+    def delete(db: sqlite3.Connection) -> None:
+        ids = [(run,) for run in runs]
+        db.executemany(
+            "DELETE FROM samples WHERE suite IN (SELECT number FROM suites WHERE run = ?)", ids
+        )
+        db.executemany("DELETE FROM suites WHERE run = ?", ids)
+        db.executemany("DELETE FROM runs WHERE id = ?", ids)
+        unused = {content for (content,) in db.execute("SELECT hash FROM cases")} if ids else set()
+        for (table,) in db.execute("SELECT case_table FROM suites") if ids else ():
+            if table is None:  # a run is under way, and any case may be one of its own
+                unused.clear()
+            else:
+                unused.difference_update(msgspec.json.decode(table, type=_Hashes).hashes)
+        db.executemany("DELETE FROM cases WHERE hash = ?", [(content,) for content in unused])
+
+    size = size_on_disk(path)
+    shrink(path, MIGRATIONS, delete)
+    return max(size - size_on_disk(path), 0)
