@@ -69,6 +69,8 @@ def _write_files(result: Result, store: Store, outputs: Sequence[Path]) -> None:
             writer_for(path)(result, store, path)
         except StorageError as error:
             problems.append(str(error))
+            with suppress(OSError):  # an earlier run's report must not stand for this one
+                path.unlink()
     if problems:
         raise StorageError("\n".join(problems))
 
