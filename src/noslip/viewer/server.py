@@ -61,6 +61,10 @@ class _Handler(BaseHTTPRequestHandler):
             refusal = f"This viewer answers only at {self.server.url}\n"
             self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
             return
+        if _is_another_account(self.client_address[1], self.server.server_address[1]):
+            refusal = "This viewer answers only the account that started it.\n"
+            self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
+            return
         address = urlsplit(self.path)
         path, query = unquote(address.path), dict(parse_qsl(address.query))
         with Store(self.server.root) as store:
@@ -75,3 +79,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         """A line for each request would only bury the address."""
+
+
+def _is_another_account(client_port: int, own_port: int) -> bool:
+    """Every account can reach loopback. Linux says whose socket it is; root can read it anyway."""
+    ends = f":{client_port:04X}", f":{own_port:04X}"
+    for table in Path("/proc/net").glob("tcp*"):
+        for _, local, remote, *rest in map(str.split, table.read_text().splitlines()[1:]):
+            if (local[-5:], remote[-5:]) == ends and int(rest[4]) not in (0, os.geteuid()):
+                return True
+    return False
