@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from noslip.agents.trial import MOST_STEPS, as_chunk
 from noslip.errors import AgentFailed
-from noslip.records import Output, ToolCall, Trace, as_text, plain
+from noslip.records import NO_TRACE, Output, ToolCall, Trace, as_text, plain
 from noslip.storable import (
     LARGEST_FIGURE,
     MAX_BYTES,
@@ -43,11 +43,12 @@ def to_output(returned: Any) -> Output:
     if isinstance(returned, Output):
         if not isinstance(returned.trace, Trace):  # it may be given as a dict
             returned = replace(returned, trace=msgspec.convert(plain(returned.trace), Trace))
-        return _with_sound_figures(_copied(returned, Copier()))
+        output = _with_sound_figures(_copied(returned, Copier()))
+        return output if returned.trace is NO_TRACE else replace(output, traced=True)
     value = plain(returned)
     if isinstance(value, dict) and value.get("role") == "assistant":
         return from_messages([value])
-    return from_messages(value) if is_transcript(value) else Output(value)
+    return replace(from_messages(value), traced=True) if is_transcript(value) else Output(value)
 
 
 def within_limits(output: Output) -> tuple[Output, AgentFailed | None]:
@@ -62,7 +63,8 @@ def within_limits(output: Output) -> tuple[Output, AgentFailed | None]:
             output = replace(output, trace=replace(trace, model_calls=tuple(calls)))
         return _with_sound_figures(output, FIGURES, LARGEST_FIGURE), problem
     except AgentFailed as error:
-        return Output(output.value, replace(trace, model_calls=())), problem or error
+        trace = replace(trace, model_calls=())
+        return replace(output, trace=trace, **dict.fromkeys(FIGURES)), problem or error
 
 
 def storable_output(output: Output) -> tuple[Output, AgentFailed | None]:
@@ -96,10 +98,9 @@ def _remains(output: Output) -> Output:
     copier, trace = Copier(), output.trace
     calls = tuple(
         ToolCall(as_text(copier.copy(call.name)), copier.copy(call.arguments))
-        for call in trace.tool_calls[:MOST_STEPS]
+        for call in (*trace.tool_calls, *trace.unreported)[:MOST_STEPS]
     )
-    trace = replace(trace, tool_calls=calls, chunks=(), model_calls=(), messages=(), state=None)
-    return Output(copier.copy(output.value), trace)
+    return Output(copier.copy(output.value), Trace(calls), traced=output.traced)
 
 
 def _not_stored(problem: str) -> AgentFailed:
@@ -146,7 +147,10 @@ def from_envelope(envelope: dict[str, Any]) -> Output:
     except (msgspec.ValidationError, TypeError, AttributeError) as error:
         raise AgentFailed(f"the answer's trace or figures are malformed: {error}") from None
     both = envelope.get("messages") and "output" in envelope
-    return replace(figures, value=envelope["output"] if both else output.value, trace=trace)
+    value = envelope["output"] if both else output.value
+    return replace(
+        figures, value=value, trace=trace, traced=output.traced or "tool_calls" in envelope
+    )
 
 
 def _with_sound_figures(

@@ -92,8 +92,7 @@ class CommitSamples:
         if sample.outcome == "scored":  # the judges charge the budget themselves
             sample = await self._grader.take(case, job[1], sample)
         else:
-            scores = grading.without_answer(case, crashed=sample.outcome == "crashed")
-            sample = replace(sample, scores=scores)
+            sample = replace(sample, scores=await grading.grade_unfinished(case, sample))
         if self.progress:
             self.progress(self.definition.name, self.calls, max(self._planned, self.calls))
         if sample.complete:
@@ -102,6 +101,7 @@ class CommitSamples:
             return sample  # its answer gets another try at being graded
         if case.held_out:
             return scores_only(sample)
+        # The report may quote its error.
         return masked(replace(sample, output=Output()), masker_for(sample))
 
     def _check_budget(self) -> None:
