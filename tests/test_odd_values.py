@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from support import peer_files, traffic
-from support.harness import configure, samples, summary
+from support.harness import configure, everything_written, samples, summary
 from support.model_server import Fault, ModelServer
 from support.reports import ONCE, viewing
 
@@ -155,6 +155,23 @@ def test_a_lost_answer_fails_its_graders_and_keeps_its_tool_calls(project):
     project.configure(ONCE, agent=agent(project, statement, "LOST"), graders=graders)
     assert project.run().suites[0].metrics["polite"].mean == 0
     assert {s.output.trace.tool_calls[0].name for s in samples(project)} == {"refund"}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["CARD + ' word' * 2**23", "'word ' * 2**23 + CARD", "{'card': CARD, 'n': 10**5000}"],
+)
+def test_a_leak_beside_a_value_that_is_lost_still_fails_and_is_masked(project, answer):
+    card = "4111 1111 1111 1111"
+    project.cases(20)
+    project.configure(
+        ONCE,
+        agent=agent(project, f"CARD = {card!r}\n    if not i: return {answer}", "range(20)"),
+        graders={"private": {"type": "no-pii"}},
+        gates=[{"type": "never", "metric": "private"}],
+    )
+    assert project.cli("run", *REPORTS).code == 1
+    assert card.encode() not in everything_written(project)
 
 
 DOCUMENTS = {

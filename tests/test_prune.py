@@ -103,7 +103,7 @@ def test_a_case_that_becomes_held_out_leaves_earlier_runs(project, also):
     )
     earlier = project.run()
     project.run()
-    assert project.cli("compare", earlier.id, "latest").code == 0
+    assert project.cli("compare", earlier.id, "latest").code == 1  # its `never` gate
     assert b"sealed" in on_disk(project)
 
     rows[1] |= {"split": "holdout"} | also

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from noslip.text import encodable
+from noslip.text import encodable, head, tail
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 200  # twice a case's, and well inside what recursive code can walk
@@ -19,6 +19,7 @@ LARGEST_FIGURE = 10**15  # seconds, dollars or tokens; sums of larger ones' squa
 _VALUE_BYTES = 8  # each value counts for this much, beside its text
 _SLACK_BYTES = 4 * 2**20  # past the limit, this much of short values, such as tools' names, is kept
 _SHORT_TEXT = 100
+_END_CHARACTERS = 100_000
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
 
@@ -57,9 +58,10 @@ def is_well_within_limits(json: bytes) -> bool:
     return shallow and len(json) < MAX_BYTES // _VALUE_BYTES and _OPENING.encode() not in json
 
 
-def is_plain_text(value: object) -> bool:
+def is_plain_text(value: Any) -> bool:
     """The usual answer or reason, which is stored as it is."""
-    return type(value) is str and len(value) < MAX_MESSAGE and value.isascii()
+    short = type(value) is str and len(value) < MAX_MESSAGE
+    return short and value.isascii() and _OPENING not in value
 
 
 class Copier:
@@ -112,13 +114,21 @@ class Copier:
             size = len((text := encodable(text)).encode())
         if size > self._room:
             if size > _SHORT_TEXT:
-                return self._omit(TOO_LARGE)
+                return self._ends(text)
             text = encodable(text)
         self._room -= size
         if _OPENING in text:
             found = (problem for problem, shown in _PLACEHOLDERS.items() if shown in text)
             self.problem = self.problem or next(found, None)
         return text
+
+    def _ends(self, text: str) -> str:
+        """Graders of `never` gates can still read how a runaway answer begins and ends."""
+        placeholder = self._omit(TOO_LARGE)
+        if self._room < 10 * _END_CHARACTERS:  # two ends, at up to four bytes a character
+            return placeholder
+        ends = f"{head(text, _END_CHARACTERS)} {placeholder} {tail(text, _END_CHARACTERS)}"
+        return self._text(ends)
 
     def _container(self, value: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> Any:
         parents, size = self._parents, _VALUE_BYTES * len(value)

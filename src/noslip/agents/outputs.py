@@ -17,6 +17,7 @@ from noslip.storable import (
     MAX_BYTES,
     TOO_DEEP,
     Copier,
+    is_plain_text,
     is_well_within_limits,
     read_integer,
 )
@@ -53,6 +54,8 @@ def to_output(returned: Any) -> Output:
 
 def within_limits(output: Output) -> tuple[Output, AgentFailed | None]:
     """As `storable_output`, and without figures that no sample can have."""
+    if is_plain_text(output.value) and output == Output(output.value):
+        return output, None
     output, problem = storable_output(output)
     trace = output.trace
     try:
