@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from noslip.files import LoadedFiles
-from noslip.records import Metric
+from noslip.records import Metric, to_json
 from noslip.text import plural
 
 FORMAT = 1
@@ -246,7 +246,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The `.json` summary."""
-        return cast("dict[str, Any]", msgspec.json.decode(msgspec.json.encode(self)))
+        return cast("dict[str, Any]", msgspec.json.decode(to_json(self)))
 
 
 class CaseTable(Struct, frozen=True, kw_only=True):

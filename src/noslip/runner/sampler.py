@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from noslip.agents.base import Agent
 from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
+from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
 from noslip.errors import Halt
 from noslip.providers import prices
@@ -115,7 +116,10 @@ class Sampler:
         seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
         if trial.stopped and output.value is None:
             output = trial.trace.turns or output
-        output = self._settle(trial, trial.trace.added_to(output))
+        output, unstorable = within_limits(trial.trace.added_to(output))
+        if unstorable:
+            trial.stop(unstorable)
+        output = self._settle(trial, output)
         if self.shows_tools:
             output = replace(output, traced=True)
         usage = usage_of(output, seconds)

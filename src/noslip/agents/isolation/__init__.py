@@ -35,6 +35,8 @@ class Pool:
         clock = options.clock is not None or "clock" in context.dataset.fields
         load = notes.Load(str(context.root), plain(options), clock)
         ready = try_import(load)
+        for secret in ready.secrets:
+            declare_secret(secret)
         self.files = [Path(file) for file in ready.files]
         self._root, self._loaded = context.root, Loaded()
         self._note(ready.loaded)

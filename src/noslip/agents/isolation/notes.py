@@ -41,6 +41,7 @@ class Ready(Struct, tag=True):
     modules: dict[str, str] = {}  # the hash of each, where the agent has an executor
     error: str | None = None
     loaded: Loaded = field(default_factory=Loaded)  # by path from the project's folder
+    secrets: list[str] = []  # that importing brought, as a worker that hangs never says
 
 
 class Steps(Struct, tag=True):

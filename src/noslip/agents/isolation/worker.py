@@ -26,7 +26,7 @@ from noslip.config.section import Section
 from noslip.errors import NoslipError
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import NO_TRACE, plain
-from noslip.text import known_secrets
+from noslip.text import known_secrets, redact
 from noslip.usercode.clock import ambient_clock
 from noslip.usercode.containment import contained
 from noslip.usercode.dependencies import Loaded, News
@@ -119,7 +119,7 @@ def main() -> None:
             toolbox = Toolbox(options, root, Section(load.options, "the agent's tools"), stack)
             answer, codes = in_process(options, root, toolbox, stack)
         except NoslipError as error:
-            line.tell(notes.Ready(error=str(error)))
+            line.tell(notes.Ready(error=redact(str(error))))
             stack.close()
             os._exit(0)
         if toolbox.guard:
@@ -127,6 +127,7 @@ def main() -> None:
         news = News(codes, root)
         ready = notes.Ready([str(file) for file in (*codes[0].files, *toolbox.files)])
         ready.imported = sorted(codes[0].namespace.observations.executed)
+        ready.secrets = [*known_secrets()]
         ready.loaded = news.take() or Loaded()
         if options.executor:
             ready.modules = module_hashes(load.modules or own_modules(options.python))

@@ -19,7 +19,7 @@ from noslip.records import Case, Output, Sample
 from noslip.runner.build import Definition
 from noslip.runner.execute import Progress
 from noslip.runner.sampler import Sampler
-from noslip.store.privacy import masked, scores_only, sensitive_text
+from noslip.store.privacy import masked, masker_for, scores_only
 
 
 async def _answered_elsewhere(case: Case, trial: Trial) -> Output:
@@ -93,15 +93,16 @@ class CommitSamples:
             sample = await self._grader.take(case, job[1], sample)
         else:
             sample = replace(sample, scores=await grading.grade_unfinished(case, sample))
-            if hidden := sensitive_text(sample):  # the report may quote its error
-                sample = masked(sample, hidden)
         if self.progress:
             self.progress(self.definition.name, self.calls, max(self._planned, self.calls))
         if sample.complete:
             self.journal.add(self.history[commit].hash, job, sample)
         elif sample.outcome == "scored" and earlier is None:
             return sample  # its answer gets another try at being graded
-        return scores_only(sample) if case.held_out else replace(sample, output=Output())
+        if case.held_out:
+            return scores_only(sample)
+        # The report may quote its error.
+        return masked(replace(sample, output=Output()), masker_for(sample))
 
     def _check_budget(self) -> None:
         self.budget.check()
