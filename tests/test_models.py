@@ -173,6 +173,9 @@ def test_a_fault_in_one_call_of_ten_changes_nothing(project, server, fault):
     ("fault", "said"),
     [
         (Fault(401), "refused the credentials"),
+        (Fault(400, [{"error": {"message": "API key not valid."}}]), "refused the credentials"),
+        (Fault(400, {"error": {"details": {"error_code": "organization_on_hold"}}}), "credentials"),
+        (Fault(200, {"error": {"code": 402, "message": "No credits."}}), "quota is spent"),
         (Fault(404), "was not found"),
         (Fault(429, headers={"retry-after": "3600"}), "asks for a wait"),
         *((quota, "quota is spent") for quota in QUOTAS),
@@ -237,13 +240,71 @@ def test_a_call_that_hangs_for_the_agents_whole_time_is_sent_again(project, serv
     assert run(project).metrics["correct"].mean == 1
 
 
-def test_a_request_that_the_model_refuses_is_the_agents_crash(project, server):
-    too_long = Fault(400, {"error": {"message": "Too long."}})
-    server.script = lambda seen: too_long if seen.prompt == "0" else "yes"
+@pytest.mark.parametrize(
+    ("wire", "status", "error"),
+    [
+        ("chat", 400, {}),
+        ("chat", 403, {"metadata": {"reasons": ["violence"], "flagged_input": "0"}}),
+        ("chat", 200, {"code": 400}),
+        ("responses", 200, {"code": "context_length_exceeded"}),
+    ],
+)
+def test_a_request_that_the_model_refuses_is_the_agents_crash(project, server, wire, status, error):
+    refusal = Fault(status, {"status": "failed", "error": {"message": "Not that."} | error})
+    server.script = lambda seen: refusal if seen.prompt == "0" else "yes"
     project.cases(4)
-    configure(project, server)
-    assert run(project).samples.crashed == 1
-    assert len(server.requests) == 4
+    configure(project, server, model={"wire": wire})
+    result = run(project)
+    assert (result.samples.crashed, len(server.requests)) == (1, 4)
+    assert "Not that." in result.failures[0].message
+
+
+def stopped(wire, reason, text="ye"):
+    if wire == "anthropic":
+        body = {"content": [{"type": "text", "text": text}], "stop_reason": reason}
+    elif wire == "chat":
+        body = {"choices": [{"message": {"content": text}, "finish_reason": reason}]}
+    else:
+        body = {"output": [], "status": "incomplete", "incomplete_details": {"reason": reason}}
+    return Fault(200, body | {"model": "test-1"})
+
+
+@pytest.mark.parametrize(
+    ("wire", "reason", "outcome", "answer"),
+    [
+        ("anthropic", "pause_turn", "scored", "yes"),
+        ("anthropic", "server_timeout", "scored", "s"),
+        ("chat", "insufficient_system_resource", "scored", "s"),
+        ("anthropic", "schema_enforcement_failed", "crashed", None),
+        ("responses", "reasoning_deadline_exceeded", "crashed", None),
+    ],
+)
+def test_half_an_answer_is_not_graded_as_whole(project, server, wire, reason, outcome, answer):
+    server.script = lambda seen: "s" if seen.number else stopped(wire, reason)
+    project.cases(1)
+    configure(project, server, model={"wire": wire})
+    run(project)
+    [sample] = samples(project)
+    assert (sample.outcome, sample.output.value) == (outcome, answer)
+    assert (server.requests[-1].messages[-1]["role"] == "assistant") == (reason == "pause_turn")
+
+
+def test_a_judge_that_did_not_finish_gives_no_score(project, server):
+    verdict = json.dumps({"reasoning": "Fine.", "pass": True})
+    server.script = lambda seen: stopped("anthropic", "schema_enforcement_failed", verdict)
+    project.cases(1)
+    project.passing("True")
+    judge = {"correct": {"type": "judge", "model": "m", "rubric": "It is right."}}
+    configure(project, server, {"python": "agent:run"}, model={"wire": "anthropic"}, graders=judge)
+    assert "did not finish" in run(project).reason
+
+
+def test_a_changed_header_is_not_answered_from_the_cache(project, server):
+    server.script = lambda seen: seen.headers["x-route"]
+    project.cases(3)
+    for route, cached in [("yes", 0), ("yes", 3), ("no", 0)]:
+        configure(project, server, model={"headers": {"x-route": route}})
+        assert run(project, "cached").samples.cached == cached
 
 
 def test_retry_after_is_obeyed_off_the_agents_clock(project, server):

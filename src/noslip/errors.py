@@ -23,15 +23,18 @@ class StorageError(NoslipError):
 class Unavailable(Exception):
     """Something the agent or a grader depends on is down. The sample is unmeasured, not failed."""
 
+    detail = ""  # a traceback, or the end of a command's stderr
+
 
 class Outage(Unavailable):
-    """A provider failed to answer. A long streak of these stops the run."""
+    """A provider or another service failed to answer. A long streak of these stops the run."""
 
 
 class Halt(Exception):
     """The run cannot go on (a spent budget, a dead provider). What was measured is kept."""
 
     sample: "Sample | None" = None  # the one that it cut short, if that had been paid for
+    detail = ""
 
 
 class AgentFailed(Exception):

@@ -31,7 +31,8 @@ class Reply(Struct, frozen=True, kw_only=True):
     call: ModelCall
     tool_requests: tuple[ToolRequest, ...] = ()
     refusal: str | None = None
-    cut_off: bool = False
+    cut_off: bool = False  # by a limit on tokens
+    unfinished: str | None = None  # any other reason why it is no whole answer, as the API names it
     native: Any = None  # blocks, such as signed reasoning, that the provider wants back as they are
 
     def as_message(self) -> dict[str, Any]:
@@ -67,5 +68,6 @@ class Decoded(Struct, frozen=True, kw_only=True):
     tool_requests: tuple[ToolRequest, ...] = ()
     refusal: str | None = None
     cut_off: bool = False
+    unfinished: str | None = None
     native: Any = None
     vectors: list[list[float]] = []

@@ -10,11 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 from noslip.errors import Halt, NoslipError, Outage
 from noslip.providers.attempt import Attempt
-from noslip.providers.faults import Fault, classify, complaint, halt_for, retry_after
+from noslip.providers.faults import CHECK_THE_KEY, Fault, classify, complaint, halt_for, retry_after
 from noslip.providers.health import Health, down_message
 from noslip.providers.options import CREDENTIAL_FIELD, Persistence, expand
 from noslip.providers.pace import Pace
 from noslip.providers.wire import Garbled
+from noslip.providers.wire.events import error_in
 from noslip.text import clip, declare_secret, redact
 
 if TYPE_CHECKING:
@@ -71,11 +72,21 @@ def check_url(url: str) -> str:
     return url
 
 
+def redirected(server: str, response: Response) -> Halt:
+    """Redirects are never followed: the key would go along."""
+    target = clip(redact(response.headers.get("location", "").partition("?")[0]), 200)
+    return Halt(
+        f"{server} redirects (HTTP {response.status}) to {target or 'no address'}. "
+        "Give the final address as the URL."
+    )
+
+
 class Endpoint:
     def __init__(self, url: str, options: Persistence, final: tuple[int, ...] = ()) -> None:
         """A status in `final` is the caller's to judge, and is never retried."""
         self.name = urlsplit(url).netloc.rpartition("@")[2]
         self.retried = 0
+        self.key_advice = CHECK_THE_KEY  # for when it refuses the credentials
         self._url, self._retries, self._final = url, options.retries, final
         self._pace = Pace(options.requests_per_minute)
         self._session: aiohttp.ClientSession | None = None
@@ -104,7 +115,7 @@ class Endpoint:
             self.retried, retry = self.retried + 1, True
 
     def _give_up_if_hopeless(self, failed: _Failed, down: float | None) -> None:
-        if halt := halt_for(failed.fault, self.name, failed.complaint):
+        if halt := halt_for(failed.fault, self.name, failed.complaint, self.key_advice):
             self._halt = str(halt)
         elif failed.wait > _LONGEST_RETRY_AFTER:
             self._halt = f"{self.name} asks for a wait of {failed.wait:.0f} s ({failed.complaint})."
@@ -146,8 +157,11 @@ class Endpoint:
             try:
                 return response, read(body)
             except Garbled:
-                return _Failed("transient", f"an unreadable reply, {complaint(status, body)}")
-        fault = classify(status, body.decode(errors="replace"))
+                if (error := error_in(body)) is None:
+                    return _Failed("transient", f"an unreadable reply, {complaint(status, body)}")
+            fault = classify(status, str(error))
+        else:
+            fault = classify(status, body.decode(errors="replace"))
         if fault == "request" or status in self._final:
             return response, None
         return _Failed(fault, complaint(status, body), retry_after(response.headers))
@@ -165,7 +179,7 @@ class Endpoint:
                 data=request.body,
                 headers=request.headers,
                 proxy=self._proxy,
-                allow_redirects=False,  # the key would follow
+                allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(request.timeout, sock_connect=_CONNECT_SECONDS),
             ) as reply:
                 body = bytearray()

@@ -7,28 +7,47 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from noslip.errors import Halt, Outage
-from noslip.providers.options import declare_credentials
-from noslip.providers.wire.events import loads
+from noslip.errors import Halt
+from noslip.providers.wire.events import error_in
 from noslip.text import clip, redact
 
 Fault = Literal["credentials", "quota", "throttled", "transient", "request"]
 
+CHECK_THE_KEY = "Check the API key."
+
 # OpenAI reports a spent quota as a 429, and Anthropic as a 400 or a 429.
 _SPENT = re.compile(
-    r"insufficient_quota|billing_error|billing_hard_limit|credit.balance|spend_limit"
-    r"|usage_limit_exceeded|specified (?:workspace )?API usage limits|budget_exceeded"
+    r"insufficient_quota|billing_error|billing_hard_limit|credit_balance|credit balance is too low"
+    r"|spend_limit|usage_limit_exceeded|specified (?:workspace )?API usage limits|budget_exceeded"
+    # All that OpenAI's SDK prints. Gemini says the same of a limit that lasts a minute.
+    r"|Error code: 429 - You exceeded your current quota(?!.*(?i:gemini|google))"
 )
-_SDKS = ("openai", "anthropic")
-# Neither SDK has a class for this, so it is known by its words.
-_NO_KEY = re.compile(r"OpenAIError: .*\bapi_key\b|TypeError: .?Could not resolve authentication")
-_LAST_WORDS = re.compile(
-    r"(?:openai|anthropic)\.(?:\w+\.)?(?:API(?:Connection|Timeout)Error|\w+: Error code: (\d{3}))"
+# Gemini, Anthropic and xAI send these as a 400.
+_BAD_ACCOUNT = re.compile(
+    r"API_KEY_INVALID|API key (?:not valid|expired)|Please pass a valid API key|Incorrect API key"
+    r"|User location is not supported|organization_on_hold|organization has been disabled"
 )
+# OpenRouter sends a 403 for one input that it will not take.
+_MODERATED = re.compile(r"flagged_input|input was flagged|requires moderation|content_policy")
+# What an error inside a 200 would have been, by its code or type. Any other is the server's.
+_STATUS_OF_CODE = {
+    401: re.compile(r"authentication_error|invalid_api_key|permission_error"),
+    429: re.compile(r"rate_limit"),
+    400: re.compile(
+        r"\binvalid_[a-z]|context[_ ](?:length|window)|_policy\b|policy_violation|content_filter"
+        r"|image_(?:too|file|parse|media)|_image\b|empty_image|_too_(?:long|large)|not_found_error"
+    ),
+}
+_NUMERIC_CODE = re.compile(r"""\bcode["']?: ?["']?([45]\d\d)\b""")
 
 
 def classify(status: int, body: str) -> Fault:
-    if status in (401, 403, 407):
+    """With a status of success, `body` is the error that came in place of the answer."""
+    if status < 300:
+        status = _status_meant(body)
+    if status == 403 and _MODERATED.search(body):
+        return "request"
+    if status in (401, 403, 407) or (status == 400 and _BAD_ACCOUNT.search(body)):
         return "credentials"
     if status == 402 or (status in (400, 429) and _SPENT.search(body)):
         return "quota"
@@ -37,10 +56,18 @@ def classify(status: int, body: str) -> Fault:
     return "transient" if status in (408, 409) or status >= 500 else "request"
 
 
-def halt_for(fault: Fault, server: str, complaint: str) -> Halt | None:
+def _status_meant(error: str) -> int:
+    if number := _NUMERIC_CODE.search(error):
+        return int(number[1])
+    if _SPENT.search(error):
+        return 402
+    return next((status for status, code in _STATUS_OF_CODE.items() if code.search(error)), 500)
+
+
+def halt_for(fault: Fault, server: str, complaint: str, advice: str = CHECK_THE_KEY) -> Halt | None:
     """No retry can help these."""
     if fault == "credentials":
-        return Halt(f"{server} refused the credentials ({complaint}). Check the API key.")
+        return Halt(f"{server} refused the credentials ({complaint}). {advice}")
     if fault == "quota":
         return Halt(
             f"{server} says that the quota is spent ({complaint}). Check the account's billing."
@@ -50,10 +77,7 @@ def halt_for(fault: Fault, server: str, complaint: str) -> Halt | None:
 
 def complaint(status: int, body: bytes) -> str:
     """The server's own words, without any secret that it echoes."""
-    text = body.decode(errors="replace")
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        error = loads(body)["error"]
-        text = str(error if isinstance(error, str) else error["message"])
+    text = str((error_in(body) or {}).get("message") or body.decode(errors="replace"))
     return f"HTTP {status}: {clip(redact(text), 300)}".removesuffix(": ")
 
 
@@ -68,50 +92,3 @@ def retry_after(headers: Mapping[str, str]) -> float:
     with suppress(KeyError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return 0.0
-
-
-def printed_outage(stderr: str) -> Halt | Outage | None:
-    """As `sdk_outage`, for the traceback with which a Python program died."""
-    last_line = stderr.rpartition("\n")[2]
-    match = _LAST_WORDS.match(last_line)
-    return _meaning(int(match[1] or 503), last_line) if match else _missing_key(last_line)
-
-
-def _missing_key(said: str) -> Halt | None:
-    found = _NO_KEY.match(said.removeprefix("openai."))
-    return found and Halt(f"The agent has no API key ({clip(redact(said), 300)})")
-
-
-def _meaning(status: int, said: str, body: str = "") -> Halt | Outage | None:
-    fault, said = classify(status, said + body), clip(redact(said), 300)
-    return None if fault == "request" else halt_for(fault, "The provider", said) or Outage(said)
-
-
-def sdk_outage(error: BaseException) -> Halt | Outage | None:
-    """What an exception means if an official SDK raised it, or its cause, for a provider's fault.
-
-    Classes are known by name, so that neither SDK has to be installed.
-    """
-    pending, seen = [error], set()
-    while pending:
-        if id(link := pending.pop()) in seen:
-            continue
-        seen.add(id(link))
-        if meaning := _sdk_meaning(link):
-            return meaning
-        cause = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
-        pending += [cause] if cause else []
-        pending += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-    return None
-
-
-def _sdk_meaning(error: BaseException) -> Halt | Outage | None:
-    lineage = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
-    names = {name for package, name in lineage if package in _SDKS}
-    if "APIError" not in names or "APIResponseValidationError" in names:
-        return _missing_key(f"{type(error).__name__}: {next(iter(error.args), '')}")
-    declare_credentials(dict(getattr(getattr(error, "request", None), "headers", {})))
-    # Without a status there was no response, and with a 200 an error came in mid-stream.
-    status = getattr(error, "status_code", 200)
-    said, body = f"{type(error).__name__}: {error}", str(getattr(error, "body", ""))
-    return _meaning(503 if status == 200 else status, said, body)

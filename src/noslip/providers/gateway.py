@@ -33,6 +33,7 @@ class Call:
     timeout: float
     prices: Mapping[str, Price]  # those that the config gives, by the model's name
     priced: bool = False  # a dollar limit rests on it, beside the run's
+    routing: tuple[str, ...] = ()  # the config's headers, by which a gateway may pick the answer
 
     @property
     def model(self) -> str:
@@ -158,7 +159,9 @@ def _priced(call: Call, served: str, usage: Usage | None, like: ModelCall | None
 def _key(call: Call, attempt: Attempt) -> bytes:
     """The same request twice in a sample, as in a vote, is two calls with two answers."""
     features = [value for name, value in call.headers.items() if name.lower().endswith("-beta")]
-    request = to_json([call.url, features, call.body, attempt.case, attempt.repeat])
+    request = to_json(
+        [call.url, [*features, *call.routing], call.body, attempt.case, attempt.repeat]
+    )
     key = hashlib.sha256(request).digest()
     while key in attempt.keys:
         key = hashlib.sha256(key).digest()

@@ -8,13 +8,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from noslip.errors import AgentFailed, Halt, NoslipError, Outage
-from noslip.providers import prices
+from noslip.providers import keys, prices
 from noslip.providers.attempt import Attempt, current_attempt
 from noslip.providers.chat import ChatRequest, Decoded, Reply, Usage
-from noslip.providers.endpoint import Endpoint, expand_url
+from noslip.providers.endpoint import Endpoint, expand_url, redirected
 from noslip.providers.faults import complaint
 from noslip.providers.gateway import Answered, Call, Gateway
-from noslip.providers.options import ModelOptions, expand_headers
+from noslip.providers.options import ModelOptions, expand_headers, plain_headers
 from noslip.providers.wire import (
     COMPLETIONS,
     EMBEDDINGS,
@@ -28,7 +28,6 @@ from noslip.providers.wire import (
 from noslip.records import ModelCall
 from noslip.text import declare_secret
 
-OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _ENCODERS = {COMPLETIONS: completions.encode, RESPONSES: responses.encode}
 _ENCODERS[MESSAGES] = anthropic.encode
 _PROBE = "Reply with OK."
@@ -36,11 +35,6 @@ _PROBE = "Reply with OK."
 
 class Rejected(AgentFailed):
     """The provider refused this very request, such as one that is too long for the model."""
-
-
-def default_url(provider: str) -> str:
-    """Where the provider's own SDK would go."""
-    return os.environ.get(f"{provider.upper()}_BASE_URL") or OFFICIAL_URLS[provider]
 
 
 class Model:
@@ -51,7 +45,7 @@ class Model:
         self._wire = RESPONSES if options.api == "responses" else COMPLETIONS
         if options.provider == "anthropic":
             self._wire = MESSAGES
-        self._key_variable = options.api_key_env or f"{options.provider.upper()}_API_KEY"
+        self._key_variable = options.api_key_env or keys.key_variable(options.provider)
         self._probing = asyncio.Lock()
         self._urls: dict[str, str] = {}
         self.endpoint: Endpoint | None = None  # once it has been called
@@ -67,6 +61,7 @@ class Model:
             tool_requests=said.tool_requests,
             refusal=said.refusal,
             cut_off=said.cut_off,
+            unfinished=said.unfinished,
             native=said.native,
         )
 
@@ -107,10 +102,10 @@ class Model:
     def _access(self) -> tuple[str, dict[str, str]]:
         """Read on first use, so that commands which call no model need no key."""
         options = self.options
-        url = expand_url(options.base_url or default_url(options.provider)).rstrip("/")
-        key = os.environ.get(self._key_variable, "").strip()
-        needed = options.api_key_env or (url in OFFICIAL_URLS.values() and not options.headers)
-        if needed and not key:
+        url = expand_url(options.base_url or keys.default_url(options.provider)).rstrip("/")
+        key = os.environ.get(self._key_variable, "").strip() if self._may_send_key(url) else ""
+        official = keys.is_official(options.provider, url)
+        if (options.api_key_env or (official and not options.headers)) and not key:
             raise NoslipError(f"The environment variable {self._key_variable} is not set.")
         headers = {"content-type": "application/json"}
         if options.provider == "anthropic":
@@ -121,6 +116,18 @@ class Model:
             headers["authorization"] = f"Bearer {key}"
         given = {name.lower(): value for name, value in options.headers.items()}
         return url, expand_headers(headers | given)
+
+    def _may_send_key(self, url: str) -> bool:
+        return bool(self.options.api_key_env) or keys.may_have_key(self.options.provider, url)
+
+    def _open_endpoint(self, url: str) -> Endpoint:
+        endpoint = Endpoint(url, self.options)
+        if not self._may_send_key(url):
+            endpoint.key_advice = (
+                f"{keys.withheld(self.options.provider)} To give the model "
+                f'"{self.name}" a key, name the variable that holds it in api_key_env.'
+            )
+        return endpoint
 
     def _chat_call(self, request: ChatRequest) -> Call:
         body = _ENCODERS[self._wire](request)
@@ -142,15 +149,18 @@ class Model:
             path = parts.path.rstrip("/").removesuffix(wire.path)
             path = path.removesuffix("/v1") if wire is MESSAGES else path
             self._urls[wire.path] = parts._replace(path=path + wire.path).geturl()
-        self.endpoint = self.endpoint or Endpoint(base, self.options)
+        self.endpoint = self.endpoint or self._open_endpoint(base)
         url, body = self._urls[wire.path], {"model": self.model} | body
-        return Call(self.endpoint, wire, url, headers, body, self.options.timeout, self._prices)
+        timeout, routing = self.options.timeout, plain_headers(self.options.headers)
+        return Call(self.endpoint, wire, url, headers, body, timeout, self._prices, routing=routing)
 
     def _accepted(self, answered: Answered) -> tuple[Decoded, ModelCall]:
         if answered.decoded and answered.call:
             return answered.decoded, answered.call
         status = answered.response.status
         said = complaint(status, answered.response.body)
-        if status < 400 or status in (404, 405):
+        if 300 <= status < 400:
+            raise redirected(f'The server of the model "{self.name}"', answered.response)
+        if status in (404, 405):
             raise Halt(f'The model "{self.name}" was not found ({said}). Check model and base_url.')
         raise Rejected(f"{self.model} refused the request: {said}")

@@ -70,8 +70,17 @@ def expand_headers(headers: dict[str, str]) -> dict[str, str]:
     return expanded
 
 
+def plain_headers(headers: dict[str, str]) -> tuple[str, ...]:
+    """Those that are no credentials, as they are written."""
+    return tuple(f"{k}: {v}" for k, v in sorted(headers.items()) if not is_credential_header(k))
+
+
+def is_credential_header(name: str) -> bool:
+    return bool(_CREDENTIAL_HEADER.search(name)) and name.lower() != "idempotency-key"
+
+
 def declare_credentials(headers: dict[str, str]) -> None:
     """A server may echo them in an error."""
     for name, value in headers.items():
-        if _CREDENTIAL_HEADER.search(name) and name.lower() != "idempotency-key":
+        if is_credential_header(name):
             declare_secret(value.rpartition(" ")[2])

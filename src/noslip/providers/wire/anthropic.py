@@ -9,6 +9,7 @@ from noslip.traces.messages import message_text, parse_arguments
 
 Json = dict[str, Any]
 VERSION = "2023-06-01"
+PAUSES = ("pause_turn", "compaction")  # the turn goes on when it is sent back
 _MAX_TOKENS = 4096  # the format demands a limit, and every model allows this one
 _INSTRUCTING = ("system", "developer")
 
@@ -54,6 +55,8 @@ def _content(message: Json) -> Any:
 
 def decode(body: Json) -> Decoded:
     blocks, usage, stop = body["content"], body.get("usage"), body.get("stop_reason")
+    if stop == "server_timeout":
+        raise ValueError("the generation failed")
     if usage:  # unlike OpenAI's, this count of the input leaves the cached part out
         read = int(usage.get("cache_read_input_tokens") or 0)
         written = int(usage.get("cache_creation_input_tokens") or 0)
@@ -71,6 +74,7 @@ def decode(body: Json) -> Decoded:
         ),
         refusal=(text or "refused") if stop == "refusal" else None,
         cut_off=stop in ("max_tokens", "model_context_window_exceeded"),
+        unfinished=stop if stop in (*PAUSES, "schema_enforcement_failed") else None,
         native=blocks,
     )
 

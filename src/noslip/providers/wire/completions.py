@@ -25,7 +25,7 @@ def encode(request: ChatRequest) -> Json:
 def decode(body: Json) -> Decoded:
     choice = body["choices"][0]
     message, usage = choice["message"], body.get("usage")
-    if choice.get("finish_reason") == "error":
+    if choice.get("finish_reason") in ("error", "insufficient_system_resource"):  # DeepSeek's
         raise ValueError("the generation failed")
     if usage:
         details = usage.get("prompt_tokens_details") or {}
@@ -42,7 +42,7 @@ def decode(body: Json) -> Decoded:
         text=without_thinking(message_text({"content": message.get("content")})),
         tool_requests=tuple(map(_tool_request, message.get("tool_calls") or ())),
         refusal=message.get("refusal") or filtered,
-        cut_off=choice.get("finish_reason") == "length",
+        cut_off=choice.get("finish_reason") in ("length", "model_length"),
     )
 
 

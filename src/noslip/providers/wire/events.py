@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -31,6 +32,19 @@ def event_data(event: bytes) -> Any:
 
 def read_events(body: bytes) -> list[dict[str, Any]]:
     return [data for data in map(event_data, split_events(body)) if data is not None]
+
+
+def error_in(body: bytes) -> dict[str, Any] | None:
+    """The error that a response, or one of its events, reports in any of the formats."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        whole = loads(body) if body.lstrip()[:1] in (b"{", b"[") else read_events(body)
+        for part in whole if isinstance(whole, list) else [whole]:
+            for holder in (part, part.get("response") or {}, *(part.get("choices") or ())):
+                if error := holder.get("error"):
+                    return error if isinstance(error, dict) else {"message": error}
+            if part.get("type") == "error":
+                return dict(part)
+    return None
 
 
 def without_thinking(text: str) -> str:

@@ -9,6 +9,7 @@ from noslip.records import as_text, plain
 from noslip.traces.messages import parse_arguments
 
 Json = dict[str, Any]
+_UNFINISHED = ("incomplete", "queued", "in_progress")
 
 
 def encode(request: ChatRequest) -> Json:
@@ -48,6 +49,8 @@ def decode(body: Json) -> Decoded:
             int(details.get("cache_write_tokens") or 0),
         )
     reason = (body.get("incomplete_details") or {}).get("reason")
+    cut_off, filtered = reason == "max_output_tokens", reason == "content_filter"
+    stopped = body["status"] if body.get("status") in _UNFINISHED else None
     refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
     return Decoded(
         model=str(body.get("model") or ""),
@@ -58,8 +61,9 @@ def decode(body: Json) -> Decoded:
             for item in items
             if item["type"] == "function_call"
         ),
-        refusal=refusal or ("content filter" if reason == "content_filter" else None),
-        cut_off=reason == "max_output_tokens",
+        refusal=refusal or ("content filter" if filtered else None),
+        cut_off=cut_off,
+        unfinished=None if cut_off or filtered else reason or stopped,
         native=items,
     )
 
