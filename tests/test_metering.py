@@ -16,7 +16,7 @@ from support.harness import (
     samples,
     stop_soon,
 )
-from support.model_server import HALF, HANG, Fault, Say
+from support.model_server import HALF, HANG, Fault, Say, event
 
 METERED = {"python": "agent:run", "meter": True}
 SOURCE = """
@@ -154,6 +154,56 @@ def test_faults_are_retried_before_the_agent_sees_them(project, server):
     write_agent(project, "openai.AsyncOpenAI(max_retries=0)", AGENTS["chat stream"][1])
     configure(project, server, METERED)
     assert run(project).metrics["correct"].mean == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome", "calls"),
+    [
+        ("invalid_prompt", "scored", 1),
+        ("context_length_exceeded", "scored", 1),
+        ("server_error", "unmeasured", 2),
+    ],
+)
+@pytest.mark.parametrize("meter", [True, False])
+def test_a_failure_in_a_stream_is_judged_by_its_code(project, server, meter, code, outcome, calls):
+    response = {"status": "failed", "output": [], "error": {"code": code, "message": "No."}}
+    stream = event({"type": "response.failed", "response": response}).encode()
+    server.script = lambda seen: Fault(200, stream, {"content-type": "text/event-stream"})
+    project.cases(1)
+    write_agent(project, *AGENTS["responses stream"])
+    configure(project, server, METERED | {"meter": meter}, model={"retries": 0})
+    run(project)
+    assert (samples(project)[0].outcome, len(server.requests)) == (outcome, calls)
+
+
+def test_an_outage_inside_a_200_is_no_crash_without_the_meter(project, server):
+    server.script = lambda seen: Fault(200, {"error": {"code": 502, "message": "Upstream."}})
+    project.cases(1)
+    write_agent(project)
+    configure(project, server, {"python": "agent:run"})
+    assert run(project).samples.unmeasured == 1
+
+
+@pytest.mark.parametrize("kind", ["chat stream", "messages stream"])
+def test_a_stream_passes_unchanged_without_the_meter(project, server, kind):
+    project.cases(1)
+    write_agent(project, *AGENTS[kind])
+    configure(project, server, {"python": "agent:run"})
+    assert run(project).metrics["correct"].mean == 1
+
+
+@pytest.mark.parametrize("meter", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "outcome"), [("overloaded_error", "unmeasured"), ("invalid_request_error", "crashed")]
+)
+def test_an_error_event_is_judged_by_its_type(project, server, meter, kind, outcome):
+    stream = event({"type": "error", "error": {"type": kind, "message": "No."}}).encode()
+    server.script = lambda seen: Fault(200, stream, {"content-type": "text/event-stream"})
+    project.cases(1)
+    write_agent(project, *AGENTS["messages stream"])
+    configure(project, server, METERED | {"meter": meter}, model={"retries": 0})
+    run(project)
+    assert samples(project)[0].outcome == outcome
 
 
 def test_an_apology_for_an_outage_is_not_graded(project, server):

@@ -13,13 +13,13 @@ from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, NoslipError, Unavailable
-from noslip.providers.faults import printed_outage
 from noslip.records import Case, Output, to_json
 from noslip.text import tail
 
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
 MAX_ANSWER_BYTES = 32 * 2**20
 _TAIL_CHARACTERS = 4000
+_LAST_WORDS_CHARACTERS = 200_000  # Node prints an error with all that it holds, such as its socket
 _LOOK_SECONDS = 0.1  # between looks at how much a running program has printed
 
 
@@ -125,17 +125,26 @@ async def kill(process: asyncio.subprocess.Process) -> None:
     await process.wait()
 
 
-def tail_of(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 8 * _TAIL_CHARACTERS))
-    return tail(log.read().decode(errors="replace"), _TAIL_CHARACTERS).strip()
+def tail_of(log: IO[bytes], characters: int = _TAIL_CHARACTERS) -> str:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 8 * characters))
+    return tail(log.read().decode(errors="replace"), characters).strip()
+
+
+def _death(status: int, stderr: IO[bytes]) -> Exception:
+    from noslip.agents.outages.printed import clues_in
+    from noslip.agents.outages.signs import outage_among
+
+    clues = clues_in(tail_of(stderr, _LAST_WORDS_CHARACTERS))
+    message = f"exit status {status}" + (f": {clues[0].headline}" if clues else "")
+    outage = Unavailable(message) if status == EXIT_UNAVAILABLE else outage_among(clues)
+    if outage is None or status < 0:  # a signal killed it, whatever it had said before
+        return AgentFailed(message, tail_of(stderr))
+    outage.detail = tail_of(stderr)
+    return outage
 
 
 def _read_answer(status: int, stdout: IO[bytes], stderr: IO[bytes]) -> Output:
     if status:
-        said = tail_of(stderr)
-        message = f"exit status {status}" + (f": {said.splitlines()[-1]}" if said else "")
-        if status == EXIT_UNAVAILABLE:
-            raise Unavailable(message)
-        raise printed_outage(said) or AgentFailed(message, said)
+        raise _death(status, stderr)
     stdout.seek(0)
     return from_json(read_document(stdout.read(MAX_ANSWER_BYTES)))

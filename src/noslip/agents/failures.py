@@ -2,9 +2,10 @@
 
 from traceback import TracebackException
 
+from msgspec.structs import replace
+
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
-from noslip.providers.faults import sdk_outage
 from noslip.records import Failure
 from noslip.usercode.loading import users_traceback
 
@@ -19,30 +20,49 @@ class Named(Exception):
         self.failure = failure
 
 
+def outage_behind(error: BaseException) -> Halt | Unavailable | None:
+    """What the error means, if something that the agent depends on is its cause."""
+    from noslip.agents.outages.raised import clues_in
+    from noslip.agents.outages.signs import outage_among
+
+    if outage := outage_among(clues_in(error)):
+        outage.detail = f"{users_traceback(error)}\n{_message(error)}".lstrip("\n")
+    return outage
+
+
 def failure_of(error: Exception, printed: str = "") -> Failure:
-    if not isinstance(error, Named | Halt | Unavailable | AgentFailed):
-        error = sdk_outage(error) or error
     if isinstance(error, Named):
         return error.failure
+    if isinstance(error, AgentFailed):  # its cause is the agent's own, such as a sys.exit()
+        error = (outage_behind(error.__cause__) if error.__cause__ else None) or error
+    elif not isinstance(error, Halt | Unavailable):
+        error = outage_behind(error) or error
     if isinstance(error, Halt):
-        return Failure("halted", str(error))
-    if isinstance(error, Unavailable):
+        kind, message, detail = "halted", str(error), error.detail
+    elif isinstance(error, Unavailable):
         kind = "outage" if isinstance(error, Outage) else "unavailable"
-        return Failure(kind, str(error) or "unavailable")
-    if isinstance(error, AgentFailed):
+        message, detail = str(error) or "unavailable", error.detail
+    elif isinstance(error, AgentFailed):
         kind = "budget" if isinstance(error, OverBudget) else "failed"
         message, detail = str(error), error.detail
     else:
-        kind, detail = type(error).__name__, users_traceback(error)
-        message = f"{kind}: {TracebackException.from_exception(error, limit=0)}"  # str() may raise
+        kind, message, detail = type(error).__name__, _message(error), users_traceback(error)
     if printed.strip():
         detail = f"{detail}{PRINTED}{printed.strip()}".lstrip("\n")
     return Failure(kind, message, detail)
 
 
+def _message(error: BaseException) -> str:
+    said = TracebackException.from_exception(error, limit=0)  # str() may raise
+    return f"{type(error).__name__}: {said}"
+
+
 def trial_failure(trial: Trial) -> Failure | None:
     """Whatever an agent does after its provider failed for good, it is no evidence about it."""
     failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
-    if trial.provider_fault and not (failure and failure.kind in (*UNMEASURED, "budget")):
-        return Failure("outage", f"the agent's last model call failed: {trial.provider_fault}")
-    return failure
+    if not trial.provider_fault or (failure and failure.kind in (*UNMEASURED, "budget")):
+        return failure
+    message = f"the agent's last model call failed: {trial.provider_fault}"
+    if failure is None:
+        return Failure("outage", message)
+    return replace(failure, kind="outage", message=f"{message}, and then {failure.message}")

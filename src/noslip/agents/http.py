@@ -1,15 +1,19 @@
 """An agent behind a URL: a request from a template, and a path to the answer in the response."""
 
+import os
 import re
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
+from noslip.agents.outages.not_found import NOT_FOUND, Control
 from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Halt
-from noslip.providers.endpoint import Endpoint, Outgoing, expand_url
+from noslip.errors import AgentFailed, Outage
+from noslip.providers.attempt import Attempt
+from noslip.providers.endpoint import Endpoint, Outgoing, Response, expand_url, redirected
 from noslip.providers.faults import complaint
 from noslip.providers.options import Persistence, expand_field, expand_headers
 from noslip.records import Case, Output, as_text, to_json
@@ -25,7 +29,7 @@ class RequestOptions(Persistence, frozen=True, kw_only=True):
     body: Any = None
     answer: str | None = None  # a path, such as choices[0].message.content
     paths: dict[Part, str] = {}  # to the other parts of an `Output`
-    crash_on: list[int] = []  # statuses that mean the agent failed, and not its hosting
+    crash_on: list[int | Literal["timeout"]] = []  # what means the agent failed, not its hosting
 
 
 class HttpOptions(LiveOptions, frozen=True, kw_only=True):
@@ -44,7 +48,9 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         raise context.section["http"]["body"].error(
             "write the body as a mapping, not as JSON in a string, so that inputs are escaped."
         )
-    endpoint = context.models.adopt(Endpoint(url.source, http, final=tuple(http.crash_on)))
+    final = tuple(status for status in http.crash_on if status != "timeout")
+    endpoint = context.models.adopt(Endpoint(url.source, http, final=final))
+    control = Control(options.timeout)
 
     def content(values: Variables, trial: Trial) -> bytes | None:
         if http.body is None:
@@ -54,16 +60,40 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
             return body.text(values).encode()
         return to_json(_filled(body, values))
 
+    def outgoing(values: Variables, trial: Trial) -> Outgoing:
+        return Outgoing(url.text(values), headers, content(values, trial), method=http.method)
+
+    async def ask_anew(values: Variables, trial: Trial) -> int:
+        """In a conversation of its own, like one more repeat of the case."""
+        request = outgoing({**values, "conversation": os.urandom(12).hex()}, trial)
+        return (await endpoint.send(request, Attempt()))[0].status
+
+    async def send(values: Variables, trial: Trial) -> Response:
+        if "timeout" not in http.crash_on:
+            trial.waits_on_network(0.0)
+        with control.request():
+            response, _ = await endpoint.send(outgoing(values, trial), trial.attempt)
+            if response.status < 300 and not trial.turn:
+                control.ask = partial(ask_anew, values, trial)
+        trial.waits_on_network(None)
+        return response
+
     async def answer(case: Case, trial: Trial) -> Output:
         values = variables(case, trial)
-        request = Outgoing(url.text(values), headers, content(values, trial), method=http.method)
-        response, accepted = await endpoint.send(request, trial.attempt)
-        if accepted is not None:
+        response = await send(values, trial)
+        if response.status in NOT_FOUND and response.status not in final:
+            with trial.attempt.paused():
+                is_there = await control.agent_is_there()
+            if not is_there:
+                said = complaint(response.status, response.body)
+                raise Outage(f"{endpoint.name} finds no other case either ({said})")
+            if http.retries:  # it may have been away for a moment
+                response = await send(values, trial)
+        if response.status < 300:
             return _read(response.body, http)
-        said = complaint(response.status, response.body)
         if response.status < 400:
-            raise Halt(f"{endpoint.name} redirects ({said}). Give the final address as the url.")
-        raise AgentFailed(said)
+            raise redirected(endpoint.name, response)
+        raise AgentFailed(complaint(response.status, response.body))
 
     return Agent(options, answer)
 

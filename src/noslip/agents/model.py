@@ -8,11 +8,11 @@ from noslip.agents.base import Agent, AgentContext
 from noslip.agents.templates import Template, check_names, variables
 from noslip.agents.tools import Toolbox, ToolError, ToolingOptions, with_tools
 from noslip.agents.trial import Trial
-from noslip.errors import NoslipError, Unavailable
+from noslip.errors import AgentFailed, NoslipError, Unavailable
 from noslip.files import reading
 from noslip.providers.chat import ChatRequest, ToolRequest
-from noslip.providers.faults import sdk_outage
 from noslip.providers.gateway import unpriced
+from noslip.providers.wire.anthropic import PAUSES
 from noslip.records import Case, Output, Trace, as_text
 from noslip.traces.messages import Message, is_chat
 from noslip.usercode.calling import Caller
@@ -64,13 +64,12 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
             raise
         except Exception as error:  # the model is told, and may do better
             trial.check()
-            if outage := sdk_outage(error):
-                raise outage from None
             return message | {"content": f"Error: {error}", "is_error": True}
 
     async def answer(case: Case, trial: Trial) -> Output:
         messages, tools = opening(case, trial), trial.tools.specs() if toolbox else ()
         natives: dict[int, Any] = {}
+        begun = ""  # of a turn that the provider paused
         if trial.max_steps is None:
             trial.max_steps = DEFAULT_STEPS
         while True:
@@ -80,10 +79,13 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
             trial.check()
             natives[len(messages)] = {"native": reply.native}
             messages.append(reply.as_message())
-            if not reply.tool_requests:
+            if reply.unfinished and reply.unfinished not in PAUSES:
+                raise AgentFailed(f"the model did not finish: {reply.unfinished}", reply.text)
+            if not reply.tool_requests and not reply.unfinished:
                 notes = {"cut_off": True} if reply.cut_off else {}
-                text = reply.text or reply.refusal or ""
+                text = begun + (reply.text or reply.refusal or "")
                 return Output(text, Trace(messages=tuple(messages)), metadata=notes)
+            begun = "" if reply.tool_requests else begun + reply.text
             messages += [await result(request, trial) for request in reply.tool_requests]
 
     files += toolbox.files if toolbox else []

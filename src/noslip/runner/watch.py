@@ -1,4 +1,4 @@
-"""An agent's answer under its time limit. Waiting for a provider is not held against the agent."""
+"""An agent's answer under its time limit. Waiting for a server is not held against the agent."""
 
 import asyncio
 import time
@@ -61,6 +61,8 @@ class Watch:
             self._look_in(_LOOK_AGAIN_SECONDS)
         elif hanging or self._held_up:
             trial.stop(Outage(f"the provider gave no reply within the agent's {timeout:g} s"))
+        elif trial.network_wait() > _HANG_SHARE * timeout:
+            trial.stop(Outage(f"a server gave no reply within the agent's {timeout:g} s"))
         else:
             trial.stop(Named(Failure("timeout", f"no answer within {timeout:g} s")))
 

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 from noslip.agents.base import LiveOptions
 from noslip.agents.trial import Trial
 from noslip.errors import Halt, Outage
-from noslip.providers import Models, prices
-from noslip.providers.endpoint import Endpoint, Outgoing, Response
+from noslip.providers import Models, keys, prices
+from noslip.providers.endpoint import Endpoint, Outgoing, Response, redirected
 from noslip.providers.gateway import Call
-from noslip.providers.options import ModelOptions, declare_credentials
+from noslip.providers.options import ModelOptions, declare_credentials, is_credential_header
 from noslip.providers.wire import COMPLETIONS, completions, wire_of
 from noslip.providers.wire.events import loads
 from noslip.records import ToolCall, to_json
@@ -76,6 +76,8 @@ class Meter:
         try:
             if not trial.stopped:
                 response = await self._exchange(request, trial, unanswered)
+                if 300 <= response.status < 400 and "location" in response.headers:
+                    raise redirected(urlsplit(request.url).hostname or "", response)
                 trial.enforce_budget()
                 return _OVER if trial.stopped else response
         except (Halt, Outage) as error:
@@ -94,6 +96,7 @@ class Meter:
             body = loads(request.body or b"") if wire and request.method == "POST" else None
         model = str(body.get("model")) if isinstance(body, dict) else ""
         endpoint, timeout = self._route(request.url, model, headers)
+        _withhold_default_keys(headers, request.url, endpoint)
         if wire is None or not isinstance(body, dict):
             passing = request._replace(headers=headers, timeout=timeout)
             return (await endpoint.send(passing, trial.attempt))[0]
@@ -129,6 +132,17 @@ class Meter:
             if (wished := float(headers["x-stainless-read-timeout"])) != _SDK_TIMEOUT:
                 timeout = wished
         return self._endpoints[place], timeout
+
+
+def _withhold_default_keys(headers: dict[str, str], url: str, endpoint: Endpoint) -> None:
+    """An SDK that is given an address and no key falls back on the provider's."""
+    for name in list(filter(is_credential_header, headers)):
+        if provider := keys.misdirected(headers[name].rpartition(" ")[2], url):
+            del headers[name]
+            endpoint.key_advice = (
+                f"{keys.withheld(provider)} Set that to this server, or give the agent's client "
+                "its key from a variable of another name."
+            )
 
 
 def _note_results(body: dict[str, Any], trial: Trial, unanswered: dict[str, int]) -> None:

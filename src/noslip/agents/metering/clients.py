@@ -5,22 +5,26 @@ all, and would miss a client that was given its address in code.
 """
 
 import asyncio
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from noslip.agents.failures import outage_behind
 from noslip.agents.metering import for_client
 from noslip.agents.trial import Trial, current_trial
 from noslip.providers.endpoint import Outgoing, Response
-from noslip.providers.faults import classify
+from noslip.providers.faults import classify, complaint
 from noslip.providers.options import declare_credentials
 from noslip.providers.wire import wire_of
+from noslip.providers.wire.events import error_in
 
 _LIBRARIES = ("httpx", "httpx2")
+_MAY_BE_ERROR = re.compile(rb'"error"(?!: ?null)')
 
 
 def import_clients() -> None:
@@ -53,7 +57,10 @@ def _install(httpx: Any) -> None:
         if relay := trial.relay:
             return received(relay(_outgoing(request, request.read())).result(), request, trial)
         with _unmetered(trial, request) as seen:
-            return seen(send(client, request, **options))
+            response = send(client, request, **options)
+            if response.is_error:
+                response.read()
+            return seen(response)
 
     @wraps(send_async)
     async def sending_async(client: Any, request: Any, **options: Any) -> Any:
@@ -63,7 +70,10 @@ def _install(httpx: Any) -> None:
             future = relay(_outgoing(request, await request.aread()))
             return received(await asyncio.wrap_future(future), request, trial)
         with _unmetered(trial, request) as seen:
-            return seen(await send_async(client, request, **options))
+            response = await send_async(client, request, **options)
+            if response.is_error:
+                await response.aread()
+            return seen(response)
 
     httpx.Client.send, httpx.AsyncClient.send = sending, sending_async
 
@@ -92,8 +102,10 @@ def _unmetered(trial: Trial, request: Any) -> Iterator[Callable[[Any], Any]]:
 
     def seen(response: Any) -> Any:
         nonlocal fault
-        if response.status_code >= 400 and classify(response.status_code, "") != "request":
-            fault = f"HTTP {response.status_code}"
+        if hasattr(response, "_content"):
+            fault = _providers_fault(response.status_code, response.content)
+        else:
+            _watch_stream(response, trial)
         return response
 
     declare_credentials(dict(request.headers))
@@ -101,7 +113,39 @@ def _unmetered(trial: Trial, request: Any) -> Iterator[Callable[[Any], Any]]:
     try:
         yield seen
     except Exception as error:
-        fault = type(error).__name__
+        fault = type(error).__name__ if outage_behind(error) else None
         raise
     finally:
         trial.unmetered_call(opening=False, fault=fault)
+
+
+def _providers_fault(status: int, body: bytes) -> str | None:
+    """An error may also come inside a 200, where the SDKs do not always raise it."""
+    if status >= 400:
+        fault = classify(status, body.decode(errors="replace"))
+    elif _MAY_BE_ERROR.search(body) and (error := error_in(body)):
+        fault = classify(status, str(error))
+    else:
+        return None
+    return None if fault == "request" else complaint(status, body)
+
+
+def _watch_stream(response: Any, trial: Trial) -> None:
+    """The agent gets each piece as it comes, and unchanged."""
+    pieces, pieces_async, unread = response.iter_bytes, response.aiter_bytes, bytearray()
+
+    def noted(piece: bytes) -> bytes:
+        unread.extend(piece)
+        if b"\n" in piece:
+            *lines, unread[:] = bytes(unread).split(b"\n")
+            for fault in filter(None, (_providers_fault(200, line) for line in lines)):
+                trial.unmetered_call(opening=True)
+                trial.unmetered_call(opening=False, fault=fault)
+        return piece
+
+    async def watched_async(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        async for piece in pieces_async(*args, **kwargs):
+            yield noted(piece)
+
+    response.iter_bytes = lambda *args, **kwargs: (noted(p) for p in pieces(*args, **kwargs))
+    response.aiter_bytes = watched_async

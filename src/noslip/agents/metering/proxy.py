@@ -16,7 +16,7 @@ from noslip.agents.metering import Meter, for_client
 from noslip.agents.trial import Trial
 from noslip.providers import Models
 from noslip.providers.endpoint import MAX_BODY_BYTES, Outgoing, check_url
-from noslip.providers.model import OFFICIAL_URLS, default_url
+from noslip.providers.keys import OFFICIAL_URLS, default_url, url_variable
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -37,9 +37,7 @@ class Proxy:
             async with self._starting:
                 self._origin = self._origin or await self._start()
         ticket = secrets.token_urlsafe(24)
-        variables = {
-            f"{n.upper()}_BASE_URL": f"{self._origin}/{ticket}/{n}" for n in self._upstream
-        }
+        variables = {url_variable(n): f"{self._origin}/{ticket}/{n}" for n in self._upstream}
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
         self._trials[ticket] = trial

@@ -1,0 +1,193 @@
+"""Noticing that a Python agent is stuck in one network call, by looking at its stacks.
+
+A call that returns leaves its frame, so the same frame at the same instruction is the same call.
+Nothing is patched, and a quick sample is never looked at.
+"""
+
+import asyncio
+import dis
+import gc
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextvars import Context
+from traceback import walk_stack
+from types import FrameType
+from typing import Any, NamedTuple
+
+from noslip.agents.outages.network import in_client, only_waits, places_of, waits_on_network
+from noslip.agents.trial import Trial
+from noslip.errors import Outage
+from noslip.usercode.ambient import AMBIENT, Ambient
+from noslip.usercode.loading import users_traceback
+
+_LOOKS = 20  # in a sample's time limit
+_FRESH_SECONDS = 0.02  # samples that are looked at together share one look at all the threads
+_RUNS_LOOP = asyncio.BaseEventLoop.run_forever.__code__
+_DRIVERS = ("psycopg2", "pyodbc", "MySQLdb", "oracledb")  # in C, so they have no frames
+
+
+class _Strand(NamedTuple):
+    """A thread or a task."""
+
+    frames: list[FrameType]  # the outermost first
+    instruction: int
+    in_background: bool = False
+    behind: object = None  # another task, which had its event loop
+
+    @property
+    def position(self) -> tuple[FrameType, int]:
+        return self.frames[-1], self.instruction
+
+
+class Hang:
+    """Looks at a sample now and then while the block runs, and tells the trial of a long wait."""
+
+    def __init__(self, trial: Trial, timeout: float) -> None:
+        self._trial, self._interval = trial, timeout / _LOOKS
+        self._since: dict[tuple[FrameType, int], float] = {}
+        self._behind: set[object] = set()
+        self._told = False
+
+    def __enter__(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._interval, self._look)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._timer.cancel()
+        self._tell(0.0)
+        if isinstance(error, TimeoutError) and self._left_a_thread_waiting():
+            outage = Outage("the agent gave up on a thread that waits for a server's reply")
+            outage.detail = f"{users_traceback(error)}\n{error!r}"
+            raise outage
+
+    def _left_a_thread_waiting(self) -> bool:
+        """A timeout round a thread's job does not say what that thread was doing."""
+        mine = _snapshot()[1].get(id(self._trial), ())
+        jobs = [s for s in mine if not s.in_background and not _is_task(s.frames[-1])]
+        return bool(jobs) and all(map(_on_network, jobs))
+
+    def _look(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._interval, self._look)
+        self._tell(self._seconds())
+
+    def _tell(self, seconds: float) -> None:
+        if seconds or self._told:
+            self._trial.waits_on_network(seconds or None)
+        self._told = bool(seconds)
+
+    def _seconds(self) -> float:
+        """For how long it has done nothing but wait for the same network calls."""
+        now, strands = _snapshot()
+        mine = [(s, _on_network(s)) for s in strands.get(id(self._trial), ())]
+        # A client's heartbeat is not the agent at work.
+        counted = [(s, network) for s, network in mine if network or not s.in_background]
+        self._since = {s.position: self._since.get(s.position, now) for s, _ in counted}
+        before, self._behind = self._behind, {s.behind for s, _ in counted if s.behind}
+        if before & self._behind:  # its reply may have come long ago
+            return 0.0
+        if not any(network for _, network in counted):
+            return 0.0
+        if not all(network or _idle(s) for s, network in counted):
+            return 0.0
+        return now - max(self._since.values())
+
+
+def _on_network(strand: _Strand) -> bool:
+    stack = places_of((frame, frame.f_lineno) for frame in strand.frames)
+    frame, last = strand.frames[-1], stack[-1]
+    if not (waits_on_network(stack) or _calls_driver(frame, last.source)):
+        return False
+    return in_client(last) or only_waits(last) or not _in_loop(frame, strand.instruction)
+
+
+def _calls_driver(frame: FrameType, source: str) -> bool:
+    return ".execute(" in source and any(
+        str(type(value).__module__).startswith(_DRIVERS) for value in frame.f_locals.values()
+    )
+
+
+def _in_loop(frame: FrameType, instruction: int) -> bool:
+    """There, the same instruction may be the thousandth call."""
+    jumps = (i for i in dis.get_instructions(frame.f_code) if "JUMP_BACKWARD" in i.opname)
+    return any(jump.argval <= instruction < jump.offset for jump in jumps)
+
+
+def _idle(strand: _Strand) -> bool:
+    """It waits for another thread or task, and not for time to pass."""
+    frame = strand.frames[-1]
+    if frame.f_code.co_name == "sleep":
+        return False
+    return _is_task(frame) or only_waits(places_of([(frame, frame.f_lineno)])[0])
+
+
+def _is_task(frame: FrameType) -> bool:
+    return frame.f_back is None  # a suspended coroutine has no caller
+
+
+_latest: tuple[float, dict[int, list[_Strand]]] = (-1.0, {})
+
+
+def _snapshot() -> tuple[float, dict[int, list[_Strand]]]:
+    """When it was, and the strands of each call of users' code, by the id of its ambient."""
+    global _latest
+    if time.monotonic() - _latest[0] > _FRESH_SECONDS:
+        strands = defaultdict(list)
+        for ambient, strand in _strands():
+            strands[id(ambient)].append(strand)
+        _latest = time.monotonic(), strands
+        asyncio.get_running_loop().call_later(_FRESH_SECONDS, _forget)
+    return _latest
+
+
+def _forget() -> None:
+    """The frames hold users' objects."""
+    global _latest
+    _latest = (-1.0, {})
+
+
+def _strands() -> Iterator[tuple[Ambient | None, _Strand]]:
+    daemons = {thread.ident for thread in threading.enumerate() if thread.daemon}
+    for thread, innermost in sys._current_frames().items():
+        if thread == threading.get_ident():
+            continue
+        frames = [frame for frame, _ in walk_stack(innermost)][::-1]
+        owner: Ambient | None = None
+        own_thread = False
+        for frame in frames:
+            if frame.f_globals.get("__name__") == Ambient.__module__:
+                owner = frame.f_locals.get("ambient")
+                own_thread = frame.f_code.co_name != "within"  # it is no job of a pool
+            elif frame.f_code is _RUNS_LOOP:
+                loop = frame.f_locals["self"]
+                tasks = asyncio.all_tasks(loop)
+                running = next(filter(_is_running, tasks), None)  # the thread's stack is its own
+                owner, own_thread = _ambient_of(running) if running else None, False
+                for task in tasks - {running}:
+                    if awaited := list(_awaited(task.get_coro())):
+                        strand = _Strand(awaited, awaited[-1].f_lasti, behind=running)
+                        yield _ambient_of(task), strand
+        yield owner, _Strand(frames, innermost.f_lasti, own_thread and thread in daemons)
+
+
+def _is_running(task: "asyncio.Task[Any]") -> bool:
+    return bool(getattr(task.get_coro(), "cr_running", False))
+
+
+def _ambient_of(task: "asyncio.Task[Any]") -> Ambient | None:
+    """Task.get_context() came with Python 3.12."""
+    contexts = (held for held in gc.get_referents(task) if isinstance(held, Context))
+    return next((context[AMBIENT] for context in contexts if AMBIENT in context), None)
+
+
+def _awaited(step: Any) -> Iterator[FrameType]:
+    while step is not None:
+        for kind, link in (("cr", "cr_await"), ("ag", "ag_await"), ("gi", "gi_yieldfrom")):
+            if frame := getattr(step, f"{kind}_frame", None):
+                yield frame
+                step = getattr(step, link)
+                break
+        else:  # `async for` and `__await__` put a wrapper between, which has no way in
+            wraps = type(step).__name__ in ("async_generator_asend", "coroutine_wrapper")
+            step = next(iter(gc.get_referents(step)), None) if wraps else None

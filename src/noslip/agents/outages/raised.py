@@ -1,0 +1,111 @@
+"""The clues in a Python exception, and in all that led to it."""
+
+import errno
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from traceback import walk_tb
+from typing import Any
+
+from noslip.agents.outages.network import places_of
+from noslip.agents.outages.signs import Clue
+from noslip.providers.options import declare_credentials
+
+_MOST_ERRORS = 200  # of one chain
+_BODY_CHARACTERS = 4000
+_STATUS_NAMES = ("status_code", "status", "http_status")
+
+
+def clues_in(error: BaseException) -> list[Clue]:
+    chain = list(_chain(error))
+    return [*map(_clue, chain), *_failed_responses(error)]
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """`from None` only hides a cause, so it is followed all the same."""
+    pending, seen = deque([error]), {id(error)}
+    while pending:
+        yield (link := pending.popleft())
+        members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        for held in (link.__cause__, link.__context__, *members, *link.args, *vars(link).values()):
+            if isinstance(held, Future) and held.done() and not held.cancelled():
+                held = held.exception()  # tenacity's last attempt
+            if isinstance(held, BaseException) and id(held) not in seen:
+                seen.add(id(held))
+                if len(seen) <= _MOST_ERRORS:
+                    pending.append(held)
+
+
+def _clue(error: BaseException, *, with_cause: bool = True) -> Clue:
+    classes = type(error).__mro__[:-2]
+    response, cause = _get(error, "response"), error.__cause__ or error.__context__
+    with suppress(Exception):  # a server may echo them in its error
+        declare_credentials(dict(_get(_get(error, "request"), "headers") or {}))
+    return Clue(
+        names=[cls.__name__ for cls in classes],
+        message=_text(error),
+        origin=" ".join(str(cls.__module__) for cls in classes),
+        status=_status(response) or _status(error) or _google_status(error),
+        codes=_codes(error, response),
+        stack=places_of(walk_tb(error.__traceback__)),
+        cause=_clue(cause, with_cause=False) if with_cause and cause is not None else None,
+    )
+
+
+def _status(holder: Any) -> int | None:
+    if isinstance(holder, Mapping):  # botocore's
+        found = [_get(holder.get("ResponseMetadata"), "get", lambda _: None)("HTTPStatusCode")]
+    else:
+        # A class that is always a 500 says what the agent's own server would answer.
+        found = [_get(holder, name) for name in _STATUS_NAMES if _get(type(holder), name) != 500]
+    return next((int(n) for n in found if isinstance(n, int) and 400 <= n < 600), None)
+
+
+def _google_status(error: BaseException) -> int | None:
+    """Other libraries' `code` is no HTTP status."""
+    code = (
+        _get(error, "code") if hasattr(type(error), "response") or "response" in vars(error) else 0
+    )
+    return int(code) if isinstance(code, int) and 400 <= code < 600 else None
+
+
+def _codes(error: BaseException, response: Any) -> str:
+    if isinstance(error, OSError) and isinstance(error.errno, int):
+        return errno.errorcode.get(error.errno, "")
+    if isinstance(state := _get(error, "sqlstate") or _get(error, "pgcode"), str):
+        return f"SQLSTATE {state}"
+    body = _get(error, "body") or _get(response, "_content")  # only what has been read
+    return _text(body or "")[:_BODY_CHARACTERS]
+
+
+def _failed_responses(error: BaseException) -> Iterator[Clue]:
+    """Code that never checks a status trips over the error page, with the response in hand."""
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_locals is frame.f_globals or _is_ours(frame.f_globals):
+            continue
+        for value in list(frame.f_locals.values()):
+            name = type(value).__name__
+            is_response = name in ("Response", "HTTPResponse", "ClientResponse")
+            if is_response and (status := _status(value)) and (status == 429 or status >= 500):
+                origin = str(type(value).__module__)
+                yield Clue(names=[name], message=f"HTTP {status}", origin=origin, status=status)
+
+
+def _is_ours(module: Mapping[str, Any]) -> bool:
+    return str(module.get("__name__")).startswith("noslip.")
+
+
+def _get(holder: Any, name: str, default: Any = None) -> Any:
+    """A property of another library's may raise anything."""
+    try:
+        return getattr(holder, name)
+    except Exception:
+        return default
+
+
+def _text(value: Any) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return ""
