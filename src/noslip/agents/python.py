@@ -8,6 +8,7 @@ from noslip.agents.base import Agent, AgentContext, Answer
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
+from noslip.agents.outages.hangs import Hang
 from noslip.agents.outputs import to_output
 from noslip.agents.spans import note_spans, watch_spans
 from noslip.agents.tools import Toolbox, ToolingOptions, with_tools
@@ -69,7 +70,8 @@ def in_process(options: PythonOptions, root: Path) -> Answer:
         content = plain(case.input)  # a copy: graders must see the input as it was
         extra = {"trial": trial} if wants_trial else {}
         try:
-            return to_output(await call.within(trial, content, **extra))
+            with Hang(trial, options.timeout):
+                return to_output(await call.within(trial, content, **extra))
         finally:
             note_spans(trial)
 

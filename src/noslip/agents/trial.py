@@ -104,6 +104,7 @@ class Trial(Ambient):
     relay: Relay | None = None  # takes the agent's model calls, when they are metered
     unmetered_calls = 0
     provider_fault: str | None = None  # of the latest of those
+    _waiting_since: float | None = None  # by the agent's clock
     stopped: Exception | None = None
     on_stop: Callable[[], object] | None = None
     on_end: Callable[[], object] | None = None  # after the last turn
@@ -173,6 +174,14 @@ class Trial(Ambient):
         elif self.attempt.in_flight:
             self.attempt.in_flight.pop()
             self.provider_fault = fault
+
+    def waits_on_network(self, seconds: float | None) -> None:
+        """The agent has been in one network call for so long, or with None is in none."""
+        self._waiting_since = None if seconds is None else self.attempt.elapsed() - seconds
+
+    def network_wait(self) -> float:
+        since = self._waiting_since
+        return 0.0 if since is None else self.attempt.elapsed() - since
 
 
 def current_trial() -> Trial | None:

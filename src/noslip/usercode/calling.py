@@ -19,7 +19,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from noslip.errors import AgentFailed
-from noslip.usercode.ambient import AMBIENT, Ambient
+from noslip.usercode.ambient import AMBIENT, Ambient, within
 from noslip.usercode.containment import note_abandoned
 
 _IDLE_SECONDS = 5  # then a worker thread ends
@@ -97,7 +97,7 @@ class Caller:
             if self._is_async:
                 return await self._on_shared_loop(call, context)
             future, reply = self._expect()
-            self._submit(partial(context.run, _answer, call, reply))
+            self._submit(partial(context.run, within, ambient, _answer, call, reply))
             value = _unwrap(await future)
             if isinstance(value, AsyncGeneratorType) or inspect.isawaitable(value):
                 # A copy, as the thread may not have left the context.
@@ -217,4 +217,4 @@ def _unwrap(outcome: tuple[Any, BaseException | None]) -> Any:
     if isinstance(error, Exception):
         raise error
     # sys.exit() in the user's code must end the sample, not the run.
-    raise AgentFailed(f"{type(error).__name__}({error})")
+    raise AgentFailed(f"{type(error).__name__}({error})") from error

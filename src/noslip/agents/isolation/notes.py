@@ -57,6 +57,10 @@ class Unmetered(Struct, tag=True):
     fault: str | None
 
 
+class Waiting(Struct, tag=True):
+    seconds: float | None  # in one network call
+
+
 class Lack(Struct):
     kind: Literal["module", "file", "variable"]
     name: str
@@ -84,7 +88,7 @@ class Ended(Struct, tag=True):
 
 
 to_worker = msgspec.json.Decoder(Load | Run | Reply)
-from_worker = msgspec.json.Decoder(Ready | Steps | Ask | Unmetered | Done | Ended)
+from_worker = msgspec.json.Decoder(Ready | Steps | Ask | Unmetered | Waiting | Done | Ended)
 
 
 def framed(note: Struct) -> bytes:

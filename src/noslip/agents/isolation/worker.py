@@ -92,6 +92,9 @@ class _RemoteTrial(Trial):
     def unmetered_call(self, *, opening: bool, fault: str | None = None) -> None:
         self._line.tell(notes.Unmetered(opening, fault))
 
+    def waits_on_network(self, seconds: float | None) -> None:
+        self._line.tell(notes.Waiting(seconds))
+
 
 async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
     output, failure, lack, trial.turn = None, None, None, run.turn

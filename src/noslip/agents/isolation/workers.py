@@ -26,6 +26,8 @@ class Worker(ABC):
                 trial.check()
             elif isinstance(note, notes.Unmetered):
                 trial.unmetered_call(opening=note.opening, fault=note.fault)
+            elif isinstance(note, notes.Waiting):
+                trial.waits_on_network(note.seconds)
             elif trial.relay:
                 trial.relay(note.request).add_done_callback(partial(self._reply, note.number))
         trial.attempt.excuse(began + note.seconds, time.monotonic())  # the notes' way, to and fro
