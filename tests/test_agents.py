@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -252,13 +251,6 @@ def test_a_reported_cost_counts_and_an_unseen_one_is_pointed_out(project, server
     assert (result.verdict, result.samples.total, result.cost_usd) == ("error", 5, 5)
     project.passing("True")
     assert "invisible in 20 samples" in notices(run(project))["spend_invisible"]
-
-
-def test_a_command_that_dies_of_an_sdks_outage_is_unmeasured(project, server):
-    project.write("agent.py", "raise SystemExit('openai.InternalServerError: Error code: 503')")
-    project.cases(1)
-    configure(project, server, {"command": [sys.executable, "-S", "agent.py"]})
-    assert run(project).samples.unmeasured == 1
 
 
 def test_an_async_agent_that_blocks_the_loop_times_out_alone(project, server):

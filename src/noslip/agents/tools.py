@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import UNSET
 
 from noslip.agents.base import AgentContext, Answer, LiveOptions
+from noslip.agents.failures import outage_behind
 from noslip.agents.recording import Recording, call_key
 from noslip.agents.trial import Trial, current_trial
 from noslip.config.section import Options, Section
@@ -241,8 +242,9 @@ class Tools:
         return partial(_canned, call.result, call.error)
 
     def _failed(self, name: str, given: Any, error: Exception, *, is_real: bool) -> None:
-        if isinstance(error, Unavailable):  # an outage, even if the agent catches it
-            self._trial.stop(error)
+        outage = error if isinstance(error, Unavailable) else outage_behind(error)
+        if outage:  # even if the agent catches it, and it is never recorded
+            self._trial.stop(outage)
         self._note(ToolCall(name, given, error=str(error) or repr(error)), is_real=is_real)
 
     def _note(self, call: ToolCall, *, is_real: bool) -> None:

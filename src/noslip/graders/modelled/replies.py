@@ -26,6 +26,8 @@ def read_object(reply: Reply, key: str, evidence: Iterable[str]) -> dict[str, An
         raise Unreadable(f'the judge refused: "{clip(reply.refusal)}"')
     if reply.cut_off:
         raise Unreadable("the judge's reply was cut off. Raise the model's limit on output tokens")
+    if reply.unfinished:
+        raise Unreadable(f"the judge did not finish: {reply.unfinished}")
     text = reply.text.strip()
     if not text:
         raise Unreadable("the judge's reply was empty")
