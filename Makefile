@@ -10,7 +10,10 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 GGUF_CONVERTER ?= ../shared/tools/to_gguf.py
 NOSLIP_GGUF ?= $(TOOLS)/smol.gguf
 
-.PHONY: demo test test-newest test-real lint bench lock chromium
+CLIENTS := tests/real/clients
+CLIENT_TESTS := tests/real/test_clients.py
+
+.PHONY: demo test test-newest test-real test-clients lint bench lock chromium
 
 demo: .venv/.runtime
 	$(BIN)/python examples/booking/demo.py
@@ -21,8 +24,13 @@ test: .venv/.development
 test-newest: $(TOOLS)/newest/.installed
 	"$(TOOLS)/newest/bin/python" -m pytest -q -n auto
 
-test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium
-	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real
+test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium test-clients
+	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real \
+		--ignore $(CLIENT_TESTS)
+
+# Other people's libraries run with no network but loopback.
+test-clients: .venv/.development $(TOOLS)/clients/.installed
+	unshare --map-root-user --net $(BIN)/pytest -q -m real $(CLIENT_TESTS)
 
 # The peers are installed first; they then run with no network but loopback.
 bench: .venv/.development
@@ -38,6 +46,8 @@ lint: .venv/.development
 lock: .venv/.created
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal \
 		--python-version 3.11 --no-header --no-annotate -o requirements.lock
+	$(BIN)/uv pip compile --quiet $(CLIENTS)/requirements.txt --universal \
+		--python-version 3.11 --no-header --no-annotate -o $(CLIENTS)/requirements.lock
 
 .venv/.created:
 	$(PYTHON) -m venv .venv
@@ -72,6 +82,19 @@ $(TOOLS)/.programs:
 		--channel conda-forge 'llama.cpp=*=cpu*' actionlint
 	mkdir -p "$(TOOLS)/bin"
 	ln -sf ../conda/bin/llama-server ../conda/bin/actionlint "$(TOOLS)/bin"
+	touch $@
+
+# An environment of their own, since LiteLLM needs an older tokenizers than noslip does.
+$(TOOLS)/clients/.installed: .venv/.created pyproject.toml $(CLIENTS)/requirements.lock \
+		$(CLIENTS)/package-lock.json
+	micromamba create --yes --quiet --prefix "$(TOOLS)/servers" --override-channels \
+		--channel conda-forge nodejs=22 postgresql=17
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python "$(TOOLS)/clients"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python "$(TOOLS)/clients" \
+		--requirement $(CLIENTS)/requirements.lock --editable .
+	cp $(CLIENTS)/package.json $(CLIENTS)/package-lock.json "$(TOOLS)/clients"
+	PATH="$(TOOLS)/servers/bin:$$PATH" npm ci --prefix "$(TOOLS)/clients" --silent \
+		--ignore-scripts --no-audit --no-fund
 	touch $@
 
 $(TOOLS)/smol.gguf: | .venv/.created
