@@ -6,6 +6,7 @@ tests/real/test_clients.py tries many more libraries, and Node.
 import socket
 import sys
 import traceback
+from pathlib import Path
 from textwrap import indent
 
 import pytest
@@ -79,7 +80,15 @@ HANGS = {
     "thread pool": "concurrent.futures.ThreadPoolExecutor().submit(hang).result()",
     "thread of a task": "asyncio.run(asyncio.to_thread(hang))",
 }
+if Path("/proc/self/schedstat").exists():
+    HANGS["read loop"] = "line = socket.create_connection(SILENT)\nwhile True: line.recv(1)"
 ENDLESS = {
+    "flowing": (
+        "ours, theirs = socket.socketpair()\n"
+        "def feed():\n  for _ in range(150): theirs.send(b'x'); time.sleep(0.01)\n"
+        "threading.Thread(target=feed, daemon=True).start()\n"
+        "for _ in range(150): ours.recv(1)"
+    ),
     "sleep": "time.sleep(9)",
     "deadlock": "threading.Event().wait(9)",
     "async sleep": "asyncio.run(asyncio.sleep(9))",
@@ -223,15 +232,16 @@ def test_a_hang_on_the_network_is_unmeasured_and_any_other_is_a_crash(project, s
 
 def test_an_async_agents_hang(project, server, write):
     hangs = {"one": "await listen()", "two": "await asyncio.gather(listen(), listen())"}
-    busy = "task = asyncio.create_task(listen())\nfor _ in range(300): await asyncio.sleep(0.01)"
+    busy = "async def work():\n  while True: await asyncio.sleep(0.01)\n"
+    busy += "await asyncio.gather(listen(), work())"
     write(hangs | {"busy": busy}, kind="async def")
-    configure(project, server, PYTHON | {"timeout": 0.8})
+    configure(project, server, PYTHON | {"timeout": 1})
     assert outcomes(project) == expected(hangs, ["busy"])
 
 
 def test_an_isolated_agents_hang(project, server, write):
     write({"hang": "hang()", "computes": "while True: pass"})
-    configure(project, server, PYTHON | {"isolation": "process", "timeout": 0.8})
+    configure(project, server, PYTHON | {"isolation": "process", "timeout": 1})
     assert outcomes(project) == expected(["hang"], ["computes"])
 
 

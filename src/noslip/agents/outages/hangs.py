@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import Context
+from pathlib import Path
 from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
@@ -36,10 +37,7 @@ class _Strand(NamedTuple):
     instruction: int
     in_background: bool = False
     behind: object = None  # another task, which had its event loop
-
-    @property
-    def position(self) -> tuple[FrameType, int]:
-        return self.frames[-1], self.instruction
+    native_id: int | None = None  # of a thread
 
 
 class Hang:
@@ -47,7 +45,7 @@ class Hang:
 
     def __init__(self, trial: Trial, timeout: float) -> None:
         self._trial, self._interval = trial, timeout / _LOOKS
-        self._since: dict[tuple[FrameType, int], float] = {}
+        self._since: dict[object, float] = {}
         self._behind: set[object] = set()
         self._told = False
 
@@ -83,7 +81,10 @@ class Hang:
         mine = [(s, _on_network(s)) for s in strands.get(id(self._trial), ())]
         # A client's heartbeat is not the agent at work.
         counted = [(s, network) for s, network in mine if network or not s.in_background]
-        self._since = {s.position: self._since.get(s.position, now) for s, _ in counted}
+        positions = (
+            _position(s) if network else (s.frames[-1], s.instruction) for s, network in counted
+        )
+        self._since = {position: self._since.get(position, now) for position in positions}
         before, self._behind = self._behind, {s.behind for s, _ in counted if s.behind}
         if before & self._behind:  # its reply may have come long ago
             return 0.0
@@ -96,10 +97,19 @@ class Hang:
 
 def _on_network(strand: _Strand) -> bool:
     stack = places_of((frame, frame.f_lineno) for frame in strand.frames)
-    frame, last = strand.frames[-1], stack[-1]
-    if not (waits_on_network(stack) or _calls_driver(frame, last.source)):
-        return False
-    return in_client(last) or only_waits(last) or not _in_loop(frame, strand.instruction)
+    return waits_on_network(stack) or _calls_driver(strand.frames[-1], stack[-1].source)
+
+
+def _position(strand: _Strand) -> object:
+    """What stays equal for as long as one network call lasts."""
+    frame = strand.frames[-1]
+    [last] = places_of([(frame, frame.f_lineno)])
+    if in_client(last) or only_waits(last) or not _in_loop(frame, strand.instruction):
+        return frame, strand.instruction
+    try:  # Linux counts how often a thread has run
+        return frame, Path(f"/proc/self/task/{strand.native_id}/schedstat").read_text()
+    except OSError:
+        return object()
 
 
 def _calls_driver(frame: FrameType, source: str) -> bool:
@@ -148,9 +158,11 @@ def _forget() -> None:
 
 
 def _strands() -> Iterator[tuple[Ambient | None, _Strand]]:
-    daemons = {thread.ident for thread in threading.enumerate() if thread.daemon}
-    for thread, innermost in sys._current_frames().items():
-        if thread == threading.get_ident():
+    stacks = sys._current_frames()
+    for thread in threading.enumerate():
+        if (
+            innermost := stacks.get(thread.ident or 0)
+        ) is None or thread is threading.current_thread():
             continue
         frames = [frame for frame, _ in walk_stack(innermost)][::-1]
         owner: Ambient | None = None
@@ -168,7 +180,8 @@ def _strands() -> Iterator[tuple[Ambient | None, _Strand]]:
                     if awaited := list(_awaited(task.get_coro())):
                         strand = _Strand(awaited, awaited[-1].f_lasti, behind=running)
                         yield _ambient_of(task), strand
-        yield owner, _Strand(frames, innermost.f_lasti, own_thread and thread in daemons)
+        background = own_thread and thread.daemon
+        yield owner, _Strand(frames, innermost.f_lasti, background, native_id=thread.native_id)
 
 
 def _is_running(task: "asyncio.Task[Any]") -> bool:
