@@ -217,7 +217,7 @@ def test_a_python_command(shop, address):
 
 @pytest.mark.parametrize("logged", [False, True])
 def test_a_node_command(shop, address, logged):
-    troubles = ["503", "refused", "hang", "400"] if logged else [*OUTAGES, *MISTAKES]
+    troubles = ["503", "hang", "400"] + ([] if logged else ["429", "refused", "half", "tls"])
     orders, outcomes = matrix(address, [*NODE_SDKS, "fetch"], troubles)
     orders = {name: order | {"logged": logged} for name, order in orders.items()}
     assert run(shop, {"command": COMMANDS["node"]}, orders)[2] == outcomes

@@ -61,8 +61,8 @@ _STATUS_OF_CLASS = {
     ),
     503: re.compile(r"ServiceUnavailable|InternalServerE|InternalFailure|BadGateway|OverloadedErr"),
 }
-# In other libraries, these names stand for files and locks.
-_HTTP_CLIENTS_OWN = ("ReadError", "WriteError", "Timeout", "TimeoutException")
+# In other libraries, these names stand for such things as files and locks.
+_HTTP_CLIENTS_OWN = ("ReadError", "WriteError", "ProtocolError", "Timeout", "TimeoutException")
 _MISTAKE = re.compile(
     r"^(?:Value|Lookup|Key|Index|Type|Attribute|Name|Assertion|Import|Syntax|Reference|Range"
     r"|FileNotFound|Arithmetic|ZeroDivision|Validation|JSONDecode|LocalProtocol|Tool)Error$"
@@ -183,7 +183,7 @@ def _lost_connection(clue: Clue, message: str) -> bool:
         return True
     if clue.is_a(_TIMEOUT) and _timed_out_on_network(clue, message):
         return True
-    if clue.origin.startswith(("httpx", "requests")) and clue.name in _HTTP_CLIENTS_OWN:
+    if clue.origin.startswith(("httpx", "requests", "urllib3")) and clue.name in _HTTP_CLIENTS_OWN:
         return True
     if clue.headline == "TypeError: fetch failed":  # also for a bad address, which a cause names
         return clue.cause is None
