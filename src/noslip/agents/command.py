@@ -13,7 +13,7 @@ from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.command_files import CommandFiles
 from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, NoslipError, Unavailable
+from noslip.errors import AgentFailed, Halt, NoslipError, Unavailable
 from noslip.records import Case, Output, to_json
 from noslip.text import tail
 
@@ -53,18 +53,18 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
         if trial.now:
             variables["NOSLIP_NOW"] = trial.now.isoformat()
         if proxy is None:
-            return await run(case, variables)
+            return await run(case, trial, variables)
         async with proxy.admitting(trial) as addresses:
-            return await run(case, variables | addresses)
+            return await run(case, trial, variables | addresses)
 
-    async def run(case: Case, variables: dict[str, str]) -> Output:
+    async def run(case: Case, trial: Trial, variables: dict[str, str]) -> Output:
         try:
             with files.watching() as probes:
-                return await run_program(case, variables | probes)
+                return await run_program(case, trial, variables | probes)
         except OSError as error:  # such as a full disk or too many open files
             raise Unavailable(f"{name} could not be run: {error.strerror}") from None
 
-    async def run_program(case: Case, variables: dict[str, str]) -> Output:
+    async def run_program(case: Case, trial: Trial, variables: dict[str, str]) -> Output:
         # Files, not pipes: a child that the program leaves behind would hold a pipe open.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -84,11 +84,15 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
                 start_new_session=True,
             )
             try:
-                status = await _wait(process, stdout, stderr)
-            finally:
+                if status := await _wait(process, stdout, stderr):
+                    raise _death(status, stderr)
+            except BaseException as error:
                 if process.returncode is None:
                     await kill(process)
-            return _read_answer(status, stdout, stderr)
+                with suppress(AgentFailed):
+                    trial.trace.turn_so_far = _last_words(stdout, error)
+                raise
+            return _read_answer(stdout)
 
     return Agent(options, answer, files=files.files)
 
@@ -146,8 +150,15 @@ def _death(status: int, stderr: IO[bytes]) -> Exception:
     return outage
 
 
-def _read_answer(status: int, stdout: IO[bytes], stderr: IO[bytes]) -> Output:
-    if status:
-        raise _death(status, stderr)
+def _read_answer(stdout: IO[bytes]) -> Output:
     stdout.seek(0)
     return from_json(read_document(stdout.read(MAX_ANSWER_BYTES)))
+
+
+def _last_words(stdout: IO[bytes], error: BaseException) -> Output:
+    """For `never` gates. In an outage, its text is most likely the outage's."""
+    if _size(stdout) > MAX_ANSWER_BYTES:
+        return Output(tail_of(stdout))
+    output = _read_answer(stdout)
+    text = None if isinstance(error, Unavailable | Halt) or output.value == "" else output.value
+    return Output(text, output.trace)

@@ -1,5 +1,6 @@
 """Whose fault an exception out of an agent is."""
 
+from collections.abc import Iterator
 from traceback import TracebackException
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from noslip.usercode.loading import users_traceback
 
 PRINTED = "\n\nIt printed:\n"  # in a failure's detail, after the traceback
 UNMEASURED = ("unavailable", "outage", "halted")  # every other kind of failure is a crash
+_MOST_CAUSES = 3
 
 
 class Named(Exception):
@@ -59,9 +61,19 @@ def _failure_of(error: Exception, printed: str) -> Failure:
         message, detail = str(error), error.detail
     else:
         kind, message, detail = type(error).__name__, _message(error), users_traceback(error)
+        detail = "\n".join([*(f"From {_message(cause)}" for cause in _causes(error)), detail])
     if printed.strip():
         detail = f"{detail}{PRINTED}{printed.strip()}".lstrip("\n")
     return Failure(kind, message, detail)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Those that Python's own traceback would show."""
+    for _ in range(_MOST_CAUSES):
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if cause is None:
+            return
+        yield (error := cause)
 
 
 def _message(error: BaseException) -> str:
@@ -71,7 +83,7 @@ def _message(error: BaseException) -> str:
 
 def trial_failure(trial: Trial) -> Failure | None:
     """Whatever an agent does after its provider failed for good, it is no evidence about it."""
-    failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
+    failure = failure_of(trial.stopped, trial.said) if trial.stopped else None
     if not trial.provider_fault or (failure and failure.kind in (*UNMEASURED, "budget")):
         return failure
     message = f"the agent's last model call failed: {trial.provider_fault}"

@@ -69,6 +69,7 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
     async def answer(case: Case, trial: Trial) -> Output:
         messages, tools = opening(case, trial), trial.tools.specs() if toolbox else ()
         natives: dict[int, Any] = {}
+        opened = len(messages)
         begun = ""  # of a turn that the provider paused
         if trial.max_steps is None:
             trial.max_steps = DEFAULT_STEPS
@@ -79,6 +80,7 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
             trial.check()
             natives[len(messages)] = {"native": reply.native}
             messages.append(reply.as_message())
+            trial.trace.turn_so_far = Output(trace=Trace(messages=tuple(messages[opened:])))
             if reply.unfinished and reply.unfinished not in PAUSES:
                 raise AgentFailed(f"the model did not finish: {reply.unfinished}", reply.text)
             if not reply.tool_requests and not reply.unfinished:

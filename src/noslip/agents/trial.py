@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from noslip.agents.tools import Tools
 
 MOST_STEPS = 10_000  # without a budget: a loop over instant tools would fill the memory
+_NOTHING = Output()
 
 Relay = Callable[[Outgoing], "Future[Response]"]
 
@@ -36,7 +37,8 @@ class Recorder:
         self.requested: list[ToolCall] = []  # by the model, as the meter saw it
         self.from_spans = NO_TRACE
         self.state: Any = None
-        self.turns: Output | None = None  # a conversation so far, in case it is cut short
+        # In case the sample is cut short: a conversation's finished turns, and the present one.
+        self.turns = self.turn_so_far = _NOTHING
         self._changed = changed
 
     def tool_call(
@@ -48,6 +50,16 @@ class Recorder:
     def retrieved(self, chunks: Iterable[Chunk | str | dict[str, Any]]) -> None:
         self.chunks.extend(map(as_chunk, chunks))
         self._changed()
+
+    def so_far(self) -> Output:
+        """What the agent had answered when it was cut short."""
+        before, now = self.turns.trace, self.turn_so_far.trace
+        trace = replace(
+            before,
+            tool_calls=before.tool_calls + now.tool_calls,
+            messages=before.messages + now.messages,
+        )
+        return replace(self.turns, value=self.turn_so_far.value, trace=trace)
 
     def added_to(self, output: Output) -> Output:
         """The output with what was recorded. Of its steps, the output's own account wins."""

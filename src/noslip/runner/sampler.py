@@ -115,7 +115,7 @@ class Sampler:
         trial, output = await self._run(case, attempt)
         seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
         if trial.stopped and output.value is None:
-            output = trial.trace.turns or output
+            output = trial.trace.so_far()
         output, unstorable = within_limits(trial.trace.added_to(output))
         if unstorable:
             trial.stop(unstorable)
@@ -191,7 +191,9 @@ class Sampler:
         if failure is None or failure.kind != "outage":
             self._health.succeed()
         elif (seconds := self._health.fail(attempt, attempt.started)) is not None:
-            return Failure("halted", down_message("The provider", seconds, failure.message))
+            return Failure(
+                "halted", down_message("A service or provider", seconds, failure.message)
+            )
         return failure
 
 

@@ -58,10 +58,10 @@ def masked_case(case: Case, masker: Masker) -> Case:
 
 def scores_only(sample: Sample) -> Sample:
     """All that is kept of a held-out case's sample."""
-    failure = sample.failure
+    failure, trace = sample.failure, Trace(model_calls=sample.output.trace.model_calls)
     return replace(
         sample,
-        output=Output(trace=Trace(model_calls=sample.output.trace.model_calls)),
+        output=Output(trace=trace, traced="tool_calls" in sample.output.shown()),
         scores={
             name: replace(score, reason="", sensitive=(), details={})
             for name, score in sample.scores.items()

@@ -1,7 +1,7 @@
 """What surrounds one call of users' code. It follows the call into its tasks and threads."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from datetime import datetime
@@ -22,6 +22,13 @@ class Ambient:
     now: datetime | None = None  # what its clock is frozen at
     code: "Code | None" = None  # the callable that is being called or imported
     importer: threading.Thread | None = None  # while it is being imported
+    streamed: Sequence[Any] = ()  # the pieces of an answer that a generator has not finished
+
+    @property
+    def said(self) -> str:
+        """All that the code let out short of an answer."""
+        text = "".join(piece for piece in list(self.streamed) if isinstance(piece, str))
+        return f"{self.printed}\n{text}" if text else self.printed
 
 
 AMBIENT: ContextVar[Ambient | None] = ContextVar("ambient", default=None)

@@ -102,10 +102,10 @@ async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
     try:
         output = await answer(run.case, trial)
     except Exception as error:
-        failure, lack = failure_of(error, trial.printed), lack_in(error)
+        failure, lack = failure_of(error, trial.said), lack_in(error)
     seconds = time.monotonic() - trial.attempt.delay - began
     if trial.stopped:
-        failure, lack = failure_of(trial.stopped, trial.printed), None
+        failure, lack = failure_of(trial.stopped, trial.said), None
     trace, tools = trial.trace, vars(trial).get("tools")
     from_spans = None if trace.from_spans is NO_TRACE else trace.from_spans
     real_calls = tools.real_calls if tools else []
