@@ -59,7 +59,7 @@ def test_prune_frees_space_and_keeps_the_rest_whole(project, on_small_disk):
 
 
 def test_a_run_that_fills_the_disk_resumes_after_a_prune(project, on_small_disk):
-    for _ in range(6):
+    for _ in range(14):  # enough to free room for the log of one commit a sample
         project.run()
     project.write(
         "agent.py",
@@ -76,10 +76,11 @@ def test_a_run_that_fills_the_disk_resumes_after_a_prune(project, on_small_disk)
         fill; truncate -s -700K .noslip/filler
         noslip run || echo "exit $?"; echo "paid $(wc -c < calls)"
         noslip prune --keep-days 0; noslip run --resume -o out.json
-        """
+        """,
+        size="12m",
     )
     assert "--resume" in said and "exit 3" in said and "paid 60" not in said
-    assert "Removed 6 runs" in said and "Carried on" in said
+    assert "Removed 14 runs" in said and "Carried on" in said
     assert summary(project)["samples"] == {"total": 60, "cached": 0, "crashed": 0, "unmeasured": 0}
     assert len((project.root / "calls").read_text()) <= 60 + 16  # those in flight are made again
 

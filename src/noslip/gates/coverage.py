@@ -11,13 +11,15 @@ from noslip.gates.past import Past
 from noslip.records import Metric
 from noslip.results import Coverage
 from noslip.stats.basics import TINY, Mask, ratio, z_for
+from noslip.stats.level import wilson
 from noslip.text import plural
 
 MOST_UNANSWERED = 0.1  # of a `never` gate's cases, or of the answers that lack a cost or the like
 MOST_LOST = 0.2  # of the baseline's scores; a run that lost more must not be promoted
+MOST_CRASHED = 0.5  # of the samples; with more the agent fails, whatever its gates say
 _MOST_NEW = 0.2
 _MOST_QUARANTINED = 0.5
-_LOST_Z = z_for(0.01)
+_LOST_Z, _CRASHED_Z = z_for(0.01), z_for(0.001)
 
 _EXPOSE = (
     "Set `meter: true`, mock the tools, call `trial.trace.tool_call`, or return `tool_calls` "
@@ -48,6 +50,20 @@ def lost_scores(metric: Metric, board: Board, past: Past) -> Mask | None:
     chosen, lost = order[before < excess - 1e-9], np.zeros_like(blank)
     lost[cases[chosen], repeats[chosen]] = True
     return lost
+
+
+def mostly_crashed(board: Board, quarantined: Mask) -> bool | None:
+    """True if most samples crash, False while it only looks so, and else None."""
+    if not board.crashed.any():
+        return None
+    # Samples that were due and never ran count as answered, as unmeasured ones do.
+    due = (board.taken | board.any_missing()).sum(1)
+    counted = (due > 0) & (~quarantined | quarantined[due > 0].all())
+    shares, weight = board.crashed.sum(1)[counted] / due[counted], 1 / board.inclusion[counted]
+    if (share := float(weight @ shares / weight.sum())) <= MOST_CRASHED + 1e-9:
+        return None
+    least = wilson(min(share, float(shares.mean())), len(shares), _CRASHED_Z)[0]
+    return bool((weight == 1).all() or (shares == 1).all() or least > MOST_CRASHED)
 
 
 def coverage_of(

@@ -23,6 +23,7 @@ from noslip.gates.coverage import (
     coverage_of,
     lost_scores,
     lost_shortfall,
+    mostly_crashed,
     too_many_quarantined,
     too_many_unreported,
     unseen_trace,
@@ -137,6 +138,8 @@ class Panel:
                     visits[cases] = np.maximum(visits[cases], wish.visits)
                     useful = (wish.limit or board.taken.shape[1]) * (wish.visits > 0)
                     limit[cases] = np.maximum(limit[cases], useful)
+        if stage.sequential and mostly_crashed(board, self.quarantined) is False:
+            visits, limit = np.maximum(visits, 1.0), np.maximum(limit, 1)
         return Demand(visits, limit) if visits.any() else None
 
     def results(

@@ -12,15 +12,12 @@ from msgspec.structs import replace
 
 from noslip.gates.base import GateOptions, Stage
 from noslip.gates.board import Board
+from noslip.gates.coverage import mostly_crashed
 from noslip.gates.panel import Panel
 from noslip.results import Cause, FailureGroup, GateResult, Policy, SuiteResult, Verdict, worst
-from noslip.stats.basics import z_for
-from noslip.stats.level import wilson
 from noslip.text import plural
 
 EXIT_CODES: dict[Verdict, int] = {"fail": 1, "error": 3, "inconclusive": 4}  # when it blocks
-MOSTLY = 0.5  # of the samples; with more crashes the agent fails, whatever its gates say
-_SURE_Z = z_for(0.001)  # that a sampled share of crashes is over that
 _CURED_BY_PROMOTION = ("no_baseline", "no_history", "new_cases")
 
 
@@ -120,22 +117,12 @@ def _why(given: Circumstances, outcome: str = "crashed") -> str:
 
 def _crashes(board: Board, panel: Panel, given: Circumstances) -> Conclusion | None:
     """A baseline may hold as many crashes, and a `never` gate sees no violation in one."""
+    if (sure := mostly_crashed(board, panel.quarantined)) is None:
+        return None
     crashed, total = int(board.crashed.sum()), int(board.taken.sum())
-    if not crashed:
-        return None
-    # Samples that were due and never ran count as answered, as unmeasured ones do.
-    due = (board.taken | board.any_missing()).sum(1)
-    counted = (due > 0) & (~panel.quarantined | panel.quarantined[due > 0].all())
-    weight = 1 / board.inclusion[counted]
-    share = float(weight @ (board.crashed.sum(1)[counted] / due[counted]) / weight.sum())
-    if share <= MOSTLY + 1e-9:
-        return None
-    sure = (weight == 1).all() or wilson(min(share, crashed / due.sum()), len(weight), _SURE_Z)[
-        0
-    ] > MOSTLY
     count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
     reason = f"{count} crashed: {_why(given)}"
-    if sure or crashed == due.sum():
+    if sure:
         return Conclusion("fail", "crashed", reason, blocks=True)
     return Conclusion("inconclusive", "crashed", reason, given.on_inconclusive == "block")
 

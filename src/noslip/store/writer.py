@@ -16,7 +16,7 @@ from noslip.store.privacy import (
 from noslip.store.runs import Store
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
-_UNBATCHED = 64  # the first samples, so that a short run that gets stuck loses none
+_UNBATCHED = 16  # the first samples, so that a short run that gets stuck loses none
 _QUICK_SECONDS = 0.005  # no paid call is this quick
 
 

@@ -13,7 +13,7 @@ from noslip.baseline.quarantine import quarantine_path, write_quarantine
 from noslip.baseline.staging import staged
 from noslip.baseline.standing import Standing, read_standing
 from noslip.errors import NoslipError, StorageError
-from noslip.gates.verdict import MOSTLY
+from noslip.gates.coverage import MOST_CRASHED
 from noslip.jobs.promote.flaky import note_flips, review_quarantine
 from noslip.jobs.promote.history import add_run, note_broken, rescore_run
 from noslip.results import CaseTable, Result, SuiteResult
@@ -67,7 +67,9 @@ def _admit(
         advice = ". If the drop is deliberate, `noslip accept` it and run again"
         why = f"it exited {result.exit_code} ({result.verdict})"
         raise _refusal(result, why + advice * (result.cause in ("drop", "lost_scores")))
-    if suite.samples.crashed > MOSTLY * suite.samples.total:  # an earlier release let that pass
+    if (
+        suite.samples.crashed > MOST_CRASHED * suite.samples.total
+    ):  # an earlier release let that pass
         raise _refusal(result, f"most samples of {suite.name} crashed")
     if result.unmerged_ref:
         raise _refusal(result, f'CI ran it on "{result.unmerged_ref}", not on the default branch')
