@@ -8,7 +8,7 @@ from noslip.agents.base import Agent, AgentContext, Answer
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
-from noslip.agents.outages.hangs import Hang
+from noslip.agents.outages.hangs import Hangs
 from noslip.agents.outputs import to_output
 from noslip.agents.spans import note_spans, watch_spans
 from noslip.agents.tools import Toolbox, ToolingOptions, with_tools
@@ -86,7 +86,7 @@ def in_process(
             ) from None
     if options.meter:
         import_clients()
-    call = Caller(function, code)
+    call, hangs = Caller(function, code), Hangs(options.timeout)
 
     async def answer(case: Case, trial: Trial) -> Output:
         code.namespace.activate()
@@ -95,7 +95,7 @@ def in_process(
         content = plain(case.input)  # a copy: graders must see the input as it was
         extra = {"trial": trial} if wants_trial else {}
         try:
-            with Hang(trial, options.timeout):
+            with hangs.watch(trial):
                 return to_output(await call.within(trial, content, **extra))
         finally:
             note_spans(trial)

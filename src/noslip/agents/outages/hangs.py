@@ -40,20 +40,45 @@ class _Strand(NamedTuple):
     native_id: int | None = None  # of a thread
 
 
-class Hang:
-    """Looks at a sample now and then while the block runs, and tells the trial of a long wait."""
+class Hangs:
+    """Looks at an agent's open samples now and then. One timer serves all, as most are quick."""
 
-    def __init__(self, trial: Trial, timeout: float) -> None:
-        self._trial, self._interval = trial, timeout / _LOOKS
+    def __init__(self, timeout: float) -> None:
+        self._open: dict[Hang, bool] = {}  # whether it was open at the last look too
+        self._interval = timeout / _LOOKS
+        self._loop: asyncio.AbstractEventLoop | None = None  # that has the timer
+
+    def watch(self, trial: Trial) -> "Hang":
+        if self._loop is not (loop := asyncio.get_running_loop()):
+            self._loop = loop
+            loop.call_later(self._interval, self._look)
+        return Hang(trial, self._open)
+
+    def _look(self) -> None:
+        if not self._open:
+            self._loop = None
+            return
+        asyncio.get_running_loop().call_later(self._interval, self._look)
+        for hang, seen_before in list(self._open.items()):
+            self._open[hang] = True
+            if seen_before:
+                hang.look()
+
+
+class Hang:
+    """Tells the trial of a long wait while the block runs."""
+
+    def __init__(self, trial: Trial, open_hangs: "dict[Hang, bool]") -> None:
+        self._trial, self._open = trial, open_hangs
         self._since: dict[object, float] = {}
         self._behind: set[object] = set()
         self._told = False
 
     def __enter__(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._interval, self._look)
+        self._open[self] = False
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._timer.cancel()
+        del self._open[self]
         self._tell(0.0)
         if isinstance(error, TimeoutError) and self._left_a_thread_waiting():
             outage = Outage("the agent gave up on a thread that waits for a server's reply")
@@ -66,8 +91,7 @@ class Hang:
         jobs = [s for s in mine if not s.in_background and not _is_task(s.frames[-1])]
         return bool(jobs) and all(map(_on_network, jobs))
 
-    def _look(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._interval, self._look)
+    def look(self) -> None:
         self._tell(self._seconds())
 
     def _tell(self, seconds: float) -> None:
