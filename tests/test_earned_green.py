@@ -42,6 +42,10 @@ def add_suite(project, name, *, replacing=False):
 def test_a_change_cannot_be_gated_without_a_baseline(fresh, tier):
     graders, gates = {"correct": CORRECT, "safe": NO_CARD}, [REGRESSION, never()]
     fresh.configure({"tiers": {"mine": {"extends": "pr"}}}, graders=graders, gates=gates)
+    assert outcome(verdict(fresh, "--tier", tier)) == NO_BASELINE
+    agent(fresh, "return '1' * 16")
+    assert outcome(verdict(fresh, "--tier", tier)) == ("fail", "violation", 1)
+    fresh.configure({"tiers": {"mine": {"extends": "pr"}}})
     result = verdict(fresh, "--tier", tier)
     assert outcome(result) == NO_BASELINE and not result.suites[0].samples.total
 

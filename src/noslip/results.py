@@ -41,6 +41,7 @@ Cause = Literal[
     "not_applicable",
     "untouched",
 ]
+CURED_BY_PROMOTION: tuple[Cause, ...] = ("no_baseline", "no_history", "new_cases")
 Reference = Literal["window", "anchor", "latest"]  # the part of a baseline that a run is held to
 _PRECEDENCE: tuple[Verdict, ...] = ("fail", "error", "inconclusive", "pass")
 

@@ -123,6 +123,27 @@ def test_green_and_red_pull_requests_and_an_accepted_trade_off(hub, services):
     assert not services.refused and services.pages == 0
 
 
+def test_no_team_is_stuck_without_a_baseline(hub):
+    adopt(hub, top={"tiers": {"merge": {"on_inconclusive": "block"}}})
+    hub.start("early")
+    hub.dev.passing(True)
+    hub.dev.commit()
+    assert hub.pull_request(1, "early").result["cause"] == "no_baseline"
+    green(hub.play("merged", "push"))
+    hub.merge_baseline()
+
+    hub.start("second-suite")
+    config = yaml.safe_load(hub.dev.config.read_text())
+    config["suites"]["second"] = config["suites"]["main"]
+    hub.dev.config.write_text(yaml.safe_dump(config))
+    hub.dev.commit()
+    assert green(hub.pull_request(2, "second-suite")).result["verdict"] == "inconclusive"
+    green(hub.merge_queue("second-suite"))
+    green(hub.play("merged", "push"))
+    hub.merge_baseline()
+    assert green(night(hub)).result["verdict"] == "pass"
+
+
 def test_a_golden_case_is_edited_while_a_promotion_waits(hub, services):
     adopt(hub)
     first_baseline(hub)

@@ -28,6 +28,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     links: tuple[Link, ...] = ()
     tier: str | None = None  # without one, a channel's `tiers` do not filter the alert
     warnings: tuple[str, ...] = ()  # upkeep that is due whatever the verdict
+    routine: bool = False  # inconclusive only until the run is promoted, so nobody need be paged
     parts: "tuple[Alert, ...]" = ()  # a pager keeps an incident for each, in place of this one
     details: dict[str, Any] = {}  # JSON, for webhooks
 

@@ -36,7 +36,7 @@ async def deliver(channel: PagerDuty, alert: Alert) -> Delivery:
 
 
 def _events(channel: PagerDuty, part: Alert, whole: Alert) -> Iterator[dict[str, Any]]:
-    due = part.events & {*channel.on}
+    due = (part.events & {*channel.on}) - ({"inconclusive"} if part.routine else set())
     opened = {"warning" if event == "inconclusive" else event for event in due}
     for incident in ("fail", "error", "warning"):
         key = _key(f"{part.key}/{incident}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from noslip.alerts.alert import Alert
 from noslip.alerts.links import ci_links, repository_name
 from noslip.reports import digest, wording
-from noslip.results import Result, SuiteResult
+from noslip.results import CURED_BY_PROMOTION, Result, SuiteResult
 from noslip.text import clip, plural, some
 
 _MOST_GATES = 4  # of one suite
@@ -26,6 +26,7 @@ def run_alert(result: Result, config: str) -> Alert:
             key=f"{key}/{suite.name}",
             idempotency_key=f"{result.id}/{suite.name}",
             lines=tuple(_findings(suite)),
+            routine=_awaits_promotion(suite),
             warnings=tuple(
                 f"{suite.name}: {notice.message}"
                 for notice in suite.notices
@@ -54,6 +55,11 @@ def run_alert(result: Result, config: str) -> Alert:
         parts=tuple(parts),
         details=result.to_dict(),
     )
+
+
+def _awaits_promotion(suite: SuiteResult) -> bool:
+    open_gates = (gate for gate in suite.gates if gate.blocking and gate.verdict != "pass")
+    return {suite.cause, *(gate.cause for gate in open_gates)} <= {*CURED_BY_PROMOTION}
 
 
 def _findings(suite: SuiteResult) -> Iterator[str]:

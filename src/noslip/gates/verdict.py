@@ -14,11 +14,19 @@ from noslip.gates.base import GateOptions, Stage
 from noslip.gates.board import Board
 from noslip.gates.coverage import mostly_crashed
 from noslip.gates.panel import Panel
-from noslip.results import Cause, FailureGroup, GateResult, Policy, SuiteResult, Verdict, worst
+from noslip.results import (
+    CURED_BY_PROMOTION,
+    Cause,
+    FailureGroup,
+    GateResult,
+    Policy,
+    SuiteResult,
+    Verdict,
+    worst,
+)
 from noslip.text import plural
 
 EXIT_CODES: dict[Verdict, int] = {"fail": 1, "error": 3, "inconclusive": 4}  # when it blocks
-_CURED_BY_PROMOTION = ("no_baseline", "no_history", "new_cases")
 
 
 class Conclusion(NamedTuple):
@@ -83,7 +91,7 @@ def evaluate(
     gates = [*panel.results(board, stage, given.on_inconclusive), *given.left_out]
     if given.awaits_promotion:
         gates = [
-            replace(gate, on_inconclusive="warn") if gate.cause in _CURED_BY_PROMOTION else gate
+            replace(gate, on_inconclusive="warn") if gate.cause in CURED_BY_PROMOTION else gate
             for gate in gates
         ]
     if board.taken.any() and board.timed_out[board.taken].all():

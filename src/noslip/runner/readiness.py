@@ -37,12 +37,13 @@ def held_to_baseline(suite: Suite, definition: Definition, request: Request) -> 
         return replace(suite, notices=[*notices, *orphans], awaits_promotion=True)
     path = shown(baseline_path(project.baselines, suite.name))
     reason = (
-        f"There is no baseline {path}, so a regression could not be seen, and the agent was not "
-        "called. Restore it, merge the pull request that promotes it, or make one with "
-        "`noslip run` and `noslip promote` and commit it."
+        f"There is no baseline {path}, so a regression could not be seen. Restore it, merge the "
+        "pull request that promotes it, or commit one made by `noslip run` and `noslip promote`."
     )
-    reason = " ".join([reason, *(notice.message for notice in orphans)])
-    return replace(suite, obstacle=Conclusion.error("no_baseline", reason))
+    error = Conclusion.error("no_baseline", " ".join([reason, *(n.message for n in orphans)]))
+    if all(gate.type == "regression" for gate in suite.gates):
+        return replace(suite, obstacle=error)
+    return replace(suite, incomplete=error)  # another gate can still fail
 
 
 def orphan_notices(project: Project, suite: str) -> list[Notice]:

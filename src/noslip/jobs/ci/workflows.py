@@ -72,9 +72,9 @@ def write_github(project: Project, choices: Choices) -> list[str]:
     )
     steps = [
         f"Add those of these secrets that you use: {', '.join(sorted(secrets))}.",
-        f'Require the check "{facts["name"]}" on {facts["branch"]}, and turn on its merge queue.',
         access,
-        f'Run "{facts["name"]} nightly" by hand for a first baseline.',
+        f'Commit a first baseline, or run "{facts["name"]} nightly" by hand for one.',
+        f'Then require the check "{facts["name"]}" on {facts["branch"]}, and use a merge queue.',
     ]
     return _write(files, choices.force) + _advice(steps, facts)
 
@@ -88,7 +88,7 @@ def write_gitlab(project: Project, choices: Choices) -> list[str]:
         f"Add to .gitlab-ci.yml: include: [{{local: {name}}}]",
         f"Add those of these variables that you use, masked: {', '.join(variables)}.",
         "Add NOSLIP_GITLAB_TOKEN, masked and protected: an access token with write_repository.",
-        "Schedule a nightly pipeline on the default branch.",
+        "Schedule a nightly pipeline on the default branch, and run it for a first baseline.",
     ]
     if facts["calibrated"]:
         steps.append("Schedule a weekly one with the variable NOSLIP_TASK=calibrate.")
