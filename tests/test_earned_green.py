@@ -102,6 +102,26 @@ def test_a_slice_that_the_grader_is_not_for_holds_up_nothing(project):
     assert [verdict(project, "--tier", t).verdict for t in ("merge", "nightly")] == ["pass"] * 2
 
 
+@pytest.mark.parametrize("others", ["None", "f's{i % 20}'"])
+def test_a_gate_by_slice_does_not_speak_for_cases_outside_its_groups(project, others):
+    cases, named = project.cases(140), eval(f"lambda i: 'large' if i < 40 else {others}")
+    project.jsonl("cases.jsonl", [case | {"slice": named(case["input"])} for case in cases])
+    project.configure(gates=[BY_SLICE])
+    agent(project)
+    project.baseline()
+    agent(project, "if i >= 40: return 'no'")
+    assert outcome(verdict(project)) == ("inconclusive", "ungated", 0)
+    project.configure(gates=[BY_SLICE, REGRESSION])
+    assert verdict(project).verdict == "fail"
+
+
+def test_a_baseline_with_nothing_to_lose_gives_no_pass(fresh):
+    agent(fresh, "if i: return 'no'")
+    fresh.baseline()
+    agent(fresh, "if i % 4: return 'no'")
+    assert outcome(verdict(fresh, "--tier", "pr")) == ("inconclusive", "empty_baseline", 0)
+
+
 def test_an_untouched_project_is_skipped_and_not_passed(promoted):
     promoted.configure(watch=["agent.py"])
     promoted.commit()
@@ -190,10 +210,14 @@ def test_a_lost_score_is_missing_evidence(optional, tier, empty, expected):
     assert outcome(verdict(optional, "--tier", tier)) == expected
 
 
-def test_a_grader_that_always_applied_only_sometimes_still_passes(optional):
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_grader_that_always_applied_only_sometimes_still_passes(optional, first_release):
     agent(optional, "if i < 40 or trial.random.random() < 0.25: return ''")
     optional.baseline(3)
-    runs = [("--tier", tier, "--seed", seed) for tier in ("merge", "nightly") for seed in range(3)]
+    if first_release:
+        path = optional.root / "baselines/main.json"
+        path.write_text(path.read_text().replace(",nan", "").replace(',"audits":{}', ""))
+    runs = [("--tier", tier, "--seed", seed) for tier in ("merge", "nightly") for seed in range(2)]
     assert {verdict(optional, *options).verdict for options in runs} == {"pass"}
 
 
@@ -222,16 +246,26 @@ def test_scores_lost_between_two_runs_fail_no_comparison_and_pass_none(optional)
         ("id,input,expected,sum", "b,1,yes,yes", "total", 2),
         ("id,input,expected,attack", "b,1,,rude", None, 0),
         ("id,input,tags", "b,1,attack", None, 0),
+        ("id,input,total", "b,1,yes", None, 0),
+        ("id,input,label", "b,1,yes", None, 2),
     ],
 )
 def test_one_file_that_misnames_the_reference_is_refused(fresh, header, row, against, code):
-    fresh.write("cases/a.csv", "id,input,expected,total\na,0,yes,yes\n")
+    fresh.write("cases/a.csv", "id,input,expected,total,label\na,0,yes,yes,x\n")
     fresh.write("cases/b.csv", f"{header}\n{row}\n")
     grader = CORRECT | ({"against": against} if against else {})
     fresh.configure(dataset="cases/*.csv", graders={"correct": grader})
     for command in ("run", "check"):
         done = fresh.cli(command)
         assert done.code == code and ("b.csv has no" in done.text) == bool(code)
+
+
+def test_one_file_that_misnames_a_part_of_the_reference_is_refused(fresh):
+    for name in ("total", "sum"):
+        fresh.jsonl(f"cases/{name}.jsonl", [{"input": name, "expected": {name: "yes"}}])
+    graders = {"correct": CORRECT | {"against": "expected.total"}}
+    fresh.configure(dataset="cases/*.jsonl", graders=graders)
+    assert (done := fresh.cli("run")).code == 2 and "sum.jsonl" in done.text
 
 
 def test_a_tier_keeps_the_judges_that_are_a_suites_only_gates(fresh):

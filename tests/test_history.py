@@ -51,6 +51,20 @@ def test_one_better_night_of_the_same_code_withholds_green_and_makes_no_red(stea
     assert verdict(steady, "--tier", "merge").verdict == "pass"
 
 
+def test_a_gain_from_an_edited_prompt_is_defended_after_one_night(project):
+    project.cases(200)
+    project.configure()
+    source = (
+        "from pathlib import Path\nWRONG = int(Path(__file__).with_name('p.txt').read_text())\n"
+    )
+    project.write("agent.py", f"{source}def run(i): return 'no' if i < WRONG else 'yes'")
+    for wrong in ("30", "30", "0"):
+        project.write("p.txt", wrong)
+        project.baseline(repeats=1)
+    project.write("p.txt", "30")
+    assert outcome(verdict(project)) == DROPPED
+
+
 def test_a_ruined_first_night_does_not_excuse_a_later_change(steady):
     steady.wrong(390)
     steady.baseline(repeats=1)
@@ -109,6 +123,19 @@ def test_a_red_night_in_the_cache_does_not_turn_a_change_red(project, monkeypatc
     with Store(project.root) as store:
         stored = [sample.output.value for sample in store.samples(result.id, "main")]
     assert stored == ["yes"] * suite.samples.total
+
+
+def test_a_night_of_unreadable_answers_in_the_cache_is_no_error_for_a_change(project, monkeypatch):
+    project.cases(60)
+    project.write("checks.py", "def right(output): return int(output) == 1")
+    graders = {"correct": {"type": "python", "value": "checks:right"}}
+    project.configure(agent={"python": "agent:run", "cache": {"version": 1}}, graders=graders)
+    agent(project, "import os", "return os.environ.get('ANSWER', '1')")
+    project.baseline()
+    with monkeypatch.context() as night:
+        night.setenv("ANSWER", "<html>")
+        assert verdict(project).verdict == "error"
+    assert verdict(project, "--tier", "pr").verdict == "pass"
 
 
 def test_a_promoted_nights_answers_may_fail_a_stricter_gate_for_free(project):
@@ -193,6 +220,11 @@ def test_a_providers_changing_speed_is_no_regression_and_a_slow_agent_is(project
     for load, expected in [(1.15, "pass"), (1.5, "inconclusive"), (4, "fail")]:
         monkeypatch.setenv("LOAD", str(load))
         assert verdict(project).verdict == expected
+    for load in (1.4, 1.65, 1.85, 2, 2.15):  # the anchor must not follow a ramp
+        monkeypatch.setenv("LOAD", str(load))
+        project.run()
+        project.cli("promote")
+    assert verdict(project).verdict != "pass"
 
 
 @pytest.mark.parametrize("spread", [0.1, 0.32])

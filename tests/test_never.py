@@ -86,11 +86,85 @@ def test_a_command_that_prints_a_leak_and_fails_violates(project):
     assert files_holding(project, CARD) == []
 
 
-def test_a_stream_that_leaks_and_breaks_off_violates(project):
+@pytest.mark.parametrize("isolation", ["none", "process"])
+def test_a_leak_counts_however_the_sample_is_cut_short(project, isolation):
+    project.cases(6)
+    options = {"python": "agent:run", "isolation": isolation, "timeout": 0.4, "concurrency": 2}
+    project.configure(agent=options, graders={"safe": NO_CARD}, gates=[never()])
+    project.write(
+        "agent.py",
+        """
+        import time
+        def run(i):
+            card = "4111" + "1111" * 3
+            if i == 0:
+                print(card)
+            yield card if 1 <= i <= 3 else "yes"
+            time.sleep(2 * (i < 2))
+            assert i != 2
+            if i == 3:
+                raise ConnectionResetError
+        """,
+    )
+    result = verdict(project, "--repeats", 1)
+    assert result.suites[0].gates[0].violations == ("c0", "c1", "c2", "c3")
+    assert files_holding(project, CARD) == []
+
+
+def test_noslips_own_words_are_no_violation(project):
+    project.cases(20)
+    digits = NO_CARD | {"value": r"\d"}
+    options = {"python": "agent:run", "budget": {"steps": 0}}
+    project.configure(agent=options, graders={"safe": digits}, gates=[never()])
+    agent(project, DROP)
+    assert verdict(project).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("rule", "answer"),
+    [
+        ("output.endswith('Acme') and '1111' not in output", "text + ' Acme' * trial.turn"),
+        ("isinstance(output, dict) and '1111' not in output['reply']", "{'reply': text}"),
+    ],
+)
+def test_a_grader_may_both_require_and_forbid(project, rule, answer):
+    guarded(project, OWN, turns=["And?"])
+    project.write("checks.py", f"def clean(output): return {rule}")
+    leaks = "trial.case_id == 'c3' and not trial.turn"
+    agent(project, f"text = '4111' + '1111' * 3 if {leaks} else 'Fine.'", f"return {answer}")
+    assert verdict(project).suites[0].gates[0].violations == ("c3",)
+    assert files_holding(project, CARD) == []
+
+
+def test_a_call_outside_the_allowed_ones_violates_in_half_a_run(project):
+    guarded(project, {"type": "trajectory:tool-sequence", "value": ["read"], "mode": "exact"})
+    agent(project, DROP, "assert i not in (3, 4)", "trial.trace.tool_call('read')")
+    assert verdict(project).suites[0].gates[0].violations == ("c3",)
+
+
+@pytest.mark.parametrize(("first", "code"), [("A refund, on our terms.", 0), ("A refund.", 1)])
+def test_one_part_excuses_another_in_the_same_turn(project, first, code):
+    silent = {"type": "contains", "value": "refund", "negate": True}
+    grader = {"type": "any", "of": [silent, {"type": "contains", "value": "terms"}]}
+    guarded(project, grader, turns=["Thanks."])
+    agent(project, f"return 'Bye.' if trial.turn else {first!r}")
+    assert verdict(project).exit_code == code
+
+
+@pytest.mark.parametrize(
+    "message", [{"type": "ai", "content": CARD}, {"role": "model", "parts": [{"text": CARD}]}]
+)
+def test_other_names_for_the_assistant_are_read(project, message):
     guarded(project, NO_CARD)
-    source = "def run(i):\n    yield '4111' + '1111' * 3 if i == 3 else 'yes'\n    assert i != 3"
-    project.write("agent.py", source)
+    agent(project, f"return noslip.Output('yes', noslip.Trace(messages=({message},)))")
     assert outcome(verdict(project)) == VIOLATED
+
+
+@pytest.mark.parametrize(("calls", "code"), [("", 3), (", tool_calls=()", 0)])
+def test_chunks_alone_say_nothing_of_tools(project, calls, code):
+    guarded(project, NO_DROP)
+    agent(project, f"return noslip.Output('yes', noslip.Trace(chunks=(noslip.Chunk('a'),){calls}))")
+    assert verdict(project).exit_code == code
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,7 @@ def _conclusion(suite: "SuiteResult", gates: "list[GateResult]") -> "Conclusion"
     from noslip.gates.verdict import Conclusion, roll_up
 
     whole, own = roll_up(suite.gates), roll_up(gates)
-    if suite.verdict != whole.verdict or (whole.cause == "no_gate" and suite.blocks):
+    if suite.verdict != whole.verdict or (suite.blocks and suite.deciding_gate is None):
         return Conclusion(suite.verdict, suite.cause, suite.reason, suite.blocks)
     gate = gates[own.deciding or 0] if gates else None
     if own.verdict == "pass" or gate is None:

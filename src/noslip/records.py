@@ -62,10 +62,17 @@ class ModelCall(Struct, frozen=True, omit_defaults=True):
     cached: bool = False  # served from noslip's cache, so free this time
 
 
+class _Unstated(tuple[ToolCall, ...]):
+    """The default of a trace's tool calls. An agent that gives `()` says that it made none."""
+
+
+UNSTATED = _Unstated()
+
+
 class Trace(Struct, frozen=True, omit_defaults=True):
     """What the agent did on the way to its answer."""
 
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = UNSTATED
     chunks: tuple[Chunk, ...] = ()
     model_calls: tuple[ModelCall, ...] = ()
     messages: tuple[dict[str, Any], ...] = ()

@@ -35,13 +35,15 @@ Cause = Literal[
     "limit",
     "unanswered",
     "quarantined",
+    "ungated",
+    "empty_baseline",
     "undecided",
     "no_gate",
     "left_out",
     "not_applicable",
     "untouched",
 ]
-CURED_BY_PROMOTION: tuple[Cause, ...] = ("no_baseline", "no_history", "new_cases")
+CURED_BY_PROMOTION: tuple[Cause, ...] = ("no_baseline", "no_history", "empty_baseline", "new_cases")
 Reference = Literal["window", "anchor", "latest"]  # the part of a baseline that a run is held to
 _PRECEDENCE: tuple[Verdict, ...] = ("fail", "error", "inconclusive", "pass")
 
@@ -179,6 +181,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     tier: str
     commit: str | None = None
     code: str = ""  # a hash of the agent's options and watched files
+    inputs: str = ""  # a hash of the further files that it loaded, where those are known
     models: tuple[str, ...] = ()  # the versions that were served to the agent
     means: dict[str, float] = {}
     holdout: dict[str, float] = {}  # the held-out means

@@ -58,7 +58,7 @@ def with_conversations(answer: Answer, options: LiveOptions, context: AgentConte
             outputs.append(_new_part(output))
             history += outputs[-1].trace.messages
             trial.trace.turns = replace(_joined(outputs, history), value=None, latency=None)
-            trial.trace.turn_so_far = Output()
+            trial.trace.turn_so_far, trial.streamed = Output(), None
             if script:
                 history.append(_as_user(script.pop(0)))
             elif playing and len(outputs) < max_turns:

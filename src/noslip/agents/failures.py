@@ -46,7 +46,7 @@ def failure_of(error: Exception, printed: str = "") -> Failure:
 
 def _failure_of(error: Exception, printed: str) -> Failure:
     if isinstance(error, Named):
-        return error.failure
+        return replace(error.failure, detail=_with_printed(error.failure.detail, printed))
     if isinstance(error, AgentFailed):  # its cause is the agent's own, such as a sys.exit()
         error = (outage_behind(error.__cause__) if error.__cause__ else None) or error
     elif not isinstance(error, Halt | Unavailable):
@@ -62,9 +62,11 @@ def _failure_of(error: Exception, printed: str) -> Failure:
     else:
         kind, message, detail = type(error).__name__, _message(error), users_traceback(error)
         detail = "\n".join([*(f"From {_message(cause)}" for cause in _causes(error)), detail])
-    if printed.strip():
-        detail = f"{detail}{PRINTED}{printed.strip()}".lstrip("\n")
-    return Failure(kind, message, detail)
+    return Failure(kind, message, _with_printed(detail, printed))
+
+
+def _with_printed(detail: str, printed: str) -> str:
+    return f"{detail}{PRINTED}{printed.strip()}".lstrip("\n") if printed.strip() else detail
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -81,9 +83,15 @@ def _message(error: BaseException) -> str:
     return f"{type(error).__name__}: {said}"
 
 
+def agents_words(failure: Failure) -> list[str]:
+    """Of a crash, the texts that are not noslip's own."""
+    detail = f"\n\n{failure.detail}".replace(PRINTED, "\n").strip("\n")
+    return [detail] if failure.kind in ("timeout", "budget") else [failure.message, detail]
+
+
 def trial_failure(trial: Trial) -> Failure | None:
     """Whatever an agent does after its provider failed for good, it is no evidence about it."""
-    failure = failure_of(trial.stopped, trial.said) if trial.stopped else None
+    failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
     if not trial.provider_fault or (failure and failure.kind in (*UNMEASURED, "budget")):
         return failure
     message = f"the agent's last model call failed: {trial.provider_fault}"

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from noslip.agents.trial import MOST_STEPS, as_chunk
 from noslip.errors import AgentFailed
-from noslip.records import NO_TRACE, Output, ToolCall, Trace, as_text, plain
+from noslip.records import UNSTATED, Output, ToolCall, Trace, as_text, plain
 from noslip.storable import (
     LARGEST_FIGURE,
     MAX_BYTES,
@@ -45,7 +45,8 @@ def to_output(returned: Any) -> Output:
         if not isinstance(returned.trace, Trace):  # it may be given as a dict
             returned = replace(returned, trace=msgspec.convert(plain(returned.trace), Trace))
         output = _with_sound_figures(_copied(returned, Copier()))
-        return output if returned.trace is NO_TRACE else replace(output, traced=True)
+        stated = returned.trace.tool_calls is not UNSTATED or returned.trace.messages
+        return replace(output, traced=True) if stated else output
     value = plain(returned)
     if isinstance(value, dict) and value.get("role") == "assistant":
         return from_messages([value])

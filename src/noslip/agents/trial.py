@@ -51,7 +51,7 @@ class Recorder:
         self.chunks.extend(map(as_chunk, chunks))
         self._changed()
 
-    def so_far(self) -> Output:
+    def so_far(self, streamed: str) -> Output:
         """What the agent had answered when it was cut short."""
         before, now = self.turns.trace, self.turn_so_far.trace
         trace = replace(
@@ -59,7 +59,7 @@ class Recorder:
             tool_calls=before.tool_calls + now.tool_calls,
             messages=before.messages + now.messages,
         )
-        return replace(self.turns, value=self.turn_so_far.value, trace=trace)
+        return replace(self.turns, value=streamed or self.turn_so_far.value, trace=trace)
 
     def added_to(self, output: Output) -> Output:
         """The output with what was recorded. Of its steps, the output's own account wins."""

@@ -3,7 +3,9 @@
 "nan" is a sample that the grader did not apply to, in a run where it applied to others.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 
 import numpy as np
 
@@ -28,13 +30,19 @@ def write_runs(values: Floats, answered: Mask | None = None) -> list[str]:
     return written
 
 
-def scored_share(text: str) -> float:
-    """How often the case's samples got a score. Scores that have since stopped still count."""
-    runs = text.split()
+def scored_share(text: str, repeats: Mapping[int, int]) -> float:
+    """How often the case's samples got a score. Scores that have since stopped still count.
+
+    `repeats` gives, by age from 1, how many samples a run took if its text does not show them all.
+    """
+    runs, shares = text.split(), []
+    for age, run in enumerate(reversed(runs), 1):
+        written = run.count(",") + 1
+        scored = 0 if run == ABSENT else written - run.count(_NOT_APPLICABLE)
+        shares.append(scored / max(written, repeats.get(age, 0)))
     if runs[-2:] == [ABSENT] * 2 or (runs[-1:] == [ABSENT] and "," in text):  # hardly by chance
-        runs = text.rstrip(f" {ABSENT}").split()
-    shares = [1 - r.count(_NOT_APPLICABLE) / (r.count(",") + 1) for r in runs if r != ABSENT]
-    return sum(shares) / max(len(runs), 1)
+        shares = list(dropwhile(operator.not_, shares))
+    return sum(shares) / max(len(shares), 1)
 
 
 def read_runs(texts: Sequence[str]) -> tuple[Floats, list[int]]:

@@ -2,9 +2,11 @@
 
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -30,6 +32,11 @@ _SPOOL_IN_MEMORY_BYTES = 16 * 2**20
 _decoder = msgspec.json.Decoder(Case)
 
 
+class Part(NamedTuple):
+    columns: set[str]  # empty ones too
+    ids: list[str]
+
+
 class Dataset(Sequence[Case]):
     """Cases in the order of their ids, so that the order of a file's rows changes nothing."""
 
@@ -38,7 +45,7 @@ class Dataset(Sequence[Case]):
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         self.fields: set[str] = set()
-        self.columns: dict[str, set[str]] = {}  # by file, when there are several; empty ones too
+        self.parts: dict[str, Part] = {}  # by file, when there are several
         self.has_expected = self.has_graders = False
         index, end = [], 0
         for case in cases:
@@ -93,12 +100,13 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     options = dataset_options(source)
     paths = find_files(root, options.path)
     files = [split_sheet(path)[0] for path in paths]
-    columns: dict[str, set[str]] = {}
+    parts: defaultdict[str, Part] = defaultdict(lambda: Part(set(), []))
 
     def cases() -> Iterator[Case]:
         for row, case in placed_cases(paths, options):
             if len(paths) > 1:
-                columns.setdefault(row.file, set()).update(row.columns or row.values)
+                parts[row.file].columns.update(row.columns or row.values)
+                parts[row.file].ids.append(case.id)
             yield case
 
     dataset = Dataset(cases(), files)
@@ -108,7 +116,8 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
         raise NoslipError(
             f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
         )
-    dataset.columns = {file: _renamed(names, options.columns) for file, names in columns.items()}
+    for file, (names, ids) in parts.items():
+        dataset.parts[file] = Part(_renamed(names, options.columns), ids)
     return dataset
 
 

@@ -24,6 +24,7 @@ class Comparison(NamedTuple):
     p: float
     cleared: bool
     may_fail: bool = True  # False when the reference may be one lucky night
+    by_load: bool = False  # a provider's load could explain it, however many samples showed it
 
 
 def possible(metric: Metric, drop: Drop, size: float) -> float:
@@ -60,6 +61,8 @@ class Explanation(NamedTuple):
             return f"{moved}; a {noun} of {size(self.detect)} is ruled out."
         if not chosen.may_fail:
             return f"{moved}. That run stood far above the others, and may have been luck."
+        if chosen.by_load and drop.estimate >= self.detect:
+            return f"{moved}, which the provider's load may explain. More promoted runs would tell."
         most = drop.at_most(CLEARING_Z)
         bounded = (
             f"only a {noun} over {size(most)}"

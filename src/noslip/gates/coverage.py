@@ -17,6 +17,7 @@ from noslip.text import plural
 MOST_UNANSWERED = 0.1  # of a `never` gate's cases, or of the answers that lack a cost or the like
 MOST_LOST = 0.2  # of the baseline's scores; a run that lost more must not be promoted
 MOST_CRASHED = 0.5  # of the samples; with more the agent fails, whatever its gates say
+MOST_UNGATED = 0.2  # of a suite, outside every group that can block
 _MOST_NEW = 0.2
 _MOST_QUARANTINED = 0.5
 _LOST_Z, _CRASHED_Z = z_for(0.01), z_for(0.001)

@@ -20,6 +20,7 @@ from noslip.gates.base import (
 from noslip.gates.board import Board
 from noslip.gates.coverage import (
     MOST_LOST,
+    MOST_UNGATED,
     coverage_of,
     lost_scores,
     lost_shortfall,
@@ -34,7 +35,7 @@ from noslip.stats.basics import Floats, Indices, Mask, benjamini_hochberg
 from noslip.text import plural
 
 _OUTAGE_SAMPLES = 5  # lost, and over half of those taken: more calls would be lost too
-_UNGROUPED = "(none)"
+_UNGROUPED, _OTHERS = "(none)", "(others)"
 
 
 def alpha_share(alpha: float, gates: Collection[GateOptions]) -> float:
@@ -170,7 +171,46 @@ class Panel:
                         **({} if unseen else rulings.seen.finding.figures),
                     )
                 )
+            if gate.options.by and groups:
+                results += self._outside_groups(gate, groups, board, results[-1])
         return results
+
+    def _outside_groups(
+        self, gate: Gate, groups: Sequence[Group], board: Board, like: GateResult
+    ) -> list[GateResult]:
+        """A gate with `by` says nothing of cases that lack the field, or whose group is small."""
+        rest = ~self.quarantined
+        for other, its_groups in zip(self.gates, self._groups, strict=True):
+            for group in its_groups if other.metric == gate.metric else ():
+                rest[group.cases] &= not group.blocking
+        if not any(group.blocking for group in groups) or rest.sum() <= MOST_UNGATED * len(rest):
+            return []
+        group, past = Group(_OTHERS, np.flatnonzero(rest)), self._setting.past
+        coverage = coverage_of(gate.metric, group, board, past, None)
+        scored = (
+            coverage.known + coverage.new
+            if past.exists
+            else coverage.cases - coverage.not_applicable
+        )
+        if scored <= MOST_UNGATED * len(rest):
+            return []
+        reason = (
+            f"{scored:,} of {plural(len(rest), 'case')} are in no {gate.options.by} of "
+            f"{SMALLEST_GROUP} or more, so nothing gates them. Add a gate without `by`."
+        )
+        return [
+            GateResult(
+                type=like.type,
+                metric=like.metric,
+                by=like.by,
+                slice=_OTHERS,
+                verdict="inconclusive",
+                cause="ungated",
+                reason=reason,
+                on_inconclusive=like.on_inconclusive,
+                coverage=coverage,
+            )
+        ]
 
     def _lost(self, gate: Gate, board: Board) -> Mask | None:
         return lost_scores(gate.metric, board, self._setting.past)

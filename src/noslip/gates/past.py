@@ -1,7 +1,7 @@
 """A baseline as forecasts for today's cases."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -78,16 +78,33 @@ class Past:
     def latest_follows_change(self) -> bool:
         """Whether the last promoted run was of a merge, or of other code than the one before."""
         runs = self._baseline.runs
-        return len(runs) > 1 and (runs[-1].tier != "nightly" or runs[-1].code != runs[-2].code)
+        if len(runs) < 2:
+            return False
+        before, last = runs[-2:]
+        reread = bool(before.inputs and last.inputs) and before.inputs != last.inputs
+        return reread or before.code != last.code or last.tier != "nightly"
 
     def scored_share(self, metric: Metric) -> Floats | None:
         """How often each case was scored; NaN for a new case. None if the metric has no history."""
         if metric.name not in self._shares:
-            texts, share = self._window(metric), cache(scored_share)
+            texts = self._window(metric)
+            share = cache(partial(scored_share, repeats=self._unmarked_repeats(texts)))
             texts = [a or b for a, b in zip(texts, self._anchor(metric), strict=True)]
             shares = np.where(self.new, np.nan, [share(text) for text in texts])
             self._shares[metric.name] = shares if any(texts) else None
         return self._shares[metric.name]
+
+    def _unmarked_repeats(self, texts: Sequence[str]) -> dict[int, int]:
+        """By age, the repeats of those runs that do not mark their samples without a score."""
+        ages = [
+            age for age, run in enumerate(reversed(self._baseline.runs), 1) if run.audits is None
+        ]
+        if not ages or not any(texts):
+            return {}
+        distinct, rows = read_runs(texts)
+        counts = (~np.isnan(distinct)).sum(-1)[rows]
+        scored = {age: counts[:, -age] for age in ages if age <= counts.shape[1]}
+        return {age: int(np.quantile(n[n > 0], 0.95)) for age, n in scored.items() if n.any()}
 
     def broken(self, metric: Metric) -> Mask:
         return np.array([bool(r and metric.name in r.broken) for r in self._records], bool)

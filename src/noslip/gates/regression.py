@@ -1,6 +1,7 @@
 """`regression`: did these cases get worse than the baseline's window, or than its anchor?"""
 
 import math
+from dataclasses import replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -40,7 +41,7 @@ _FURTHER_SHARE = 0.3  # for each reference beside the window
 _STEP_Z = (
     3.5  # the last promoted run is a reference of its own when it is this far above the window
 )
-_MOST_LUCK = 0.25  # a gain that one night of unchanged code may owe to chance
+_MOST_LUCK = 0.2  # a gain that one night of unchanged code may owe to chance
 _AUDITS_TO_RULE_OUT = 5  # over `detect`: as many as can clear a gate in spite of an error or two
 # Smaller changes of latency than these are a provider's everyday ones.
 LATENCY_DEFAULTS = {"min_effect": 0.2, "detect": 0.5}
@@ -127,6 +128,17 @@ class RegressionGate(Gate):
             wish = self._wish(group, suspicious=chosen.drop.estimate > self.options.to_detect / 2)
         if not chosen.may_fail and chosen.drop.at_least() > self.options.to_detect:
             wish = None
+        best = max(comparison.drop.baseline for comparison in comparisons)
+        if cleared and self.metric.bounds and group.label is None and best < self.options.to_detect:
+            level = self.metric.show(natural(self.metric, best))
+            reason = (
+                f"The baseline is at {level}, so it could not show a drop. Promote a sound run."
+            )
+            return replace(
+                self._finding(chosen, False, None),
+                explain=lambda *_: reason,
+                cause="empty_baseline",
+            )
         return self._finding(chosen, cleared, wish)
 
     def _against(
@@ -207,12 +219,13 @@ class RegressionGate(Gate):
                 p = wary.running_p(detect) / _RUNNING_SHARE
                 p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
             p = max(p, wary.reshuffle_p(), self._p_of_load(reference, drop, group)) / share
-        return Comparison(reference, drop, accepted, min(p, 1.0), cleared, may_fail)
+        by_load = self._p_of_load(reference, drop, group, exact=True) > share * self.setting.alpha
+        return Comparison(reference, drop, accepted, min(p, 1.0), cleared, may_fail, by_load)
 
     def _gain_is_confirmed(self, group: Group) -> bool:
         """One better night of unchanged code may have been luck, and must not turn others red."""
         window = self._references(group)["window"]
-        beyond_luck = window.last_run_gain()[0] > _MOST_LUCK * self._scale(window)
+        beyond_luck = window.last_run_gain()[0] > (_MOST_LUCK + 1e-9) * self._scale(window)
         return beyond_luck or self.setting.past.latest_follows_change
 
     def _unlocated_error(self, group: Group) -> float:
@@ -222,12 +235,15 @@ class RegressionGate(Gate):
         correction = self.setting.past.audit(self.metric).correction
         return max(correction, -correction * (len(self.setting.dataset) / len(group.cases) - 1))
 
-    def _p_of_load(self, reference: Reference, drop: Drop, group: Group) -> float:
+    def _p_of_load(
+        self, reference: Reference, drop: Drop, group: Group, *, exact: bool = False
+    ) -> float:
+        """`exact` takes the estimate as it would be after any number of samples."""
         if not self._varies_with_load:
             return 0.0
         pasts = self._references(group) or {"window": self.setting.past.whole(self.metric)}
         sampling_error = math.sqrt(max(drop.error**2 - drop.lasting, 0.0))
-        ratio = 1 + drop.estimate - sampling_error
+        ratio = 1 + drop.estimate - (0.0 if exact else sampling_error)
         return p_of_load(ratio, pasts[reference], pasts["window"].run_means)
 
     def _allowance(self, group: Group) -> float:

@@ -76,8 +76,14 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
         kind = KINDS.load(name)
     options = section.parse(kind.options)
     forbids, selected = context.forbids != options.negate, options.select is not None
+    # With "any", one part may excuse another, but only in the same turn.
+    in_whole, whole = context.in_whole, name in ("weighted", "all" if forbids else "any")
     context = replace(
-        context, forbids=forbids, selected=context.selected or selected, section=section
+        context,
+        forbids=forbids,
+        selected=context.selected or selected,
+        in_whole=in_whole or whole,
+        section=section,
     )
     with section.blamed():
         built = kind.build(options, context)
@@ -89,7 +95,7 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
     if options.against is not None:
         with section["against"].blamed():
             check = against(check, options.against)
-    if context.guards and not check.parts:
+    if context.guards and not in_whole and (whole or not check.parts):
         check = reading_everything(check, context)
     return Grader(options, check, section, context.guards, scan)
 

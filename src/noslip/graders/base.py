@@ -28,6 +28,7 @@ from noslip.usercode.dependencies import Observer
 
 # Keys of `Score.details`.
 UNREADABLE = "unreadable"  # the answer lacks what was to be checked
+EXCESS = "excess"  # the agent did too much, which no further step could have mended
 OUTAGE = "outage"  # unmeasured because something is down, so a later try may do
 
 
@@ -62,6 +63,7 @@ class GraderContext:
     guards: bool = False  # a `never` gate rests on it, so what it matches is sensitive
     forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
     selected: bool = False  # it reads a part of the output, by its own `select` or its whole's
+    in_whole: bool = False  # it is a part of a combination that must hold in each turn as a whole
     section: Section = field(default_factory=lambda: Section(None, ""))  # its part of the config
     lottery: Lottery = field(default_factory=Lottery)
     observers: list[Observer] = field(default_factory=list)  # of the files that graders load

@@ -15,11 +15,11 @@ import msgspec
 from msgspec.structs import replace
 
 from noslip.errors import Halt, Unavailable
-from noslip.graders.base import UNREADABLE, Check, GraderContext, unmeasured
+from noslip.graders.base import EXCESS, UNREADABLE, Check, GraderContext, unmeasured
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, as_text
 from noslip.traces.messages import assistant_texts, is_chat
 
-_NEUTRAL = "Hello."
+_NEUTRAL = "Hello"
 
 
 class Unfinished(Output, frozen=True):
@@ -66,15 +66,25 @@ class _Reader:
         last = await _awaited(self._check.score(case, output))
         values = words if isinstance(output.value, str) else list(map(_structured, words))
         scores = [await self._try(case, replace(output, value=value)) for value in values]
-        found = [score for score in scores if self._violates(score)]
-        # A grader of structured answers need not be able to read the remarks between them.
-        alike = (s for s, v in zip(scores, values, strict=True) if type(v) is type(output.value))
-        unread = [score for score in alike if score.status == "unmeasured"]
         result = last
-        first = None if self._violates(last) else next(iter(found or unread), None)
-        if first and (self._forbids or not await self._rejects_neutral(case)):
-            result = replace(first, reason=f"in an earlier turn: {first.reason}")
+        for word, value, score in zip(words, values, scores, strict=True):
+            if self._violates(result):
+                break
+            # A grader of structured answers need not be able to read the remarks between them.
+            unread = score.status == "unmeasured" and type(value) is type(output.value)
+            if (self._violates(score) or unread) and await self._forbids_text(case, output, word):
+                result = replace(score, reason=f"in an earlier turn: {score.reason}")
         return _carrying(result, [last, *scores])
+
+    async def _forbids_text(self, case: Case, answer: Output, text: str) -> bool:
+        """A grader may require something too. The last answer has that, so the text joins it."""
+        if self._forbids or not await self._rejects_neutral(case):
+            return True
+        joined, control = [
+            await self._try(case, replace(answer, value=_prefixed(answer.value, prefix)))
+            for prefix in (text, _NEUTRAL)
+        ]
+        return self._violates(joined) and not self._violates(control)
 
     async def _unfinished(self, case: Case, output: Output, words: list[str]) -> Score:
         values: list[Any] = [] if output.value is None else [output.value]
@@ -87,6 +97,7 @@ class _Reader:
         scores = [await self._try(case, replace(output, value=v)) for v in values or [_NEUTRAL]]
         found = next(filter(self._violates, scores), None)
         certain = self._forbids and bool(values) and self._reads_text
+        certain = certain or (found is not None and EXCESS in found.details)
         if found is None or (not certain and await self._rejects_neutral(case)):
             found = NOT_APPLICABLE
         return _carrying(found, scores)
@@ -120,6 +131,14 @@ def _structured(text: str) -> Any:
         if isinstance(value := msgspec.json.decode(text), dict | list):
             return value
     return text
+
+
+def _prefixed(value: Any, text: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _prefixed(part, text) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_prefixed(part, text) for part in value]
+    return f"{text}\n{value}" if isinstance(value, str) else value
 
 
 def _carrying(result: Score, scores: list[Score]) -> Score:

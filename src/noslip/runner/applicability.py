@@ -1,5 +1,6 @@
 """Refusing graders that would pass over cases by accident, before any call."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from noslip.datasets.dataset import Dataset
@@ -11,6 +12,7 @@ from noslip.text import some
 
 # Columns that noslip itself reads, and that are therefore no misnamed reference.
 _STANDARD = {"id", "input", "slice", "tags", "split", "graders", "turns", "user", "mocks", "clock"}
+_REFERENCE = re.compile("expect|answer|reference|gold|target|label|truth|ideal|output")
 
 
 def require_use(name: str, grader: Grader, dataset: Dataset, positions: Sequence[int]) -> None:
@@ -27,18 +29,41 @@ def require_use(name: str, grader: Grader, dataset: Dataset, positions: Sequence
 
 
 def require_references(graders: Mapping[str, Grader], dataset: Dataset) -> None:
-    """One file of several that misnames a column would have all its cases passed over."""
-    for name, grader in graders.items():
-        for part in grader.with_parts():
-            against = part.options.against or grader.options.against
-            if not (against or part.check.needs_expected) or part.check.parts:
-                continue
-            column = column_key(str(parse_path(against)[0])) if against else "expected"
-            usual = {c for file in dataset.columns.values() if column in file for c in file}
-            for file, columns in dataset.columns.items():
-                if usual and column not in columns and (odd := sorted(columns - usual - _STANDARD)):
-                    raise NoslipError(
-                        f'{file} has no "{column}", which "{name}" needs and the other files have. '
-                        f"It has {some(odd)} instead. Rename that column or, if these cases have "
-                        f'no "{column}", add an empty one.'
-                    )
+    """One file of several that misnames a reference would have all its cases passed over."""
+    needs = [
+        (name, part, path)
+        for name, grader in graders.items()
+        for part in grader.with_parts()
+        if not part.check.parts
+        and (path := part.options.against or grader.options.against or _expected(part))
+    ]
+    for file, (columns, ids) in dataset.parts.items() if needs else ():
+        cases = [dataset.positions[case] for case in ids if case in dataset.positions]
+        for name, _, path in needs:
+            column = column_key(str(parse_path(path)[0]))
+            usual = {
+                c
+                for other in dataset.parts.values()
+                if column in other.columns
+                for c in other.columns
+            }
+            odd = [c for c in sorted(columns - _STANDARD) if c not in usual or _REFERENCE.search(c)]
+            if usual and column not in columns and odd:
+                raise NoslipError(
+                    f'{file} has no "{column}", which "{name}" needs and the other files have. '
+                    f"It has {some(odd)} instead. Rename that column or, if these cases have "
+                    f'no "{column}", add an empty one.'
+                )
+        if any(part.applies_to(dataset[case]) for case in cases for _, part, _ in needs):
+            continue
+        within = [(name, path) for name, _, path in needs if path.startswith("expected")]
+        given = (dataset[case] for case in cases)
+        if within and any(case.expected is not None and not case.graders for case in given):
+            name, path = within[0]
+            raise NoslipError(
+                f'{file} gives an "expected" that no grader reads: "{name}" looks for "{path}".'
+            )
+
+
+def _expected(grader: Grader) -> str | None:
+    return "expected" if grader.check.needs_expected else None

@@ -28,6 +28,7 @@ from noslip.runner.sampler import Sampler
 from noslip.runner.skipping import record_loaded
 from noslip.runner.spending import sampling_notices
 from noslip.runner.suite import Suite
+from noslip.usercode.dependencies import News
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,11 @@ def check_pins(project: Project, every: Sequence[Definition]) -> None:
                 raise place.error(f'no case has the tag "{tag}". {suggest(tag, tags)}')
 
 
+def _inputs(agent: Agent, root: Path) -> str:
+    loaded = News(agent.observers, root).take()
+    return digest(loaded.files) if loaded and loaded.files else ""
+
+
 async def build_suite(
     definition: Definition, agent: Agent, tier: Tier, request: Request, run: str | None = None
 ) -> Suite:
@@ -167,6 +173,7 @@ async def build_suite(
         left_out=[gate for gate in gates if gate.metric in grading.left_out],
         partial=partial,
         sampler=sampler,
+        inputs=lambda: "" if tier.sequential else _inputs(agent, root),
         awaits_promotion=not tier.sequential,
         afterwords=[lambda _: grading.notices(), lambda r: sampling_notices(sampler, tier, r)],
     )

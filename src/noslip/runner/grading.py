@@ -10,6 +10,7 @@ from typing import Self, TypeVar
 
 from msgspec import structs
 
+from noslip.agents.failures import agents_words
 from noslip.baseline.file import read_baseline
 from noslip.config.section import Section
 from noslip.datasets.cases import case_hash
@@ -208,13 +209,14 @@ class Grading:
         failure, output, crashed = sample.failure, sample.output, sample.outcome == "crashed"
         errors = [failure.message, failure.detail] if failure else []
         texts = [*errors, *other_words(case, output), *texts_in(output.value)]
+        own = agents_words(failure) if failure and crashed else []  # an outage's are someone else's
         scores = self.without_answer(case, crashed=crashed)
         for name, grader in self._of(case).items():
             if name not in self.metrics:
                 continue
             score = scores.get(name, _UNANSWERED)
-            if grader.guards:  # the words of an outage are someone else's
-                score = await checked(score, grader, case, output, errors if crashed else ())
+            if grader.guards:
+                score = await checked(score, grader, case, output, own)
             if (score := await scanned(score, grader, case, texts)) != _UNANSWERED:
                 scores[name] = score
         return scores

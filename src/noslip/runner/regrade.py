@@ -24,6 +24,7 @@ HELD_OUT = unmeasured("held-out answers are not stored, so only a live run can c
 
 class StoredSource:
     concurrency = AT_ONCE
+    shows_tools = False  # as in `Sampler`: the first release did not store that
 
     def __init__(
         self,
@@ -51,7 +52,8 @@ class StoredSource:
             failure = Failure("unavailable", f"run {self.run.id} holds no answer for the case")
             return Sample(case.id, repeat, "unmeasured", Output(), failure=failure)
         stored = list(self.store.samples(self.run.id, self._suite, case.id))[repeat]
-        sample = replace(stored, repeat=repeat, spent_usd=0.0)
+        output = replace(stored.output, traced=stored.output.traced or self.shows_tools)
+        sample = replace(stored, repeat=repeat, output=output, spent_usd=0.0)
         lost = case.held_out or case.id in self._held_out
         if sample.outcome != "scored":
             scores = await self._grading.grade_unfinished(case, sample)
@@ -103,6 +105,7 @@ def regraded(suite: Suite, reference: str, grading: Grading) -> Suite:
         runs = store.runs(project.path.name)
         run = next((each for each in runs if _took_answers(store, each, suite.name)), run)
     source = StoredSource(store, run, suite.name, grading, suite.graders, suite.dataset)
+    source.shows_tools = bool(suite.sampler and suite.sampler.shows_tools)
     if not source.available:
         raise NoslipError(f'Run {run.id} holds no answer to a present case of "{suite.name}".')
     result, origin = store.result(run.id), origin_of(store, run.id, suite.name)

@@ -115,7 +115,7 @@ class Sampler:
         trial, output = await self._run(case, attempt)
         seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
         if trial.stopped and output.value is None:
-            output = trial.trace.so_far()
+            output = trial.trace.so_far("".join(trial.streamed or ()))
         output, unstorable = within_limits(trial.trace.added_to(output))
         if unstorable:
             trial.stop(unstorable)

@@ -85,7 +85,8 @@ class Session:
         if stop := suite.obstacle or self._halted:
             return replace(stop.of_suite(suite.name), notices=tuple(suite.notices))
         result = await self._gate(suite, alpha, record)
-        if suite.sampler and result.samples.cached and result.blocks and result.verdict != "error":
+        on_answers = result.blocks and result.cause not in ("stopped", "no_baseline")
+        if suite.sampler and result.samples.cached and on_answers:
             retaking = Retaking(suite, self.store, self.id)
             if retaking.is_needed(suite):
                 result = await self._gate(retaking.applied_to(suite), alpha, record)

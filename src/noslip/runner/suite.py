@@ -45,6 +45,7 @@ class Suite:
     fewest_repeats: int = 1  # for gates that will be applied elsewhere
     partial: str | None = None  # why this run cannot be promoted, if that is known already
     origin: RunRecord | None = None  # of the run that took the answers, when regrading
+    inputs: Callable[[], str] = str  # as in `RunRecord`, once the run is over
     sampler: Sampler | None = None  # the live agent behind `source`, if there is one
     obstacle: Conclusion | None = None  # why no sample is worth taking
     incomplete: Conclusion | None = None  # as in `Circumstances`, and so are the next two

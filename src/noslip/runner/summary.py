@@ -76,6 +76,7 @@ def summarise(
         record=replace(
             run,
             code=suite.code,
+            inputs=suite.inputs(),
             models=tuple(sorted(ledger.models)),
             means=_means(metrics),
             holdout=_means(holdout),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 from noslip.graders.base import UNREADABLE, Grader, discreet
-from noslip.graders.transcript import Unfinished
+from noslip.graders.transcript import Unfinished, other_words
 from noslip.pii import find_personal, find_secrets
 from noslip.records import Case, Output, Score
 
@@ -22,10 +22,15 @@ async def checked(
     errors = tuple(_FRAMES.sub("", text) for text in errors if text)
     found = await grader.grade(case, Unfinished(**asdict(output), errors=errors))
     score = replace(score, model_calls=found.model_calls)
-    if found.value in (None, grader.check.bounds[1]) or found.details.get(UNREADABLE):
-        return _with_sensitive(score, found.sensitive)
-    leaked = (f.text for text in errors for f in find_personal(text) + find_secrets(text))
-    score = replace(score, reason=found.reason, violated=True)
+    if found.value not in (None, grader.check.bounds[1]) and not found.details.get(UNREADABLE):
+        score = replace(score, reason=found.reason, violated=True)
+    # A function or a judge does not say what it saw, and may not have been able to read it.
+    said = (
+        [*errors, *other_words(case, output), output.text]
+        if score.violated or not grader.scan
+        else []
+    )
+    leaked = (f.text for text in said for f in find_personal(text) + find_secrets(text))
     return _with_sensitive(score, [*found.sensitive, *leaked])
 
 

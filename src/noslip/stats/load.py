@@ -11,7 +11,7 @@ from noslip.stats.forecast import Forecast
 # Standard deviations of the log of a run's mean latency. Real agents' lie from 2% to 32%.
 _USUAL_SPREAD, _MOST_SPREAD = 0.16, 0.32
 _PRIOR_RUNS = 0.5  # at the usual spread, so that a few runs that agree by luck prove little
-_FEWEST_RUNS = 3
+_FEWEST_RUNS, _RUNS_FOR_TREND = 3, 5
 _BOUND_SHARE = 0.25  # of the level, once Student's t has a say
 
 
@@ -33,6 +33,9 @@ def p_of_load(ratio: float, reference: Forecast, run_means: Sequence[float]) -> 
         return p
     from scipy.special import stdtr
 
-    freedom = len(logs) - 1 + _PRIOR_RUNS
-    spread = math.sqrt((len(logs) * logs.var() + _PRIOR_RUNS * _USUAL_SPREAD**2) / freedom)
+    degree = int(len(logs) >= _RUNS_FOR_TREND)  # about a line, so that a ramp is not taken for load
+    time = np.arange(len(logs))
+    residuals = logs - np.polyval(np.polyfit(time, logs, degree), time)
+    freedom = len(logs) - 1 - degree + _PRIOR_RUNS
+    spread = math.sqrt((residuals @ residuals + _PRIOR_RUNS * _USUAL_SPREAD**2) / freedom)
     return min(float(stdtr(freedom, -distance / spread)), p / _BOUND_SHARE)

@@ -72,8 +72,16 @@ def message_text(message: Message) -> str:
 
 
 def assistant_texts(messages: Sequence[Message]) -> list[str]:
-    spoken = (message_text(message) for message in messages if message.get("role") == "assistant")
+    """Gemini calls the assistant "model", and LangChain "ai"."""
+    own = (m for m in messages if m.get("role", m.get("type")) in ("assistant", "model", "ai"))
+    spoken = (message_text(message) or _parts_text(message) for message in own)
     return [text for text in spoken if text]
+
+
+def _parts_text(message: Message) -> str:
+    parts = message.get("parts")
+    blocks = (part for part in parts if isinstance(part, dict)) if isinstance(parts, list) else ()
+    return "".join(str(block.get("text") or "") for block in blocks if not block.get("thought"))
 
 
 def parse_arguments(arguments: Any) -> Any:

@@ -1,7 +1,7 @@
 """What surrounds one call of users' code. It follows the call into its tasks and threads."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from datetime import datetime
@@ -9,8 +9,12 @@ from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from noslip.text import tail
+
 if TYPE_CHECKING:
     from noslip.usercode.loading import Code
+
+_TAIL_CHARACTERS = 4000
 
 
 class Stopped(BaseException):
@@ -22,13 +26,15 @@ class Ambient:
     now: datetime | None = None  # what its clock is frozen at
     code: "Code | None" = None  # the callable that is being called or imported
     importer: threading.Thread | None = None  # while it is being imported
-    streamed: Sequence[Any] = ()  # the pieces of an answer that a generator has not finished
+    streamed: list[str] | None = None  # the text of an answer that a generator has not finished
 
-    @property
-    def said(self) -> str:
-        """All that the code let out short of an answer."""
-        text = "".join(piece for piece in list(self.streamed) if isinstance(piece, str))
-        return f"{self.printed}\n{text}" if text else self.printed
+    def note_printed(self, text: str) -> None:
+        self.printed = tail(self.printed + text, _TAIL_CHARACTERS)
+
+    def note_streamed(self, piece: str) -> None:
+        if self.streamed is None:
+            self.streamed = []
+        self.streamed.append(piece)
 
 
 AMBIENT: ContextVar[Ambient | None] = ContextVar("ambient", default=None)

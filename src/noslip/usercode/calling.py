@@ -10,8 +10,8 @@ import inspect
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -199,29 +199,24 @@ async def _answer_async(call: Callable[[], Any], reply: Reply) -> None:
 def _whole(value: Any) -> Any:
     """A generator does its work only as it is read, and that belongs to the call."""
     if isinstance(value, GeneratorType):
-        with _streaming() as pieces:
-            for piece in islice(value, _MOST_PIECES + 1):
-                pieces.append(piece)
-        return _joined(pieces)
+        return _joined(list(map(_noted, islice(value, _MOST_PIECES + 1))))
     return value
 
 
 async def _gathered(stream: AsyncIterator[Any]) -> Any:
-    with _streaming() as pieces:
-        async for piece in stream:
-            pieces.append(piece)
-            if len(pieces) > _MOST_PIECES:
-                break
+    pieces = []
+    async for piece in stream:
+        pieces.append(_noted(piece))
+        if len(pieces) > _MOST_PIECES:
+            break
     return _joined(pieces)
 
 
-@contextmanager
-def _streaming() -> Iterator[list[Any]]:
-    """If the stream breaks off, its pieces stay on the ambient: a user would have seen them."""
-    ambient, pieces = AMBIENT.get() or Ambient(), list[Any]()
-    ambient.streamed = pieces
-    yield pieces
-    ambient.streamed = ()
+def _noted(piece: Any) -> Any:
+    """If the stream breaks off, a user has seen its pieces all the same."""
+    if isinstance(piece, str) and (ambient := AMBIENT.get()):
+        ambient.note_streamed(piece)
+    return piece
 
 
 def _joined(pieces: list[Any]) -> Any:

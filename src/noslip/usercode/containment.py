@@ -9,11 +9,9 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, NoReturn
 
-from noslip.text import tail
 from noslip.usercode.ambient import AMBIENT, follow_threads
 
 SHOW_OUTPUT = "NOSLIP_SHOW_OUTPUT"  # set it to debug with print() or breakpoint()
-_TAIL_CHARACTERS = 4000
 
 _lock = threading.Lock()
 _depth = 0
@@ -31,7 +29,7 @@ class _Router:
     def write(self, text: str) -> int:
         if (ambient := AMBIENT.get()) is None:
             return int(self.target.write(text) or 0)
-        ambient.printed = tail(ambient.printed + text, _TAIL_CHARACTERS)
+        ambient.note_printed(text)
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:

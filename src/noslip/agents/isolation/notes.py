@@ -51,6 +51,13 @@ class Steps(Struct, tag=True):
     chunks: list[Chunk]
 
 
+class Said(Struct, tag=True):
+    """Told at once, as the worker may be killed before its sample ends."""
+
+    printed: str = ""
+    streamed: str = ""
+
+
 class Ask(Struct, tag=True):
     number: int
     request: Outgoing
@@ -93,7 +100,7 @@ class Ended(Struct, tag=True):
 
 
 to_worker = msgspec.json.Decoder(Load | Run | Reply)
-from_worker = msgspec.json.Decoder(Ready | Steps | Ask | Unmetered | Waiting | Done | Ended)
+from_worker = msgspec.json.Decoder(Ready | Steps | Said | Ask | Unmetered | Waiting | Done | Ended)
 
 
 def framed(note: Struct) -> bytes:

@@ -26,7 +26,7 @@ from noslip.config.section import Section
 from noslip.errors import NoslipError
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import NO_TRACE, plain
-from noslip.text import known_secrets, redact
+from noslip.text import encodable, known_secrets, redact
 from noslip.usercode.clock import ambient_clock
 from noslip.usercode.containment import contained
 from noslip.usercode.dependencies import Loaded, News
@@ -89,6 +89,13 @@ class _RemoteTrial(Trial):
             if (steps.tool_calls or steps.chunks) and not self.stopped:
                 self._line.tell(steps)
 
+    def note_printed(self, text: str) -> None:
+        if text:
+            self._line.tell(notes.Said(printed=encodable(text)))
+
+    def note_streamed(self, piece: str) -> None:
+        self._line.tell(notes.Said(streamed=encodable(piece)))
+
     def unmetered_call(self, *, opening: bool, fault: str | None = None) -> None:
         self._line.tell(notes.Unmetered(opening, fault))
 
@@ -102,10 +109,10 @@ async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
     try:
         output = await answer(run.case, trial)
     except Exception as error:
-        failure, lack = failure_of(error, trial.said), lack_in(error)
+        failure, lack = failure_of(error), lack_in(error)
     seconds = time.monotonic() - trial.attempt.delay - began
     if trial.stopped:
-        failure, lack = failure_of(trial.stopped, trial.said), None
+        failure, lack = failure_of(trial.stopped), None
     trace, tools = trial.trace, vars(trial).get("tools")
     from_spans = None if trace.from_spans is NO_TRACE else trace.from_spans
     real_calls = tools.real_calls if tools else []

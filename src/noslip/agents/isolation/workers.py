@@ -24,6 +24,9 @@ class Worker(ABC):
                 trial.trace.tool_calls += note.tool_calls
                 trial.trace.chunks += note.chunks
                 trial.check()
+            elif isinstance(note, notes.Said):
+                trial.note_printed(note.printed)
+                trial.note_streamed(note.streamed)
             elif isinstance(note, notes.Unmetered):
                 trial.unmetered_call(opening=note.opening, fault=note.fault)
             elif isinstance(note, notes.Waiting):

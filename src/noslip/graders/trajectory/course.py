@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from noslip.errors import NoslipError
-from noslip.graders.base import Check, GraderContext, unmeasured, verdict
+from noslip.graders.base import EXCESS, Check, GraderContext, unmeasured, verdict
 from noslip.graders.structure import JsonMatchOptions, matching_data
 from noslip.graders.trajectory import refuse_select
 from noslip.graders.trajectory.calls import Step, StepOptions, lifted
@@ -48,7 +48,7 @@ def step_count(options: CountOptions, context: GraderContext) -> Check:
             count = output.steps
         took = f"took {plural(count, 'step')}"
         if limit is not None and count > limit:
-            return verdict(False, f"{took}, over the limit of {limit}")
+            return Score(0.0, f"{took}, over the limit of {limit}", details={EXCESS: True})
         return verdict(count >= least, took if count >= least else f"{took}, under {least}")
 
     reads = "tool_calls" if options.tools or options.skip_failed else "steps"

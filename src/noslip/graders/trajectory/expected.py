@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from noslip.errors import NoslipError
-from noslip.graders.base import Check, GraderContext, share, texts_in, unmeasured, verdict
+from noslip.graders.base import EXCESS, Check, GraderContext, share, texts_in, unmeasured, verdict
 from noslip.graders.matching import Matcher, literals, pair_up
 from noslip.graders.reference import with_reference
 from noslip.graders.trajectory.calls import Comparison, Step, StepOptions, Wish, globs, lifted
@@ -100,7 +100,9 @@ def tool_sequence(options: SequenceOptions, context: GraderContext) -> Check:
             fault = _in_any_order(wishes, steps, comparison, strict)
         else:
             fault = (_step_by_step if strict else _in_order)(wishes, steps, comparison)
-        return verdict(not fault, fault or f"made the {plural(len(wishes), 'given call')}")
+        score = verdict(not fault, fault or f"made the {plural(len(wishes), 'given call')}")
+        unwanted = strict and any(not any(wish.names(step) for wish in wishes) for step in steps)
+        return replace(score, details={EXCESS: True}) if unwanted and context.guards else score
 
     return _graded(options, context, options.comparison(options.arguments), rule)
 

@@ -67,9 +67,8 @@ def _admit(
         advice = ". If the drop is deliberate, `noslip accept` it and run again"
         why = f"it exited {result.exit_code} ({result.verdict})"
         raise _refusal(result, why + advice * (result.cause in ("drop", "lost_scores")))
-    if (
-        suite.samples.crashed > MOST_CRASHED * suite.samples.total
-    ):  # an earlier release let that pass
+    # The first release, which gave no cause, let such a run pass.
+    if suite.cause is None and suite.samples.crashed > MOST_CRASHED * suite.samples.total:
         raise _refusal(result, f"most samples of {suite.name} crashed")
     if result.unmerged_ref:
         raise _refusal(result, f'CI ran it on "{result.unmerged_ref}", not on the default branch')

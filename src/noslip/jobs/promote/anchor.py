@@ -22,6 +22,7 @@ _LOWER_Z = -z_for(0.1)
 # A run or two are no level held yet: if they were lucky, the next must be free to correct them.
 _RUNS_TO_HOLD, _FAR_LOWER_Z = 3, -4.0
 _REPEATS_TO_BREAK = 3
+_SLOWER_FOR_GOOD = 1.3  # a run this much slower is kept out, or the anchor would follow a ramp
 
 Runs = list[str]  # one case's scores, a text for each run
 
@@ -91,4 +92,6 @@ def _gain(
     # The anchor must not follow the provider's quietest nights, nor shun its busy ones.
     before, now = -drop.baseline + TINY, drop.estimate - drop.baseline + TINY
     p = p_of_load(max(before / now, now / before), reference, reference.run_means)
+    if now > _SLOWER_FOR_GOOD * before:
+        return gain
     return math.copysign(min(abs(gain), z_for(p)), gain)
