@@ -124,3 +124,14 @@ def test_a_pool_that_the_caller_started_before_the_run_is_refused(project):
     words = [sys.executable, "-c", "import agent, noslip; noslip.run()"]
     done = subprocess.run(words, cwd=project.root, capture_output=True, text=True, timeout=120)
     assert ("started processes before this run" in done.stderr, paid(project)) == (True, [])
+
+
+def test_neither_joblibs_workers_nor_an_exit_handler_reach_the_real_function(project):
+    source = """
+        import atexit, joblib, tools
+        atexit.register(tools.refund, 1)
+        def run(i): return joblib.Parallel(2)([joblib.delayed(tools.refund)(i)])
+        """
+    prepare(project, source)
+    done = project.process("run")
+    assert (done.code, paid(project), "outside any sample" in done.text) == (3, [], True)

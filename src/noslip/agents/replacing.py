@@ -5,6 +5,7 @@ from a thread or process that outlives samples, and is refused.
 """
 
 import asyncio
+import atexit
 import multiprocessing
 import os
 import sys
@@ -14,7 +15,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, reduce
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from multiprocessing import spawn
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,6 +36,7 @@ _POOLS = ("multiprocessing.pool", "multiprocessing.context", "concurrent.futures
 _real_path = cache(os.path.realpath)
 _guards: list["Guard"] = []
 _refused: WeakKeyDictionary[threading.Thread, set[Place]] = WeakKeyDictionary()  # for good
+_refused_at_exit: set[Place] = set()
 
 
 class Guard:
@@ -55,19 +56,21 @@ class Guard:
         self._log = Path(tempfile.gettempdir(), f"noslip-{os.urandom(16).hex()}")
         self._older_children = multiprocessing.active_children()
         _follow_forks()
+        _retire_loky()
         _guards.append(self)
         closing.callback(self._close)
         self._start_diverting(closing)
 
     def _start_diverting(self, closing: Closing) -> None:
-        usual = spawn.get_preparation_data
-        spawn.get_preparation_data = lambda name: usual(name) | {str(self._log): self}
-        closing.callback(setattr, spawn, "get_preparation_data", usual)
+        # Every new Process gets a copy of this, whether multiprocessing or loky starts it.
+        inherited = vars(multiprocessing.current_process())["_config"]
+        inherited[self._log.name] = self
+        closing.callback(inherited.pop, self._log.name)
         sys.meta_path.insert(0, self)
         closing.callback(sys.meta_path.remove, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned process unpickles this before it imports anything of the user's."""
+        """A spawned process unpickles this before it takes any job."""
         return _guard_spawned, (self._targets, self._process, self._log)
 
     def add(self, tool: str, code: Code) -> None:
@@ -146,15 +149,27 @@ class Guard:
                 discard(code.namespace)
         if os.getpid() == self._process:
             _guards.remove(self)
+            _retire_loky()
+            # The agent's exit handlers may flush samples' jobs. The last one registered runs first.
+            atexit.register(_refused_at_exit.update, set(self.tools))
             self._log.unlink(missing_ok=True)
 
 
-def _guard_spawned(targets: list[Target], process: int, log: Path) -> None:
+def _guard_spawned(targets: list[Target], process: int, log: Path) -> Guard:
     guard = object.__new__(Guard)
     guard.tools, guard._codes = {}, []
     guard._targets, guard._process, guard._log = targets, process, log
     _guards.append(guard)
     guard._start_diverting(ExitStack())
+    guard._divert_loaded()
+    return guard
+
+
+def _retire_loky() -> None:
+    """joblib keeps its workers for later jobs, and those of a run are not those outside it."""
+    for name in ("joblib.externals.loky.reusable_executor", "loky.reusable_executor"):
+        if executor := getattr(sys.modules.get(name), "_executor", None):
+            executor.shutdown(wait=False)
 
 
 @cache
@@ -196,7 +211,7 @@ def _detour(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
         return tools._call_replaced(tool, real, args, kwargs)
     if not tool and is_open and not (in_child and ambient and ambient.importer):
         return real(*args, **kwargs)  # a grader's, an import's or another suite's call
-    if not (tool or guards or place in _refused.get(thread, ())):
+    if not (tool or guards or place in _refused_at_exit or place in _refused.get(thread, ())):
         return real(*args, **kwargs)
     for guard in guards:
         guard.note_refused(place[1])
