@@ -88,6 +88,21 @@ def test_the_meter_does_not_carry_it_elsewhere(project, server, stranger, monkey
     assert got_a_key(stranger)
 
 
+def test_nor_a_key_that_only_a_worker_loaded(project, server, stranger, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    source = f"""
+        import os, httpx2
+        key = os.environ["OPENAI_API_KEY"] = "sk-loaded-for-tests"
+        url, headers = "{stranger.url}/chat/completions", {{"Authorization": "Bearer " + key}}
+        def run(i): return httpx2.post(url, json={{"model": "m", "messages": []}}, headers=headers)
+        """
+    project.cases(1)
+    project.write("agent.py", source)
+    configure(project, server, METERED | {"isolation": "process"})
+    project.cli("run", "--tier", "once")
+    assert not got_a_key(stranger)
+
+
 FOLLOWER = """
 import os, urllib.request
 url, key = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", os.environ["ANTHROPIC_API_KEY"]

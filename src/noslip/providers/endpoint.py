@@ -35,6 +35,7 @@ class Outgoing(NamedTuple):
     body: bytes | None
     timeout: float | None = None  # None leaves the time limit to the sample, as the agent's own
     method: str = "POST"
+    withheld: str | None = None  # the provider whose default key was taken out of the headers
 
 
 class Response(NamedTuple):

@@ -96,7 +96,11 @@ class Meter:
             body = loads(request.body or b"") if wire and request.method == "POST" else None
         model = str(body.get("model")) if isinstance(body, dict) else ""
         endpoint, timeout = self._route(request.url, model, headers)
-        _withhold_default_keys(headers, request.url, endpoint)
+        if request.withheld:
+            endpoint.key_advice = (
+                f"{keys.withheld(request.withheld)} Set that to this server, or give the agent's "
+                "client its key from a variable of another name."
+            )
         if wire is None or not isinstance(body, dict):
             passing = request._replace(headers=headers, timeout=timeout)
             return (await endpoint.send(passing, trial.attempt))[0]
@@ -134,15 +138,18 @@ class Meter:
         return self._endpoints[place], timeout
 
 
-def _withhold_default_keys(headers: dict[str, str], url: str, endpoint: Endpoint) -> None:
-    """An SDK that is given an address and no key falls back on the provider's."""
-    for name in list(filter(is_credential_header, headers)):
-        if provider := keys.misdirected(headers[name].rpartition(" ")[2], url):
+def without_default_keys(request: Outgoing) -> Outgoing:
+    """An SDK that is given an address and no key falls back on the provider's.
+
+    Call it in the agent's process: a worker may have loaded variables that noslip lacks.
+    """
+    headers, withheld = dict(request.headers), None
+    for name, value in request.headers.items():
+        key = value.rpartition(" ")[2] if is_credential_header(name.lower()) else ""
+        if provider := keys.misdirected(key, request.url):
             del headers[name]
-            endpoint.key_advice = (
-                f"{keys.withheld(provider)} Set that to this server, or give the agent's client "
-                "its key from a variable of another name."
-            )
+            withheld = provider
+    return request._replace(headers=headers, withheld=withheld)
 
 
 def _note_results(body: dict[str, Any], trial: Trial, unanswered: dict[str, int]) -> None:

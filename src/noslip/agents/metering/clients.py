@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from noslip.agents.failures import outage_behind
-from noslip.agents.metering import for_client
+from noslip.agents.metering import for_client, without_default_keys
 from noslip.agents.trial import Trial, current_trial
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.providers.faults import classify, complaint
@@ -92,7 +92,7 @@ def _trial_of(request: Any) -> Trial | None:
 
 
 def _outgoing(request: Any, body: bytes) -> Outgoing:
-    return Outgoing(str(request.url), dict(request.headers), body)
+    return without_default_keys(Outgoing(str(request.url), dict(request.headers), body))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from noslip.agents.base import LiveOptions
-from noslip.agents.metering import Meter, for_client
+from noslip.agents.metering import Meter, for_client, without_default_keys
 from noslip.agents.trial import Trial
 from noslip.providers import Models
 from noslip.providers.endpoint import MAX_BODY_BYTES, Outgoing, check_url
@@ -71,7 +71,7 @@ class Proxy:
             raise web.HTTPBadRequest from None
         url = f"{self._upstream[provider]}/{rest}"
         outgoing = Outgoing(url, dict(request.headers), body or None, method=request.method)
-        response = await asyncio.wrap_future(relay(outgoing))
+        response = await asyncio.wrap_future(relay(without_default_keys(outgoing)))
         return web.Response(
             status=response.status, headers=for_client(response), body=response.body
         )
