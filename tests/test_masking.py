@@ -65,6 +65,8 @@ def _nothing_declared(monkeypatch):
         ("OPENAI_API_KEY", "{}\n"),
         ("SLACK_WEBHOOK_URL", "https://hooks.example/{}x"),
         ("DATABASE_URL", "postgres://app:{}@db/app"),
+        ("DATABASE_URL", "postgres://me@corp.example:{}@db/app"),
+        ("ORACLE_DSN", "scott/{}@db"),
         ("CACHE", "redis://:{}@cache:6379/0"),
         ("BROKERS", "amqp://a:other-password@one/,amqp://a:{}@two/"),
         ("SENTRY_DSN", "https://{}x@errors.example/1"),
@@ -84,6 +86,34 @@ def test_what_the_environment_holds(monkeypatch, name, value):
     assert redact(f"<{printed}>") == f"<{MASK}>"
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("API_KEY", "{}", "swordfishes"),
+        ("ADMIN_TOKEN", "{}", "Opensesame"),
+        ("DB_PASS", "{}", "my.pass.key"),
+        ("DATABASE_URL", "postgres://app:{}@db/app", "1234/abcde"),
+        ("DATABASE_URL", "postgres://app:{}@db/app", "p@ss/word"),
+    ],
+)
+def test_a_secret_that_looks_like_something_else(monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value.format(secret))
+    assert redact(f"<{secret}>") == f"<{MASK}>"
+
+
+@pytest.mark.parametrize("source", [".env", "overwritten"])
+def test_a_secret_that_was_not_in_the_environment_at_the_start(project, monkeypatch, source):
+    monkeypatch.setenv("DB_PASSWORD", "")
+    if source == ".env":
+        project.write(".env", f"MODE=1\r\nexport DB_PASSWORD={CORE} # ours\r\n")
+    load = f"os.environ.update(DB_PASSWORD='{CORE}')" if source == "overwritten" else None
+    project.write("agent.py", f"import os\ndef run(i): return {load} or '{CORE}'")
+    project.cases(1)
+    project.configure(ONCE)
+    project.run()
+    assert samples(project)[0].output.value == MASK
+
+
 def test_ordinary_values_change_no_answer_and_leave_the_cache_on(project, monkeypatch):
     ordinary = {
         "PWD": "/srv/gone/shop",
@@ -99,6 +129,7 @@ def test_ordinary_values_change_no_answer_and_leave_the_cache_on(project, monkey
         "TOKEN_URL": "https://login.example/oauth2/token",
         "GOOGLE_APPLICATION_CREDENTIALS": "/etc/gone/account.json",
         "SSH_KEY": str(project.root / "id_rsa"),
+        "ACTION_REF": "actions/checkout@v4",
         "GIT_AUTHOR_NAME": "Release Robot",
     }
     for name, value in (ordinary | {"DB": "postgres://bookshop:bookshop@db/app"}).items():

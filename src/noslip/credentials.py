@@ -7,7 +7,9 @@ password. Masking an ordinary word would damage answers, so the value has a say 
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import unquote
 
 _SHORTEST_SECRET = 8  # shorter values are flags and counts, and would mask ordinary words
@@ -23,12 +25,13 @@ _SECRET_NAME = re.compile(
 )
 _SETTING_NAME = re.compile(
     r"^(?:MAX|MIN|NUM)_|(?:^|_)(?:[BE]OS|PAD|STOP)_TOKEN"
-    r"|(?:^|_)(?:CACHE|CONFIG|FOREIGN|IDEMPOTENCY|OBJECT|PARTITION|PROJECT|PUBLIC|SORT)_KEY"
+    r"|(?:^|_)(?:CACHE|CONFIG|FOREIGN|IDEMPOTENCY|OBJECT|PARTITION|PROJECT|PUBLIC|ROW|SORT)_KEY"
     r"|_(?:ALGORITHM|AUDIENCE|BACKEND|BUDGET|COLUMN|COUNT|DIR|DOMAIN|EMAIL|ENABLED|ENCODING|ENV"
     r"|ENDPOINT|EXPIRY|FIELD|FILE|HOST|ISSUER|LIMIT|METHOD|MODE|MODEL|MS|NAME|PATH|POLICY|PREFIX"
     r"|PROMPT|PROVIDER|RATE|REGION|SCHEME|SCOPES?|SECONDS|SIZE|SOCK|THRESHOLD|TIMEOUT|TTL|TYPE"
     r"|USER|USERNAME|VERSION)$"
 )
+_KEY_NAME = re.compile(r"TOKEN|SECRET|WEBHOOK|\wKEY|KEY_")  # even a plain word there is a secret
 _WORD_BREAK = re.compile(r"[ .-]|(?<=[a-z])(?=[A-Z])")
 
 # Passwords that servers ship with, and that examples use.
@@ -41,11 +44,23 @@ _DEFAULTS = re.compile(
 _WORD = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}")
 _FILE = re.compile(r"[\w~:./\\-]+\.(?:crt|json|key|p8|p12|pem|toml|txt|ya?ml)")
 
-_URL_USER = re.compile(r"://(?P<user>[^\s:/@]*+)(?::(?!\d+/)(?P<password>[^\s/]+|[^\s@]{1,200}))?@")
+_URL_USER = re.compile(r"://(?P<user>[^\s:/@]*+)(?::(?P<password>[^\s/]+))?@")
+# People leave @ and / unescaped in a user's name or a password. A port and a query are neither.
+_UNESCAPED_USER = re.compile(
+    r"://(?P<user>[^\s:/]*+):(?!\d{1,5}/(?![^\s@?,:]+@))(?P<password>(?:(?!://)\S){1,200})@"
+)
+_ORACLE_DSN = re.compile(r"(?:jdbc:oracle:\w+:)?(?P<user>[\w$#]+)/(?P<password>\S+)@")
+_ORACLE_SIGN = re.compile(r"(?:^|_)(?:ORA|DB|DSN|DATABASE|CONN|SQL)|jdbc:|@[\w./-]+:\d", re.I)
 _GO_DSN = re.compile(r"(?P<user>\w+):(?P<password>\S+)@(?:tcp|unix)?[(/]")
 # In a query, a connection string, a list of headers or of options, or JSON.
 _FIELD_NAME = re.compile(r"""(?<![\w.-])([\w.-]++)(?: ?= ?|": ?(?="))""")
 _FIELD_VALUE = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|\{[^{}]*\}|(?:B\w{4,5} )?[^\s&;,]+""")
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?:export )?([\w.-]+)[ \t]*=[ \t]*"""
+    r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]#|$))""",
+    re.M,
+)
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 _declared: set[str] = set()
 
@@ -54,6 +69,17 @@ def declare_secret(value: str) -> None:
     """Keep this value out of everything that noslip stores or prints from now on."""
     if not is_ordinary(value):
         _declared.add(value)
+
+
+def declare_dotenv(root: Path) -> None:
+    """A command, a worker or a settings class reads these files without our environment's help."""
+    places = [(root, "*/.env"), (root, ".env.*"), (root, "*.env")]
+    for folder, pattern in [*places, *((above, ".env") for above in root.parents)]:
+        with suppress(OSError):
+            for file in folder.glob(pattern):
+                if file.is_file() and file.suffix not in _TEMPLATES:
+                    for name, *value in _ASSIGNMENT.findall(file.read_text("utf-8-sig", "replace")):
+                        _declared.update(_in_variable(name, "".join(value).strip()))
 
 
 def is_ordinary(value: str) -> bool:
@@ -65,9 +91,9 @@ def known_secrets() -> frozenset[str]:
     return _secrets_of(tuple(os.environ.items())) | _declared
 
 
-def secrets_version() -> tuple[int, int]:
-    """Changes when a secret is declared or a variable is added. Far quicker than a new search."""
-    return len(_declared), len(os.environ)
+def secrets_version() -> tuple[object, ...]:
+    """Changes when a secret is declared or a variable is set. Far quicker than a new search."""
+    return len(_declared), *getattr(os.environ, "_data", os.environ).values()  # not yet decoded
 
 
 @lru_cache(maxsize=1)
@@ -78,7 +104,11 @@ def _secrets_of(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
 def _in_variable(name: str, value: str) -> Iterator[str]:
     if name != "PWD":  # the working folder, but a password in a connection string
         yield from _if_secret(name, value)
-    for url in filter(None, [*_URL_USER.finditer(value), _GO_DSN.match(value)]):
+    urls = [*_URL_USER.finditer(value), *_UNESCAPED_USER.finditer(value), _GO_DSN.match(value)]
+    if (oracle := _ORACLE_DSN.match(value)) and _ORACLE_SIGN.search(f"{name}={value}"):
+        urls.append(oracle)
+        yield f"/{oracle['password']}@"
+    for url in filter(None, urls):
         user, password = url["user"], url["password"]
         if password and password == user:  # the user's name is printed, and is no secret
             yield f":{password}@"
@@ -107,7 +137,7 @@ def _is_setting(name: str, value: str) -> bool:
     if "://" in value:
         return not re.search("WEBHOOK|SECRET|PASS", name)
     if _is_path(value):
-        return True
+        return not _PASSWORD_NAME.search(name) or os.path.exists(value)  # noqa: PTH110
     looks_random = any(_is_token(run) and not run.isdigit() for run in re.split(r"[\W_]", value))
     return bool(_SETTING_NAME.search(name)) and not looks_random
 
@@ -119,7 +149,7 @@ def _if_secret(name: str, value: str) -> Iterator[str]:
     if is_ordinary(value):
         if is_password:  # masked only where it can be nothing else
             yield from (f":{value}@", f"{name}={value}")
-    elif is_password or not _WORD.fullmatch(value):
+    elif is_password or _KEY_NAME.search(_normal(name)) or not _WORD.fullmatch(value):
         yield value
         yield from filter(_is_token, _parts(unquote(value)))
 

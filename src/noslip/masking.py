@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
 
-from noslip.credentials import known_secrets, secrets_version
+from noslip.credentials import declare_secret, known_secrets, secrets_version
 
 MASK = "[masked]"
 
@@ -101,10 +101,15 @@ class SecretScanner:
     """The known secrets, kept at hand for searching many texts. More may come to be known."""
 
     def __init__(self) -> None:
+        self._known = frozenset[str]()
         self.refresh()
 
     def refresh(self) -> None:
-        self._version, self._masker = secrets_version(), _masker_of(known_secrets())
+        self._version = secrets_version()
+        for overwritten in self._known - known_secrets():
+            declare_secret(overwritten)
+        self._known = known_secrets()
+        self._masker = _masker_of(self._known)
 
     @property
     def masker(self) -> Masker:
