@@ -11,6 +11,7 @@ from msgspec import Meta
 from noslip.config.section import Options, Section
 from noslip.config.tiers import Tier, read_tiers
 from noslip.config.yaml_file import read_yaml
+from noslip.credentials import declare_dotenv
 from noslip.errors import NoslipError, suggest
 from noslip.files import shown
 
@@ -76,6 +77,7 @@ def load_project(path: str | Path = DEFAULT_FILE) -> Project:
 
 def read_project(section: Section, path: Path) -> Project:
     """A project from config data, as if it stood in the file at `path`."""
+    declare_dotenv(path.parent)
     options = section.parse(ProjectOptions)
     for name, suite in section["suites"].entries().items():
         if not re.fullmatch(r"\w[\w-]*", name):
