@@ -79,6 +79,18 @@ def a_calling_program_lives(root):
     assert (done.returncode, done.stdout) == (0, "alive\n")
 
 
+def a_timed_out_call_does_not_limit_a_later_one(root):
+    project = prepare(root, "run", {"type": "python", "value": "agent:slow"}, timeout=0.2)
+    project.cases(2)
+    source = """
+        import ctypes, time
+        def run(i): return i or time.sleep(0.4)
+        def slow(output): return not ctypes.PyDLL(None).usleep(4_000_000)
+        """
+    project.write("agent.py", source)
+    assert "is stuck" not in project.process("run").text
+
+
 def a_paused_command_lives(root):
     project = prepare(root, "run", timeout=0.5)
     pause = f"os.kill(os.getpid(), {signal.SIGSTOP:d})"
@@ -99,6 +111,7 @@ def test_a_stuck_interpreter(tmp_path):
         sigterm_ends_the_command_before_the_time_limit,
         a_calling_program_lives,
         a_paused_command_lives,
+        a_timed_out_call_does_not_limit_a_later_one,
     ]
     with ThreadPoolExecutor(len(stories)) as pool:
         list(pool.map(lambda story: story(tmp_path / story.__name__), stories))

@@ -20,8 +20,11 @@ from typing import Self
 from noslip.usercode import monitor, stuck
 from noslip.usercode.containment import console, until_uncontained
 
+_ABANDONED_SECONDS = 30  # such a call may be long over, so what is slow may be anything
+
 _lock = threading.Lock()
 _open: dict["Limit", int] = {}
+_idle = b"\n"  # the state while no call is open
 _page: mmap.mmap | None = None
 _started = False
 
@@ -31,8 +34,8 @@ class Limit:
 
     def __init__(self, seconds: float, message: str) -> None:
         self.seconds = seconds
-        # Each character takes at most 12 bytes.
-        self._state = json.dumps([min(seconds, 1e9), message[-300:]]).encode() + b"\n"
+        self._state = _state(seconds, message)
+        self._abandoned = _state(max(seconds, _ABANDONED_SECONDS), message)
 
     def prepare(self, pause: Callable[[], AbstractContextManager[None]] = nullcontext) -> Self:
         """Starts the watchdog if need be, with the caller's clock paused."""
@@ -49,19 +52,25 @@ class Limit:
                 _publish()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is CancelledError:  # the call was abandoned, and may get stuck yet
-            return
+        global _idle
         with _lock:
+            if kind is CancelledError:  # the call was abandoned, and may get stuck yet
+                _idle = self._abandoned
             if count := _open.pop(self, 1) - 1:
                 _open[self] = count
             else:
                 _publish()
 
 
+def _state(seconds: float, message: str) -> bytes:
+    """Each character takes at most 12 bytes."""
+    return json.dumps([min(seconds, 1e9), message[-300:]]).encode() + b"\n"
+
+
 def _publish() -> None:
     """The shortest limit: past it, that call has timed out whoever holds the GIL."""
     if _page is not None:
-        state = min(_open, key=lambda limit: limit.seconds)._state if _open else b"\n"
+        state = min(_open, key=lambda limit: limit.seconds)._state if _open else _idle
         _page[monitor.STATE : monitor.STATE + len(state)] = state
 
 
@@ -77,9 +86,9 @@ def _start() -> None:
 
 
 def _stopped() -> None:
-    global _started, _page
+    global _started, _page, _idle
     with _lock:
-        _started, _page = False, None
+        _started, _page, _idle = False, None, b"\n"
         _open.clear()
 
 
