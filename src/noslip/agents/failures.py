@@ -37,9 +37,10 @@ def outage_behind(error: BaseException) -> Halt | Unavailable | None:
 def failure_of(error: Exception, printed: str = "") -> Failure:
     try:
         str(error)
-    except Exception:  # it quotes a value that Python refuses to print
+        failure = _failure_of(error, printed)
+    except Exception:  # it quotes a value that Python refuses to print, or its attributes raise
         error = AgentFailed(f"{type(error).__name__}, with no message", users_traceback(error))
-    failure = _failure_of(error, printed)
+        failure = _failure_of(error, printed)
     message, detail = (encodable(head(t, MAX_MESSAGE)) for t in (failure.message, failure.detail))
     return replace(failure, message=message, detail=detail)
 
