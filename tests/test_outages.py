@@ -50,6 +50,14 @@ UNPRINTED_OUTAGES = {
     "argument": "try: get(503)\nexcept OSError as e: kept = e\nraise ValueError(kept)",
     "left waiting": "concurrent.futures.ThreadPoolExecutor().submit(hang).result(0.3)",
     "exit": "try: refused()\nexcept OSError: sys.exit(1)",
+    "retold by requests": (
+        "import requests\ntry: requests.get('http://%s:%d' % CLOSED)\n"
+        "except OSError as e: kept = str(e)\nraise RuntimeError(f'search failed: {kept}')"
+    ),
+    "program": (
+        "code = f'import socket; socket.create_connection({CLOSED})'\n"
+        "subprocess.run([sys.executable, '-Sc', code], check=True, capture_output=True)"
+    ),
     "unchecked": "import requests\nreply = requests.get(UP + '/503')\nreply.json()['hits']",
 }
 MISTAKES = {
@@ -69,6 +77,8 @@ MISTAKES = {
     "quoted": "int('HTTP 503: [Errno 111] Connection refused')",
     "echoed": "raise RuntimeError('no intent for: my connection refused to work')",
     "number": "raise RuntimeError('500 orders are too many')",
+    "returned": "raise Exception('tool returned 500, expected a list')",
+    "travel": "raise type('MissedConnectionError', (Exception,), {})('layover')",
     "its server's": "raise type('ShopError', (Exception,), {'status_code': 500})('no order')",
     "its users'": "raise type('AuthenticationError', (Exception,), {})('wrong PIN')",
     "recovered": "try: refused()\nexcept OSError: logging.exception('again')\n[][0]",
@@ -147,6 +157,14 @@ def test_whose_fault_a_commands_death_is(project, server, write):
     some = {name: OUTAGES[name] for name in ("503", "context", "group", "asyncio timeout")}
     some["said"] = "try: get(503)\nexcept OSError as error: sys.exit(f'No search: {error}')"
     bugs = {name: MISTAKES[name] for name in ("404", "quoted", "recovered", "own timeout")}
+    logged = "try: {}\nexcept OSError: logging.exception('going on')\n"
+    some["logged, then said"] = logged.format("open('optional')") + some["said"]
+    some["signed off"] = "try: refused()\nexcept OSError as e: sys.exit(f'{e}\\nExiting.')"
+    some["rich"] = (
+        f"sys.path += {sys.path}\nimport rich.traceback\nrich.traceback.install()\nrefused()"
+    )
+    some["logged and left"] = logged.format("refused()") + "sys.exit('Giving up.')"
+    bugs["logged, then a bug"] = logged.format("refused()") + "sys.exit('the prompt is empty')"
     write(some | bugs)
     configure(project, server, {"command": [sys.executable, "-S", "agent.py"]})
     assert outcomes(project) == expected(some, bugs)
@@ -154,6 +172,7 @@ def test_whose_fault_a_commands_death_is(project, server, write):
 
 
 PIECES = ["Traceback (most recent call last):", "    at x", "^", "  | ", "Node.js v22", "  cause: "]
+PIECES += ["The above exception was the direct cause of the following exception:", "a.Error: b"]
 
 
 @given(st.lists(st.sampled_from([*PIECES, "Error: ECONNRESET", "HTTP 503", ""]) | st.text()))
@@ -164,6 +183,13 @@ def test_nothing_that_was_printed_before_a_bug_makes_it_an_outage(lines):
         printed = "\n".join([*lines, "", traceback.format_exc()])
     outage_among(clues_in("\n".join(lines)))
     assert outage_among(clues_in(printed)) is None
+
+
+def test_an_exception_whose_attributes_raise_costs_only_its_sample(project, server, write):
+    odd = "raise type('Odd', (Exception,), {'__getattr__': lambda *_: 1 / 0})()"
+    write({"odd": odd, "fine": "pass"})
+    configure(project, server, PYTHON)
+    assert outcomes(project) == {"odd": "crashed", "fine": "scored"}
 
 
 def test_an_unmeasured_sample_keeps_its_trace_and_what_was_raised(project, server):

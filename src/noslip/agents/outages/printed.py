@@ -5,13 +5,15 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from noslip.agents.outages.network import Place
-from noslip.agents.outages.signs import Clue
+from noslip.agents.outages.signs import Clue, outage_among
 
 _LINE_CHARACTERS = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 
 _GROUP_MARGIN = re.compile(r"^ {2,40}[|+](?: |$)")
-_TRACEBACK = re.compile(r"(?:Exception Group )?Traceback \(most recent call last\):")
+_TRACEBACK = re.compile(
+    r"(?:Exception Group )?Traceback \(most recent call last\)(?::| ─)"
+)  # or Rich's
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _MEMBER = re.compile(r" *(?:\+-)?\+-+ (?:\d+|\.\.\.) -+")
 _FRAME = re.compile(r'  File "(.*)", line \d+')
@@ -22,15 +24,61 @@ _NODE_ERROR = re.compile(r"(?<!\w)((?:[A-Z]\w*)?(?:Error|Exception))(?: \[(\w+)\
 _NODE_CAUSE = re.compile(r" +\[?(?:cause|lastError|originalError)\]?: ")
 _NODE_STATUS = re.compile(r"\b(?:status|statusCode|httpStatusCode): ([45]\d\d)\b")
 
+_OUTERMOST = re.compile(r"in <module>$|runpy|^│")
+_LOG_LEVEL = re.compile(r"\b(?:ERROR|WARNING|CRITICAL)\b")
+_FATAL = re.compile(r"(?:fatal|error)\b", re.I)
+# The rest of a message, and what the interpreter or a task runner adds.
+_ASIDE = re.compile(
+    r"\s|[\])}]|\[(?:SQL|parameters):|\(Background|For (?:more|further) info|npm |make\b|Unclosed "
+    r"|(?:client_session|connections|connector): |.*(?:\wWarning: |\b(?:INFO|DEBUG)\b)"
+)
+# A line of nothing but these words says that the program ends, and not why.
+_SIGN_OFF = re.compile(
+    r"(?:[\W\d_]|\b(?:exit(?:ing|ed)?|abort(?:ing|ed)?|quitting|stopp(?:ing|ed)|terminat(?:ing|ed)"
+    r"|giving up|shutting down|(?:good)?bye|done|finished|fatal|critical|error|failed|with|code"
+    r"|status|now|the|agent|command|process|run|root|main|please|try again|later|see|above)\b)*+",
+    re.I,
+)
+
 
 def clues_in(stderr: str) -> list[Clue]:
     """The error that it died of comes first."""
+    if "╭─" in stderr:  # Rich, which Typer uses, wraps a message after a space
+        stderr = stderr.replace(" \n", " ")
     lines = [line[:_LINE_CHARACTERS].rstrip() for line in _COLOUR.sub("", stderr).splitlines()]
     (python_at, python), (node_at, node) = _python(lines), _node(lines)
-    if python or node:
-        return python if python_at > node_at else node
-    panic = next((line for line in reversed(lines) if line.startswith("panic: ")), None)  # Go's
-    return [Clue(message=panic or lines[-1].strip())] if lines else []
+    if not (python or node):
+        panic = next((line for line in reversed(lines) if line.startswith("panic: ")), None)  # Go's
+        return [Clue(message=panic or _last_words(lines) or lines[-1].strip())] if lines else []
+    if python_at > node_at:
+        clues, later = python, _last_words(lines[python_at + 1 :])
+        handled = _FATAL.match(later) or _was_logged(lines[:python_at])
+    else:
+        end = max((n for n, line in enumerate(lines) if _NODE_FRAME.match(line)), default=node_at)
+        clues, later = node, _last_words(lines[end + 1 :])
+        handled = not any(line.startswith("Node.js v") for line in lines[end:])
+    repeats = any(clue.message and clue.message.partition("\n")[0] in later for clue in clues)
+    return [Clue(message=later)] if later and handled and not repeats else clues
+
+
+def _last_words(lines: list[str]) -> str:
+    """The last line that gives a reason."""
+    for line in reversed(lines):
+        says_more = not (_SIGN_OFF.fullmatch(line) or _ASIDE.match(line))
+        if says_more or (line is lines[-1] and outage_among([Clue(message=line)])):
+            return line.strip()
+    return ""
+
+
+def _was_logged(lines: list[str]) -> bool:
+    """The traceback that ends these lines starts where it was caught, or follows a log record."""
+    starts = [n for n, line in enumerate(lines) if _TRACEBACK.search(line)]
+    if "Exception Group" in "".join(lines[n] for n in starts):  # its members start anywhere
+        starts = [n for n in starts if "Exception Group" in lines[n]]
+    if not starts or not _OUTERMOST.search("".join(lines[starts[-1] + 1 :][:1])):
+        return True
+    first = next((n for n in reversed(starts) if not lines[max(n - 2, 0)].startswith(_CHAINED)), 0)
+    return bool(first and _LOG_LEVEL.search(lines[first - 1]))
 
 
 def _python(lines: list[str]) -> tuple[int, list[Clue]]:

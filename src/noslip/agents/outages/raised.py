@@ -5,21 +5,34 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from subprocess import CalledProcessError
 from traceback import walk_tb
 from typing import Any
 
+from noslip.agents.outages import printed
 from noslip.agents.outages.network import places_of
 from noslip.agents.outages.signs import Clue
 from noslip.providers.options import declare_credentials
 
 _MOST_ERRORS = 200  # of one chain
 _BODY_CHARACTERS = 4000
+_STDERR_CHARACTERS = 200_000
 _STATUS_NAMES = ("status_code", "status", "http_status")
 
 
 def clues_in(error: BaseException) -> list[Clue]:
     chain = list(_chain(error))
-    return [*map(_clue, chain), *_failed_responses(error)]
+    return [*map(_clue, chain), *_failed_responses(error), *_failed_programs(chain)]
+
+
+def _failed_programs(chain: list[BaseException]) -> Iterator[Clue]:
+    """A program that the agent ran is judged as a command agent is."""
+    for error in chain:
+        if isinstance(error, CalledProcessError) and error.returncode > 0:
+            said = (error.stderr or error.output or "")[-_STDERR_CHARACTERS:]
+            yield from printed.clues_in(
+                said.decode(errors="replace") if isinstance(said, bytes) else said
+            )
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

@@ -14,6 +14,7 @@ from noslip.agents.outages.network import Place, waits_on_network
 from noslip.errors import Halt, Outage, Unavailable
 from noslip.providers.faults import Fault, classify, halt_for
 from noslip.text import clip, redact
+from noslip.usercode.dependencies import is_users
 
 _MESSAGE_CHARACTERS = 2000  # that are searched: a sign comes early, and the rest is payload
 
@@ -48,6 +49,12 @@ _CONNECTION = re.compile(
     r"|(?:Remote|Server)Disconnected|RemoteProtocolError|ClientPayloadError|IncompleteRead$"
     r"|^SSL\w+Error$|^(?:gai|h)error$|NameResolutionError|AutoReconnect|NoBrokersAvailable"
     r"|AdminShutdown|CannotConnectNow|TooManyConnections|BusyLoadingError"
+)
+# Travel has connections too. If the agent raises such a class itself, more must point to a server.
+_AMBIGUOUS = re.compile(r"\w(?:Connection(?:Error|Exception|Failure|Lost)|NetworkError)$")
+_TECHNICAL = re.compile(
+    r"API|Api|HTTP|Http|DB|Db|SQL|LLM|Model|Client|(?i:database|server|service|endpoint|proxy"
+    r"|socket|provider|upstream|backend|unreachable|unavailable|refused|timed out|\bdown\b)"
 )
 # Only in a provider's SDK: an agent may have such a class for its own users.
 _BAD_KEY = re.compile(
@@ -88,6 +95,13 @@ _ERRNO = re.compile(
     r"\[(?:Errno|WinError) -?\d+\] (?:Connect|Network is|No route|Host is|Name or service"
     r"|Temporary failure in name|nodename nor|getaddrinfo|No connection could)"
 )
+# What requests, httpx and `subprocess` say, which survives in the text of another error.
+_RETOLD = re.compile(
+    r"ConnectionPool\(host=\S+ port=\d+\): (?:Max retries exceeded|Read timed out)"
+    r"|\('Connection aborted\.', |All connection attempts failed"
+    # curl's statuses for DNS, a connect, a timeout, TLS, an empty reply and a cut one.
+    r"|Command '[\[(']*(?:\S*/)?curl\b[^|]*' returned non-zero exit status (?:[567]|28|35|5[26])\b"
+)
 _DATABASE = re.compile(r"^(?:Operational|Interface|Database|ConnectionDoesNotExist)Error$")
 _CONNECTION_WORDS = re.compile(
     r"connection (?:refused|reset|failed|error|timed out|timeout|terminated|to server)"
@@ -102,7 +116,8 @@ _QUOTED = re.compile(r"""(?<!\w)(?:"[^"\n]*"|'[^'\n]*')""")
 _STATUS_WORDS = re.compile(
     r"(?:\bHTTP(?:/[\d.]+| error)?|\bstatus(?:[ _]?code)?|\b(?:error|response) code|returned error"
     r"|\bAPI error)[ :=/]{1,3}([45]\d\d)\b|too many (\d{3}) error responses"
-    r"|\b(?:failed|returned|responded|error)(?: with)?:? ([45]\d\d)(?=$|[:,]|\.$| [-({])"
+    r"|\b(?:failed|returned|responded|error)(?: with)?:? (4\d\d|50[0-4]|52\d)"
+    r"(?!\W+(?:expected|wanted|not an?|but|instead)\b)(?=$|[:,]|\.$| [-({])"
     r"|\b([45]\d\d)\W{1,2}(?:Server Error|Client Error|"
     + "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400)
     + ")",
@@ -179,7 +194,7 @@ def _is_staged(clue: Clue) -> bool:
 def _lost_connection(clue: Clue, message: str) -> bool:
     if "BrokenPipeError" in clue.names:  # a ConnectionError, but also from a child process
         return waits_on_network(clue.stack)
-    if clue.is_a(_CONNECTION) or (not clue.status and _CODE.search(clue.codes)):
+    if _names_connection(clue, message) or (not clue.status and _CODE.search(clue.codes)):
         return True
     if clue.is_a(_TIMEOUT) and _timed_out_on_network(clue, message):
         return True
@@ -189,11 +204,25 @@ def _lost_connection(clue: Clue, message: str) -> bool:
         return clue.cause is None
     if clue.is_a(_MISTAKE) or clue.status:
         return False
+    if _RETOLD.search(message):
+        return True
     line = _own_words(clue, message)
     in_words = not clue.names or clue.is_a(_DATABASE)
     return bool(
         _ERRNO.search(line) or _CODE.search(line) or (in_words and _CONNECTION_WORDS.search(line))
     )
+
+
+def _names_connection(clue: Clue, message: str) -> bool:
+    names = [name for name in clue.names if _CONNECTION.search(name)]
+    if not names or not all(map(_AMBIGUOUS.search, names)):
+        return bool(names)
+    if clue.stack:
+        by_library = not is_users(clue.stack[-1].file)
+    else:  # Node's, or one that was never raised
+        by_library = "node_modules" in clue.origin or ":" not in (clue.origin or ":")
+    text = " ".join([*names, message])
+    return by_library or bool(_TECHNICAL.search(text) or _CONNECTION_WORDS.search(text))
 
 
 def _own_words(clue: Clue, message: str) -> str:
