@@ -1,7 +1,9 @@
 """`watch` and the answer cache count the files that an agent really loads."""
 
 import json
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -27,6 +29,11 @@ AGENTS = {
     "read at import": (
         PYTHON,
         {"agent.py": "A = open('words.md').read()\nrun = lambda i: A"},
+        WORDS,
+    ),
+    "written back": (
+        PYTHON,
+        {"agent.py": "A = open('words.md').read()\nopen('words.md', 'a')\nrun = lambda i: A"},
         WORDS,
     ),
     "worker": (PYTHON | {"isolation": "process", "concurrency": 1}, {"agent.py": READS}, WORDS),
@@ -61,6 +68,35 @@ def test_a_new_file_in_a_folder_that_the_agent_lists_counts(project):
     promoted(project, PYTHON, {"agent.py": source}, ("facts/a", "{}"))
     project.write("facts/b", "nay")
     assert not skipped(project)
+
+
+def test_a_file_that_the_agent_looked_for_in_vain_counts(project):
+    source = "import pathlib\ndef run(i): return 'nay' if pathlib.Path('off').exists() else 'yes'"
+    promoted(project, PYTHON, {"agent.py": source}, WORDS)
+    project.write("off", "")
+    assert outcome(project, "--tier", "again")[0]["samples"]["cached"] == 0
+    assert not skipped(project)
+
+
+def test_a_database_counts_unless_it_is_the_agents_log(project):
+    def write(word):
+        with closing(sqlite3.connect(project.root / "k b.db")) as db:
+            db.executescript(f"DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT '{word}'")
+
+    source = """
+        import sqlite3
+        def run(i):
+            sqlite3.connect("log.db").executescript(
+                "PRAGMA synchronous=0; CREATE TABLE IF NOT EXISTS t(a); INSERT INTO t VALUES (1)"
+            )
+            db = sqlite3.connect("file:k%20b.db?mode=ro", uri=True)
+            return db.execute("SELECT * FROM t").fetchone()[0]
+        """
+    write("yes")
+    promoted(project, PYTHON | {"concurrency": 1}, {"agent.py": source}, WORDS)
+    assert outcome(project, "--tier", "again")[0]["samples"]["cached"] == 3
+    write("nay")
+    assert outcome(project, "--tier", "again")[0]["metrics"]["correct"]["mean"] == 0
 
 
 def test_what_the_agent_writes_and_what_git_ignores_stay_out_of_the_baseline(project):

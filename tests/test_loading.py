@@ -144,6 +144,39 @@ def test_a_module_that_the_caller_imported_is_not_measured_once_stale(project, o
     assert mean(project) == 0
 
 
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "def load(name): return open(f'texts/{name}.md').read()\nP = load('p')",
+        "import glob\nP = open(*glob.glob('t*/*')).read()",
+    ],
+)
+def test_a_prompt_edited_after_the_callers_import(project, own_import, monkeypatch, reading):
+    monkeypatch.chdir(project.root)
+    prepare(project, {"agent.py": reading + "\ndef run(i): return P", "texts/p.md": "yes"})
+    own_import("agent")
+    project.write("texts/p.md", "nay")
+    assert mean(project) == 0
+
+
+def test_a_file_that_the_callers_module_never_read_leaves_its_patches(project, own_import):
+    prepare(project, {"agent.py": "A = 'nay'\ndef run(i): return A"})
+    own_import("agent").A = "yes"
+    project.write("notes.txt", "")
+    assert mean(project) == 1
+
+
+def test_an_agent_that_runs_a_program_is_imported_again_only_after_a_change(project):
+    words = ["cat", str(project.write("p.md", "nay"))]
+    source = f"import subprocess\nA = subprocess.check_output({words}, text=True)\n"
+    prepare(project, {"agent.py": source + "def run(i): return A"})
+    assert mean(project) == 0
+    sys.modules["agent"].A = "yes"
+    assert mean(project) == 1
+    project.write("p.md", "no")
+    assert mean(project) == 0
+
+
 def test_the_callers_module_of_the_same_name_is_not_the_projects(project, own_import):
     project.write("agent.py", "def run(i): return 'yes'")
     agent, other = own_import("agent"), Project(project.root / "other")

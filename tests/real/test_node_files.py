@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.watching import WORDS, check_kind
+from support.watching import WORDS, check_kind, promoted, skipped
 
 pytestmark = pytest.mark.real
 
@@ -38,3 +38,12 @@ def test_a_file_that_node_loads_counts_and_no_other(project, program):
 def test_a_child_of_node_may_have_read_anything(project):
     source = "console.log(String(require('child_process').execSync('cat words.md')))"
     check_kind(project, ({"command": ["node", "a.js"]}, {"a.js": source}, WORDS), observed=False)
+
+
+def test_a_new_file_that_require_finds_first_counts(project):
+    files, answer = {"a.js": "console.log(require('./lib'))"}, "module.exports = '{}'"
+    promoted(project, {"command": ["node", "a.js"]}, files, ("lib/index.js", answer))
+    project.write("unrelated.js", "")
+    assert skipped(project)
+    project.write("lib.js", answer.format("nay"))
+    assert not skipped(project)

@@ -73,6 +73,7 @@ class CommandFiles:
         before = len(self._used), self._log.version
         self._used |= {read for use in uses if (read := self._log.note(*use)) is not None}
         self._used |= set() if seen else {""}
+        self._log.note_changes()
         if before != (len(self._used), self._log.version):
             self._loaded = self._log.loaded(self._used)
 

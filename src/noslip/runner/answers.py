@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,17 +18,17 @@ from noslip.providers.attempt import Attempt
 from noslip.providers.cache import FILE_LIST, Cache, Entry
 from noslip.records import Case, Output, to_json
 from noslip.usercode.dependencies import (
+    MOST_PROJECT_FILES,
     Loaded,
     News,
     fingerprint,
     is_code,
+    is_report,
     joined,
     relative,
     visible_files,
 )
 
-_OWN_JSON = re.compile(rb'\{\s*"format": ?\d+,\s*"(suite|verdict)"')  # a baseline or a report
-_MOST_PROJECT_FILES = 20_000  # past it, an agent that may read anything gets no cached answer
 _outputs = msgspec.json.Decoder(Output)
 
 
@@ -88,16 +87,16 @@ def _whole_project(root: Path, began: float) -> Loaded:
         tracked = {root / name for name in git(root, "ls-files", "-z").split("\0") if name}
 
     def is_output(file: Path) -> bool:
-        with suppress(OSError), file.open("rb") as content:
-            start, is_new = content.read(100), file.stat().st_mtime > began
-            is_log = not start or is_new or file.suffix == ".log"
+        with suppress(OSError):
+            status = file.stat()
+            is_log = not status.st_size or status.st_mtime > began or file.suffix == ".log"
             may_be_log = file not in tracked and not is_code(file.name)
-            return bool(_OWN_JSON.match(start)) or (is_log and may_be_log)
+            return is_report(file) or (is_log and may_be_log)
         return False
 
     inputs = (file for file in visible_files(root) if not is_output(file))
-    files = [str(file) for file in islice(inputs, _MOST_PROJECT_FILES + 1)]
-    if len(files) > _MOST_PROJECT_FILES:
+    files = [str(file) for file in islice(inputs, MOST_PROJECT_FILES + 1)]
+    if len(files) > MOST_PROJECT_FILES:
         return Loaded(complete=False)
     return Loaded({relative(file, root): fingerprint(file) for file in files})
 

@@ -18,7 +18,7 @@ from noslip.files import LoadedFiles, digest, matching
 from noslip.git import git
 from noslip.runner.scope import repository_root, touches
 from noslip.text import some
-from noslip.usercode.dependencies import ABSENT, Loaded, News, absolute, is_code, joined
+from noslip.usercode.dependencies import ABSENT, OWN, Loaded, News, absolute, is_code, joined
 
 if TYPE_CHECKING:
     from noslip.runner.build import Definition
@@ -93,7 +93,8 @@ def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
 
 def _loaded(definition: "Definition", agent: Agent) -> Loaded:
     observers = [*agent.observers, *definition.grading.context.observers]
-    return News(observers, definition.project.root).take() or Loaded()
+    loaded = News(observers, definition.project.root).take() or Loaded()
+    return Loaded({n: old for n, old in loaded.files.items() if old != OWN}, loaded.complete)
 
 
 def _setup(definition: "Definition") -> str:

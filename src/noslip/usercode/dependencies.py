@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -16,14 +17,17 @@ from msgspec import Struct
 from noslip.errors import NoslipError
 from noslip.files import digest, digest_file
 from noslip.git import git
-from noslip.usercode.probe.sitecustomize import CHILD, LIST, WRITE
+from noslip.usercode.probe.sitecustomize import CHILD, LIST, UPDATE, WRITE
 
 PACKAGE = Path(__file__).parent.parent
 MOST_FILES = 2000  # past it, what an agent loads counts as unknown. Each new one rewrites the list
 ABSENT = ""  # the fingerprint of a file that was looked for in vain
+OWN = "*"  # in place of the fingerprint of what the code itself changes, such as its log
+MOST_PROJECT_FILES = 20_000  # past it, a project is too large to search for a change
 CODE = frozenset({".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"})
 
-_AMBIGUOUS = "?"
+_AMBIGUOUS, _FOLDER = "?", "/"
+_OWN_JSON = re.compile(rb'\{\s*"format": ?\d+,\s*"(suite|verdict)"')
 _MOST_HASHED_BYTES = 32 * 2**20  # a larger file is told by its size and times
 _RACY_SECONDS = 2  # some file systems keep no finer times
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
@@ -41,7 +45,8 @@ class Loaded(Struct):
     complete: bool = True  # False where the code may have loaded more, as in a child process
 
     def unchanged(self, root: Path) -> bool:
-        return all(fingerprint(absolute(name, root)) == old for name, old in self.files.items())
+        files = self.files.items()
+        return all(old == OWN or fingerprint(absolute(name, root)) == old for name, old in files)
 
 
 class Observer(Protocol):
@@ -55,7 +60,8 @@ def joined(parts: Iterable[Loaded]) -> Loaded:
     for part in parts:
         whole.complete &= part.complete
         for path, old in part.files.items():
-            whole.files[path] = old if whole.files.get(path, old) == old else _AMBIGUOUS
+            if (other := whole.files.setdefault(path, old)) != old:
+                whole.files[path] = OWN if OWN in (old, other) else _AMBIGUOUS
     return whole
 
 
@@ -103,7 +109,7 @@ def fingerprint(path: str) -> str:
         status = Path(path).stat()
         stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
         if not stat.S_ISREG(status.st_mode):  # reading a pipe would take the agent's data
-            return ABSENT
+            return _FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
         if status.st_size > _MOST_HASHED_BYTES:
             return digest(stamp)
         racy = time.time() - status.st_ctime < _RACY_SECONDS
@@ -124,6 +130,7 @@ class FileLog:
         self.read: dict[str, str] = {}
         self.written: set[str] = set()
         self.version = 0
+        self._writable: dict[str, int] = {}  # read and open to writes, with the size of its WAL
 
     def note(self, kind: str, path: str) -> str | None:
         """Returns the path that was read, or "" for a use that hides what was read."""
@@ -135,29 +142,90 @@ class FileLog:
         if kind == WRITE:
             if path not in self.written and len(self.written) < 20 * MOST_FILES:
                 self.written.add(path)
-                self.version += path in self.read
-            return None
-        if path in self.written and not is_code(path):
+            self._may_change(path)
             return None
         if path not in self.read:
+            if path in self.written and not is_code(path):
+                return None
             if len(self.read) >= MOST_FILES:
                 return ""
             self.read[path] = fingerprint(path)
+        if kind == UPDATE:
+            self._may_change(path)
         return path
 
+    def _may_change(self, path: str) -> None:
+        if self.read.get(path, OWN) != OWN and path not in self._writable and not is_code(path):
+            self._writable[path] = _wal_size(path)
+
+    def note_changes(self, *, final: bool = False) -> None:
+        """What the code changed is its log or state, and no input, unless git tracks it."""
+        for path, size in list(self._writable.items()):
+            changed = fingerprint(path) != self.read[path] or _wal_size(path) != size
+            if changed and not _is_tracked(path):
+                self.read[path] = OWN
+                self.version += 1
+            if final or self.read[path] == OWN:  # after the run, a change is someone else's
+                self._writable.pop(path, None)
+
+    def is_output(self, path: str) -> bool:
+        return self.read[path] == OWN if path in self.read else path in self.written
+
     def loaded(self, paths: Iterable[str]) -> Loaded:
-        """What the code writes, such as a log or its own state, is no input."""
         paths = set(paths)
-        inputs = (p for p in paths if p and (p not in self.written or is_code(p)))
-        return Loaded({path: self.read[path] for path in inputs}, complete="" not in paths)
+        return Loaded({path: self.read[path] for path in paths if path}, complete="" not in paths)
 
 
-def visible_files(root: Path) -> Iterator[Path]:
+def _wal_size(database: str) -> int:
+    """SQLite may write there alone, until it is closed."""
+    with suppress(OSError):
+        return Path(f"{database}-wal").stat().st_size
+    return 0
+
+
+@lru_cache(MOST_FILES)
+def _is_tracked(path: str) -> bool:
+    with suppress(NoslipError, OSError):  # there is no repository
+        return bool(git(Path(path).parent, "ls-files", "--", f":(literal){Path(path).name}"))
+    return False
+
+
+def is_report(file: Path) -> bool:
+    """One of noslip's own in JSON, or a baseline."""
+    with suppress(OSError), file.open("rb") as content:
+        return bool(_OWN_JSON.match(content.read(100)))
+    return False
+
+
+def changed_since(moment: float, root: Path) -> dict[str, float]:
+    """When each of the project's files and subfolders changed, but for what every run changes."""
+    files = list(islice(visible_files(root, ignored_too=True), MOST_PROJECT_FILES + 1))
+    if len(files) > MOST_PROJECT_FILES:
+        return {str(root): time.time()}
+    files = [f for f in (*files, *root.glob(".env*")) if f.suffix not in (".log", ".ipynb")]
+    times = {file: changed_at(str(file)) for file in files if file.name != "noslip.yaml"}
+    times = {f: at for f, at in times.items() if at < moment or not is_report(f)}
+    # A deleted file shows only in its folder, as new bytecode would.
+    for folder in {file.parent for file in times} - {root}:
+        if not (folder / "__pycache__").exists() and not all(map(is_report, folder.iterdir())):
+            times[folder] = changed_at(str(folder))
+    return {str(path): at for path, at in times.items() if at >= moment}
+
+
+def changed_at(path: str) -> float:
+    with suppress(OSError, ValueError):
+        status = Path(path).stat()
+        return status.st_ctime if os.name == "posix" else max(status.st_ctime, status.st_mtime)
+    return 0.0
+
+
+def visible_files(root: Path, *, ignored_too: bool = False) -> Iterator[Path]:
     """All that is neither hidden, nor ignored by git, nor an installed environment."""
     ignored: set[Path] = set()
-    with suppress(NoslipError):  # there is no repository
-        listing = git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
-        ignored = {root / name for name in listing.split("\0") if name}
+    if not ignored_too:
+        with suppress(NoslipError):  # there is no repository
+            listing = git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+            ignored = {root / name for name in listing.split("\0") if name}
 
     def wanted(path: Path) -> bool:
         return not (path.name.startswith(".") or path.name in _NOT_OURS or path in ignored)

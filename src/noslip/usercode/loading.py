@@ -19,9 +19,10 @@ from noslip.files import digest
 from noslip.usercode.ambient import AMBIENT, Ambient
 from noslip.usercode.borrowed import hide_unfit, note_written
 from noslip.usercode.containment import contained
-from noslip.usercode.dependencies import PACKAGE, Loaded, fingerprint, is_users, module_files
+from noslip.usercode.dependencies import PACKAGE, Loaded, changed_since, is_users, module_files
 from noslip.usercode.namespaces import Namespace, clash, file_of, routing_imports
 from noslip.usercode.observing import observe
+from noslip.usercode.probe.sitecustomize import audit_stat
 
 Closing = AsyncExitStack | ExitStack  # closes when the run is over
 
@@ -63,6 +64,7 @@ class Code:
 
     def loaded(self) -> Loaded:
         observations = self.namespace.observations
+        observations.log.note_changes()
         if self._loaded[0] != (version := observations.log.version):
             loaded = observations.loaded_by([self.name, *self._sources])
             loaded.complete &= self._whole
@@ -80,7 +82,7 @@ class Code:
         observations.search(_users_folders())
         # A function that was passed in belongs to the caller's modules, whatever is on disk.
         if not (given := self.location.startswith("noslip.")):
-            hide_unfit(namespace, self._entries())
+            hide_unfit(namespace, self._entries(), self.name)
         before = set(sys.path)
         self.module = self._import()
         added = [os.path.abspath(entry) for entry in sys.path if entry not in before]  # noqa: PTH100
@@ -162,8 +164,8 @@ def load_code(
         return code
     _namespaces[:] = [each for each in _namespaces if each.root == root and _is_current(each)]
     for namespace in _namespaces:
-        has_children = childless and not namespace.observations.everything().complete
-        if has_children or clash(earlier := namespace.folders, code.folders):
+        earlier = namespace.folders
+        if (childless and _has_children(namespace)) or clash(earlier, code.folders):
             continue
         _use(namespace, closing)
         code.load_in(namespace)
@@ -187,7 +189,9 @@ def discard(namespace: Namespace) -> None:
 def _use(namespace: Namespace, closing: Closing) -> None:
     def release() -> None:
         _in_use.remove(namespace)
+        audit_stat(on=bool(_in_use))
         if namespace not in _in_use:
+            namespace.observations.log.note_changes(final=True)
             note_written(namespace)
             if namespace.hides:  # the calling program gets its own modules back
                 discard(namespace)
@@ -195,14 +199,28 @@ def _use(namespace: Namespace, closing: Closing) -> None:
     if any(other is not namespace for other in _in_use):
         closing.enter_context(routing_imports())
     _in_use.append(namespace)
+    audit_stat(on=True)
     closing.callback(release)
 
 
 def _is_current(namespace: Namespace) -> bool:
-    """What a child process read is unknown, so only the same run may share its parent's modules."""
-    loaded = namespace.observations.everything()
-    unchanged = all(fingerprint(path) == old for path, old in loaded.files.items())
-    return unchanged and (loaded.complete or namespace in _in_use)
+    """What a child process read is unknown, so between runs any file of the project counts."""
+    observations = namespace.observations
+    observations.log.note_changes()
+    if not (loaded := observations.everything()).unchanged(namespace.root):
+        return False
+    if loaded.complete or namespace in _in_use:
+        return True
+    changed = changed_since(observations.began, namespace.root)
+    return all(map(observations.log.is_output, changed))
+
+
+def _has_children(namespace: Namespace) -> bool:
+    """Processes that hold a copy of its modules, as another program does not."""
+    from multiprocessing import active_children
+
+    observations = namespace.observations
+    return observations.forked or bool(active_children() and not observations.everything().complete)
 
 
 def _import_file(file: str) -> ModuleType:

@@ -4,12 +4,15 @@ Suites share modules, and a module reads a file once for all of them. So a use i
 module, and a suite depends on all that can be reached from its own.
 """
 
+import os
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -22,15 +25,17 @@ from noslip.usercode.dependencies import (
     reachable,
     source_of,
 )
-from noslip.usercode.probe.sitecustomize import EVENTS, READ, use_of
+from noslip.usercode.probe.sitecustomize import EVENTS, READ, STAT, use_of
 
 _BY_NAME = ("import_module", "__import__", "pkgutil", "entry_points")
+_ASKING = ("sitecustomize", "pathlib", "genericpath", "posixpath", "glob.py")  # for their caller
 
 
 class Observations:
     def __init__(self) -> None:
         self.log = FileLog()
         self.executed: set[str] = set()  # the modules that were imported under observation
+        self.began, self.forked = time.time(), False
         self.finder = ImportFinder([])
         self._uses: defaultdict[str, set[str]] = defaultdict(set)
         self._imports: dict[str, set[str]] = {}
@@ -66,6 +71,9 @@ class Observations:
 
         return self.log.loaded(p for p in reachable(files, used) if not p or p in self.log.read)
 
+    def by_module(self) -> dict[str, list[str]]:
+        return {file: sorted(self._uses.get(file, ())) for file in self.executed}
+
     def everything(self) -> Loaded:
         return self.log.loaded(set().union(*list(self._uses.values())))
 
@@ -89,13 +97,24 @@ def _hook(event: str, args: tuple[Any, ...]) -> None:
         frame = sys._getframe().f_back
         caller = frame.f_code.co_filename if frame else ""
         with suppress(OSError, ValueError):  # a bad path is for the real call to refuse
-            if use := use_of(event, args, caller):
+            use = use_of(event, args, caller)
+            if use and not (event == STAT and _is_librarys_search(use[1], code.root, frame)):
                 observations = code.namespace.observations
+                observations.forked |= event.startswith("os.fork")
                 if "importlib" in caller and use[1].endswith(".py") and is_users(use[1]):
                     observations.executed.add(use[1])
                 observations.note(_nearest_module(frame, observations) or code.name, *use)
     finally:
         _observing.busy = False
+
+
+def _is_librarys_search(path: str, root: Path, frame: FrameType | None) -> bool:
+    """Outside the project, they look for such things as ~/.netrc and CUDA."""
+    if path.startswith(f"{root}{os.sep}"):
+        return False
+    while frame and any(map(frame.f_code.co_filename.__contains__, _ASKING)):
+        frame = frame.f_back
+    return not (frame and is_users(frame.f_code.co_filename))
 
 
 def _nearest_module(frame: FrameType | None, observations: Observations) -> str | None:

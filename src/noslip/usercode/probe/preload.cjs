@@ -3,11 +3,11 @@
 const fs = require("fs");
 const modules = require("module");
 const children = require("child_process");
-const { resolve } = require("path");
+const { dirname, resolve } = require("path");
 const { fileURLToPath } = require("url");
 
 const [READ, WRITE, LIST, CHILD] = "rwlc";
-const { openSync, writeSync, closeSync, constants } = fs;
+const { openSync, writeSync, closeSync, statSync, constants } = fs;
 const log = process.env.NOSLIP_FILE_LOG;
 const told = new Set();
 
@@ -42,11 +42,25 @@ const writes = (flags) =>
 
 for (const owner of [fs, fs.promises]) {
   const both = (...names) => names.flatMap((name) => [name, `${name}Sync`]);
-  before(owner, both("readFile"), (file) => report(READ, file));
+  before(owner, both("readFile", "exists", "access", "stat"), (file) => report(READ, file));
   before(owner, both("open"), (file, flags) => report(writes(flags) ? WRITE : READ, file));
   before(owner, both("writeFile", "appendFile"), (file) => report(WRITE, file));
   before(owner, both("readdir", "opendir"), (folder) => report(LIST, folder));
 }
+// A new file changes what `require` finds if it comes earlier in Node's search.
+before(modules, ["_resolveFilename"], (request, parent) => {
+  if (!/^[./]/.test(request) || !parent?.filename || parent.filename.includes("node_modules")) return;
+  const base = resolve(dirname(parent.filename), request);
+  const endings = Object.keys(modules._extensions);
+  for (const ending of ["", ...endings, "/package.json", ...endings.map((end) => `/index${end}`)]) {
+    report(READ, base + ending);
+    try {
+      if (statSync(base + ending).isFile()) return;
+    } catch {
+      // It is not there.
+    }
+  }
+});
 before(children, ["spawnSync", "execSync", "execFileSync"], () => report(CHILD, ""));
 before(children.ChildProcess.prototype, ["spawn"], () => report(CHILD, ""));
 modules.syncBuiltinESMExports();

@@ -7,6 +7,7 @@ A command agent's Python imports this as `sitecustomize`. It may be older, and l
 from __future__ import annotations
 
 import os
+import stat
 import sys
 
 TYPE_CHECKING = False
@@ -14,34 +15,84 @@ if TYPE_CHECKING:
     from typing import Any
 
 LOG = "NOSLIP_FILE_LOG"
-READ, WRITE, LIST, CHILD = "r", "w", "l", "c"
+READ, WRITE, UPDATE, LIST, CHILD = "r", "w", "u", "l", "c"  # an update reads, and may write
 
 _STARTS = ("subprocess.Popen", "os.posix_spawn", "os.exec")
 _FORKS = ("os.fork", "os.forkpty", "os.system", "os.spawn", "_winapi.CreateProcess")
-EVENTS = frozenset(("open", "sqlite3.connect", "os.listdir", "os.scandir", *_STARTS, *_FORKS))
+_LISTS, _MAKES, STAT = ("os.listdir", "os.scandir"), ("os.mkdir", "os.rename"), "noslip.stat"
+EVENTS = frozenset(("open", "sqlite3.connect", STAT, *_LISTS, *_MAKES, *_STARTS, *_FORKS))
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 # Libraries ask these about the machine, as `platform` does for an SDK's user agent.
 _SYSTEM_TOOLS = ("uname", "file", "ldconfig", "lsb_release", "sysctl", "lscpu", "nvidia-smi")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
+class _AuditedStat:
+    """It equals the real function, since `shutil` looks that up in `os.supports_fd`."""
+
+    def __init__(self, real: Any) -> None:
+        self.real, self.__name__ = real, real.__name__
+
+    def __call__(self, path: Any, **options: Any) -> Any:
+        try:
+            status = self.real(path, **options)
+        except FileNotFoundError:
+            sys.audit(STAT, path)
+            raise
+        if stat.S_ISREG(status.st_mode) and options.get("dir_fd") is None:
+            sys.audit(STAT, path)
+        return status
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.real
+
+    def __hash__(self) -> int:
+        return hash(self.real)
+
+
+def audit_stat(*, on: bool) -> None:
+    """Asking whether a file exists raises no event of Python's own."""
+    for name in ("stat", "lstat"):
+        now = getattr(os, name)
+        if isinstance(now, _AuditedStat) != on:
+            setattr(os, name, _AuditedStat(now) if on else now.real)
+
+
 def use_of(event: str, args: tuple[Any, ...], caller: str) -> tuple[str, str] | None:
     """The kind of use and the absolute path. `caller` is the file whose code raised the event."""
     if event in _FORKS:
         return CHILD, ""
-    path = "." if args[0] is None else args[0]
+    path = args[1] if event == "os.rename" else "." if args[0] is None else args[0]
     if not isinstance(path, (str, bytes, os.PathLike)):
         return None
+    if event == "sqlite3.connect":
+        return _database(os.fsdecode(path))
     path = os.path.abspath(os.fsdecode(path))
+    if event == STAT:  # a traceback asks after "<string>"
+        return None if path.endswith((">", ".pyc")) else (READ, path)
     if event in _STARTS:
         return None if os.path.basename(path) in _SYSTEM_TOOLS else (CHILD, "")
-    if event in ("os.listdir", "os.scandir"):
+    if event in _LISTS:
         return None if "importlib" in caller else (LIST, path)  # it lists all of sys.path
-    if event == "open" and args[2] & _WRITING:
+    if event in _MAKES or args[2] & _WRITING:
         return WRITE, path
+    if args[2] & os.O_RDWR:
+        return UPDATE, path
     if os.path.basename(path).startswith("popen_") and "multiprocessing" in path:
         return CHILD, ""  # `spawn` and `forkserver` raise no event, but import their launcher
     return READ, _source_of(path) if path.endswith(".pyc") else path
+
+
+def _database(name: str) -> tuple[str, str] | None:
+    options = ""
+    if name.startswith("file:"):
+        from urllib.parse import unquote, urlsplit
+
+        name, options = unquote(urlsplit(name).path), urlsplit(name).query
+        name = name[1:] if name[2:3] == ":" and os.name == "nt" else name  # /C:/
+    if name in ("", ":memory:") or "mode=memory" in options:
+        return None
+    return READ if "mode=ro" in options else UPDATE, os.path.abspath(name)
 
 
 def _source_of(bytecode: str) -> str:
@@ -81,6 +132,7 @@ def _report_to(log: str) -> None:
             pass
 
     sys.addaudithook(report)
+    audit_stat(on=True)
 
 
 if __name__ == "sitecustomize":
