@@ -97,7 +97,8 @@ _ERRNO = re.compile(
 )
 # What requests, httpx and `subprocess` say, which survives in the text of another error.
 _RETOLD = re.compile(
-    r"ConnectionPool\(host=\S+ port=\d+\): (?:Max retries exceeded|Read timed out)"
+    r"ConnectionPool\(host=\S+ port=\d+\): "
+    r"(?:Read timed out|Max retries exceeded(?!.*too many (?!429|5)))"
     r"|\('Connection aborted\.', |All connection attempts failed"
     # curl's statuses for DNS, a connect, a timeout, TLS, an empty reply and a cut one.
     r"|Command '[\[(']*(?:\S*/)?curl\b[^|]*' returned non-zero exit status (?:[567]|28|35|5[26])\b"
