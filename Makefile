@@ -19,10 +19,10 @@ demo: .venv/.runtime
 	$(BIN)/python examples/booking/demo.py
 
 test: .venv/.development
-	$(BIN)/pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
 test-newest: $(TOOLS)/newest/.installed
-	"$(TOOLS)/newest/bin/python" -m pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 "$(TOOLS)/newest/bin/python" -m pytest -q -n auto --dist worksteal
 
 test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium test-clients
 	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real \

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,10 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 OUTSIDE = ("GITHUB_", "GITLAB_", "CI_", "OPENAI_", "ANTHROPIC_", "OTEL_", "BUILDKITE", "CIRCLE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each of the many short runs would scan all that collecting has imported
 
 
 @pytest.fixture(autouse=True)

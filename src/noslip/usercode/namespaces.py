@@ -125,11 +125,18 @@ def file_of(module: object) -> str | None:
 
 
 def users_modules() -> dict[str, str]:
-    files = ((name, file_of(module)) for name, module in list(sys.modules.items()))
-    return {name: file for name, file in files if file and _is_source(file) and name[:2] != "__"}
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if _libraries.get(name) is not module and (file := file_of(module)):
+            if _is_source(file) and name[:2] != "__":
+                found[name] = file
+            else:
+                _libraries[name] = module
+    return found
 
 
 # Each of a process's thousands of modules is asked about several times a run.
+_libraries: dict[str, ModuleType] = {}
 _absolute = cache(os.path.abspath)
 
 
