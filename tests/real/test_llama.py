@@ -82,7 +82,7 @@ def configure(project, agent, **model):
 
 def assert_passed_and_metered(result):
     [suite] = result.suites
-    assert result.verdict == "pass", result.reason
+    assert [gate.verdict for gate in suite.gates] == ["pass", "skipped"], result.reason
     assert 20 < suite.metrics["tokens"].mean < 100
     assert suite.metrics["cost"].mean == pytest.approx(suite.metrics["tokens"].mean / 1e6)
 
