@@ -16,10 +16,9 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.past import Past
 from noslip.gates.regression import LATENCY_DEFAULTS, RegressionOptions
 from noslip.jobs.plan.rehearsal import NoAgent, rehearse
-from noslip.jobs.promote.history import add_run
 from noslip.records import USAGE_METRICS, Case
-from noslip.results import CaseTable, RunRecord
 from noslip.runner.suite import Suite
+from worlds import add_night
 
 CASES, REPEATS = 100, 3
 DATASET = Dataset(Case(f"c{i:03}", i) for i in range(CASES))
@@ -33,17 +32,8 @@ class Provider:
         baseline = Baseline(suite="world")
         for night in range(nights):
             seconds = self.agent(1)(np.repeat(np.arange(CASES), REPEATS))["latency"]
-            table = CaseTable(
-                ids=DATASET.ids,
-                hashes=DATASET.hashes,
-                slices=DATASET.slices,
-                held_out=DATASET.held_out,
-                now={},
-                before={},
-                evidence={"latency": write_runs(seconds.reshape(CASES, -1))},
-                graders={},
-            )
-            add_run(baseline, RunRecord(id=str(night), started="", tier="nightly"), table, METRICS)
+            evidence = {"latency": write_runs(seconds.reshape(CASES, -1))}
+            add_night(baseline, night, DATASET, evidence, METRICS)
         self.past = Past(baseline, DATASET.ids)
 
     def agent(self, slowdown):

@@ -22,6 +22,20 @@ from noslip.runner.suite import Suite
 DROP = 0.05
 
 
+def add_night(baseline, night, cases, evidence, metrics):
+    table = CaseTable(
+        ids=cases.ids,
+        hashes=cases.hashes,
+        slices=cases.slices,
+        held_out=cases.held_out,
+        now={},
+        before={},
+        evidence=evidence,
+        graders={},
+    )
+    add_run(baseline, RunRecord(id=str(night), started="", tier="nightly"), table, metrics)
+
+
 def fitted(passes, trials):
     """Draws of per-case pass rates from a beta-binomial fitted to passes out of `trials`."""
     passes = np.asarray(passes)
@@ -89,17 +103,8 @@ class World:
         baseline = Baseline(suite="world")
         for night in range(self.nights):
             scores = self.agent(self.truth, names)(np.repeat(np.arange(size), self.repeats))
-            table = CaseTable(
-                ids=cases.ids,
-                hashes=cases.hashes,
-                slices=cases.slices,
-                held_out=cases.held_out,
-                now={},
-                before={},
-                evidence={name: write_runs(scores[name].reshape(size, -1)) for name in names},
-                graders={},
-            )
-            add_run(baseline, RunRecord(id=str(night), started="", tier="nightly"), table, metrics)
+            evidence = {name: write_runs(scores[name].reshape(size, -1)) for name in names}
+            add_night(baseline, night, cases, evidence, metrics)
         self.names, self.past = names, Past(baseline, cases.ids)
         self.suite = Suite("world", cases, NoAgent(), metrics, self.gates, Standing(baseline))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from support.harness import impatient_server
 from support.project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -27,6 +28,12 @@ def _no_outside_services(monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with impatient_server(monkeypatch) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ from support.harness import (
     CALL_USD,
     configure,
     everything_written,
-    impatient_server,
     notices,
     run,
     samples,
@@ -20,12 +19,6 @@ from support.model_server import Fault
 
 PYTHON = {"python": "agent:run"}
 ISOLATED = PYTHON | {"isolation": "process", "concurrency": 1}
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 def answers(project):

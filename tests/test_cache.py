@@ -8,18 +8,11 @@ from support.harness import (
     CALL_USD,
     configure,
     everything_written,
-    impatient_server,
     notices,
     run,
     samples,
 )
 from support.model_server import Fault
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from noslip.providers.keys import may_have_key
-from support.harness import configure, impatient_server
+from support.harness import configure
 from support.model_server import Fault, ModelServer
 
 METERED = {"python": "agent:run", "meter": True}
@@ -13,12 +13,6 @@ CALLS = {
     "openai": "openai.OpenAI({}).chat.completions",
     "anthropic": "anthropic.Anthropic({}).messages",
 }
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 @pytest.fixture

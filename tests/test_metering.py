@@ -10,7 +10,6 @@ from support.harness import (
     CALL_USD,
     configure,
     everything_written,
-    impatient_server,
     notices,
     run,
     samples,
@@ -80,12 +79,6 @@ open("address", "w").write(url)
 reply = json.load(urllib.request.urlopen(url, json.dumps(body).encode()))
 print(reply["choices"][0]["message"]["content"])
 """
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 def write_agent(project, client="openai.OpenAI()", body=AGENTS["chat"][1]):

@@ -17,7 +17,6 @@ from support.harness import (
     CALL_USD,
     configure,
     everything_written,
-    impatient_server,
     notices,
     run,
     samples,
@@ -32,12 +31,6 @@ QUOTAS = [
     Fault(400, {"error": {"message": "Your credit balance is too low."}}),
     Fault(402, {"error": {"type": "billing_error", "message": "Pay up."}}),
 ]
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 @pytest.mark.parametrize("wire", FORMATS)

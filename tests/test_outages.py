@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from noslip.agents.outages.printed import clues_in
 from noslip.agents.outages.signs import outage_among
-from support.harness import configure, impatient_server, run, samples, stop_soon
+from support.harness import configure, run, samples, stop_soon
 from support.model_server import HANG, Fault
 
 PYTHON = {"python": "agent:run"}
@@ -106,12 +106,6 @@ ENDLESS = {
     "many calls": "for _ in range(40): get('slow').close()",
     "beside a listener": "concurrent.futures.ThreadPoolExecutor().submit(hang)\ntime.sleep(9)",
 }
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 @pytest.fixture

@@ -4,17 +4,11 @@ import sys
 import pytest
 
 from noslip import NoslipError
-from support.harness import FLOOR, configure, impatient_server, notices, run
+from support.harness import FLOOR, configure, notices, run
 from support.killing import start, totals, wait_until
 from support.model_server import HANG, Fault, Say
 
 TOOL_AGENT = {"model": "m", "tools": {"look": {"result": 1}}, "concurrency": 4}
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with impatient_server(monkeypatch) as server:
-        yield server
 
 
 def two_calls(seen):

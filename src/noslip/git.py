@@ -65,3 +65,9 @@ def unmerged_ci_ref(folder: Path) -> str | None:
         remote = _ask(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
         default = remote and remote.removeprefix("origin/")
     return None if branch in ([default] if default else ["main", "master"]) else branch
+
+
+def ignored_paths(folder: Path) -> set[Path]:
+    """What git ignores there. A folder stands for all that it holds."""
+    listing = git(folder, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
+    return {folder / name for name in listing.split("\0") if name}

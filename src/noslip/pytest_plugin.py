@@ -207,6 +207,7 @@ def _conclusion(suite: "SuiteResult", gates: "list[GateResult]") -> "Conclusion"
 
 
 def _safe(text: str) -> str:
-    from noslip.text import printable, redact
+    from noslip.masking import redact
+    from noslip.text import printable
 
     return printable(redact(text))

@@ -4,12 +4,6 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from noslip.credentials import declare_secret as declare_secret
-from noslip.credentials import known_secrets as known_secrets
-from noslip.masking import MASK as MASK
-from noslip.masking import SecretScanner as SecretScanner
-from noslip.masking import redact as redact
-
 # Controls, lone surrogates, and the bidi overrides that reorder what a terminal shows.
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"

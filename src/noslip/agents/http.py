@@ -12,12 +12,13 @@ from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Outage
+from noslip.masking import redact
 from noslip.providers.attempt import Attempt
 from noslip.providers.endpoint import Endpoint, Outgoing, Response, expand_url, redirected
 from noslip.providers.faults import complaint
 from noslip.providers.options import Persistence, expand_field, expand_headers
 from noslip.records import Case, Output, as_text, to_json
-from noslip.text import clip, redact
+from noslip.text import clip
 
 Part = Literal["tool_calls", "chunks", "messages", "cost_usd", "tokens", "steps", "metadata"]
 

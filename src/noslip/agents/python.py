@@ -55,9 +55,9 @@ def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
 def _limited(answer: Answer, options: PythonOptions) -> Answer:
     limit = Limit(
         options.timeout,
-        f"The agent {options.python} is stuck in C code that no time limit can interrupt, such as "
-        "a huge power or a runaway regex. Give it `isolation: process`, which loses only that "
-        "sample. `noslip run --resume` keeps what was measured.",
+        f"The agent {options.python}",
+        "Give it `isolation: process`, which loses only that sample. "
+        "`noslip run --resume` keeps what was measured.",
     )
 
     async def limited(case: Case, trial: Trial) -> Output:

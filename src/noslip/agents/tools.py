@@ -16,9 +16,10 @@ from noslip.agents.trial import Trial
 from noslip.config.section import Options, Section
 from noslip.errors import Unavailable, suggest
 from noslip.files import shown
+from noslip.masking import redact
 from noslip.providers.chat import ToolSpec
 from noslip.records import Case, Output, ToolCall, as_text, plain
-from noslip.text import clip, redact
+from noslip.text import clip
 from noslip.usercode.ambient import Stopped
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 

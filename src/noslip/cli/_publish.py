@@ -18,13 +18,14 @@ from noslip.config.project import Project, load_project
 from noslip.errors import NoslipError, StorageError
 from noslip.gates.verdict import EXIT_CODES, Conclusion
 from noslip.git import current_commit, unmerged_ci_ref
+from noslip.masking import redact
 from noslip.reports import wording, writer_for
 from noslip.reports.terminal import print_report
 from noslip.results import Result
 from noslip.runner.scope import path_in_repository
 from noslip.runner.session import new_run_id
 from noslip.store.runs import Store
-from noslip.text import encodable, redact
+from noslip.text import encodable
 
 
 def check_outputs(outputs: Sequence[Path]) -> None:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from noslip.text import printable, redact
+from noslip.masking import redact
+from noslip.text import printable
 
 config_option = click.option(
     "-c",

@@ -38,9 +38,10 @@ def bisect(config: Path, output: Path | None, **request: Any) -> int:
     from noslip.config.project import load_project
     from noslip.files import write_json
     from noslip.jobs.bisect import job
+    from noslip.masking import redact
     from noslip.records import plain
     from noslip.reports.progress import ProgressDisplay
-    from noslip.text import map_text, redact
+    from noslip.text import map_text
 
     if output and output.suffix.lower() != ".json":
         raise click.BadParameter("it must name a .json file.", param_hint="-o")

@@ -38,9 +38,7 @@ CLEARING_ODDS = -math.log(MISS_RATE)
 # in which the running test had too few samples to spend its share.
 _RUNNING_SHARE, _LAST_LOOK_SHARE = 0.9, 0.5
 _FURTHER_SHARE = 0.3  # for each reference beside the window
-_STEP_Z = (
-    3.5  # the last promoted run is a reference of its own when it is this far above the window
-)
+_STEP_Z = 3.5  # this far above the window, the last promoted run is a reference of its own
 _MOST_LUCK = 0.2  # a gain that one night of unchanged code may owe to chance
 _AUDITS_TO_RULE_OUT = 5  # over `detect`: as many as can clear a gate in spite of an error or two
 # Smaller changes of latency than these are a provider's everyday ones.
@@ -56,11 +54,14 @@ class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
     def to_detect(self) -> float:
         return self.detect or (0.05 if self.min_effect <= 0.05 else 2 * self.min_effect)
 
+    def smallest_group(self, dataset: Dataset) -> int:
+        """The size of the smallest group that can block."""
+        sizes = [len(cases) for cases in dataset.groups(self.by).values()] if self.by else []
+        return min((size for size in sizes if size >= SMALLEST_GROUP), default=len(dataset))
+
     def audits_needed(self, dataset: Dataset) -> float:
         """For each case, so that a drop which a cascade's stages miss can be ruled out."""
-        sizes = [len(cases) for cases in dataset.groups(self.by).values()] if self.by else []
-        smallest = min((size for size in sizes if size >= SMALLEST_GROUP), default=len(dataset))
-        return _AUDITS_TO_RULE_OUT / self.to_detect / smallest
+        return _AUDITS_TO_RULE_OUT / self.to_detect / self.smallest_group(dataset)
 
     def check(self, metric: Metric) -> None:
         super().check(metric)

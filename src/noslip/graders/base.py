@@ -17,12 +17,13 @@ from noslip.config.section import Options, Section
 from noslip.errors import Halt, NoslipError, Unavailable
 from noslip.files import digest
 from noslip.graders.storable import storable
+from noslip.masking import redact
 from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
 from noslip.providers.attempt import current_attempt
 from noslip.records import NOT_APPLICABLE, Case, Output, Score
 from noslip.results import Notice
-from noslip.text import map_text, redact
+from noslip.text import map_text
 from noslip.traces.messages import assistant_texts
 from noslip.usercode.dependencies import Observer
 

@@ -51,9 +51,8 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
     hashes = digest_files(context.root, data).items()
     watched = Limit(
         options.timeout,
-        f"The grader {options.value} is stuck in C code that no time limit can interrupt, such as "
-        "a huge power or a runaway regex. Bound its work: `isolation: process` is for agents "
-        "only. What was measured is stored.",
+        f"The grader {options.value}",
+        "Bound its work: `isolation: process` is for agents only. What was measured is stored.",
     )
 
     async def score(case: Case, output: Output) -> Score:

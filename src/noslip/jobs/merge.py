@@ -13,6 +13,7 @@ from noslip.config.project import Project
 from noslip.config.tiers import find_tier
 from noslip.errors import NoslipError
 from noslip.files import digest, shown
+from noslip.masking import MASK
 from noslip.providers import Models
 from noslip.records import USAGE_METRICS, Case, Sample, to_json
 from noslip.results import CaseTable, Result, SuiteResult
@@ -24,7 +25,7 @@ from noslip.runner.skipping import merge_loaded
 from noslip.runner.suite import Suite
 from noslip.store.portable import import_run
 from noslip.store.runs import Store
-from noslip.text import MASK, plural, some
+from noslip.text import plural, some
 
 
 class Unmergeable(NoslipError):

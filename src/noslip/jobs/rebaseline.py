@@ -14,13 +14,14 @@ from noslip.config.project import Project
 from noslip.datasets.dataset import Dataset
 from noslip.errors import Halt
 from noslip.files import shown
+from noslip.masking import redact
 from noslip.providers import Models
 from noslip.records import NOT_APPLICABLE
 from noslip.runner.build import Definition, define_suite
 from noslip.runner.grading import for_each, measuring
 from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource, origin_of
 from noslip.store.runs import Store, StoredRun
-from noslip.text import plural, redact
+from noslip.text import plural
 
 # Of a grader's answers. More than a stray unreadable reply means that it is broken or down.
 _MOST_UNGRADED = 0.1

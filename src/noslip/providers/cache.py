@@ -15,9 +15,9 @@ import msgspec
 from msgspec import Struct
 
 from noslip.errors import NoslipError, StorageError
+from noslip.masking import SecretScanner
 from noslip.records import ModelCall
 from noslip.store.database import FOLDER, connect
-from noslip.text import SecretScanner
 
 UNUSED_DAYS = 30  # then an entry is dropped
 FILE_LIST = "(files)"  # in place of a model, for an entry that lists what an agent loaded

@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from noslip.credentials import declare_secret
 from noslip.errors import Halt, NoslipError, Outage
+from noslip.masking import redact
 from noslip.providers.attempt import Attempt
 from noslip.providers.faults import CHECK_THE_KEY, Fault, classify, complaint, halt_for, retry_after
 from noslip.providers.health import Health, down_message
@@ -16,7 +18,7 @@ from noslip.providers.options import CREDENTIAL_FIELD, Persistence, expand
 from noslip.providers.pace import Pace
 from noslip.providers.wire import Garbled
 from noslip.providers.wire.events import error_in
-from noslip.text import clip, declare_secret, redact
+from noslip.text import clip
 
 if TYPE_CHECKING:
     import aiohttp

@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Literal
 
 from noslip.errors import Halt
+from noslip.masking import redact
 from noslip.providers.wire.events import error_in
-from noslip.text import clip, redact
+from noslip.text import clip
 
 Fault = Literal["credentials", "quota", "throttled", "transient", "request"]
 

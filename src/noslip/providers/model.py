@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+from noslip.credentials import declare_secret
 from noslip.errors import AgentFailed, Halt, NoslipError, Outage
 from noslip.providers import keys, prices
 from noslip.providers.attempt import Attempt, current_attempt
@@ -26,7 +27,6 @@ from noslip.providers.wire import (
     responses,
 )
 from noslip.records import ModelCall
-from noslip.text import declare_secret
 
 _ENCODERS = {COMPLETIONS: completions.encode, RESPONSES: responses.encode}
 _ENCODERS[MESSAGES] = anthropic.encode

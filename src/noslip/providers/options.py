@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from noslip.config.section import Options
+from noslip.credentials import declare_secret
 from noslip.errors import NoslipError
-from noslip.text import declare_secret
 
 Rate = Annotated[float, Meta(ge=0)]
 

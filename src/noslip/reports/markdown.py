@@ -90,11 +90,7 @@ def _suite(result: Result, suite: SuiteResult, rows: int) -> Iterator[str]:
     yield f"### {title}" if alone else f"### {_MARKS[suite.verdict]} {title}: {suite.verdict}"
     if suite.samples.total:
         yield escape(wording.effort(suite))
-    if (
-        not wording.decides(result, suite)
-        and suite.deciding_gate is None
-        and suite.verdict != "pass"
-    ):
+    if wording.needs_own_reason(result, suite):
         yield escape(suite.reason, 1000)
     yield from _notices(suite.notices)
     yield _table(

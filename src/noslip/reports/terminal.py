@@ -59,11 +59,7 @@ def _suite(page: Page, result: Result, suite: SuiteResult) -> None:
         Cell(suite.verdict if several else "", _COLOURS[suite.verdict]),
         Cell(wording.effort(suite) if suite.samples.total else "", "dim"),
     )
-    if (
-        not wording.decides(result, suite)
-        and suite.deciding_gate is None
-        and suite.verdict != "pass"
-    ):
+    if wording.needs_own_reason(result, suite):
         page.row(2, Cell(suite.reason))
     if suite.broken:
         _heading(page, f"Broken: {wording.broken(suite)}", "red")

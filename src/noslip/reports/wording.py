@@ -29,6 +29,11 @@ def decides(result: Result, suite: SuiteResult) -> bool:
     return len(result.suites) == 1 or (place is not None and result.suites[place] is suite)
 
 
+def needs_own_reason(result: Result, suite: SuiteResult) -> bool:
+    """Whether neither the headline nor one of its gates says why the suite did not pass."""
+    return not decides(result, suite) and suite.deciding_gate is None and suite.verdict != "pass"
+
+
 def deciding_gate(result: Result) -> tuple[SuiteResult, GateResult] | None:
     if result.deciding_suite is None:
         return None

@@ -8,13 +8,13 @@ from itertools import islice
 
 from noslip.config.tiers import Tier
 from noslip.errors import Halt
+from noslip.masking import redact
 from noslip.records import Sample
 from noslip.runner.ledger import Ledger
 from noslip.runner.planning import Plan
 from noslip.runner.schedule import SequentialSchedule, Wave
 from noslip.runner.suite import Suite
 from noslip.store.writer import SampleWriter
-from noslip.text import redact
 
 Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far
 _Job = tuple[int, int, Sample | None]  # the case's position, the repeat, an earlier try

@@ -10,6 +10,7 @@ from noslip.config.project import Project
 from noslip.config.tiers import find_tier
 from noslip.errors import NoslipError
 from noslip.gates.verdict import Conclusion
+from noslip.masking import redact
 from noslip.providers import Models
 from noslip.results import Notice, Result, SuiteResult
 from noslip.runner.build import Definition, build_suite, check_pins, define_suite
@@ -24,7 +25,7 @@ from noslip.runner.skipping import check_watch, may_skip
 from noslip.runner.spending import collapse_notices, provider_notices
 from noslip.runner.suite import Suite
 from noslip.store.runs import Store
-from noslip.text import redact, some
+from noslip.text import some
 
 _NOTHING_TO_RESUME = Notice("resumed", "There was no run to resume, so this one is new.")
 

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from noslip.datasets.dataset import Dataset
 from noslip.errors import NoslipError
 from noslip.graders.base import unmeasured
+from noslip.masking import MASK
 from noslip.providers.attempt import ATTEMPT, Attempt
 from noslip.records import NOT_APPLICABLE, Case, Failure, Output, Sample, Score, to_json
 from noslip.results import CaseTable, Notice, RunRecord
 from noslip.runner.grading import AT_ONCE, Grading
 from noslip.runner.suite import Suite
 from noslip.store.runs import Store, StoredRun
-from noslip.text import MASK, plural
+from noslip.text import plural
 
 MASKED = unmeasured("the stored answer is masked, so only a live run can grade it anew")
 HELD_OUT = unmeasured("held-out answers are not stored, so only a live run can check them anew")

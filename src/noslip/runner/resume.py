@@ -19,6 +19,7 @@ from noslip.config.tiers import DEFAULT_TIER
 from noslip.errors import NoslipError
 from noslip.files import digest, digest_files
 from noslip.git import git
+from noslip.masking import MASK
 from noslip.providers.budget import Budget
 from noslip.records import Case, Sample, to_json
 from noslip.results import Notice
@@ -26,7 +27,7 @@ from noslip.runner.request import Request
 from noslip.runner.sampler import Sampler
 from noslip.runner.suite import Source, Suite
 from noslip.store.runs import Store, StoredRun
-from noslip.text import MASK, plural
+from noslip.text import plural
 
 _AFRESH = "Run without --resume to start afresh."
 

@@ -13,6 +13,7 @@ from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
 from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
 from noslip.errors import Halt
+from noslip.masking import redact
 from noslip.providers import prices
 from noslip.providers.attempt import ATTEMPT, Attempt
 from noslip.providers.chat import Usage
@@ -23,7 +24,6 @@ from noslip.runner.answers import Answers, Reuse
 from noslip.runner.grading import Grading
 from noslip.runner.watch import Watch
 from noslip.store.privacy import sensitive_text
-from noslip.text import redact
 from noslip.usercode.calling import LoopBlocked
 
 _NO_REUSE = Reuse()
@@ -63,11 +63,11 @@ class Sampler:
             case.id, repeat, case.held_out, reuse.journal, reuse.answers, again, retry
         )
         if earlier and earlier.outcome == "scored":  # only a grader is owed; the answer stands
-            return await self.grade(case, earlier, attempt)
+            return await self._grade(case, earlier, attempt)
         sample = await self._answer(case, attempt)
         if sample.cached and self._gateway.cache.origins(attempt.keys) <= self.promoted:
             self.promoted_replays.add((case.id, repeat))
-        sample = await self.grade(case, sample, attempt)
+        sample = await self._grade(case, sample, attempt)
         if sample.failure and sample.failure.kind == "halted":
             kept = sample.spent_usd or sample.violated
             raise _halt(sample.failure.message, sample if kept else None)
@@ -76,7 +76,7 @@ class Sampler:
     def stop_replaying(self) -> None:
         self._reuse, self.resumed = dataclasses.replace(self._reuse, answers=False), False
 
-    async def grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
+    async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
         attempt = answering.beside(reuse=self._reuse.grades)
         kept, token = sample.scores, ATTEMPT.set(attempt)
         try:

@@ -15,7 +15,7 @@ from noslip.baseline.file import read_baseline
 from noslip.datasets.dataset import dataset_options
 from noslip.errors import NoslipError
 from noslip.files import LoadedFiles, digest, matching
-from noslip.git import git
+from noslip.git import ignored_paths
 from noslip.runner.scope import repository_root, touches
 from noslip.text import some
 from noslip.usercode.dependencies import ABSENT, OWN, Loaded, News, absolute, is_code, joined
@@ -72,8 +72,7 @@ def record_loaded(definition: "Definition", agent: Agent) -> LoadedFiles | None:
     ignored = {name for name in files if Path(name).name.startswith(".env")}
     with suppress(NoslipError):  # there is no repository
         top = repository_root(root)
-        listing = git(top, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
-        unshared = {top / name for name in listing.split("\0") if name}
+        unshared = ignored_paths(top)
         paths = {name: Path(absolute(name, root)) for name in files}
         ignored = {n for n, path in paths.items() if unshared & {path, *path.parents}}
         if any(is_code(name) and files[name] != ABSENT for name in ignored):

@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from noslip.masking import redact
 from noslip.results import FailureGroup, Move, Result, SuiteResult
-from noslip.text import redact, some
+from noslip.text import some
 
 
 def without_cases(result: Result, suite: str, cases: Collection[str]) -> Result:

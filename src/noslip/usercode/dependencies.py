@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from noslip.errors import NoslipError
 from noslip.files import digest, digest_file
-from noslip.git import git
+from noslip.git import git, ignored_paths
 from noslip.usercode.probe.sitecustomize import CHILD, LIST, UPDATE, WRITE
 
 PACKAGE = Path(__file__).parent.parent
@@ -224,8 +224,7 @@ def visible_files(root: Path, *, ignored_too: bool = False) -> Iterator[Path]:
     ignored: set[Path] = set()
     if not ignored_too:
         with suppress(NoslipError):  # there is no repository
-            listing = git(root, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
-            ignored = {root / name for name in listing.split("\0") if name}
+            ignored = ignored_paths(root)
 
     def wanted(path: Path) -> bool:
         return not (path.name.startswith(".") or path.name in _NOT_OURS or path in ignored)

@@ -32,7 +32,11 @@ _started = False
 class Limit:
     """The time limit of a user's function. Call it inside `with limit.prepare()`."""
 
-    def __init__(self, seconds: float, message: str) -> None:
+    def __init__(self, seconds: float, subject: str, advice: str) -> None:
+        message = (
+            f"{subject} is stuck in C code that no time limit can interrupt, such as a huge power "
+            f"or a runaway regex. {advice}"
+        )
         self.seconds = seconds
         self._state = _state(seconds, message)
         self._abandoned = _state(max(seconds, _ABANDONED_SECONDS), message)

@@ -18,9 +18,9 @@ from noslip.agents.isolation.workers import Worker, WorkerLost, Workers
 from noslip.agents.recording import Recording
 from noslip.agents.tools import check_tools
 from noslip.agents.trial import Trial
+from noslip.credentials import declare_secret
 from noslip.errors import Unavailable
 from noslip.records import Case, Output, plain
-from noslip.text import declare_secret
 from noslip.usercode.dependencies import Loaded, absolute, joined
 
 if TYPE_CHECKING:

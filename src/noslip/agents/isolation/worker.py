@@ -23,10 +23,12 @@ from noslip.agents.python import PythonOptions, in_process
 from noslip.agents.tools import Toolbox
 from noslip.agents.trial import Trial
 from noslip.config.section import Section
+from noslip.credentials import known_secrets
 from noslip.errors import NoslipError
+from noslip.masking import redact
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import NO_TRACE, plain
-from noslip.text import encodable, known_secrets, redact
+from noslip.text import encodable
 from noslip.usercode.clock import ambient_clock
 from noslip.usercode.containment import contained
 from noslip.usercode.dependencies import Loaded, News

@@ -12,8 +12,9 @@ from http import HTTPStatus
 
 from noslip.agents.outages.network import Place, waits_on_network
 from noslip.errors import Halt, Outage, Unavailable
+from noslip.masking import redact
 from noslip.providers.faults import Fault, classify, halt_for
-from noslip.text import clip, redact
+from noslip.text import clip
 from noslip.usercode.dependencies import is_users
 
 _MESSAGE_CHARACTERS = 2000  # that are searched: a sign comes early, and the rest is payload

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from noslip.baseline.file import Baseline, CaseRecord
 from noslip.baseline.notation import write_runs
 from noslip.datasets.dataset import Dataset
-from noslip.gates.base import SMALLEST_GROUP, Setting, Stage
+from noslip.gates.base import Setting, Stage
 from noslip.gates.board import Board, oriented
 from noslip.gates.panel import Panel, alpha_share
 from noslip.gates.past import Past
@@ -123,9 +123,7 @@ class _Comparison:
 
     def _unit(self, gate: RegressionOptions) -> float:
         dataset = self._ruler.dataset
-        sizes = [len(cases) for cases in dataset.groups(gate.by).values()] if gate.by else []
-        smallest = min((size for size in sizes if size >= SMALLEST_GROUP), default=len(dataset))
-        return len(dataset) / smallest / gate.to_detect**2
+        return len(dataset) / gate.smallest_group(dataset) / gate.to_detect**2
 
     async def _sample(self, counts: Indices) -> None:
         cases = np.repeat(np.arange(len(counts)), counts)

@@ -22,11 +22,12 @@ from noslip.errors import Halt, NoslipError
 from noslip.graders.base import GraderContext
 from noslip.jobs.bisect.import_guard import CHECKOUT, WORKTREE
 from noslip.jobs.bisect.messages import Answer, Ask, Ready, Start
+from noslip.masking import redact
 from noslip.providers import Models
 from noslip.records import to_json
 from noslip.runner.grading import Grading
 from noslip.runner.sampler import Sampler
-from noslip.text import map_text, redact
+from noslip.text import map_text
 
 _PARTING_SECONDS = 3
 

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from noslip.baseline.certificate import Certificate
 from noslip.jobs.calibrate.ratings import Label, Rating, Ratings, label_text
+from noslip.masking import redact
 from noslip.stats import agreement
 from noslip.stats.agreement import Figure
 from noslip.stats.basics import Floats
-from noslip.text import clip, redact
+from noslip.text import clip
 
 _WORST = 10
 

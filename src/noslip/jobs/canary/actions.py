@@ -22,9 +22,10 @@ from noslip.errors import NoslipError
 from noslip.files import digest
 from noslip.jobs.canary.options import Rollback
 from noslip.jobs.canary.verdicts import Look
+from noslip.masking import redact
 from noslip.providers.endpoint import check_url
 from noslip.records import plain, to_json
-from noslip.text import clip, map_text, redact, visible
+from noslip.text import clip, map_text, visible
 
 FORMAT = 1
 ROLLBACK = "rollback"

@@ -14,9 +14,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noslip.credentials import known_secrets
 from noslip.masking import Masker
 from noslip.records import as_text, to_json
-from noslip.text import known_secrets, map_text
+from noslip.text import map_text
 from noslip.traces.otel import Interaction, Span, by_trace, interaction
 
 PATIENCE = 300  # seconds of silence after which a trace without its root or its answer is over

@@ -17,9 +17,10 @@ from noslip.jobs.canary.inbox import Inbox, count
 from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.traffic import Labelling
 from noslip.jobs.canary.watch import CHECKED, CORRECTED
+from noslip.masking import redact
 from noslip.pii import mask_personal
 from noslip.records import Case, Output, to_json
-from noslip.text import map_text, redact
+from noslip.text import map_text
 from noslip.traces.otel import Interaction
 
 BATCH = 200  # the receiver waits while one is handled

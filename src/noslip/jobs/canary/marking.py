@@ -18,13 +18,14 @@ from noslip.jobs.canary.intake import BATCH, NOT_APPLICABLE, Scores, Turn, today
 from noslip.jobs.canary.options import CanaryOptions
 from noslip.jobs.canary.ruler import Ruler
 from noslip.jobs.canary.watch import AUDITED, CHECKED, CORRECTED
+from noslip.masking import redact
 from noslip.pii import mask_personal
 from noslip.records import NO_TRACE, Case, Output, Sample, Score, as_text, plain, to_json
 from noslip.runner.sampler import usage_of
 from noslip.runner.unfinished import checked, scanned
 from noslip.storable import LARGEST_FIGURE
 from noslip.store.privacy import masked, masked_case, masker_for
-from noslip.text import clip, redact
+from noslip.text import clip
 
 FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it doubles
 _LONGEST_PAUSE = 300.0

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from noslip.credentials import declare_secret
 from noslip.errors import NoslipError
 from noslip.jobs.canary.inbox import Inbox, counter
 from noslip.jobs.canary.options import ReceiverOptions
 from noslip.jobs.canary.prometheus import exposition
 from noslip.records import to_json
 from noslip.store.canary import CanaryStatus
-from noslip.text import declare_secret
 from noslip.traces.documents import decode
 from noslip.traces.exports import spans_from_json, spans_from_protobuf
 from noslip.traces.spans import Span

@@ -9,10 +9,11 @@ from typing import Literal
 from noslip.alerts.links import ci_links
 from noslip.config.project import Project
 from noslip.files import digest
+from noslip.masking import redact
 from noslip.reports.markdown import escape, render_markdown
 from noslip.results import GateResult, Notice, Result
 from noslip.runner.scope import path_in_repository
-from noslip.text import clip, printable, redact, some
+from noslip.text import clip, printable, some
 
 Level = Literal["error", "warning", "notice"]
 

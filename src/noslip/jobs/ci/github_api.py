@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 import msgspec
 
 from noslip.alerts import http
+from noslip.credentials import declare_secret
 from noslip.errors import NoslipError
-from noslip.text import declare_secret
 
 _TEAM = ("OWNER", "MEMBER", "COLLABORATOR")
 _MOST_PAGES = 100

@@ -13,12 +13,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from noslip.config.project import Project
+from noslip.credentials import declare_secret
 from noslip.errors import NoslipError, StorageError
 from noslip.git import git
 from noslip.jobs.ci.github_api import GitHub, GitHubError
 from noslip.jobs.ci.setup import project_name
 from noslip.runner.scope import repository_root
-from noslip.text import declare_secret, visible
+from noslip.text import visible
 
 Edit = Callable[[Path], list[str]]  # changes a folder of baselines, and says what it did
 

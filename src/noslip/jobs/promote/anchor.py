@@ -63,10 +63,8 @@ def move_anchor(
 def _take_in(windows: list[Runs], anchors: list[Runs], gain: float) -> None:
     for window, anchor in zip(windows, anchors, strict=True):
         fits = (_FAR_LOWER_Z if len(anchor) < _RUNS_TO_HOLD else _LOWER_Z) < gain <= _BETTER_Z
-        if (
-            gain <= _LOWER_Z and fits and _broke(anchor, window[-1])
-        ):  # that is no correction of luck
-            continue
+        if gain <= _LOWER_Z and fits and _broke(anchor, window[-1]):
+            continue  # that is no correction of luck
         if window[-1] != ABSENT and (not anchor or (fits and len(anchor) < WINDOW)):
             anchor.append(window[-1])
 
@@ -91,7 +89,7 @@ def _gain(
         return gain
     # The anchor must not follow the provider's quietest nights, nor shun its busy ones.
     before, now = -drop.baseline + TINY, drop.estimate - drop.baseline + TINY
-    p = p_of_load(max(before / now, now / before), reference, reference.run_means)
     if now > _SLOWER_FOR_GOOD * before:
         return gain
+    p = p_of_load(max(before / now, now / before), reference, reference.run_means)
     return math.copysign(min(abs(gain), z_for(p)), gain)
