@@ -1,6 +1,7 @@
 """`watch` and the answer cache count the files that an agent really loads."""
 
 import json
+import os
 import sqlite3
 import sys
 from contextlib import closing
@@ -56,6 +57,62 @@ UNOBSERVED = {
         WORDS,
     ),
 }
+C_READ = """import ctypes
+libc = ctypes.CDLL(None)
+def read(path):
+    text, file = ctypes.create_string_buffer(9), libc.open(path.encode(), 0)
+    libc.read(file, text, 8), libc.close(file)
+    return text.value.decode()
+"""
+TOKENIZER = """import tokenizers
+words = tokenizers.Tokenizer.from_file('model/token' + 'izer.json').to_str()
+def run(i): return 'yes' if '"yes"' in words else 'nay'
+"""
+VOCABULARY = '{{"model": {{"type": "WordLevel", "vocab": {{"{}": 0}}, "unk_token": "?"}}}}'
+COMPILED = {
+    "tokenizer": (PYTHON, {"agent.py": TOKENIZER}, ("model/tokenizer.json", VOCABULARY)),
+    "C in a command": (
+        {"command": [sys.executable, "cli.py"]},
+        {"cli.py": C_READ + "print(read('ind' + 'ex'))"},
+        ("index", "{}"),
+    ),
+    "C in a named folder": (
+        PYTHON,
+        {"agent.py": C_READ + "run = lambda i: read(f'.store/{chr(97)}.md')"},
+        (".store/a.md", "{}"),
+    ),
+}
+posix = pytest.mark.skipif(os.name != "posix", reason="calls the C library")
+
+
+@posix
+@pytest.mark.parametrize("kind", COMPILED)
+def test_a_file_that_compiled_code_opens_counts(project, kind):
+    check_kind(project, COMPILED[kind], observed=True)
+
+
+@posix
+def test_compiled_code_counts_ignored_and_new_data_but_no_report_log_or_dataset(project):
+    def cached():
+        return outcome(project, "--tier", "again")[0]["samples"]["cached"]
+
+    source = C_READ + "def run(i):\n open(f'logs/{i}.json', 'w')\n return read('data/' + 'i')"
+    files = {"agent.py": source, "data/.gitignore": "*", "logs/.gitignore": "*"}
+    answer = promoted(project, PYTHON | {"concurrency": 1}, files, ("data/i", "{}"))
+    project.cli("run", "--tier", "again", "-o", "a.jsonl", "-o", "a.xml", "-o", "a.html")
+    project.cases(4)
+    assert cached() == 3
+    project.write("part-2.parquet", "new")
+    assert cached() == 0
+    answer("nay")
+    assert cached() == 0
+
+
+@pytest.mark.parametrize(("library", "spared"), [("json", ["main"]), ("numpy", [])])
+def test_data_that_nothing_loads_counts_only_beside_a_compiled_library(project, library, spared):
+    promoted(project, PYTHON, {"agent.py": f"import {library}\n{READS}"}, WORDS)
+    project.write("unrelated.csv", "a,b")
+    assert skipped(project) == spared
 
 
 @pytest.mark.parametrize("kind", [*AGENTS, *UNOBSERVED])

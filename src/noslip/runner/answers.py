@@ -3,15 +3,18 @@
 import hashlib
 import os
 import time
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent
+from noslip.config.project import Project
+from noslip.datasets.project_files import dataset_files
 from noslip.errors import NoslipError
 from noslip.git import git
 from noslip.providers.attempt import Attempt
@@ -19,8 +22,10 @@ from noslip.providers.cache import FILE_LIST, Cache, Entry
 from noslip.records import Case, Output, to_json
 from noslip.usercode.dependencies import (
     MOST_PROJECT_FILES,
+    OWN,
     Loaded,
     News,
+    absolute,
     fingerprint,
     is_code,
     is_report,
@@ -28,6 +33,7 @@ from noslip.usercode.dependencies import (
     relative,
     visible_files,
 )
+from noslip.usercode.native import NativeInputs, may_use_native
 
 _outputs = msgspec.json.Decoder(Output)
 
@@ -40,6 +46,17 @@ class Reuse:
     answers: bool = False  # the agent's, and its model calls
     grades: bool = False  # the graders' model calls
     code: str = ""  # a hash of the agent's options and files
+    project: Project | None = None
+
+
+def native_inputs(
+    loaded: Collection[str], project: Project, options: object
+) -> NativeInputs | tuple[()]:
+    """What compiled code may have opened. Cases and baselines are noslip's inputs, not its."""
+    if not may_use_native(loaded, project.root):
+        return ()
+    spared = [project.path, project.baselines, *dataset_files(project)]
+    return NativeInputs(loaded, project.root, str(options), spared)
 
 
 class _Inputs:
@@ -48,22 +65,28 @@ class _Inputs:
     They are known only once the agent has run, so they are checked after an answer is found.
     """
 
-    def __init__(self, cache: Cache, agent: Agent, root: Path) -> None:
+    def __init__(self, cache: Cache, agent: Agent, project: Project) -> None:
+        root, self._project, self._agent = project.root, project, agent
         self._cache, self._root, self._news = cache, root, News(agent.observers, root)
         self._in_key = {relative(str(file), root) for file in agent.files}
         self._key, self._began = b"", time.time()  # no key while there are none
-        self._everything: Loaded | None = None
-        self._checked: dict[bytes | None, bool] = {b"": True, None: False}
+        self._unseen = Loaded()  # what it may have read without a trace
+        self._basis: object = None  # the code for which that was worked out
+        self._checked: dict[bytes | None, bool] = {None: False}
 
     def save(self) -> bytes:
         """Returns the key of their entry."""
         if (loaded := self._news.take()) is None:
             return self._key
-        if not loaded.complete:
-            self._everything = self._everything or _whole_project(self._root, self._began)
-            loaded = joined([loaded, self._everything])
-            loaded.complete = self._everything.complete
-        loaded.files = {n: old for n, old in loaded.files.items() if n not in self._in_key}
+        if (basis := (set(filter(is_code, loaded.files)), loaded.complete)) != self._basis:
+            self._basis, native = basis, self._native_inputs(loaded.files)
+            others = () if loaded.complete else visible_files(self._root)
+            now = _snapshot(chain(native, others), self._root, self._began)
+            self._unseen = joined([self._unseen, now])
+        files = (self._unseen.files | loaded.files).items()
+        loaded = Loaded(
+            {n: old for n, old in files if n not in self._in_key}, self._unseen.complete
+        )
         if loaded.files or not loaded.complete:
             self._key = self._key or os.urandom(32)
             self._cache.forget([self._key])  # if the new list cannot be kept, the old must not stay
@@ -71,20 +94,35 @@ class _Inputs:
         return self._key
 
     def unchanged(self, key: bytes | None) -> bool:
-        if key == self._key:
+        if key and key == self._key:
             return True
         if key is not None and key not in self._checked:
-            entry = self._cache.get(key)
+            entry = self._cache.get(key) if key else Entry(b"{}", "", 0, 0)
             loaded = entry and msgspec.json.decode(entry.body, type=Loaded)
-            self._checked[key] = bool(loaded and loaded.complete and loaded.unchanged(self._root))
+            self._checked[key] = bool(loaded and loaded.complete and self._is_current(loaded))
         return self._checked[key]
 
+    def _is_current(self, loaded: Loaded) -> bool:
+        """A new data file counts too, as compiled code may list its folder, but not among logs."""
+        root, files = self._root, loaded.files
+        logs = {os.path.dirname(name) for name, old in files.items() if old == OWN} - {""}  # noqa: PTH120
+        names = (relative(str(f), root) for f in self._native_inputs(files) if not is_report(f))
+        new = (name for name in names if name not in files and name not in self._in_key)
+        return loaded.unchanged(root) and logs.issuperset(map(os.path.dirname, new))
 
-def _whole_project(root: Path, began: float) -> Loaded:
-    """For an agent that may have read anything. Reports and logs change with every run."""
+    def _native_inputs(self, names: Iterable[str]) -> Iterable[Path]:
+        paths = [absolute(n, self._root) for n in (*self._in_key, *names) if self._agent.observers]
+        return native_inputs(paths, self._project, self._agent.options)
+
+
+def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> Loaded:
+    """Of files that the agent may have read unseen. Reports and logs change with every run."""
+    if len(files := list(islice(candidates, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
+        return Loaded(complete=False)
     tracked: set[Path] = set()
     with suppress(NoslipError):  # there is no repository
-        tracked = {root / name for name in git(root, "ls-files", "-z").split("\0") if name}
+        listing = git(root, "ls-files", "-z", ":/") if files else ""
+        tracked = {Path(absolute(name, root)) for name in listing.split("\0")}
 
     def is_output(file: Path) -> bool:
         with suppress(OSError):
@@ -94,11 +132,8 @@ def _whole_project(root: Path, began: float) -> Loaded:
             return is_report(file) or (is_log and may_be_log)
         return False
 
-    inputs = (file for file in visible_files(root) if not is_output(file))
-    files = [str(file) for file in islice(inputs, MOST_PROJECT_FILES + 1)]
-    if len(files) > MOST_PROJECT_FILES:
-        return Loaded(complete=False)
-    return Loaded({relative(file, root): fingerprint(file) for file in files})
+    prints = {str(file): OWN if is_output(file) else fingerprint(str(file)) for file in files}
+    return Loaded({relative(file, root): content for file, content in prints.items()})
 
 
 class Answers:
@@ -106,7 +141,7 @@ class Answers:
     def of(cls, agent: Agent, reuse: Reuse) -> "Answers | None":
         """None where no answer needs keeping."""
         models, setting = agent.models, agent.setting
-        if not (reuse.journal and models and setting):
+        if not (reuse.journal and models and setting and reuse.project):
             return None
         # While a judge takes its time, a finished answer must be able to outlive the process.
         # A `model` agent's does anyway, as its calls are kept.
@@ -115,7 +150,7 @@ class Answers:
         if not wanted:
             return None
         cache = models.gateway.cache
-        inputs = None if setting.version is None else _Inputs(cache, agent, setting.root)
+        inputs = None if setting.version is None else _Inputs(cache, agent, reuse.project)
         return cls(cache, reuse.code, setting.version, inputs)
 
     def __init__(

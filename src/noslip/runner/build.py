@@ -147,7 +147,7 @@ async def build_suite(
         grading.audit(definition.audits(request.tier, tier, request.repeats))
     code = digest([without_isolation(definition.options.agent), files])
     journal = f"{run}/{definition.name}" if run else ""
-    reuse = Reuse(journal, tier.cache and request.cache, request.cache, code)
+    reuse = Reuse(journal, tier.cache and request.cache, request.cache, code, definition.project)
     sampler = Sampler(agent, grading, request.seed, request.concurrency, reuse)
     sampler.promoted = {run.id for run in standing.baseline.runs} if standing.baseline else set()
     metrics = grading.metrics | USAGE_METRICS

@@ -16,6 +16,7 @@ from noslip.datasets.dataset import dataset_options
 from noslip.errors import NoslipError
 from noslip.files import LoadedFiles, digest, matching
 from noslip.git import ignored_paths
+from noslip.runner.answers import native_inputs
 from noslip.runner.scope import repository_root, touches
 from noslip.text import some
 from noslip.usercode.dependencies import ABSENT, OWN, Loaded, News, absolute, is_code, joined
@@ -58,6 +59,9 @@ def may_skip(definition: "Definition", agent: Agent, changed: Sequence[Path]) ->
     if not (agent.observers or definition.grading.context.observers):
         return True
     if any(_MANIFEST.fullmatch(path.name) and _is_above(path, own) for path in changed):
+        return False
+    options = [definition.section[key].data for key in ("agent", "graders")]
+    if any(map(native_inputs(paths, definition.project, options).__contains__, changed)):
         return False
     # Other code, options or cases than the promoted run's may load other files.
     known = then and then.setup == _setup(definition) and Loaded(then.files).unchanged(root)

@@ -25,6 +25,7 @@ from noslip.usercode.dependencies import (
     changed_since,
     fingerprint,
     is_code,
+    named_paths,
     source_of,
 )
 from noslip.usercode.namespaces import Namespace, top_modules
@@ -163,7 +164,7 @@ def _is_behind(spec: object, file: str) -> bool:
 
 def _named_files(file: str, root: Path) -> set[str]:
     """The files that it names outside its functions, in the project or not."""
-    words = {""}
+    words = set()
     with suppress(SyntaxError, ValueError):
         nodes: list[ast.AST] = [ast.parse(source_of(file))]
         for node in nodes:
@@ -171,8 +172,4 @@ def _named_files(file: str, root: Path) -> set[str]:
                 words.add(node.value)
             elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 nodes.extend(ast.iter_child_nodes(node))
-    homes = {str(home) for home in (*Path(file).parents[:2], root, Path.cwd())}
-    paths = {os.path.join(home, word) for home in homes for word in words}  # noqa: PTH118
-    folders = filter(os.path.isdir, paths)
-    paths = {os.path.join(folder, word) for folder in folders for word in words}  # noqa: PTH118
-    return {os.path.normpath(path) for path in paths if os.path.isfile(path)}  # noqa: PTH113
+    return set(filter(os.path.isfile, named_paths(words, file, root)))

@@ -25,9 +25,12 @@ ABSENT = ""  # the fingerprint of a file that was looked for in vain
 OWN = "*"  # in place of the fingerprint of what the code itself changes, such as its log
 MOST_PROJECT_FILES = 20_000  # past it, a project is too large to search for a change
 CODE = frozenset({".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"})
+BY_NAME = ("import_module", "__import__", "pkgutil", "entry_points")  # ways to import anything
 
 _AMBIGUOUS, _FOLDER = "?", "/"
-_OWN_JSON = re.compile(rb'\{\s*"format": ?\d+,\s*"(suite|verdict)"')
+_OWN_REPORT = re.compile(
+    rb'\{\s*"format": ?\d+,\s*"(suite|verdict)"|\{"kind":"noslip-run"|<\?xml.*\s*<\w+ name="noslip"'
+)
 _MOST_HASHED_BYTES = 32 * 2**20  # a larger file is told by its size and times
 _RACY_SECONDS = 2  # some file systems keep no finer times
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
@@ -191,9 +194,9 @@ def _is_tracked(path: str) -> bool:
 
 
 def is_report(file: Path) -> bool:
-    """One of noslip's own in JSON, or a baseline."""
+    """One of noslip's own in JSON or XML, or a baseline."""
     with suppress(OSError), file.open("rb") as content:
-        return bool(_OWN_JSON.match(content.read(100)))
+        return bool(_OWN_REPORT.match(content.read(100)))
     return False
 
 
@@ -287,6 +290,15 @@ def module_files(name: str, folders: Iterable[str]) -> Iterator[str]:
                 break
         if found:
             return
+
+
+def named_paths(words: set[str], file: str, root: Path) -> set[str]:
+    """The files and folders that one or two of a file's words name, in the project or not."""
+    words, homes = words | {""}, {str(home) for home in (*Path(file).parents[:2], root, Path.cwd())}
+    paths = {os.path.join(home, word) for home in homes for word in words}  # noqa: PTH118
+    folders = filter(os.path.isdir, paths)
+    paths = {os.path.join(folder, word) for folder in folders for word in words}  # noqa: PTH118
+    return {os.path.normpath(path) for path in paths if os.path.exists(path)}  # noqa: PTH110
 
 
 def reachable(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:

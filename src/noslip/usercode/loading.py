@@ -21,6 +21,7 @@ from noslip.usercode.borrowed import hide_unfit, note_written
 from noslip.usercode.containment import contained
 from noslip.usercode.dependencies import PACKAGE, Loaded, changed_since, is_users, module_files
 from noslip.usercode.namespaces import Namespace, clash, file_of, routing_imports
+from noslip.usercode.native import native_inputs_changed
 from noslip.usercode.observing import observe
 from noslip.usercode.probe.sitecustomize import audit_stat
 
@@ -208,6 +209,8 @@ def _is_current(namespace: Namespace) -> bool:
     observations = namespace.observations
     observations.log.note_changes()
     if not (loaded := observations.everything()).unchanged(namespace.root):
+        return False
+    if namespace not in _in_use and native_inputs_changed(observations, namespace.root):
         return False
     if loaded.complete or namespace in _in_use:
         return True

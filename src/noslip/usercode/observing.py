@@ -18,6 +18,7 @@ from typing import Any
 
 from noslip.usercode.ambient import AMBIENT
 from noslip.usercode.dependencies import (
+    BY_NAME,
     FileLog,
     ImportFinder,
     Loaded,
@@ -27,7 +28,6 @@ from noslip.usercode.dependencies import (
 )
 from noslip.usercode.probe.sitecustomize import EVENTS, READ, STAT, use_of
 
-_BY_NAME = ("import_module", "__import__", "pkgutil", "entry_points")
 _ASKING = ("sitecustomize", "pathlib", "genericpath", "posixpath", "glob.py")  # for their caller
 
 
@@ -58,7 +58,7 @@ class Observations:
     def _imports_of(self, file: str) -> set[str]:
         if file not in self._imports:
             self._imports[file] = self.finder(file)
-            if any(map(source_of(file).__contains__, _BY_NAME)):
+            if any(map(source_of(file).__contains__, BY_NAME)):
                 self._dynamic.add(file)
             for module in (file, *self._imports[file]) if file.endswith(".py") else ():
                 self.note(file, READ, module)

@@ -5,7 +5,6 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -17,9 +16,8 @@ from noslip.agents.base import AgentContext
 from noslip.agents.cluster.host import Launch
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.isolation import notes
-from noslip.config.project import SuiteOptions, load_project
-from noslip.datasets.dataset import dataset_options
-from noslip.datasets.rows import find_files, split_sheet
+from noslip.config.project import load_project
+from noslip.datasets.project_files import dataset_files
 from noslip.errors import Halt, NoslipError
 from noslip.files import matching, shown
 from noslip.providers.options import expand
@@ -124,10 +122,7 @@ def _datasets(context: AgentContext) -> Iterator[Path]:
     """Those of every suite: they hold the expected answers, and the held-out cases."""
     yield from context.dataset.files
     config = context.root / PurePath(context.section.file).name
-    for suite in load_project(config).suites().values() if config.is_file() else ():
-        with suppress(NoslipError):  # which that suite will report
-            pattern = dataset_options(suite.parse(SuiteOptions).dataset).path
-            yield from (split_sheet(path)[0] for path in find_files(context.root, pattern))
+    yield from dataset_files(load_project(config)) if config.is_file() else ()
 
 
 def _archive(root: Path, files: set[Path]) -> bytes:

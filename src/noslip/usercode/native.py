@@ -1,0 +1,127 @@
+"""The files that compiled code may open, such as a FAISS index. No audit event tells of them.
+
+Their paths may be computed, so code that uses such a library depends on every data file of its
+project, and on any other file or folder that it names.
+"""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from noslip.usercode.dependencies import (
+    BY_NAME,
+    MOST_FILES,
+    changed_at,
+    is_code,
+    is_report,
+    is_users,
+    module_files,
+    named_paths,
+    visible_files,
+)
+from noslip.usercode.observing import Observations
+
+# These open a project's files only through Python. Any other package may do so by itself.
+_OBSERVED = (sys.stdlib_module_names - {"ctypes", "dbm", "shelve", "sqlite3"}) | {
+    *("aiohttp", "anthropic", "dotenv", "httpx", "jinja2", "noslip", "openai", "pydantic"),
+    *("requests", "tenacity", "typing_extensions", "yaml"),
+}
+_SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".env", "config.json", "settings.json")
+_NO_INPUT = re.compile(
+    r"\..*|(README|CHANGELOG|CONTRIBUTING|LICEN[CS]E).*|(Docker|Make)file"
+    r"|.*\.(log|ipynb|pyi|sh|go|rs|java|rb|c|cpp|h)"
+)
+_NO_DATA = (".md", ".rst", ".html", ".css", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".lock")
+_QUOTED = re.compile(r"""(?<=["'`])[^"'`\n*?{]{1,200}(?=["'`*?{])""")  # up to a wildcard
+_WORD = re.compile(r"[\w./-]+")
+_MOST_TEXT_BYTES = 2**16  # a larger file that is no code holds data, and no settings
+
+
+class NativeInputs:
+    """Of the code among `loaded`. What is in or under `spared` counts only by its own name."""
+
+    def __init__(
+        self, loaded: Collection[str], root: Path, options: str = "", spared: Iterable[Path] = ()
+    ) -> None:
+        texts = {f: text_of(f) for f in loaded if is_code(f) or f.endswith(_SETTINGS)}
+        named: set[str] = set()
+        for file, text in (*texts.items(), (str(root / "options"), options)):
+            words = set((_QUOTED if is_code(file) else _WORD).findall(text))
+            named |= named_paths(words | {os.environ.get(w, "") for w in words}, file, root)
+        wide = {root, *root.parents, Path.home()}
+        self._named = {p for p in map(Path, named) if len(p.parts) > 2 and p not in wide}
+        top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
+        sources = (f for f, text in texts.items() if text and Path(f).is_relative_to(top))
+        self._home, self._spared = Path(os.path.commonpath([root, *sources])), set(spared)
+
+    def __contains__(self, path: Path) -> bool:
+        if is_code(path.name) or not is_users(str(path)):
+            return False
+        if path in self._named:
+            return True
+        if _NO_INPUT.fullmatch(path.name) or self._spared & {path, *path.parents}:
+            return False
+        is_data = path.suffix not in _NO_DATA and path.is_relative_to(self._home)
+        return is_data or not self._named.isdisjoint(path.parents)
+
+    def __iter__(self) -> Iterator[Path]:
+        for place in (self._home, *self._named):
+            files = [place] if place.is_file() else visible_files(place, ignored_too=True)
+            yield from filter(self.__contains__, files)
+
+
+def may_use_native(loaded: Collection[str], root: Path) -> bool:
+    """Whether the code among these files may call a compiled library that opens files."""
+    python = [file for file in loaded if file.endswith(".py")]
+    for file in filter(is_code, set(loaded).difference(python)):
+        packages = any((folder / "node_modules").is_dir() for folder in Path(file).parents)
+        if packages or re.search(r"node:sqlite|\.node\b", text_of(file)):
+            return True
+    beside = {Path(file).parent for file in python}
+    folders = [root, root / "src", *(f for f in beside if not (f / "__init__.py").exists())]
+    by_name = any(word in text_of(file) for file in python for word in BY_NAME)
+    return by_name or bool(outside_imports(python, list(map(str, folders))) - _OBSERVED)
+
+
+def native_inputs_changed(observations: Observations, root: Path) -> bool:
+    """Since these modules were imported, and so they may hold an older index or model."""
+    log = observations.log
+    inputs = NativeInputs(log.read, root) if may_use_native(log.read, root) else ()
+    changed = (file for file in inputs if changed_at(str(file)) >= observations.began)
+    return not all(log.is_output(str(file)) or is_report(file) for file in changed)
+
+
+def outside_imports(files: Iterable[str], folders: Sequence[str]) -> set[str]:
+    """The packages that these files import from elsewhere than these folders."""
+    return {
+        name.partition(".")[0]
+        for file in files
+        for name in _absolute_imports(text_of(file))
+        if not set(module_files(name, folders)) - {file}  # its own faiss.py may import the real one
+    }
+
+
+@lru_cache(MOST_FILES)
+def _absolute_imports(source: str) -> set[str]:
+    names = set()
+    try:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    except (SyntaxError, ValueError):  # written for another Python, so it may import anything
+        return {"?"}
+    return names
+
+
+def text_of(file: str) -> str:
+    with suppress(OSError):
+        if Path(file).is_file() and (is_code(file) or Path(file).stat().st_size < _MOST_TEXT_BYTES):
+            return Path(file).read_text("utf-8-sig", "replace")
+    return ""
