@@ -17,6 +17,8 @@ from support.model_server import ModelServer, Say
 pytestmark = pytest.mark.real
 
 NOISY = "trial.random.random() < (0.5 if i % 10 == 0 else 1)"
+LIBRARIES = "sys.path.append('{}/site-packages')"  # installed on every machine
+DOTENV = "if os.path.exists('.env'): os.environ['FROM_FILE'] = 'yes'\n"
 
 
 @pytest.fixture(scope="module")
@@ -213,15 +215,27 @@ def test_todays_files_are_sent_and_no_dataset_or_secret(project, cluster, monkey
         ("def run(i): import only_here", 'lacks the module "only_here"'),
         ("def run(i): import built.code", 'lacks the module "built.code"'),
         ("import only_here\ndef run(i): pass", "No module named 'only_here'"),
+        ("def run(i): return os.getenv('ONLY_HERE', 'no')", "lacks the variable ONLY_HERE"),
+        ("A = 'ONLY_HERE' in os.environ\ndef run(i): pass", "lacks the variable ONLY_HERE"),
+        ("import wrapper\nA = wrapper.get('ONLY_HERE')\nrun = str", "the variable ONLY_HERE"),
+        (DOTENV + "def run(i): return os.getenv('FROM_FILE')", "lacks the variable FROM_FILE"),
+        ("try: import only_here\nexcept ImportError: pass\nrun = str", 'the module "only_here"'),
+        ("def run(i):\n try: import broken\n except ImportError: pass", 'the module "broken"'),
+        (
+            "import importlib.util as u\ndef run(i): return bool(u.find_spec('only_here'))",
+            'lacks the module "only_here"',
+        ),
     ],
 )
 def test_what_a_worker_lacks_is_an_error(project, cluster, outside, monkeypatch, body, said):
     project.cases(3)
-    project.write("agent.py", f"import os\n{body}")
+    project.write("agent.py", f"import os, sys\n{LIBRARIES.format(project.root)}\n{body}")
     project.write(".env", "yes")
     project.write(".gitignore", "code.py")
     project.write("built/__init__.py", "")
     project.write("built/code.py", "")
+    project.write("site-packages/wrapper.py", "import os\nget = lambda name: os.getenv(name)")
+    project.write("site-packages/broken.py", "import only_here")
     project.git("init", "-q")
     (outside / "only_here.py").write_text("")
     monkeypatch.syspath_prepend(outside)
@@ -230,6 +244,42 @@ def test_what_a_worker_lacks_is_an_error(project, cluster, outside, monkeypatch,
     configure(project, cluster, concurrency=1)
     done, suite, _ = once(project)
     assert (done.code, suite["samples"]["crashed"]) == (3, 0) and said in done.text
+
+
+def test_what_libraries_miss_or_no_machine_has_stops_nothing(
+    project, cluster, outside, monkeypatch
+):
+    project.cases(2)
+    project.write(
+        "site-packages/library.py",
+        """
+        import os
+        try: import only_here
+        except ImportError: pass
+        SEEN = os.getenv("ONLY_HERE")
+        """,
+    )
+    project.write(
+        "agent.py",
+        f"""
+        import importlib.util, os, sys
+        {LIBRARIES.format(project.root)}
+        import library
+        os.environ.setdefault("OWN_DEFAULT", "1")
+        def run(i):
+            try: import nowhere
+            except ImportError: pass
+            assert importlib.util.find_spec("wave") and not os.getenv("NOWHERE")
+            return library.SEEN or os.environ.get("LISTED")
+        """,
+    )
+    (outside / "only_here.py").write_text("")
+    monkeypatch.syspath_prepend(outside)
+    for name, value in {"PYTHONPATH": str(outside), "ONLY_HERE": "secret", "LISTED": "yes"}.items():
+        monkeypatch.setenv(name, value)
+    configure(project, cluster, {"env": ["LISTED"]})
+    done, _, samples = once(project)
+    assert (done.code, [sample.output.value for sample in samples.values()]) == (0, ["yes"] * 2)
 
 
 def test_an_empty_stale_or_lost_cluster_is_an_error(project, own_cluster, outside, monkeypatch):

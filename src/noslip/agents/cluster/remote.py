@@ -53,7 +53,7 @@ class Cluster:
         except (AgentFailed, TimeoutError) as error:
             why = str(error) or "the import took too long"
             raise Unavailable(f"the agent could not start on {lease.address}: {why}") from None
-        shipment.check_import(ready, lease.address)
+        shipment.check_import(ready, folder, lease.address)
         shipment.check_loaded(ready.loaded, folder, lease.address)
 
     def errand(self, work: Coroutine[Any, Any, None]) -> None:
@@ -84,8 +84,8 @@ class _Remote(Worker):
             if self._left_trace:  # the runner tries it again, from the start
                 raise Unavailable(f"the Dask worker {address} was lost") from None
             raise
-        if done.lack:
-            shipment.check_lack(done.lack, folder, address)
+        for lack in filter(None, [done.lack, *done.misses]):
+            shipment.check_lack(lack, folder, address)
         if done.loaded:
             shipment.check_loaded(done.loaded, folder, address)
         if failure := done.failure:

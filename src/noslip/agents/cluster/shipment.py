@@ -41,6 +41,7 @@ class Shipment:
     ) -> None:
         """Without a `cluster` the workers are on this machine, and use the project where it is."""
         self._root, self._load, self._modules = context.root, load, ready.modules
+        self._here, self._variables = ready, set(os.environ)
         self.archive: bytes | None = None
         root, here = context.root, Path.cwd()
         if cluster is None:
@@ -63,7 +64,7 @@ class Shipment:
     def load_in(self, folder: str) -> notes.Load:
         return replace(self._load, root=folder, modules=list(self._modules))
 
-    def check_import(self, ready: notes.Ready, worker: str) -> None:
+    def check_import(self, ready: notes.Ready, folder: str, worker: str) -> None:
         if ready.error:
             raise Halt(
                 f"The agent can be imported here, but not on the Dask worker {worker}, which may "
@@ -76,14 +77,18 @@ class Shipment:
                 f"The Dask worker {worker} has other code than this machine for {some(differing)}. "
                 "Only the config's folder is sent: move the code there, or update the workers."
             )
+        # Importing may set some here alone, as from a .env file.
+        self._variables |= set(self._here.variables).difference(ready.variables)
+        for lack in ready.misses:
+            self.check_lack(lack, folder, worker)
 
     def check_lack(self, lack: notes.Lack, folder: str, worker: str) -> None:
-        """A crash for want of something that this machine has says nothing about the agent."""
-        if self.archive is None:
+        """What the agent does for want of something that this machine has says nothing of it."""
+        if self.archive is None or (lack.kind == "module" and lack in self._here.misses):
             return
-        if lack.kind == "module" and _can_import(lack.name, self._root):
+        if lack.kind == "module" and _can_import(lack.name, self._here.import_from):
             what = f'the module "{lack.name}". Install it there, or list it under `files`'
-        elif lack.kind == "variable" and lack.name in os.environ:
+        elif lack.kind == "variable" and lack.name in self._variables:
             what = f"the variable {lack.name}. Set it there, or list it under the executor's `env`"
         elif lack.kind == "file" and (file := Path(self.localised(lack.name, folder))).exists():
             what = f"{shown(file)}. Put it there, or list it under the executor's `files`"
@@ -104,11 +109,15 @@ class Shipment:
         return text.replace(folder, str(self._root))
 
 
-def _can_import(module: str, root: Path) -> bool:
+def _can_import(module: str, path: list[str]) -> bool:
     """Found without importing its packages, which would run their code here."""
     *packages, name = module.split(".")
-    folders = [str(Path(entry, *packages)) for entry in (str(root), *sys.path)]
-    return PathFinder.find_spec(name, folders) is not None
+    folders = [str(Path(entry, *packages)) for entry in path]
+    # An editable install has a finder of its own.
+    finders = () if packages else (f for f in sys.meta_path if hasattr(f, "find_spec"))
+    return bool(
+        PathFinder.find_spec(name, folders) or any(f.find_spec(name, None) for f in finders)
+    )
 
 
 def _inside(root: Path, paths: list[Path]) -> list[str]:

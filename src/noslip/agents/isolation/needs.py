@@ -1,13 +1,66 @@
 """What an agent needs of its machine, so that a copy elsewhere can be told from the real thing."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from traceback import walk_stack
+from types import FrameType
+from typing import Any
 
 from noslip.agents.isolation import notes
 from noslip.files import digest_files
+from noslip.usercode.dependencies import is_users
+
+_ASKING = ("os.", "collections.abc.", "importlib.", "noslip.usercode.namespaces.")  # for a caller
+
+
+class Misses:
+    """The modules and variables that the project's own code asked for in vain, raising or not."""
+
+    def __init__(self, reference: str) -> None:
+        self._package = reference.partition(":")[0].partition(".")[0]
+        self._asked: dict[str, notes.Lack] = {}
+
+    def watch(self) -> None:
+        """For the rest of the process. `getenv`, `get` and `in` all end in `__getitem__`."""
+        environ: Any = type(os.environ)
+        get = environ.__getitem__
+
+        def noting(variables: Any, name: Any) -> Any:
+            try:
+                return get(variables, name)
+            except KeyError:
+                # The project may also hand the name to a library that reads settings.
+                callers = [frame for frame, _ in walk_stack(sys._getframe().f_back)]
+                naming = (frame for frame in callers if name in frame.f_code.co_consts)
+                if any(map(self._is_own, (*callers[:1], *naming))):
+                    self._asked[f"${name}"] = notes.Lack("variable", os.fsdecode(name))
+                raise
+
+        environ.__getitem__ = noting
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Notes every import, since a module that is found may still fail for want of another."""
+        if self._is_own(frame := sys._getframe().f_back):
+            only_looks = frame and frame.f_back and frame.f_back.f_code.co_name == "find_spec"
+            others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
+            if not (only_looks and any(finder.find_spec(name, path) for finder in others)):
+                self._asked[name] = notes.Lack("module", name)
+
+    def take(self) -> list[notes.Lack]:
+        asked, self._asked = self._asked, {}
+        return [lack for key, lack in list(asked.items()) if key not in sys.modules]
+
+    def _is_own(self, frame: FrameType | None) -> bool:
+        while frame and (module := f"{frame.f_globals.get('__name__')}.").startswith(_ASKING):
+            frame = frame.f_back
+        if frame is None or (file := frame.f_code.co_filename).startswith("<"):
+            return False
+        return is_users(file) or module.startswith(f"{self._package}.")
 
 
 def own_modules(reference: str) -> list[str]:

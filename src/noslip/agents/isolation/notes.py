@@ -35,6 +35,11 @@ class Reply(Struct, tag=True):
     response: Response
 
 
+class Lack(Struct):
+    kind: Literal["module", "file", "variable"]
+    name: str
+
+
 class Ready(Struct, tag=True):
     files: list[str] = []
     imported: list[str] = []  # the user's modules that have run so far
@@ -42,6 +47,9 @@ class Ready(Struct, tag=True):
     error: str | None = None
     loaded: Loaded = field(default_factory=Loaded)  # by path from the project's folder
     secrets: list[str] = []  # that importing brought, as a worker that hangs never says
+    misses: list[Lack] = []  # that importing asked for in vain
+    variables: list[str] = []  # the names of those that are set after it
+    import_from: list[str] = []  # `sys.path` after it
 
 
 class Steps(Struct, tag=True):
@@ -72,11 +80,6 @@ class Waiting(Struct, tag=True):
     seconds: float | None  # in one network call
 
 
-class Lack(Struct):
-    kind: Literal["module", "file", "variable"]
-    name: str
-
-
 class Done(Struct, tag=True):
     seconds: float
     output: Output | None
@@ -87,6 +90,7 @@ class Done(Struct, tag=True):
     secrets: list[str] = []  # that the worker came to know, and that must be masked
     lack: Lack | None = None  # that the agent crashed on
     loaded: Loaded | None = None  # where there is more than was told before
+    misses: list[Lack] = []  # that the agent asked for in vain
 
 
 class Ended(Struct, tag=True):

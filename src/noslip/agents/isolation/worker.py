@@ -18,7 +18,7 @@ import msgspec
 from noslip.agents.base import Answer
 from noslip.agents.failures import failure_of
 from noslip.agents.isolation import notes
-from noslip.agents.isolation.needs import lack_in, module_hashes, own_modules
+from noslip.agents.isolation.needs import Misses, lack_in, module_hashes, own_modules
 from noslip.agents.python import PythonOptions, in_process
 from noslip.agents.tools import Toolbox
 from noslip.agents.trial import Trial
@@ -126,6 +126,9 @@ def main() -> None:
     line = _Line()
     load = line.hear()
     root, options = Path(load.root), msgspec.convert(load.options, PythonOptions)
+    misses = Misses(options.python)
+    if options.executor:
+        misses.watch()
     with ExitStack() as stack:
         try:
             toolbox = Toolbox(options, root, Section(load.options, "the agent's tools"), stack)
@@ -143,6 +146,8 @@ def main() -> None:
         ready.loaded = news.take() or Loaded()
         if options.executor:
             ready.modules = module_hashes(load.modules or own_modules(options.python))
+            ready.misses, ready.variables = misses.take(), [*map(encodable, os.environ)]
+            ready.import_from = [encodable(str(entry)) for entry in sys.path]
         line.tell(ready)
         threading.Thread(target=line.listen, daemon=True).start()
         runner, trial = stack.enter_context(asyncio.Runner()), None
@@ -156,7 +161,7 @@ def main() -> None:
                 trial = _RemoteTrial(run, line, metered=options.meter)
                 random.seed(trial.seed)  # here no other sample shares it
             done = runner.run(_answer(answer, run, trial))
-            done.loaded = news.take()
+            done.loaded, done.misses = news.take(), misses.take()
             line.tell(done)
 
 
