@@ -1,7 +1,10 @@
 """`noslip view`, asked over HTTP."""
 
 import json
+import sys
 from http.client import HTTPConnection
+from urllib.error import HTTPError
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
 
 import pytest
 
@@ -25,7 +28,8 @@ def site(tmp_path_factory):
 def get(viewer, path, host=None):
     connection = HTTPConnection(*viewer.server_address)
     try:
-        connection.request("GET", path, headers={"Host": host} if host else {})
+        headers = {"Cookie": f"{viewer.cookie}={viewer.token}"} if viewer.token else {}
+        connection.request("GET", path, headers=headers | ({"Host": host} if host else {}))
         reply = connection.getresponse()
         return reply.status, reply.read().decode()
     finally:
@@ -39,6 +43,33 @@ def test_it_listens_on_loopback_and_answers_only_to_its_own_name(site):
     for host in ("rebound.example", "localhost.example:80", "127.0.0.1.example"):
         status, body = get(viewer, "/", host)
         assert status == 403 and "correct" not in body
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says whose a connection is")
+def test_on_linux_it_needs_no_token(site):
+    assert site[0].url == f"http://127.0.0.1:{site[0].server_address[1]}/"
+
+
+def test_where_accounts_are_unknown_it_needs_the_printed_token(site, monkeypatch, tmp_path):
+    monkeypatch.setattr("noslip.viewer.server._SOCKET_TABLES", tmp_path)
+    browser, stranger = (build_opener(ProxyHandler({}), HTTPCookieProcessor()) for _ in range(2))
+    project = Project(site[0].root)
+    with viewing(project) as viewer, viewing(project) as second:
+        home, _, token = viewer.url.partition("?token=")
+        for address in (viewer.url, second.url, f"{home}runs/{site[1]}"):  # the last by its cookie
+            with browser.open(address) as reply:
+                assert "correct" in reply.read().decode()
+        for query, header in [
+            ("", {}),
+            ("?token=%C3%A9", {}),
+            (f"?token={second.token}", {}),
+            ("", {"Cookie": f"{viewer.cookie}={token[:-1]}"}),
+            ("", {"Host": "rebound.example"}),
+        ]:
+            with pytest.raises(HTTPError, match="403") as refused:
+                stranger.open(Request(home + query, headers=header))
+            with refused.value as reply:
+                assert token not in f"{reply.headers}{reply.read()}"
 
 
 def test_the_first_page_has_every_run_and_trends_of_the_whole_ones(site):

@@ -1,6 +1,8 @@
 """HTTP on loopback: who may ask, and how a page or a refusal is sent."""
 
 import os
+import re
+import secrets
 from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
@@ -16,6 +18,7 @@ from noslip.viewer import routes
 _LOOPBACK = "127.0.0.1"
 # Another site can point its own name at loopback, but its requests then still carry that name.
 _OWN_NAMES = {_LOOPBACK, "localhost"}
+_SOCKET_TABLES = Path("/proc/net")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -37,10 +40,13 @@ class Viewer(ThreadingTCPServer):
             raise NoslipError(
                 f"Cannot listen on port {port}: {error.strerror}. Choose another with --port."
             ) from None
-
-    @property
-    def url(self) -> str:
-        return f"http://{_LOOPBACK}:{self.server_address[1]}/"
+        port = self.server_address[1]
+        # Every account can reach loopback. A system that does not say whose this socket is will
+        # not say whose a connection is either.
+        self.token = None if _accounts(port, 0) else secrets.token_urlsafe()
+        self.home = f"http://{_LOOPBACK}:{port}/"
+        self.url = f"{self.home}?token={self.token}" if self.token else self.home
+        self.cookie = f"noslip-{port}"  # browsers share a host's cookies among its ports
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -58,20 +64,31 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if self.headers.get("Host", "").lower().partition(":")[0] not in _OWN_NAMES:
-            refusal = f"This viewer answers only at {self.server.url}\n"
-            self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
-            return
-        if _is_another_account(self.client_address[1], self.server.server_address[1]):
-            refusal = "This viewer answers only the account that started it.\n"
+            refusal = f"This viewer answers only at {self.server.home}\n"
             self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
             return
         address = urlsplit(self.path)
         path, query = unquote(address.path), dict(parse_qsl(address.query))
+        if not self._is_owner(query.pop("token", "")):
+            advice = " Open the address that it printed." * bool(self.server.token)
+            refusal = f"This viewer answers only the account that started it.{advice}\n"
+            self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
+            return
         with Store(self.server.root) as store:
             self._send(*routes.answer(store, path, query))
 
+    def _is_owner(self, given: str) -> bool:
+        if (token := self.server.token) is None:  # root can read the files anyway
+            accounts = _accounts(self.client_address[1], self.server.server_address[1])
+            return accounts <= {0, os.geteuid()}
+        cookies = re.findall(rf"{self.server.cookie}=([^;]*)", self.headers.get("Cookie", ""))
+        return any(secrets.compare_digest(c.encode(), token.encode()) for c in (given, *cookies))
+
     def _send(self, status: HTTPStatus, kind: str, body: Iterable[str]) -> None:
         self.send_response(status)
+        if self.server.token and status != HTTPStatus.FORBIDDEN:
+            cookie = f"{self.server.cookie}={self.server.token}"
+            self.send_header("Set-Cookie", f"{cookie}; Path=/; HttpOnly; SameSite=Strict")
         for header in {"Content-Type": f"{kind}; charset=utf-8", **_HEADERS}.items():
             self.send_header(*header)
         self.end_headers()
@@ -81,11 +98,12 @@ class _Handler(BaseHTTPRequestHandler):
         """A line for each request would only bury the address."""
 
 
-def _is_another_account(client_port: int, own_port: int) -> bool:
-    """Every account can reach loopback. Linux says whose socket it is; root can read it anyway."""
-    ends = f":{client_port:04X}", f":{own_port:04X}"
-    for table in Path("/proc/net").glob("tcp*"):
-        for _, local, remote, *rest in map(str.split, table.read_text().splitlines()[1:]):
-            if (local[-5:], remote[-5:]) == ends and int(rest[4]) not in (0, os.geteuid()):
-                return True
-    return False
+def _accounts(local_port: int, remote_port: int) -> set[int]:
+    """Who owns the sockets with these ends, as far as the system says. Linux does."""
+    ends = f":{local_port:04X}", f":{remote_port:04X}"
+    return {
+        int(rest[4])
+        for table in _SOCKET_TABLES.glob("tcp*")
+        for _, local, remote, *rest in map(str.split, table.read_text().splitlines()[1:])
+        if (local[-5:], remote[-5:]) == ends
+    }
