@@ -3,9 +3,13 @@
 import gzip
 import json
 import logging
+import re
 import runpy
+import shutil
 import signal
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -176,3 +180,45 @@ def test_a_burst_of_load_survives_a_kill(tmp_path):
     bench = runpy.run_path(str(Path(__file__).parents[1] / "bench" / "canary_load.py"))
     assert bench["measure"](tmp_path, rate=1000, seconds=0.5, batch=100)
     assert canary_status(tmp_path)[0].traces["sampled"] >= 100
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
+def test_only_their_owner_can_read_the_files_of_live_traffic(project):
+    configure(project, settle_seconds=600)
+    for _ in range(2):
+        with Listening(project) as canary:
+            assert canary.post(export([chat(0)]))[0] == 200
+        files = list(project.root.glob(".noslip/canary/main.db*"))
+        assert [file.stat().st_mode & 0o777 for file in files] == [0o600] * 3
+        for file in files:
+            file.chmod(0o644)  # as an earlier version left them
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_200_follows_a_sync_that_concurrent_requests_share(project):
+    configure(project, settle_seconds=600)
+    log = project.root / "calls"
+    slow_disk = [
+        "-e",
+        "trace=fsync,fdatasync,sendto",
+        "-e",
+        "inject=fsync,fdatasync:delay_exit=50ms",
+    ]
+    with Listening(project) as canary:
+        command = ["strace", "-o", log, *slow_disk, "-p", str(canary.process.pid)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
+            if "attached" not in tracer.stderr.readline():
+                pytest.skip("may not trace another process")
+            try:
+                statuses = [canary.post(export([chat(n)]))[0] for n in range(3)]
+                with ThreadPoolExecutor(20) as pool:
+                    replies = pool.map(canary.post, (export([chat(n)]) for n in range(3, 23)))
+                    statuses += [reply[0] for reply in replies]
+            finally:
+                tracer.terminate()
+    assert statuses == [200] * 23
+    events = "".join(
+        "s" if "sync(" in line else "A" * ("200 OK" in line)
+        for line in log.read_text().splitlines()
+    )
+    assert re.match("(s+A){4}", events) and events.count("sA") < 13

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -88,9 +88,30 @@ def database_path(root: Path, suite: str) -> Path:
 
 
 def open_database(path: Path) -> sqlite3.Connection:
+    """Traffic is stored unmasked until it is graded, so the files are their owner's alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
+    for ending in ("", "-wal", "-shm"):  # of an earlier version
+        with suppress(FileNotFoundError, PermissionError):
+            Path(f"{path}{ending}").chmod(0o600)
     db = connect(path, MIGRATIONS)
-    db.execute("PRAGMA secure_delete = ON")  # traffic is stored unmasked until it is graded
+    db.execute("PRAGMA secure_delete = ON")
+    db.execute(
+        "PRAGMA fullfsync = ON"
+    )  # macOS otherwise leaves a synced write in the drive's cache
     return db
+
+
+@contextmanager
+def durable_transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """It survives a power cut. The others need not wait for the disk, as they can be redone."""
+    db.execute("PRAGMA synchronous = FULL")
+    try:
+        with db:
+            yield
+    finally:
+        db.execute("PRAGMA synchronous = NORMAL")
 
 
 def queued_cases(root: Path, suite: str) -> list[Case]:

@@ -17,11 +17,11 @@ from aiohttp import web
 
 from noslip.credentials import declare_secret
 from noslip.errors import NoslipError
-from noslip.jobs.canary.inbox import Inbox, counter
+from noslip.jobs.canary.inbox import Arrival, Inbox, counter
 from noslip.jobs.canary.options import ReceiverOptions
 from noslip.jobs.canary.prometheus import exposition
 from noslip.records import to_json
-from noslip.store.canary import CanaryStatus
+from noslip.store.canary import CanaryStatus, durable_transaction
 from noslip.traces.documents import decode
 from noslip.traces.exports import spans_from_json, spans_from_protobuf
 from noslip.traces.spans import Span
@@ -83,6 +83,8 @@ class Receiver:
         self._token: str | None = None
         self._in_flight = 0  # bytes
         self._responses: Counter[int] = Counter()
+        self._waiting: list[Arrival] = []  # for the next commit
+        self._commit: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def serving(self, address: Address) -> AsyncIterator[str]:
@@ -145,12 +147,18 @@ class Receiver:
         if counter(self._db, "bytes") >= self._options.max_queue_mb * 2**20:
             raise _Refusal(429, "the queue is full. Grading is behind: lower canary.rate.")
         body = self._inflated(await self._read(request), encoding)
-        arrivals = self._inbox.of_spans(_spans(body, request.content_type))
+        self._waiting += list(self._inbox.of_spans(_spans(body, request.content_type)))
+        self._commit = self._commit or asyncio.create_task(self._store())
         try:
-            with self._db:
-                self._inbox.put(arrivals, spread=True)
+            await asyncio.shield(self._commit)
         except sqlite3.Error as error:
             raise _Refusal(503, f"the traces could not be stored: {error}.") from None
+
+    async def _store(self) -> None:
+        """Requests that arrive while one commit waits for the disk share the next."""
+        arrivals, self._waiting, self._commit = self._waiting, [], None
+        with durable_transaction(self._db):
+            self._inbox.put(arrivals, spread=True)
 
     def _too_large(self) -> _Refusal:
         return _Refusal(
