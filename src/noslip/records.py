@@ -149,6 +149,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     failure: Failure | None = None
     cached: bool = False  # the answer is a replay, so no new evidence
     spent_usd: float = 0.0  # paid in this run, graders included
+    failed_calls: dict[str, str] = {}  # that the agent never got through, by a hash of the address
 
     @property
     def complete(self) -> bool:

@@ -210,6 +210,37 @@ def test_the_same_errors_as_tracebacks(shop, everything):
     assert run(shop, replay, {name: n for n, name in enumerate(orders)})[2] == outcomes
 
 
+# The first error may cancel the other call, which then looks like one that got no reply.
+UNCERTAIN = [f"httpx_group {status}" for status in MISTAKES]
+
+
+def excused(project):
+    """The cases on whose account no gate can fail."""
+    return {s.case for s in samples(project) if s.failed_calls or s.outcome == "unmeasured"}
+
+
+@pytest.mark.parametrize("kind", ["in process", "python", "node"])
+def test_errors_that_the_agent_catches(shop, address, everything, kind):
+    orders, outcomes = {
+        "in process": everything,
+        "python": matrix(address, ["requests", "httpx", "aiohttp"], ["503", "refused", "400"]),
+        "node": matrix(address, ["openai", "aws", "fetch"], [*OUTAGES, "400"]),
+    }[kind]
+    orders = {
+        name: order | {"caught": True} for name, order in orders.items() if name not in UNCERTAIN
+    }
+    shop.write("loaded.py", "import anthropic, langchain_openai, litellm\nfrom agent import run")
+    run(shop, {"command": COMMANDS[kind]} if kind in COMMANDS else {"python": "loaded:run"}, orders)
+    assert excused(shop) == {name for name in orders if outcomes[name] == "unmeasured"}
+
+
+def test_a_node_command_that_hangs(shop, address):
+    orders = matrix(address, ["openai", "aws", "fetch"], ["hang"])[0]
+    orders = {name: order | {"wait": 60} for name, order in orders.items()}
+    run(shop, {"command": COMMANDS["node"], "timeout": 8}, orders)
+    assert excused(shop) == orders.keys()
+
+
 def test_a_python_command(shop, address):
     orders, outcomes = matrix(address, SDKS, ["503", "400"])
     assert run(shop, {"command": COMMANDS["python"]}, orders)[2] == outcomes

@@ -11,6 +11,12 @@ from typing import IO
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.command_files import CommandFiles
+from noslip.agents.outages.handled import (
+    connected_ports,
+    note_command_calls,
+    note_error_text,
+    note_tool_errors,
+)
 from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, NoslipError, Unavailable
@@ -58,13 +64,22 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
             return await run(case, trial, variables | addresses)
 
     async def run(case: Case, trial: Trial, variables: dict[str, str]) -> Output:
+        probe, ports = None, set[int]()
         try:
-            with files.watching() as probes:
-                return await run_program(case, trial, variables | probes)
+            with files.watching() as probe:
+                return await run_program(case, trial, variables | probe.variables, ports)
         except OSError as error:  # such as a full disk or too many open files
             raise Unavailable(f"{name} could not be run: {error.strerror}") from None
+        finally:
+            if probe:
+                stalled = bool(trial.stopped) and probe.quiet_seconds > options.timeout / 2
+                meter = proxy.address if proxy else ""
+                note_command_calls(trial, probe.calls, ports if stalled else None, meter)
 
-    async def run_program(case: Case, trial: Trial, variables: dict[str, str]) -> Output:
+    async def run_program(
+        case: Case, trial: Trial, variables: dict[str, str], ports: set[int]
+    ) -> Output:
+        """`ports` gets those that the program is connected to, if it has to be killed."""
         # Files, not pipes: a child that the program leaves behind would hold a pipe open.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -88,11 +103,18 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
                     raise _death(status, stderr)
             except BaseException as error:
                 if process.returncode is None:
+                    ports |= connected_ports(process.pid)
                     await kill(process)
+                    note_logged_error(trial, stderr)
                 with suppress(AgentFailed):
                     trial.trace.turn_so_far = _last_words(stdout, error)
                 raise
-            return _read_answer(stdout)
+            note_logged_error(trial, stderr)
+            return note_tool_errors(trial, _read_answer(stdout))
+
+    def note_logged_error(trial: Trial, stderr: IO[bytes]) -> None:
+        if not files.reports and _size(stderr):
+            note_error_text(trial, "its stderr", tail_of(stderr))
 
     return Agent(options, answer, files=files.files)
 

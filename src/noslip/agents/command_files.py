@@ -4,11 +4,14 @@ import json
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+from noslip.text import encodable
 from noslip.usercode import probe
 from noslip.usercode.dependencies import (
     FileLog,
@@ -18,10 +21,19 @@ from noslip.usercode.dependencies import (
     module_files,
     reachable,
 )
-from noslip.usercode.probe.sitecustomize import LOG, READ
+from noslip.usercode.probe.sitecustomize import CALL, LOG, READ
 
 _PROBE = Path(probe.__file__).parent
 _REPORTING = re.compile(r"\b(?:python|pypy|node|uv)[\d.]*(?:\.exe)?(?:\s|$)")
+
+
+@dataclass
+class Probe:
+    """One start of the command. Its calls are known once it has ended."""
+
+    variables: dict[str, str]
+    calls: list[list[str]] = field(default_factory=list)  # each a layer, an address and an outcome
+    quiet_seconds: float = 0.0  # since the last thing that it reported
 
 
 class CommandFiles:
@@ -38,24 +50,22 @@ class CommandFiles:
                 sources += module_files(f"{module}.__main__", folders)
         modules = reachable(sources, ImportFinder(folders))
         self.files = sorted(Path(file) for file in modules if Path(file).is_relative_to(root))
-        self._note([(READ, file) for file in modules], seen=_reports(program))
+        self.reports = _reports(program)
+        self._note([(READ, file) for file in modules], seen=self.reports)
 
     def loaded(self) -> Loaded:
         return self._loaded
 
     @contextmanager
-    def watching(self) -> Iterator[dict[str, str]]:
-        """Yields the environment variables for one start of the command."""
+    def watching(self) -> Iterator[Probe]:
         descriptor, log = tempfile.mkstemp(prefix="noslip-")
         os.close(descriptor)
         paths = filter(None, [str(_PROBE), os.environ.get("PYTHONPATH")])
         preload = json.dumps(str(_PROBE / "preload.cjs"), ensure_ascii=False)
+        options = f"--require {preload} {os.environ.get('NODE_OPTIONS', '')}"
+        start = Probe({LOG: log, "PYTHONPATH": os.pathsep.join(paths), "NODE_OPTIONS": options})
         try:
-            yield {
-                LOG: log,
-                "PYTHONPATH": os.pathsep.join(paths),
-                "NODE_OPTIONS": f"--require {preload} {os.environ.get('NODE_OPTIONS', '')}",
-            }
+            yield start
             answered = True
         except BaseException:
             answered = False  # it may have been killed before it could report
@@ -64,8 +74,10 @@ class CommandFiles:
             lines = []
             with suppress(OSError):
                 lines = os.fsdecode(Path(log).read_bytes()).split("\0")[:-1]
+                start.quiet_seconds = time.time() - Path(log).stat().st_mtime
                 Path(log).unlink()
-            uses = [(line[:1], line[1:]) for line in lines]
+            uses = [(line[:1], line[1:]) for line in lines if line[:1] != CALL]
+            start.calls = [encodable(line[1:]).split("\t", 2) for line in lines if line[:1] == CALL]
             # `python -I` ignores the probe, and an installed program is not the project's.
             self._note(uses, seen=not answered or any(is_code(path) for _, path in uses))
 

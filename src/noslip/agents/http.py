@@ -7,6 +7,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
+from noslip.agents.outages.handled import note_tool_errors
 from noslip.agents.outages.not_found import NOT_FOUND, Control
 from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
@@ -91,7 +92,7 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
             if http.retries:  # it may have been away for a moment
                 response = await send(values, trial)
         if response.status < 300:
-            return _read(response.body, http)
+            return note_tool_errors(trial, _read(response.body, http))
         if response.status < 400:
             raise redirected(endpoint.name, response)
         raise AgentFailed(complaint(response.status, response.body))

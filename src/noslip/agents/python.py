@@ -8,6 +8,7 @@ from noslip.agents.base import Agent, AgentContext, Answer
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
+from noslip.agents.outages.handled import watch_calls
 from noslip.agents.outages.hangs import Hangs
 from noslip.agents.outputs import to_output
 from noslip.agents.spans import note_spans, watch_spans
@@ -71,6 +72,7 @@ def in_process(
     options: PythonOptions, root: Path, toolbox: Toolbox | None, closing: Closing
 ) -> tuple[Answer, list[Code]]:
     """With the agent's code, and then its tools'."""
+    watch_calls()
     code = load_code(options.python, root, closing, childless=bool(toolbox and toolbox.guard))
     if toolbox:
         toolbox.load(code)

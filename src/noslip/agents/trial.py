@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from noslip.agents.tools import Tools
 
 MOST_STEPS = 10_000  # without a budget: a loop over instant tools would fill the memory
+_MOST_FAILED_CALLS = 20
 _NOTHING = Output()
 
 Relay = Callable[[Outgoing], "Future[Response]"]
@@ -132,6 +133,7 @@ class Trial(Ambient):
         self.attempt = attempt or Attempt()
         self.trace = Recorder(self.check)
         self.spans: list[Any] = []
+        self.failed_calls: dict[tuple[str, str], str] = {}  # by network layer and address
 
     @cached_property
     def seed(self) -> int:
@@ -190,6 +192,13 @@ class Trial(Ambient):
         elif self.attempt.in_flight:
             self.attempt.in_flight.pop()
             self.provider_fault = fault
+
+    def note_call(self, layer: str, address: str, failure: str) -> None:
+        """How a network call of the agent's ended. A later success makes up for a failure."""
+        if not failure:
+            self.failed_calls.pop((layer, address), None)
+        elif len(self.failed_calls) < _MOST_FAILED_CALLS:
+            self.failed_calls[layer, address] = failure
 
     def waits_on_network(self, seconds: float | None) -> None:
         """The agent has been in one network call for so long, or with None is in none."""

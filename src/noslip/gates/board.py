@@ -24,6 +24,8 @@ class Board:
         self.violated: dict[str, Mask] = {}  # likewise: by samples that gave no answer
         self.not_applicable: set[str] = set()  # the graders that passed over any sample
         self.shown: set[str] = set()  # the parts of a trace that any sample let noslip see
+        # By a hash of the address: the samples in which the agent could not reach it, and why.
+        self.failed_calls: dict[str, dict[tuple[int, int], str]] = {}
         self.taken = np.zeros(shape, bool)
         self.crashed = np.zeros(shape, bool)
         self.timed_out = np.zeros(shape, bool)
@@ -38,6 +40,10 @@ class Board:
         self.timed_out[place] = sample.failure is not None and sample.failure.kind == "timeout"
         self.cached[place] = sample.cached
         self.shown |= sample.output.shown()
+        for address, problem in (
+            sample.failed_calls.items() if sample.outcome != "unmeasured" else ()
+        ):
+            self.failed_calls.setdefault(address, {})[place] = problem
         if sample.usage.get("steps"):  # other tools give a count, and no trace
             self.shown.add("steps")
         lost = sample.outcome == "unmeasured"

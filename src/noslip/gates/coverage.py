@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from noslip.gates.base import Group, Shortfall
+from noslip.gates.base import SMALLEST_GROUP, Group, Shortfall
 from noslip.gates.board import Board
 from noslip.gates.past import Past
 from noslip.records import Metric
@@ -17,7 +17,7 @@ from noslip.text import plural
 MOST_UNANSWERED = 0.1  # of a `never` gate's cases, or of the answers that lack a cost or the like
 MOST_LOST = 0.2  # of the baseline's scores; a run that lost more must not be promoted
 MOST_CRASHED = 0.5  # of the samples; with more the agent fails, whatever its gates say
-MOST_UNGATED = 0.2  # of a suite, outside every group that can block
+_MOST_UNGATED = 0.2  # of a suite, outside every group that can block
 _MOST_NEW = 0.2
 _MOST_QUARANTINED = 0.5
 _LOST_Z, _CRASHED_Z = z_for(0.01), z_for(0.001)
@@ -53,14 +53,15 @@ def lost_scores(metric: Metric, board: Board, past: Past) -> Mask | None:
     return lost
 
 
-def mostly_crashed(board: Board, quarantined: Mask) -> bool | None:
+def mostly_crashed(board: Board, quarantined: Mask, excused: Mask | None = None) -> bool | None:
     """True if most samples crash, False while it only looks so, and else None."""
-    if not board.crashed.any():
+    crashed = board.crashed if excused is None else board.crashed & ~excused
+    if not crashed.any():
         return None
     # Samples that were due and never ran count as answered, as unmeasured ones do.
     due = (board.taken | board.any_missing()).sum(1)
     counted = (due > 0) & (~quarantined | quarantined[due > 0].all())
-    shares, weight = board.crashed.sum(1)[counted] / due[counted], 1 / board.inclusion[counted]
+    shares, weight = crashed.sum(1)[counted] / due[counted], 1 / board.inclusion[counted]
     if (share := float(weight @ shares / weight.sum())) <= MOST_CRASHED + 1e-9:
         return None
     least = wilson(min(share, float(shares.mean())), len(shares), _CRASHED_Z)[0]
@@ -137,6 +138,18 @@ def too_many_quarantined(coverage: Coverage) -> Shortfall | None:
         return None
     reason = f"{coverage.quarantined:,} of {plural(coverage.cases, 'case')} are in quarantine."
     return Shortfall("inconclusive", "quarantined", reason)
+
+
+def too_many_ungated(others: Coverage, total: int, by: str | None, past: Past) -> Shortfall | None:
+    """`others` are the cases that are in no group which can block."""
+    scored = others.known + others.new if past.exists else others.cases - others.not_applicable
+    if scored <= _MOST_UNGATED * total:
+        return None
+    reason = (
+        f"{scored:,} of {plural(total, 'case')} are in no {by} of {SMALLEST_GROUP} or more, so "
+        "nothing gates them. Add a gate without `by`."
+    )
+    return Shortfall("inconclusive", "ungated", reason)
 
 
 def too_many_unreported(metric: Metric, group: Group, board: Board) -> Shortfall | None:

@@ -20,15 +20,16 @@ from noslip.gates.base import (
 from noslip.gates.board import Board
 from noslip.gates.coverage import (
     MOST_LOST,
-    MOST_UNGATED,
     coverage_of,
     lost_scores,
     lost_shortfall,
     mostly_crashed,
     too_many_quarantined,
+    too_many_ungated,
     too_many_unreported,
     unseen_trace,
 )
+from noslip.gates.outages import Affected, affected_samples
 from noslip.records import Metric
 from noslip.results import Cause, Coverage, GateResult, Policy, Verdict
 from noslip.stats.basics import Floats, Indices, Mask, benjamini_hochberg
@@ -146,13 +147,13 @@ class Panel:
     def results(
         self, board: Board, stage: Stage, on_inconclusive: Policy = "warn"
     ) -> list[GateResult]:
-        results = []
+        results, outage = [], self.outage(board)
         for gate, groups in zip(self.gates, self._groups, strict=True):
             lost, unseen = self._lost(gate, board), unseen_trace(gate.metric, board)
             for rulings in self._rule_all_ways(gate, groups, board, stage, lost):
                 group, past = rulings.seen.group, self._setting.past
                 coverage = coverage_of(gate.metric, gate.due(group), board, past, lost)
-                found = unseen or _earned(gate, rulings, coverage, board)
+                found = unseen or _earned(gate, rulings, coverage, board, outage)
                 small = not group.blocking and found.verdict != "skipped"
                 note = f" Under {SMALLEST_GROUP} cases, so it does not block." * small
                 results.append(
@@ -183,34 +184,28 @@ class Panel:
         for other, its_groups in zip(self.gates, self._groups, strict=True):
             for group in its_groups if other.metric == gate.metric else ():
                 rest[group.cases] &= not group.blocking
-        if not any(group.blocking for group in groups) or rest.sum() <= MOST_UNGATED * len(rest):
+        if not any(group.blocking for group in groups) or not rest.any():
             return []
         group, past = Group(_OTHERS, np.flatnonzero(rest)), self._setting.past
         coverage = coverage_of(gate.metric, group, board, past, None)
-        scored = (
-            coverage.known + coverage.new
-            if past.exists
-            else coverage.cases - coverage.not_applicable
-        )
-        if scored <= MOST_UNGATED * len(rest):
+        if not (short := too_many_ungated(coverage, len(rest), gate.options.by, past)):
             return []
-        reason = (
-            f"{scored:,} of {plural(len(rest), 'case')} are in no {gate.options.by} of "
-            f"{SMALLEST_GROUP} or more, so nothing gates them. Add a gate without `by`."
-        )
         return [
             GateResult(
                 type=like.type,
                 metric=like.metric,
                 by=like.by,
                 slice=_OTHERS,
-                verdict="inconclusive",
-                cause="ungated",
-                reason=reason,
+                verdict=short.verdict,
+                cause=short.cause,
+                reason=short.reason,
                 on_inconclusive=like.on_inconclusive,
                 coverage=coverage,
             )
         ]
+
+    def outage(self, board: Board) -> Affected | None:
+        return affected_samples(board, self._setting.past)
 
     def _lost(self, gate: Gate, board: Board) -> Mask | None:
         return lost_scores(gate.metric, board, self._setting.past)
@@ -218,14 +213,19 @@ class Panel:
     def _rule_all_ways(
         self, gate: Gate, groups: Sequence[Group], board: Board, stage: Stage, lost: Mask | None
     ) -> Iterator[_Rulings]:
-        name, missing = gate.metric.name, _missing(gate, board, lost)
-        seen = best = worst = self._rule(gate, groups, board.values[name], board, stage)
-        if missing.any():
-            at_best, at_worst = (
-                board.assuming(name, missing, best=end, bar=gate.bar) for end in (True, False)
-            )
-            best = self._rule(gate, groups, at_best, board, stage)
-            worst = self._rule(gate, groups, at_worst, board, stage)
+        name = gate.metric.name
+        seen = self._rule(gate, groups, board.values[name], board, stage)
+
+        def assuming(unknown: Mask, *, best: bool) -> list[_Ruling]:
+            values = board.assuming(name, unknown, best=best, bar=gate.bar)
+            return self._rule(gate, groups, values, board, stage)
+
+        missing = doubtful = _missing(gate, board, lost)
+        fails = gate.statistical and any(ruling.verdict == "fail" for ruling in seen)
+        if fails and (outage := self.outage(board)):
+            doubtful = missing | (outage.samples & ~np.isnan(board.values[name]))
+        best = assuming(doubtful, best=True) if doubtful.any() else seen
+        worst = assuming(missing, best=False) if missing.any() else seen
         return map(_Rulings, seen, best, worst)
 
     def _rule(
@@ -250,12 +250,17 @@ def _missing(gate: Gate, board: Board, lost: Mask | None) -> Mask:
     return missing | lost if lost is not None and gate.statistical else missing
 
 
-def _earned(gate: Gate, rulings: _Rulings, coverage: Coverage, board: Board) -> Shortfall:
+def _earned(
+    gate: Gate, rulings: _Rulings, coverage: Coverage, board: Board, outage: Affected | None
+) -> Shortfall:
     """The verdict on the samples as seen, unless too little was seen for it to stand."""
     metric, seen = gate.metric, rulings.seen
     verdict, group = seen.verdict, seen.group
     lost = gate.statistical and coverage.lost
     if not rulings.agree:
+        if verdict == "fail" and outage and outage.samples[group.cases].any():
+            reason = f"{outage.describe(group.cases)}, which may be why it did worse."
+            return Shortfall("error", "outage", reason)
         unmeasured = int(board.missing[metric.name][group.cases].sum())
         if lost and (not unmeasured or coverage.lost > MOST_LOST * coverage.known):
             return lost_shortfall(metric, coverage)

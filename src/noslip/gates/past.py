@@ -106,6 +106,11 @@ class Past:
         scored = {age: counts[:, -age] for age in ages if age <= counts.shape[1]}
         return {age: int(np.quantile(n[n > 0], 0.95)) for age, n in scored.items() if n.any()}
 
+    def usual_failures(self, address: str) -> float:
+        """The share of samples in which the agent cannot reach this address on a typical night."""
+        runs = [run.failed_calls for run in self._baseline.runs if run.failed_calls is not None]
+        return sorted(run.get(address, 0.0) for run in runs)[(len(runs) - 1) // 2] if runs else 0.0
+
     def broken(self, metric: Metric) -> Mask:
         return np.array([bool(r and metric.name in r.broken) for r in self._records], bool)
 

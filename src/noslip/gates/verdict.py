@@ -64,7 +64,7 @@ class Circumstances:
     incomplete: Conclusion | None = None  # evidence is known to be absent; only a fail outranks it
     left_out: Sequence[GateResult] = ()  # the gates that this tier does not apply
     awaits_promotion: bool = False  # so the lack of a baseline must not stop it from becoming one
-    shard: bool = False  # its samples are gated elsewhere
+    gated_elsewhere: bool = False  # as a shard is, and the baseline's side of a comparison
 
 
 class Evaluation(NamedTuple):
@@ -105,13 +105,15 @@ def _conclude_suite(
     gates: Sequence[GateResult], board: Board, panel: Panel, given: Circumstances
 ) -> Conclusion:
     by_gates = roll_up(gates, given.on_inconclusive)
-    crashes = None if given.shard else _crashes(board, panel, given)
+    crashes = None if given.gated_elsewhere else _crashes(board, panel, given)
     if crashes and crashes.verdict == "fail" and by_gates.cause != "violation":
         return crashes
     if by_gates.verdict == "fail":
         return by_gates
     if given.incomplete:
         return given.incomplete
+    if crashes and crashes.verdict == "error":
+        return crashes
     unmeasured, total = int((board.any_missing() & board.taken).sum()), int(board.taken.sum())
     if by_gates.cause == "unmeasured" or unmeasured == total or _has_gaps(gates, board):
         reason = f"{unmeasured:,} of {total:,} samples went unmeasured: {_why(given, 'unmeasured')}"
@@ -130,6 +132,9 @@ def _crashes(board: Board, panel: Panel, given: Circumstances) -> Conclusion | N
     crashed, total = int(board.crashed.sum()), int(board.taken.sum())
     count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
     reason = f"{count} crashed: {_why(given)}"
+    outage = panel.outage(board) if sure else None
+    if outage and not mostly_crashed(board, panel.quarantined, outage.samples):
+        return Conclusion.error("outage", f"{outage.describe()}. {reason}")
     if sure:
         return Conclusion("fail", "crashed", reason, blocks=True)
     return Conclusion("inconclusive", "crashed", reason, given.on_inconclusive == "block")

@@ -47,6 +47,8 @@ def standing_notices(standing: Standing, cases: int, stale_after_days: int) -> I
 
 
 def score_notices(plan: Plan, figures: Figures) -> Iterator[Notice]:
+    if outage := plan.panel.outage(plan.board):
+        yield Notice("failed_calls", f"{outage.describe()}. No gate can fail on their account.")
     for metric in figures.graded:
         if figures.held_out.any() and _pulls_away(metric, plan, figures):
             yield Notice(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from noslip.agents.base import Agent
 from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
+from noslip.agents.outages.handled import failed_calls
 from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
 from noslip.errors import Halt
@@ -141,6 +142,7 @@ class Sampler:
             failure=failure,
             cached=outcome != "unmeasured" and any(c.cached for c in trial.trace.model_calls),
             spent_usd=_agents_spend(output) + attempt.side_usd,
+            failed_calls=failed_calls(trial, answered=not failure) if trial.failed_calls else {},
         )
 
     async def _run(self, case: Case, attempt: Attempt) -> tuple[Trial, Output]:

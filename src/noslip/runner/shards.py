@@ -54,7 +54,7 @@ def shard_of(suite: Suite, index: int, count: int, repeats: int) -> Suite:
         dataset=dataset.only([dataset.ids[case] for case in order[index - 1 :: count]]),
         gates=(),
         left_out=(),
-        shard=True,
+        gated_elsewhere=True,
         fewest_repeats=max((each.k for each in tries if each), default=1),
         partial=f"it is shard {index} of {count}, and `noslip merge` gives the verdict",
     )

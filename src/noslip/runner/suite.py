@@ -50,6 +50,6 @@ class Suite:
     obstacle: Conclusion | None = None  # why no sample is worth taking
     incomplete: Conclusion | None = None  # as in `Circumstances`, and so are the next two
     awaits_promotion: bool = False
-    shard: bool = False
+    gated_elsewhere: bool = False  # a shard, or the baseline's side of a comparison
     notices: Sequence[Notice] = ()
     afterwords: Sequence[Callable[[SuiteResult], Iterable[Notice]]] = ()  # notices from the result

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from noslip.baseline.notation import write_runs
 from noslip.config.tiers import Tier
 from noslip.gates.board import Board
+from noslip.gates.outages import failure_shares
 from noslip.gates.verdict import Circumstances, Conclusion, evaluate, left_out
 from noslip.results import (
     CaseTable,
@@ -36,7 +37,7 @@ def summarise(
             for gate in suite.left_out
         ],
         awaits_promotion=suite.awaits_promotion,
-        shard=suite.shard,
+        gated_elsewhere=suite.gated_elsewhere,
     )
     conclusion, gates = evaluate(plan.panel, board, plan.schedule.stage, circumstances)
     if conclusion.cause == "no_gate" and not gates and suite.partial:
@@ -82,6 +83,7 @@ def summarise(
             holdout=_means(holdout),
             usd_per_sample=float(f"{ledger.spent_usd / max(counts.total, 1):.4g}"),
             cache_rate=round(ledger.cached_model_calls / max(ledger.model_calls, 1), 3),
+            failed_calls=failure_shares(board),
             audits=figures.audits(),
         ),
         history=tuple(baseline.runs) if baseline else (),

@@ -48,7 +48,8 @@ def masked(sample: Sample, masker: Masker) -> Sample:
         message, detail = masker.mask(failure.message), masker.mask(failure.detail)
         failure = replace(failure, message=message, detail=detail)
     output = _masked_record(sample.output, masker)
-    return replace(sample, output=output, scores=scores, failure=failure)
+    calls = {key: masker.mask(text) for key, text in sample.failed_calls.items()}
+    return replace(sample, output=output, scores=scores, failure=failure, failed_calls=calls)
 
 
 def masked_case(case: Case, masker: Masker) -> Case:
@@ -67,6 +68,7 @@ def scores_only(sample: Sample) -> Sample:
             for name, score in sample.scores.items()
         },
         failure=failure and Failure(failure.kind, f"{failure.kind} on a held-out case"),
+        failed_calls=dict.fromkeys(sample.failed_calls, "a call of a held-out case"),
     )
 
 

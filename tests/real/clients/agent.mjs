@@ -2,7 +2,8 @@
 // Without a `url` it goes where the library's own variable points.
 import { readFileSync } from "node:fs";
 
-const { client, url, wait = 30, key = "made-up-key", logged } = JSON.parse(readFileSync(0, "utf8"));
+const order = JSON.parse(readFileSync(0, "utf8"));
+const { client, url, wait = 30, key = "made-up-key", logged, caught } = order;
 const timeout = 1000 * wait;
 const request = { model: "test-1", max_tokens: 9, messages: [{ role: "user", content: "Hello" }] };
 const options = { baseURL: url, apiKey: key ?? undefined, maxRetries: 0, timeout };
@@ -45,7 +46,10 @@ try {
   await clients[client]();
   console.log("yes");
 } catch (error) {
-  if (!logged) throw error;
-  console.error("The agent failed:", error);
-  process.exitCode = 1;
+  if (caught) console.log("sorry");
+  else if (!logged) throw error;
+  else {
+    console.error("The agent failed:", error);
+    process.exitCode = 1;
+  }
 }

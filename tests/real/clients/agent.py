@@ -1,4 +1,5 @@
-"""An agent that makes one call through the library that its input names, and catches nothing.
+"""An agent that makes one call through the library that its input names, and catches nothing
+unless that says `caught`.
 
 It is a `python` agent, and a `command` when run as a program. Without a `url` it goes where the
 library's own variable points.
@@ -202,7 +203,11 @@ def with_sqlalchemy(url, wait, sql="SELECT 1"):
 
 
 def run(order):
-    globals()[f"with_{order.pop('client')}"](**{"url": None, "wait": 30} | order)
+    caught = Exception if order.pop("caught", False) else ()
+    try:
+        globals()[f"with_{order.pop('client')}"](**{"url": None, "wait": 30} | order)
+    except caught:
+        return "sorry"
     return "yes"
 
 

@@ -76,6 +76,12 @@ class Unmetered(Struct, tag=True):
     fault: str | None
 
 
+class Called(Struct, tag=True):
+    layer: str
+    address: str
+    failure: str
+
+
 class Waiting(Struct, tag=True):
     seconds: float | None  # in one network call
 
@@ -104,7 +110,9 @@ class Ended(Struct, tag=True):
 
 
 to_worker = msgspec.json.Decoder(Load | Run | Reply)
-from_worker = msgspec.json.Decoder(Ready | Steps | Said | Ask | Unmetered | Waiting | Done | Ended)
+from_worker = msgspec.json.Decoder(
+    Ready | Steps | Said | Ask | Unmetered | Called | Waiting | Done | Ended
+)
 
 
 def framed(note: Struct) -> bytes:

@@ -101,6 +101,11 @@ class _RemoteTrial(Trial):
     def unmetered_call(self, *, opening: bool, fault: str | None = None) -> None:
         self._line.tell(notes.Unmetered(opening, fault))
 
+    def note_call(self, layer: str, address: str, failure: str) -> None:
+        if failure or (layer, address) in self.failed_calls:
+            super().note_call(layer, address, failure)
+            self._line.tell(notes.Called(layer, encodable(address), failure))
+
     def waits_on_network(self, seconds: float | None) -> None:
         self._line.tell(notes.Waiting(seconds))
 

@@ -29,6 +29,8 @@ class Worker(ABC):
                 trial.note_streamed(note.streamed)
             elif isinstance(note, notes.Unmetered):
                 trial.unmetered_call(opening=note.opening, fault=note.fault)
+            elif isinstance(note, notes.Called):
+                trial.note_call(note.layer, note.address, note.failure)
             elif isinstance(note, notes.Waiting):
                 trial.waits_on_network(note.seconds)
             elif trial.relay:

@@ -27,7 +27,7 @@ class Proxy:
         self._models, self._meter = models, Meter(models, options)
         self._upstream = {name: check_url(default_url(name)).rstrip("/") for name in OFFICIAL_URLS}
         self._trials: dict[str, Trial] = {}
-        self._origin = ""
+        self.address = ""  # host and port, once it has started
         self._starting = asyncio.Lock()
 
     @asynccontextmanager
@@ -35,9 +35,9 @@ class Proxy:
         """Yields the environment variables that send this sample's calls here."""
         with trial.attempt.paused():
             async with self._starting:
-                self._origin = self._origin or await self._start()
+                self.address = self.address or await self._start()
         ticket = secrets.token_urlsafe(24)
-        variables = {url_variable(n): f"{self._origin}/{ticket}/{n}" for n in self._upstream}
+        variables = {url_variable(n): f"http://{self.address}/{ticket}/{n}" for n in self._upstream}
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
         self._trials[ticket] = trial
@@ -56,7 +56,7 @@ class Proxy:
         await runner.setup()
         self._models.closing.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return f"http://127.0.0.1:{runner.addresses[0][1]}"
+        return f"127.0.0.1:{runner.addresses[0][1]}"
 
     async def _handle(self, request: "web.Request") -> "web.Response":
         from aiohttp import web

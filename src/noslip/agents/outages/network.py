@@ -17,6 +17,7 @@ _NETWORK = re.compile(
     r"|/asyncio/(?:streams|(?:selector|proactor)_events)\.py$"
     r"|-packages/(?:httpcore\d?/_backends|aiohttp|aiohappyeyeballs|websockets|grpc)/"
     r"|-packages/(?:psycopg2?|asyncpg|MySQLdb|pymongo|redis)/"
+    r"|/noslip_calls\.py$"  # it wraps those of their functions that are in C
 )
 _SOCKET_CALL = re.compile(r"\.(?:recv(?:_into|from)?|sendall|getaddrinfo)\(|\b_?sock\w*\.connect\(")
 _PIPES = "<pipe>"

@@ -135,7 +135,7 @@ async def _remember(sides: Sequence[Recording], store: Store, root: Path) -> dic
     if not sides:
         return {}
     session = _session(store, root, "baseline", Terms())
-    result = await session.run([replace(replayed(side), shard=True) for side in sides])
+    result = await session.run([replace(replayed(side), gated_elsewhere=True) for side in sides])
     reason = f"The baseline of a comparison: {sides[0].origin}."
     suites = tuple(structs.replace(suite, reason=reason) for suite in result.suites)
     store.finish_run(structs.replace(result, reason=reason, suites=suites))

@@ -1,1 +1,1 @@
-"""What runs inside a command's own Python or Node, to report the files that it uses."""
+"""What runs inside a command's own Python or Node, to report its files and its calls."""

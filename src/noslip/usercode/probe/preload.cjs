@@ -6,10 +6,22 @@ const children = require("child_process");
 const { dirname, resolve } = require("path");
 const { fileURLToPath } = require("url");
 
-const [READ, WRITE, LIST, CHILD] = "rwlc";
+const [READ, WRITE, LIST, CHILD, CALL] = "rwlcn";
 const { openSync, writeSync, closeSync, statSync, constants } = fs;
 const log = process.env.NOSLIP_FILE_LOG;
 const told = new Set();
+
+function write(record) {
+  try {
+    const descriptor = openSync(log, constants.O_WRONLY | constants.O_APPEND);
+    writeSync(descriptor, `${record}\0`);
+    closeSync(descriptor);
+  } catch {
+    // Its sample is over.
+  }
+}
+
+require("./calls.cjs")((...call) => write(CALL + call.join("\t")));
 
 function report(kind, file) {
   try {
@@ -18,11 +30,9 @@ function report(kind, file) {
     const use = kind + (file === "" ? "" : isUrl ? fileURLToPath(file) : resolve(String(file)));
     if (told.has(use) || use.includes("node_modules")) return;
     told.add(use);
-    const descriptor = openSync(log, constants.O_WRONLY | constants.O_APPEND);
-    writeSync(descriptor, `${use}\0`);
-    closeSync(descriptor);
+    write(use);
   } catch {
-    // Its sample is over, or the argument is no path.
+    // The argument is no path.
   }
 }
 

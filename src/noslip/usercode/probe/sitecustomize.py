@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 LOG = "NOSLIP_FILE_LOG"
 READ, WRITE, UPDATE, LIST, CHILD = "r", "w", "u", "l", "c"  # an update reads, and may write
+CALL = "n"  # a network call's layer, address and outcome, with tabs between
 
 _STARTS = ("subprocess.Popen", "os.posix_spawn", "os.exec")
 _FORKS = ("os.fork", "os.forkpty", "os.system", "os.spawn", "_winapi.CreateProcess")
@@ -115,6 +116,14 @@ def _source_of(bytecode: str) -> str:
 def _report_to(log: str) -> None:
     told = {(WRITE, log)}
 
+    def write(record: str) -> None:
+        try:
+            descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+            os.write(descriptor, os.fsencode(record) + b"\0")
+            os.close(descriptor)
+        except (OSError, ValueError):  # its sample is over
+            pass
+
     def report(event: str, args: tuple[Any, ...]) -> None:
         if event not in EVENTS:
             return
@@ -125,20 +134,20 @@ def _report_to(log: str) -> None:
                 return
             told.add(use)
             if not use[1].startswith(_STANDARD_LIBRARY):
-                descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-                os.write(descriptor, os.fsencode("".join(use)) + b"\0")
-                os.close(descriptor)
-        except (OSError, ValueError):  # its sample is over, or the path is none
+                write("".join(use))
+        except (OSError, ValueError):  # the path is none
             pass
 
+    watcher = __import__("noslip_calls").CallWatcher
+    sys.meta_path.insert(0, watcher(lambda *call: write(CALL + "\t".join(call))))
     sys.addaudithook(report)
     audit_stat(on=True)
 
 
 if __name__ == "sitecustomize":
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     if hasattr(sys, "addaudithook") and LOG in os.environ:
         _report_to(os.environ[LOG])
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
     _this = sys.modules.pop(__name__)
     try:
         __import__(__name__)  # the one that this file has hidden

@@ -1,0 +1,93 @@
+"""Outages that an agent outlives: it answers anyway, fails in another way, or runs out of time.
+
+Such a sample keeps its scores. The gates only refuse to fail on its account.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from noslip.agents.trial import Trial, current_trial
+from noslip.files import digest
+from noslip.records import Output
+from noslip.usercode.probe.noslip_calls import CANCELLED, OPENED, REQUEST, CallWatcher
+
+_CONNECTED = ("01", "02")  # in /proc/net/tcp: established, and connecting
+
+
+@cache
+def watch_calls() -> None:
+    """In this process. Outside an agent's samples the patches only pass calls on."""
+
+    def report(layer: str, address: str, outcome: str) -> None:
+        if outcome != OPENED and (trial := current_trial()) and not trial.stopped:
+            trial.note_call(layer, address, outcome)
+
+    sys.meta_path.insert(0, CallWatcher(report))
+
+
+def failed_calls(trial: Trial, *, answered: bool) -> dict[str, str]:
+    """For the sample. A crash cancels the calls beside it, which is no fault of their servers."""
+    return {
+        digest(address): f"{address}: {problem}"
+        for (_, address), problem in trial.failed_calls.copy().items()
+        if answered or problem != CANCELLED
+    }
+
+
+def note_error_text(trial: Trial, source: str, text: str) -> None:
+    """Where noslip cannot see an agent's calls, its own account of an error has to do."""
+    from noslip.agents.outages.printed import clues_in
+    from noslip.agents.outages.signs import outage_among
+
+    if outage := outage_among(clues_in(text)):
+        trial.note_call("text", source, str(outage))
+
+
+def note_tool_errors(trial: Trial, output: Output) -> Output:
+    for name, error in {call.name: call.error for call in output.trace.tool_calls}.items():
+        if error:
+            note_error_text(trial, f"the tool {name}", error)
+    return output
+
+
+def note_command_calls(
+    trial: Trial, calls: list[list[str]], ports: set[int] | None, meter: str
+) -> None:
+    """`calls` are the probe's reports, and `ports` those it was connected to, if it had stalled."""
+    open_requests: dict[str, int] = {}
+    for layer, address, outcome in calls:
+        if layer == REQUEST:
+            change = 1 if outcome == OPENED else -1
+            open_requests[address] = open_requests.get(address, 0) + change
+        if outcome != OPENED and address != meter:
+            trial.note_call(layer, address, outcome)
+    if ports is not None:
+        # A client keeps its connection after a reply, so that alone is no sign of a wait.
+        known = {address.rpartition(":")[2] for address in (*open_requests, meter)}
+        waits = [address for address, count in open_requests.items() if count > 0]
+        waits += [f"port {port}" for port in ports if str(port) not in known]
+        for address in set(waits) - {meter}:
+            trial.note_call(REQUEST, address, "no reply in time")
+
+
+def connected_ports(session: int) -> set[int]:
+    """The remote ports of the TCP connections of a session's processes. Only Linux tells."""
+    sockets, ports = set(_open_files(session)), set()
+    for table in ("tcp", "tcp6") if sockets else ():
+        with suppress(OSError):
+            rows = Path(f"/proc/{session}/net/{table}").read_text().splitlines()[1:]
+            for _, _, remote, state, *rest in map(str.split, rows):
+                if state in _CONNECTED and f"socket:[{rest[5]}]" in sockets:
+                    ports.add(int(remote.rpartition(":")[2], 16))
+    return ports
+
+
+def _open_files(session: int) -> Iterator[str]:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.getsid(int(process.name)) == session:
+                yield from [str(link.readlink()) for link in (process / "fd").iterdir()]

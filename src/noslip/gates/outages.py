@@ -1,0 +1,45 @@
+"""The samples that an outage may have spoilt, although the agent gave an answer or crashed.
+
+Their scores stand towards a pass. A fail must survive counting them at their best.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from noslip.gates.board import Board
+from noslip.gates.past import Past
+from noslip.stats.basics import Indices, Mask
+from noslip.text import plural
+
+_BEYOND_USUAL = 1.5  # times the baseline's share of samples in which an address failed
+_MOST_REMEMBERED = 20
+
+
+class Affected(NamedTuple):
+    samples: Mask
+    commonest: str  # an address, and what went wrong
+
+    def describe(self, cases: Indices | slice = slice(None)) -> str:
+        count = plural(int(self.samples[cases].sum()), "sample")
+        return f"In {count}, the agent could not get through to a service ({self.commonest})"
+
+
+def affected_samples(board: Board, past: Past) -> Affected | None:
+    """An address that also fails on ordinary nights, as blocked telemetry does, is no outage."""
+    if not board.failed_calls:
+        return None
+    samples, problems, total = np.zeros_like(board.taken), Counter[str](), board.taken.sum()
+    for address, failed in board.failed_calls.items():
+        if len(failed) > _BEYOND_USUAL * past.usual_failures(address) * total:
+            samples[tuple(zip(*failed, strict=True))] = True
+            problems.update(failed.values())
+    return Affected(samples, problems.most_common(1)[0][0]) if problems else None
+
+
+def failure_shares(board: Board) -> dict[str, float]:
+    """What a baseline remembers of the run."""
+    counts = Counter({address: len(failed) for address, failed in board.failed_calls.items()})
+    total = int(board.taken.sum())
+    return {address: round(n / total, 4) for address, n in counts.most_common(_MOST_REMEMBERED)}
