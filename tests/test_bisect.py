@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -100,6 +101,102 @@ def test_commits_that_do_not_run_are_skipped_and_stay_suspects(project):
     assert (done.code, report["outcome"], blamed(report)) == (0, "range", [hashes[1:]])
     assert "SyntaxError" in report["skipped"][hashes[1]]
     assert "NameError" in report["skipped"][hashes[2]]
+
+
+TRACES = {
+    "calls": "Output('yes', Trace((ToolCall('search'),)))",
+    "skips": "Output('yes', Trace((ToolCall('search'),) * (i % 2)))",
+    "hides": "'yes'",
+}
+
+
+def traced_history(project, *kinds):
+    project.cases(CASES)
+    project.configure(graders={"searched": {"type": "trajectory:tool-used", "value": "search"}})
+    hashes = []
+    for kind in kinds:
+        project.write(
+            "agent.py",
+            f"from noslip import Output, ToolCall, Trace\nrun = lambda i: {TRACES[kind]}",
+        )
+        hashes.append(project.commit())
+    return hashes
+
+
+@pytest.mark.parametrize(
+    ("kinds", "end"), [(["calls", "hides"], "BAD"), (["hides", "calls"], "GOOD")]
+)
+def test_an_end_whose_trace_is_unseen_is_an_error(project, kinds, end):
+    hashes = traced_history(project, *kinds)
+    for options in ([], ["--resume"]):
+        done, report = bisect(project, hashes, *options)
+        assert (done.code, report["gates"][0]["cause"], report["steps"]) == (3, "unseen_trace", [])
+        assert f"At {end}: noslip cannot see the agent's tool calls" in report["reason"]
+    assert (report["calls"], report["reused"]) == (0, 400)
+
+
+def test_a_commit_whose_trace_is_unseen_is_skipped(project):
+    hashes = traced_history(project, "calls", "hides", "skips")
+    done, report = bisect(project, hashes)
+    assert (blamed(report), list(report["skipped"])) == ([hashes[1:]], [hashes[1]]), done.text
+
+
+@pytest.mark.real
+def test_an_agent_that_reports_its_calls_and_makes_none_is_blamed(project):
+    hashes = traced_history(project, "hides")
+    for condition in ("True", "False"):
+        project.write(
+            "agent.py", f"def run(i, trial): {condition} and trial.trace.tool_call('search')"
+        )
+        hashes.append(project.commit())
+    assert blamed(bisect(project, hashes[1:])[1]) == [[hashes[2]]]
+
+
+@pytest.mark.parametrize(
+    ("route", "why"),
+    [
+        ("copy", 'imports "brain" from a copy'),
+        *(
+            pytest.param(*row, marks=pytest.mark.real)
+            for row in [
+                ("outside", "all the agent's code is outside the repository"),
+                ("-IS", "started with -E, -I or -S"),
+                ("wrapper", "started with -E, -I or -S"),
+                ("path", "reads src/word.txt from the checkout"),
+                ("self-contained", None),
+            ]
+        ),
+    ],
+)
+def test_ends_that_cannot_differ_are_no_proof(project, monkeypatch, tmp_path_factory, route, why):
+    site, source = tmp_path_factory.mktemp("env") / "site-packages", project.root / "src"
+    agent, code = {"python": "agent:run"}, "from brain import run"
+    if route == "outside":
+        agent = {"python": "elsewhere:run"}
+    elif route == "path":
+        code = f"def run(i): return open({str(source / 'word.txt')!r}).read()"
+    elif route != "copy":
+        agent = {"command": [sys.executable, "-IS", "agent.py"]}
+        code = f"import sys; sys.path.append({str(source)!r}); import brain; print(brain.run(0))"
+    if route == "wrapper":
+        project.write("run.sh", f"{sys.executable} -IS agent.py")
+        agent = {"command": "sh run.sh"}
+    project.write("agent.py", "print('yes')" if route == "self-contained" else code)
+    project.cases(CASES)
+    project.configure(agent=agent)
+    hashes = []
+    for word in ("yes", "no"):
+        project.write("src/word.txt", word)
+        project.write("src/brain/__init__.py", f"run = lambda i: {word!r}")
+        hashes.append(project.commit())
+    project.git("checkout", "-q", hashes[0])
+    for name in ("brain", "elsewhere"):
+        shutil.copytree(source / "brain", site / name)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    for options in ([], ["--resume"]):
+        done, report = bisect(project, hashes, *options)
+        assert (done.code, report["outcome"]) == (0, "inconclusive" if why else "no_loss")
+        assert not why or ("could not tell" in report["reason"] and why in report["reason"])
 
 
 EDITABLE_FINDER = """
@@ -302,8 +399,8 @@ def test_an_http_agent_whose_request_changed(project):
         done, report = bisect(project, hashes)
         assert blamed(report) == [[hashes[2]]], done.text
         done, report = bisect(project, hashes[:2])
-    assert report["outcome"] == "no_loss"
-    assert "outside the repository" in done.text
+    assert report["outcome"] == "inconclusive"
+    assert "could not tell" in done.text and "a server" in done.text
 
 
 @pytest.mark.real

@@ -16,6 +16,7 @@ from noslip.baseline.notation import write_runs
 from noslip.datasets.dataset import Dataset
 from noslip.gates.base import Setting, Stage
 from noslip.gates.board import Board, oriented
+from noslip.gates.coverage import unseen_trace
 from noslip.gates.panel import Panel, alpha_share
 from noslip.gates.past import Past
 from noslip.gates.regression import RegressionOptions
@@ -115,7 +116,8 @@ class _Comparison:
             await self._sample(np.maximum(self._due - self._probes.asked(0), 0))
             ends = self._look(wary, share)
             settled = ("pass", "skipped") if done >= len(order) else ("pass",)
-            if ends.verdict == "fail" or all(gate.verdict in settled for gate in ends.gates):
+            open_gates = (g for g in ends.gates if g.verdict not in settled)
+            if ends.verdict == "fail" or all(g.cause == "unseen_trace" for g in open_gates):
                 return ends
             if size == _CLOSE_LOOK_AT and (found := await self._close_look(ends)):
                 return found
@@ -196,9 +198,23 @@ class _Comparison:
         }
         past = _SameNight(Baseline(suite="", cases=records), ruler.dataset.ids)
         setting = Setting(ruler.dataset, past, _TRIES, alpha_share(ruler.alpha, ruler.gates))
-        return Panel(gates, self._metrics, setting, ruler.quarantined).results(
-            bad, Stage(share=share)
-        )
+        panel = Panel(gates, self._metrics, setting, ruler.quarantined)
+        return [self._if_seen(r, good, bad) for r in panel.results(bad, Stage(share=share))]
+
+    def _if_seen(self, result: GateResult, good: Board, bad: Board) -> GateResult:
+        """The gates look only at BAD's trace, since a run that hid its own is no baseline."""
+        for end, board in (("BAD", bad), ("GOOD", good)):
+            if unseen := unseen_trace(self._metrics[result.metric], board):
+                return GateResult(
+                    type=result.type,
+                    metric=result.metric,
+                    slice=result.slice,
+                    by=result.by,
+                    verdict=unseen.verdict,
+                    cause=unseen.cause,
+                    reason=f"At {end}: {unseen.reason}",
+                )
+        return result
 
     def _loss(self, result: GateResult) -> Loss:
         dataset, metric = self._ruler.dataset, self._metrics[result.metric]

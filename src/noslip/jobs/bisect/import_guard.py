@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 CHECKOUT, WORKTREE, OWN_HOME = "NOSLIP_CHECKOUT", "NOSLIP_WORKTREE", "NOSLIP_OWN_HOME"
+# Beside the worktrees: a list of the modules that changed, and a mark for each found elsewhere.
+MODULES, COPIES = "modules", "copies"
 
 
 class Redirect:
@@ -24,6 +26,7 @@ class Redirect:
         # A virtual environment, or the temporary folder, may well be inside the checkout.
         homes = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), worktree.parent)
         self._apart = [home for home in homes if checkout in home.parents]
+        self._changed = set((worktree.parent / MODULES).read_text("utf-8").split())
 
     def moved(self, place: str) -> str:
         """The commit's counterpart of a path to the checkout's code. Others stay as they are."""
@@ -43,6 +46,9 @@ class Redirect:
         if spec is None or not spec.has_location or not spec.origin:
             return spec
         if (moved := self.moved(spec.origin)) == spec.origin:
+            if name in self._changed and self._worktree not in Path(moved).resolve().parents:
+                (self._worktree.parent / COPIES).mkdir(exist_ok=True)
+                (self._worktree.parent / COPIES / name).touch()
             return spec
         if Path(moved).is_file():
             return spec_from_file_location(name, moved)

@@ -28,6 +28,7 @@ async def inquire(
     try:
         findings.ends = await compare_ends(probes, ruler, seed)
         if findings.ends.loss:
+            probes.followed = findings.ends.loss.metric
             search = Search(probes, findings.ends.loss, confidence, seed)
             await search.run()
     except Halt as halt:

@@ -87,7 +87,7 @@ async def _bisect(
         cascades = (m.name for m in definition.grading.metrics.values() if m.is_cascade)
         definition.grading.audit(dict.fromkeys(cascades, 1.0))
         metrics = {
-            name: msgspec.structs.replace(metric, least_audit=None, reads=())
+            name: msgspec.structs.replace(metric, least_audit=None)
             for name, metric in (definition.grading.metrics | USAGE_METRICS).items()
         }
         ruler = Ruler(dataset, metrics, gates, quarantined, project.options.alpha)

@@ -72,7 +72,8 @@ class Journal:
             name: Score(s.value, status=s.status, correction=s.correction)
             for name, s in sample.scores.items()
         }
-        bare = Sample("", sample.repeat, sample.outcome, Output(), scores, sample.usage, failure)
+        facts = Output(metadata=sample.output.metadata)
+        bare = Sample("", sample.repeat, sample.outcome, facts, scores, sample.usage, failure)
         row = self._search, commit, *job, msgspec.json.encode(bare)
         with storage_errors(self._path), self._db as db:
             db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", row)

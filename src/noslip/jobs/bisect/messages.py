@@ -15,6 +15,7 @@ class Start(Struct):
     cases: list[Case]
     seed: int
     budget: RunBudget
+    changed: list[str] = []  # the files that differ between the ends
 
 
 class Ready(Struct):
@@ -23,7 +24,6 @@ class Ready(Struct):
     timeout: float = 0
     available: dict[str, int] | None = None
     borrowed: bool = False  # whether the agent's section is the checkout's
-    outside: bool = False  # whether all its code lives outside the repository
 
 
 class Ask(Struct):
@@ -36,3 +36,4 @@ class Answer(Struct):
     repeat: int
     sample: Sample | None = None  # ungraded
     halt: str = ""
+    same: str = ""  # why the agent may be the same at every commit

@@ -11,10 +11,13 @@ import numpy as np
 
 from noslip.errors import Halt
 from noslip.gates.board import Board
+from noslip.gates.coverage import unseen_trace
 from noslip.records import Metric, Sample
 from noslip.stats.basics import Indices
 
 Job = tuple[int, int]  # the case's position, and the repeat
+# All that is kept of an output, as its metadata: `Output.shown`, and the reason from `Sameness`.
+SHOWN, SAME = "shown", "same"
 
 _CONTROL_CASES = 8
 _OUTAGE_SAMPLES = 12  # fewer that are missing may be one awkward case, and no outage
@@ -41,6 +44,7 @@ class Probes:
     def __init__(self, commits: Commits, count: int, cases: int) -> None:
         self.last, self.cases = count - 1, cases
         self.skipped: dict[int, str] = {}  # and why
+        self.followed: Metric | None = None  # by the search, once the ends are compared
         self._commits = commits
         self._unchecked: list[Sample] = []
         self._samples: dict[int, dict[Job, Sample]] = defaultdict(dict)
@@ -59,6 +63,8 @@ class Probes:
         try:
             if commit not in self.skipped:
                 await self._take(commit, cases)
+                if self.followed and self.followed.reads and commit not in (0, self.last):
+                    await self._check_seen(commit, self.followed)
         except DoesNotRun as error:
             if error.commit in (0, self.last):
                 raise
@@ -90,6 +96,19 @@ class Probes:
         # The crashes may be the very loss that is sought, unless cases that both ends answer crash.
         elif (controls := self._controls()) and not await self._answers(commit, controls):
             raise DoesNotRun(commit, reason)
+
+    async def _check_seen(self, commit: int, metric: Metric) -> None:
+        """A few cases may happen to show no trace, so those that showed one at BAD decide."""
+        if unseen_trace(metric, self.board(commit, {metric.name: metric})):
+            at_bad = self._samples[self.last].items()
+            showing = {
+                case
+                for (case, _), s in at_bad
+                if set(metric.reads) <= set(s.output.metadata.get(SHOWN, ()))
+            }
+            await self._ask(commit, sorted(showing)[:_CONTROL_CASES])
+            if unseen := unseen_trace(metric, self.board(commit, {metric.name: metric})):
+                raise DoesNotRun(commit, unseen.reason)
 
     async def _ask(self, commit: int, cases: Iterable[int]) -> list[Sample]:
         asked, jobs = self._asked[commit], []
@@ -124,6 +143,7 @@ class Probes:
         for (case, repeat), sample in self._samples[commit].items():
             if (since is None or repeat >= since[case]) and (until is None or repeat < until[case]):
                 board.add(case, sample)
+            board.shown.update(sample.output.metadata.get(SHOWN, ()))
         for name, corrections in board.corrections.items():  # all are audited: the judge's score
             board.values[name] += corrections
         return board

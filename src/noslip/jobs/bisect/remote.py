@@ -14,7 +14,7 @@ import msgspec
 import noslip
 from noslip.agents.command import kill, tail_of
 from noslip.jobs.bisect import import_guard
-from noslip.jobs.bisect.history import Commit
+from noslip.jobs.bisect.history import Commit, changed_between
 from noslip.jobs.bisect.messages import Answer, Ask, Ready, Start
 from noslip.jobs.bisect.probes import AgentHalted, DoesNotRun, Job
 from noslip.jobs.bisect.worktrees import Worktrees
@@ -35,6 +35,7 @@ class RemoteAgent:
         self._waiting: dict[Job, asyncio.Future[Answer]] = {}
         self._reading = asyncio.Lock()
         self.ready = Ready()
+        self.same = ""
 
     async def start(self, start: Start) -> None:
         self._requests.write(to_json(start) + b"\n")
@@ -54,6 +55,7 @@ class RemoteAgent:
         answer: Answer = future.result()
         if answer.sample is None:
             raise AgentHalted(answer.halt)
+        self.same = self.same or answer.same
         return answer.sample
 
     async def _line(self) -> bytes:
@@ -97,6 +99,8 @@ class RemoteAgents:
         self._guard = worktrees.scratch / "guard"
         self._guard.mkdir()
         shutil.copy(import_guard.__file__, self._guard / "sitecustomize.py")
+        self._changed, modules = changed_between(worktrees.checkout, history[0], history[-1])
+        (worktrees.scratch / import_guard.MODULES).write_text("\n".join(modules), "utf-8")
         here = Path.cwd().resolve()
         inside = here.is_relative_to(worktrees.checkout)
         self._here = here.relative_to(worktrees.checkout) if inside else self._config.parent
@@ -162,7 +166,8 @@ class RemoteAgents:
             )
         agent = RemoteAgent(commit, process, log)
         try:
-            await agent.start(self._start(self._history[commit], config))
+            start = self._start(self._history[commit], config)
+            await agent.start(msgspec.structs.replace(start, changed=self._changed))
         except BaseException:
             await agent.close()
             raise

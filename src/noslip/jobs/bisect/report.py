@@ -66,7 +66,7 @@ class Report(Struct, frozen=True, kw_only=True):
         for gate in (failed or self.gates[:1])[:_LISTED]:
             yield f"  {_subject(gate)}: " + gate.reason.replace("the baseline's", "GOOD's")
         for commit, why in self.skipped.items():
-            yield f"  Skipped {commit[:10]}, which does not run: {clip(why.splitlines()[0], 160)}"
+            yield f"  Skipped {commit[:10]}: {clip(why.splitlines()[0], 200)}"
         for step in self.steps:
             if step.cases:
                 place = f" at {_place(step)}" if len(self.steps) > 1 else ""
@@ -85,7 +85,7 @@ class Report(Struct, frozen=True, kw_only=True):
 def report_of(findings: Findings, samples: CommitSamples, checkout: Path, seed: int) -> Report:
     history = samples.history
     steps = [_blame(step, findings, samples) for step in findings.steps]
-    outcome, reason = _conclude(findings, steps)
+    outcome, reason = _conclude(findings, steps, samples.same)
     return Report(
         outcome=outcome,
         reason=reason,
@@ -120,7 +120,7 @@ def _blame(step: Step, findings: Findings, samples: CommitSamples) -> Blame:
     )
 
 
-def _conclude(findings: Findings, steps: list[Blame]) -> tuple[Outcome, str]:
+def _conclude(findings: Findings, steps: list[Blame], same: str) -> tuple[Outcome, str]:
     if findings.halted:
         cause = findings.halted
         known = "It is not known yet whether the ends differ."
@@ -129,6 +129,8 @@ def _conclude(findings: Findings, steps: list[Blame]) -> tuple[Outcome, str]:
         return "error", f"{cause} {known} Run this again with --resume to carry on."
     assert findings.ends is not None
     verdict, gate = findings.ends.verdict, findings.ends.gates[0] if findings.ends.gates else None
+    if same and verdict in ("pass", "inconclusive"):
+        return "inconclusive", f"The search could not tell whether a commit did harm. {same}"
     if verdict == "pass":
         return "no_loss", "The ends do not differ for the worse, so no commit is to blame."
     if verdict == "inconclusive":
@@ -148,7 +150,7 @@ def _conclude(findings: Findings, steps: list[Blame]) -> tuple[Outcome, str]:
     if len(step.commits) == 1:
         return "commit", f"The loss came with {step.commits[0]} ({_sure(step)})."
     blocked = all(suspect.skipped for suspect in step.commits[:-1])
-    why = "Those before the last do not run" if blocked else "The samples cannot tell them apart"
+    why = "Those before the last were skipped" if blocked else "The samples cannot tell them apart"
     return "range", f"The loss came with {_place(step)} ({_sure(step)}). {why}."
 
 
@@ -156,11 +158,6 @@ def _notes(findings: Findings, samples: CommitSamples, checkout: Path) -> Iterat
     met, ends = samples.agents.met.values(), findings.ends
     if borrowed := sum(ready.borrowed for ready in met):
         yield f"The checkout's agent section served at {plural(borrowed, 'commit')} without one."
-    if ends and not ends.loss and any(ready.outside for ready in met):
-        yield (
-            "The agent's code is outside the repository (a server, or an installed package), so "
-            "only its config changed with the commits."
-        )
     failed = [gate for gate in ends.gates if gate.verdict == "fail"] if ends else []
     if any(failed[0].by or gate.metric != failed[0].metric for gate in failed[1:]):
         yield f"The search followed {_subject(failed[0])}. --metric and --case choose another."

@@ -12,7 +12,7 @@ from noslip.agents.trial import Trial
 from noslip.errors import Halt
 from noslip.jobs.bisect.history import Commit
 from noslip.jobs.bisect.journal import Journal
-from noslip.jobs.bisect.probes import Job
+from noslip.jobs.bisect.probes import SAME, SHOWN, Job
 from noslip.jobs.bisect.remote import RemoteAgent, RemoteAgents
 from noslip.providers.budget import Budget
 from noslip.records import Case, Output, Sample
@@ -38,6 +38,7 @@ class CommitSamples:
     progress: Progress | None = None
     calls: int = 0
     reused: int = 0  # samples from before the search was resumed
+    same: str = ""  # why the agent may be the same at every commit
     _planned: int = 0
     _kept: dict[int, dict[Job, Sample]] = field(default_factory=dict)
 
@@ -47,7 +48,10 @@ class CommitSamples:
 
     async def take(self, commit: int, jobs: Sequence[Job]) -> Mapping[Job, Sample]:
         if commit not in self._kept:
-            self._kept[commit] = self.journal.samples(self.history[commit].hash)
+            # An older search did not keep what a trace showed.
+            kept = self.journal.samples(self.history[commit].hash).items()
+            reads = any(metric.reads for metric in self.definition.grading.metrics.values())
+            self._kept[commit] = {job: s for job, s in kept if s.output.metadata or not reads}
         taken = {job: self._kept[commit][job] for job in jobs if job in self._kept[commit]}
         self.reused += len(taken)
         if owed := [job for job in jobs if job not in taken]:
@@ -58,6 +62,8 @@ class CommitSamples:
             await self._sample_all(commit, agent, owed, taken)
             again = [job for job in owed if not taken[job].complete]
             await self._sample_all(commit, agent, again, taken)
+        reasons = (sample.output.metadata.get(SAME) for sample in taken.values())
+        self.same = self.same or next(filter(None, reasons), "")
         return {job: taken[job] for job in jobs if job in taken}
 
     async def _sample_all(
@@ -95,14 +101,16 @@ class CommitSamples:
             sample = replace(sample, scores=await grading.grade_unfinished(case, sample))
         if self.progress:
             self.progress(self.definition.name, self.calls, max(self._planned, self.calls))
-        if sample.complete:
-            self.journal.add(self.history[commit].hash, job, sample)
-        elif sample.outcome == "scored" and earlier is None:
+        if not sample.complete and sample.outcome == "scored" and earlier is None:
             return sample  # its answer gets another try at being graded
-        if case.held_out:
-            return scores_only(sample)
+        facts = Output(metadata={SHOWN: sorted(sample.output.shown()), SAME: agent.same})
+        bare = replace(sample, output=Output())
         # The report may quote its error.
-        return masked(replace(sample, output=Output()), masker_for(sample))
+        bare = scores_only(bare) if case.held_out else masked(bare, masker_for(sample))
+        bare = replace(bare, output=facts)
+        if sample.complete:
+            self.journal.add(self.history[commit].hash, job, bare)
+        return bare
 
     def _check_budget(self) -> None:
         self.budget.check()

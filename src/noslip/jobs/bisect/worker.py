@@ -22,6 +22,7 @@ from noslip.errors import Halt, NoslipError
 from noslip.graders.base import GraderContext
 from noslip.jobs.bisect.import_guard import CHECKOUT, WORKTREE
 from noslip.jobs.bisect.messages import Answer, Ask, Ready, Start
+from noslip.jobs.bisect.sameness import Sameness
 from noslip.masking import redact
 from noslip.providers import Models
 from noslip.records import to_json
@@ -54,12 +55,13 @@ class _Worker:
                 sampler = Sampler(
                     agent, Grading(Section({}, ""), dataset, context, ()), start.seed, None
                 )
+                sampler.shows_tools = agent.shows_tools()
+                self._sameness = Sameness(agent, project.root, start.changed)
                 ready = Ready(
                     concurrency=sampler.concurrency,
                     timeout=agent.options.timeout,
                     available=None if agent.available is None else dict(agent.available),
                     borrowed=borrowed,
-                    outside=not agent.files and not {"python", "http"}.isdisjoint(section.data),
                 )
                 self._send(ready)
                 await self._answer_all(sampler)
@@ -92,7 +94,9 @@ class _Worker:
             return
         if failure := sample.failure:  # only this process knows the secrets of this commit's config
             failure = msgspec.structs.replace(failure, message=redact(failure.message), detail="")
-        self._send(Answer(ask.case, ask.repeat, msgspec.structs.replace(sample, failure=failure)))
+        sample = msgspec.structs.replace(sample, failure=failure)
+        same = "" if failure else self._sameness.reason()
+        self._send(Answer(ask.case, ask.repeat, sample, same=same))
 
     def _send(self, message: Ready | Answer) -> None:
         with suppress(OSError):  # the search has gone
