@@ -60,6 +60,49 @@ def test_a_red_run_annotates_its_gate_and_fills_the_summary(project, services, j
     assert f"/{REPOSITORY}/actions/runs/55#artifacts" in services.reports_on(7)[0]
 
 
+@pytest.fixture
+def defer(project, job, monkeypatch):
+    """The step of a fork's pull request that edits the agent."""
+    monkeypatch.setenv("GITHUB_TOKEN", READ_ONLY_TOKEN)
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+    project.configure(gates=[FLOOR], watch=["agent.py"])
+    project.write(".gitignore", "__pycache__/")
+    project.commit()
+    project.passing(False)
+    return lambda *options: project.cli("ci", "defer", "--base", "main", *options)
+
+
+@pytest.mark.parametrize("protected_by", ["ruleset", "branch protection"])
+def test_a_deferral_is_green_only_if_a_queue_waits_for_the_check(defer, services, protected_by):
+    services.protected_by = protected_by
+    assert (done := defer()).code == 0 and "deferred to the merge queue" in done.out
+    services.required_checks = ["all-green"]
+    assert (done := defer()).code == 3 and 'not wait for the check "noslip"' in done.out
+    assert defer("--check", "all-green").code == 0
+    services.merge_queue = False
+    assert (done := defer("--check", "all-green")).code == 3 and "no merge queue" in done.out
+    assert "git fetch origin pull/7/head && git push" in done.out and not services.refused
+
+
+def test_a_deferral_is_not_green_when_github_cannot_say(defer, services):
+    services.faults = [("rules", 502, False)] * 4
+    assert (done := defer()).code == 3 and "HTTP 502" in done.out
+
+
+def test_a_step_without_a_token_sees_a_public_queue_or_asks_for_one(defer, services, monkeypatch):
+    monkeypatch.delenv("GITHUB_TOKEN")
+    assert (done := defer()).code == 3 and "give this step GITHUB_TOKEN" in done.out
+    services.public = True
+    assert defer().code == 0
+
+
+def test_a_change_that_touches_no_suite_needs_no_queue(defer, project, services):
+    services.merge_queue = False
+    project.commit()
+    project.write("README.md", "Hello")
+    assert (done := defer()).code == 0 and "touches no suite" in done.out
+
+
 def test_one_comment_is_updated_in_place_on_any_page(project, services, job):
     for number in range(230):
         services.comment(7, f"Remark {number}")

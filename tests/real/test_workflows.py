@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -242,8 +243,27 @@ def test_a_change_without_secrets_is_deferred_and_gated_in_the_queue(hub, servic
     played = green(hub.pull_request(1, "theirs", **who))
     assert "deferred to the merge queue" in played.summary and "::notice" in played.log
     assert "removes the gate" in played.summary
-    assert services.requests == [] and played.artifacts == {}
+    assert not services.refused and played.artifacts == {}
     assert hub.merge_queue("theirs").result["verdict"] == "fail"
+
+
+def test_without_a_queue_the_advice_gets_a_change_without_secrets_measured(hub, services):
+    services.merge_queue = False
+    adopt(hub)
+    first_baseline(hub)
+    hub.start("theirs")
+    hub.dev.passing(True)
+    hub.dev.commit()
+    played = hub.pull_request(1, "theirs", source="someone/agent")
+    assert not played.green and "noslip: not measured" in played.summary
+    advice = re.search("git fetch .*", played.log)[0]
+    subprocess.run(["bash", "-ec", advice], cwd=hub.dev.root, check=True)
+    assert green(hub.pull_request(2, "origin/pr-1")).result["verdict"] == "pass"
+
+    assert not hub.pull_request(3, "theirs", author="dependabot[bot]").green
+    hub.dependabot_secrets["OPENAI_API_KEY"] = "a-key-for-this-test-only"
+    played = green(hub.pull_request(3, "theirs", author="dependabot[bot]"))
+    assert played.result["verdict"] == "pass"
 
 
 def test_promotions_pile_up_in_one_pull_request_until_it_is_closed(hub, services):
@@ -329,6 +349,10 @@ def test_the_composite_action_gates_a_pull_request(hub, services):
     assert not played.green and "It was a fail." in played.log
     assert (played.result["tier"], played.result["seed"]) == ("pr", 5)
     assert len(services.reports_on(1)) == 1
+
+    hub.dev.passing("__import__('os').environ['OPENAI_API_KEY']")
+    hub.dev.commit()
+    assert not hub.pull_request(2, "change", source="someone/agent").green
 
 
 def test_the_gitlab_jobs_promote_a_night_and_gate_a_merge_request(hub, services, tmp_path):

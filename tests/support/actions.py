@@ -92,6 +92,7 @@ class Hub:
         hook.write_text(PROTECTION)
         hook.chmod(0o755)
         self.secrets = dict(services.secrets)
+        self.dependabot_secrets = {}
         self.world = {}  # variables that every step sees, such as the state of a provider
         self._caches = []  # (ref, key, files)
         self._numbers = itertools.count(1)
@@ -115,16 +116,16 @@ class Hub:
         ref = f"refs/pull/{number}/merge"
         self._test_merge(branch, ref)
         self.dev.git("checkout", "-q", branch)
+        self.dev.git("push", "-q", "-f", "origin", f"HEAD:refs/pull/{number}/head")
         pull = {
             "number": number,
-            "head": {"repo": {"full_name": source}},
+            "head": {"repo": {"full_name": source}, "sha": self.dev.git("rev-parse", "HEAD")},
             "user": {"login": author},
         }
         trusted = source == REPOSITORY and author != "dependabot[bot]"
         event = {"pull_request": pull}
-        return self.play(
-            "pr", "pull_request", ref, event, trusted, base_ref="main", head_ref=branch
-        )
+        more = {"base_ref": "main", "head_ref": branch, "actor": author}
+        return self.play("pr", "pull_request", ref, event, trusted, **more)
 
     def merge_queue(self, branch):
         """Lands the branch if its check is green."""
@@ -169,12 +170,13 @@ class Hub:
             "server_url": self.services.url,
             "event": described | (event or {}),
         } | more
+        own_secrets = self.dependabot_secrets if more.get("actor") == "dependabot[bot]" else {}
         for name, job in workflow["jobs"].items():
             needs = {need: {"result": result} for need, result in played.jobs.items()}
             writes = trusted and "write" in job["permissions"].values()
             context = {
                 "github": github | {"token": TOKEN if writes else READ_ONLY_TOKEN},
-                "secrets": self.secrets if trusted else {},
+                "secrets": self.secrets if trusted else own_secrets,
                 "needs": needs,
                 "inputs": github["event"].get("inputs"),
             }

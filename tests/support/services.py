@@ -30,6 +30,9 @@ class Services:
         self.incidents = {}  # the open ones, by de-duplication key
         self.pages = 0  # incidents ever opened
         self.bots_may_open_pulls = True
+        self.public = False
+        self.protected_by = "ruleset"  # or "branch protection"
+        self.merge_queue, self.required_checks = True, ["noslip"]  # of main
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.alerts = [
@@ -102,8 +105,15 @@ class Services:
             self.hooks.append((headers, body))
             return 200, ""
         token = headers.get("Authorization", "").removeprefix("Bearer ")
-        if token not in (TOKEN, READ_ONLY_TOKEN):
+        if "Authorization" not in headers and method == "GET":
+            if not self.public:
+                return 404, {"message": "Not Found"}
+        elif token not in (TOKEN, READ_ONLY_TOKEN):
             return 401, {"message": "Bad credentials"}
+        if path == "/graphql":  # a query needs no more than a read-only token
+            assert "{owner}/{name}".format(**body["variables"]) == REPOSITORY
+            pull = {"isMergeQueueEnabled": self.merge_queue}
+            return 200, {"data": {"repository": {"pullRequest": pull}}}
         if method != "GET" and token != TOKEN:
             return 403, {"message": "Resource not accessible by integration"}
         if len((body or {}).get("body", "")) > 65_536:
@@ -127,6 +137,15 @@ class Services:
             case "PATCH issues/comments/N":
                 self.comments[number - 1].update(body)
                 return 200, self.comments[number - 1]
+            case "GET rules/branches/main":
+                checks = [{"context": name} for name in self.required_checks]
+                rules = [{"type": "deletion"}, *[{"type": "merge_queue"}] * self.merge_queue]
+                kind = "required_status_checks"
+                rules.append({"type": kind, "parameters": {kind: checks}})
+                return 200, rules * (self.protected_by == "ruleset")
+            case "GET branches/main":
+                names = self.required_checks * (self.protected_by != "ruleset")
+                return 200, {"protection": {"required_status_checks": {"contexts": names}}}
             case "GET pulls":
                 return 200, self.open_pulls(query["head"].removeprefix("acme:"))
             case "POST pulls" if not self.bots_may_open_pulls:

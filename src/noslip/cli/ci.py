@@ -101,15 +101,23 @@ def renew(config: Path, branch: str, push: bool) -> None:
 @ci.command()
 @config_option
 @click.option("--base", required=True, metavar="REF", help="The git ref that it would merge into.")
-def defer(config: Path, base: str) -> None:
-    """A step: leave a change without secrets to the merge queue."""
+@click.option("--check", metavar="NAME", help="The required check.  [default: the workflow's own]")
+def defer(config: Path, base: str, check: str | None) -> int:
+    """A step: leave a change without secrets to the merge queue, or fail if there is none."""
+    from noslip.api import wait_for
     from noslip.config.project import load_project
-    from noslip.jobs.ci import github as actions
+    from noslip.gates.verdict import EXIT_CODES
+    from noslip.jobs.ci.deferral import decide
+    from noslip.jobs.ci.github import report_unmeasured
     from noslip.jobs.ci.review import change_notices
+    from noslip.jobs.ci.setup import project_name
 
     project = load_project(config)
-    for line in actions.defer(project, change_notices(project, base)):
+    notices = change_notices(project, base)
+    passes, title, paragraphs = wait_for(decide(project, base, check or project_name(project)))
+    for line in report_unmeasured(project, passes, title, paragraphs, notices):
         click.echo(line)
+    return 0 if passes else EXIT_CODES["error"]
 
 
 @ci.command("import")

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from noslip.alerts.links import ci_links
 from noslip.config.project import Project
@@ -20,10 +20,6 @@ Level = Literal["error", "warning", "notice"]
 _COMMENT_LIMIT = 59_000  # GitHub refuses 65,536 characters; the marker and links need some
 _SUMMARY_LIMIT = 1_000_000  # bytes, under the step's 1 MiB
 _ANNOTATIONS_OF_A_LEVEL = 10
-_DEFERRED = (
-    "This pull request has no access to secrets, as it comes from a fork or from Dependabot. "
-    "The agent was not run: the merge queue will gate it."
-)
 
 
 def annotation(
@@ -103,7 +99,7 @@ def _page(result: Result, limit: int) -> str:
 
 async def comment(result: Result, subject: Sequence[str]) -> str | None:
     """Keep one comment for this `subject` on the pull request. Returns what went wrong."""
-    if (number := _pull_number()) is None:
+    if (number := pull_request().get("number")) is None:
         return None
     from noslip.jobs.ci.github_api import GitHub, GitHubError
 
@@ -119,21 +115,23 @@ async def comment(result: Result, subject: Sequence[str]) -> str | None:
     return None
 
 
-def _pull_number() -> int | None:
+def pull_request() -> dict[str, Any]:
+    """As the job's event describes it. Empty if the job is not a pull request's."""
     try:
-        event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-        return int(event["pull_request"]["number"])
+        return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"])
     except (OSError, ValueError, KeyError, TypeError):
-        return None
+        return {}
 
 
-def defer(project: Project, notices: Sequence[Notice]) -> list[str]:
-    """Say in the summary that nothing was measured. Returns the annotations."""
+def report_unmeasured(
+    project: Project, passes: bool, title: str, paragraphs: Sequence[str], notices: Sequence[Notice]
+) -> list[str]:
+    """Say in the summary why nothing was measured. Returns the annotations."""
+    text = "".join(f"{escape(paragraph)}\n\n" for paragraph in paragraphs)
     warnings = "".join(f"> [!WARNING]\n> {escape(notice.message)}\n\n" for notice in notices)
-    heading = "## ⚪ noslip: deferred to the merge queue"
-    _append("GITHUB_STEP_SUMMARY", f"{heading}\n\n{_DEFERRED}\n\n{warnings}")
+    _append("GITHUB_STEP_SUMMARY", f"## ⚪ noslip: {title}\n\n{text}{warnings}")
     file = path_in_repository(project.path)
     return [
-        annotation("notice", "noslip: deferred to the merge queue", _DEFERRED),
+        *(annotation("notice" if passes else "error", f"noslip: {title}", p) for p in paragraphs),
         *(annotation("warning", "noslip", n.message, file) for n in notices),
-    ][: 1 + _ANNOTATIONS_OF_A_LEVEL]
+    ][: len(paragraphs) + _ANNOTATIONS_OF_A_LEVEL]

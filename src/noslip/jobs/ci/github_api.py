@@ -1,10 +1,12 @@
-"""The few calls to GitHub's REST API that noslip makes."""
+"""The few calls to GitHub's API that noslip makes."""
 
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -14,6 +16,9 @@ from noslip.errors import NoslipError
 
 _TEAM = ("OWNER", "MEMBER", "COLLABORATOR")
 _MOST_PAGES = 100
+_QUEUE_QUERY = """query($owner: String!, $name: String!, $pull: Int!) {
+  repository(owner: $owner, name: $name) { pullRequest(number: $pull) { isMergeQueueEnabled } }
+}"""
 
 
 class GitHubError(NoslipError):
@@ -35,13 +40,11 @@ class GitHub:
     token: str
 
     @classmethod
-    def from_environment(cls) -> Self | None:
+    def from_environment(cls, *, anonymous: bool = False) -> Self | None:
+        """`anonymous` does without a token, which is enough to read a public repository."""
         env = os.environ
-        token, repository = (
-            env.get("GITHUB_TOKEN") or env.get("GH_TOKEN"),
-            env.get("GITHUB_REPOSITORY"),
-        )
-        if not token or not repository:
+        token = env.get("GITHUB_TOKEN") or env.get("GH_TOKEN", "")
+        if not (repository := env.get("GITHUB_REPOSITORY")) or not (token or anonymous):
             return None
         declare_secret(token)
         api = env.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
@@ -79,6 +82,27 @@ class GitHub:
             )
         return str(msgspec.json.decode(reply.body)["html_url"])
 
+    async def has_merge_queue(self, branch: str, pull: int) -> bool:
+        """Rules show a ruleset's queue. Only GraphQL, with a token, shows branch protection's."""
+        if await self._rules(branch, "merge_queue"):
+            return True
+        if not self.token:
+            return False
+        owner, _, name = self.repository.partition("/")
+        query = {"query": _QUEUE_QUERY, "variables": {"owner": owner, "name": name, "pull": pull}}
+        reply = await self._call("POST", f"{self.api.removesuffix('/v3')}/graphql", query)
+        return _field(reply, "data", "repository", "pullRequest", "isMergeQueueEnabled") is True
+
+    async def required_checks(self, branch: str) -> set[str]:
+        """By rulesets and by branch protection."""
+        rules = await self._rules(branch, "required_status_checks")
+        names = {c["context"] for r in rules for c in r["parameters"]["required_status_checks"]}
+        reply = await self._call("GET", self._url(f"branches/{quote(branch)}"))
+        return names.union(_field(reply, "protection", "required_status_checks", "contexts") or ())
+
+    async def _rules(self, branch: str, kind: str) -> list[dict[str, Any]]:
+        return [r async for r in self._list(f"rules/branches/{quote(branch)}") if r["type"] == kind]
+
     async def _own_comment(self, pull: int, marker: str) -> int | None:
         async for comment in self._list(f"issues/{pull}/comments"):
             # A stranger who copied the marker could rewrite a verdict that we put in their comment.
@@ -108,8 +132,17 @@ class GitHub:
     async def _call(
         self, method: str, url: str, body: Any = None, *, retry: bool = True
     ) -> http.Response:
-        headers = {"Authorization": f"Bearer {self.token}", "Accept": "application/vnd.github+json"}
+        headers = {"Accept": "application/vnd.github+json"}
+        headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
         response = await http.request(method, url, body, headers, retry=retry)
         if not response.ok:
             raise GitHubError(response)
         return response
+
+
+def _field(reply: http.Response, *keys: str) -> Any:
+    """None where the reply does not have it."""
+    try:
+        return reduce(getitem, keys, msgspec.json.decode(reply.body))
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return None
