@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
@@ -29,6 +30,7 @@ def on_small_disk(project):
 
     def run(script, size="4m"):
         variables = os.environ | {"PYTHON": sys.executable, "SIZE": size}
+        variables["HOME"] = str(project.root / "home")  # which does not exist until a test makes it
         command = [*unshare, "bash", "-ec", PRELUDE + script]
         done = subprocess.run(
             command, cwd=project.root, env=variables, capture_output=True, text=True, check=False
@@ -56,6 +58,78 @@ def test_prune_frees_space_and_keeps_the_rest_whole(project, on_small_disk):
     with Store(project.root) as store:
         assert store.one("PRAGMA integrity_check") == "ok"
         assert [run.id for run in store.runs()][1] == runs[-1] and len(store.runs()) == 3
+
+
+def stored(root):
+    with Store(root) as store:
+        assert store.one("PRAGMA integrity_check") == "ok"
+        return {run.id: list(store.samples(run.id, "main")) for run in store.runs()}
+
+
+def fill_cache(project):
+    with closing(Cache(project.root)) as cache:
+        cache.put(b"key", Entry(b"x" * 300_000, "", 0, 0))
+
+
+def kill_at_each(call):
+    """A script that kills a prune at its first such system call, then at its second, and so on."""
+    return f"""
+        for n in $(seq 1 200); do
+            rm -f .noslip/*; cp -r before/. .noslip; fill
+            strace -o /dev/null -e inject={call}:signal=KILL:when=$n \\
+                "$PYTHON" -B -m noslip prune --keep-days 0 && break
+            mkdir -p killed/$n; cp -rL .noslip killed/$n || true
+            noslip prune --keep-days 0; test $(stat -c %s .noslip/runs.db) -lt $SMALL
+            test -z "$(ls -A "$HOME"; ls .noslip | grep next)"
+        done 2>&1
+    """
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.parametrize(
+    ("call", "room"),
+    [
+        ("ftruncate", "reserve"),
+        *(
+            pytest.param(call, room, marks=pytest.mark.real)
+            for call in ("write", "fsync", "rename", "unlink")
+            for room in ("reserve", "home", "cache")
+        ),
+    ],
+)
+def test_prune_may_be_killed_at_any_moment(project, on_small_disk, monkeypatch, call, room):
+    for _ in range(3):
+        latest = project.run().id
+    before = stored(project.root)
+    monkeypatch.setenv("SMALL", str(size(project, "runs.db") // 2))
+    if room != "reserve":
+        (project.root / ".noslip/runs.reserve").unlink()  # as an earlier version left the folder
+    if room == "home":
+        (project.root / "home").mkdir()
+        if not os.major(project.root.stat().st_dev):
+            pytest.skip("needs a temporary folder on a disk")
+    if room == "cache":
+        fill_cache(project)
+    on_small_disk(kill_at_each(f"/^{call}"))
+    killed = list(project.root.glob("killed/*"))
+    assert any((folder / ".noslip/runs.db.next").exists() for folder in killed) or call == "rename"
+    for folder in killed:
+        assert stored(folder) in (before, {latest: before[latest]})
+    assert killed and stored(project.root) == {latest: before[latest]}
+
+
+def test_prune_empties_the_cache_for_room_or_says_how_much_to_free(project, on_small_disk):
+    project.write("agent.py", "import os\ndef run(i):\n    return os.urandom(2500).hex()\n")
+    for _ in range(3):
+        latest = project.run().id
+    before = stored(project.root)
+    (project.root / ".noslip/runs.reserve").unlink()
+    said = on_small_disk('fill; noslip prune --keep-days 0 || echo "exit $?"; rm .noslip/filler')
+    assert "Free 1 MB" in said and "exit 3" in said and stored(project.root) == before
+
+    fill_cache(project)
+    assert "cache was emptied" in on_small_disk("fill; noslip prune --keep-days 0")
+    assert stored(project.root) == {latest: before[latest]}
 
 
 def test_a_run_that_fills_the_disk_resumes_after_a_prune(project, on_small_disk):

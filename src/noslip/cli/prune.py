@@ -30,6 +30,8 @@ def prune(config: Path, keep_days: int, dry_run: bool) -> None:
         say(f"This would remove {runs} and keep {done.kept:,}.")
     else:
         say(f"Removed {runs}, freeing {done.freed_bytes / 1e6:,.1f} MB, and kept {done.kept:,}.")
+    if done.emptied_cache:
+        say("The disk was full, so the cache was emptied for room to work in.")
 
 
 COMMANDS = [prune]

@@ -16,6 +16,7 @@ class Pruned(NamedTuple):
     removed: list[StoredRun]
     kept: int
     freed_bytes: int
+    emptied_cache: bool = False  # for room to work in
 
 
 def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
@@ -34,8 +35,10 @@ def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
         # A promotion may still be on its way to this branch's baseline.
         needed.update([own[0].id], [run.id for run in own if run.promoted][:WINDOW])
     old = [run for run in runs if run.id not in needed and _is_old(run, keep_days)]
+    cache = store.path.with_name("cache.db")
+    cached = cache.exists()
     freed = 0 if dry_run else remove_runs(store.path, [run.id for run in old])
-    return Pruned(old, len(runs) - len(old), freed)
+    return Pruned(old, len(runs) - len(old), freed, cached and not cache.exists())
 
 
 def _place(config: Path) -> tuple[Path, str, Path]:

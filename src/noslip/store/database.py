@@ -10,6 +10,7 @@ import msgspec
 
 from noslip.errors import NoslipError, StorageError
 from noslip.files import shown, write_text
+from noslip.store.rewriting import finish_rewrite, is_pending
 
 FOLDER = ".noslip"
 _LOCK_SECONDS = 60
@@ -63,6 +64,8 @@ def connect(
         path.parent.mkdir(parents=True, exist_ok=True)
         if not (ignore := path.parent / ".gitignore").exists():
             write_text(ignore, "*\n")  # whole or not at all: an empty one would stay
+        if is_pending(path):
+            finish_rewrite(path)
         db = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
         try:
             db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if alone else 'NORMAL'}")
@@ -72,6 +75,9 @@ def connect(
         except BaseException:
             db.close()
             raise
+        if is_pending(path):  # a prune saved its copy while this connection waited for the lock
+            db.close()
+            return connect(path, migrations, alone=alone)
         return db
 
 

@@ -12,6 +12,7 @@ from noslip.files import shown
 from noslip.records import Case, Sample, to_json
 from noslip.results import CaseTable, Result
 from noslip.store.database import FOLDER, connect, connect_when_full, storage_errors
+from noslip.store.rewriting import keep_reserve
 
 T = TypeVar("T")
 
@@ -96,6 +97,7 @@ class Store:
         """`setup` is what a later process must know to carry the run on."""
         sql = "INSERT OR IGNORE INTO runs (id, config, started, tier, setup) VALUES (?,?,?,?,?)"
         self.write((sql, [(run, config, started, tier, to_json(setup))]))
+        keep_reserve(self.path)
 
     def begin_suite(self, run: str, suite: str) -> int:
         self.write(("INSERT OR IGNORE INTO suites (run, name) VALUES (?, ?)", [(run, suite)]))

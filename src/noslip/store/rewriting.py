@@ -1,0 +1,162 @@
+"""Writing a smaller database over a larger one, when the disk has no room for both.
+
+A compressed copy of the new content is saved first, as `NAME.next`. From then on that is the
+database: whoever finds it writes it over the old file, so a kill at any moment loses nothing.
+"""
+
+import gzip
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from noslip.errors import StorageError
+from noslip.files import digest, shown
+
+_RESERVE_DIVISOR = 8  # room for half of the runs, if they compress to a quarter
+_CHUNK = 2**16
+_one_thread = threading.Lock()  # a file's lock does not tell a process's threads apart
+
+
+def files_of(path: Path) -> list[Path]:
+    """A database, its write-ahead log and that log's index."""
+    return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm")]
+
+
+def size_of(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file.exists())
+
+
+def keep_reserve(path: Path) -> None:
+    """Hold room for the copy while there is some. The caller has the database open."""
+    with suppress(OSError):
+        size = path.stat().st_size // _RESERVE_DIVISOR + _CHUNK
+        with _open(_reserve_of(path)) as file:
+            for _ in range(file.seek(0, os.SEEK_END), size, _CHUNK):
+                file.write(os.urandom(_CHUNK))  # some file systems keep no room for zeros
+
+
+def save_copy(path: Path, image: bytearray, cache: Path) -> None:
+    """The caller holds the database's lock. The `cache` goes if nothing else makes the room."""
+    packed, draft = gzip.compress(image, 6), _reserve_of(path)
+    saved = _write(draft, packed) or _write_in_home(path, draft, packed)
+    if not saved and len(packed) <= shutil.disk_usage(path.parent).free + size_of(files_of(cache)):
+        for file in files_of(cache):
+            file.unlink(missing_ok=True)
+        saved = _write(draft, packed)
+    if not saved:
+        needed = len(packed) + size_of(files_of(path)[1:])  # SQLite first empties its log
+        raise StorageError(
+            f"There is no room to shrink {shown(path)} without risking it. "
+            f"Free {needed // 10**6 + 1} MB on its disk, and try again."
+        )
+    draft.replace(f"{path}.next")
+
+
+def is_pending(path: Path) -> bool:
+    return os.path.lexists(f"{path}.next")
+
+
+def finish_rewrite(path: Path) -> None:
+    with _locked(path) as file:
+        if is_pending(path):  # or the process that held the lock has finished it
+            copy = Path(f"{path}.next")
+            if not copy.exists():
+                raise StorageError(
+                    f"A prune of {shown(path)} was cut short. Put its copy, {copy.readlink()}, "
+                    "back in place to finish it."
+                )
+            _sync_folder(path)
+            _overwrite(path, file, gzip.decompress(copy.read_bytes()))
+            copy.unlink()
+            _sync_folder(path)  # if it came back, it would undo later runs
+            drop_copies(path)
+
+
+def drop_copies(path: Path) -> None:
+    """And the reserve, which may hold part of one. The caller has the database open."""
+    with suppress(OSError, RuntimeError):  # there may be no home
+        _reserve_of(path).unlink(missing_ok=True)
+        _in_home(path).unlink(missing_ok=True)
+
+
+def overwrite(path: Path, image: bytearray) -> None:
+    """Without a copy, for a database that may be lost."""
+    with _locked(path) as file:
+        _overwrite(path, file, image)
+
+
+def _overwrite(path: Path, file: IO[bytes], image: bytes | bytearray) -> None:
+    for log in files_of(path)[1:]:
+        log.unlink(missing_ok=True)
+    _sync_folder(path)
+    _fill(file, image)
+
+
+def _fill(file: IO[bytes], content: bytes | bytearray) -> None:
+    """In the space that the file already holds."""
+    file.truncate(len(content))
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[IO[bytes]]:
+    with _one_thread, path.open("r+b") as file:
+        if sys.platform != "win32":  # there, a log that is in use cannot be deleted
+            import fcntl
+
+            fcntl.lockf(file, fcntl.LOCK_EX)  # SQLite's own locks heed this one
+        yield file
+
+
+def _write(path: Path, content: bytes) -> bool:
+    with suppress(OSError):
+        with _open(path) as file:
+            _fill(file, content)
+        _sync_folder(path)
+        return True
+    with suppress(OSError):
+        path.unlink()
+    return False
+
+
+def _write_in_home(path: Path, link: Path, content: bytes) -> bool:
+    with suppress(OSError, RuntimeError):
+        copy = _in_home(path)
+        # Memory and a container's own layer have no device number, and do not outlast a restart.
+        if sys.platform == "linux" and os.major(copy.parent.stat().st_dev):
+            link.symlink_to(copy)
+            if _write(copy, content):
+                return True
+            link.unlink()
+    return False
+
+
+def _open(path: Path) -> IO[bytes]:
+    if path.is_symlink():
+        path.unlink()
+    path.touch(0o600)
+    return path.open("r+b")
+
+
+def _reserve_of(path: Path) -> Path:
+    return path.with_suffix(".reserve")  # CI caches `runs.db*`, and need not carry this
+
+
+def _in_home(path: Path) -> Path:
+    return Path.home() / f".noslip-{digest([str(path.resolve()), path.stat().st_ino])}.gz"
+
+
+def _sync_folder(path: Path) -> None:
+    if sys.platform != "win32":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
