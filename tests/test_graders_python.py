@@ -7,6 +7,7 @@ import pytest
 import noslip
 from noslip import Case, NoslipError, Output
 from support.graded import grade_fixture  # noqa: F401
+from support.verdicts import outcome, verdict
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,67 @@ def test_a_python_graders_ruler_is_its_logic_and_data(grade, project):
     assert len({ruler(), ruler(helper="upper"), ruler(limit="4"), ruler(words="b")}) == 4
     with pytest.raises(NoslipError, match="no file matches"):
         grade.build({"type": "python", "value": "checks:ok", "files": ["none.csv"]})
+
+
+RULER_CHANGED = ("error", "ruler_changed", 3)
+LATE_IMPORTS = {
+    "from helpers import fold": "fold",
+    "import helpers": "helpers.fold",
+    "from text import forms": "forms.fold",
+    "from text.forms import fold as plain": "plain",
+}
+
+
+@pytest.mark.parametrize("statement", LATE_IMPORTS)
+@pytest.mark.parametrize("of_cases", [False, True])
+def test_what_a_grader_imports_in_its_body_is_in_the_ruler(project, statement, of_cases):
+    def helpers(method="lower", unused=1):
+        project.write("helpers.py", f"from text.forms import fold\nOTHER = {unused}")
+        project.write("text/__init__.py", "")
+        project.write("text/forms.py", "from .case import change\ndef fold(t): return change(t)")
+        project.write("text/case.py", f"def change(t): return t.{method}()\nUNUSED = {unused}")
+
+    grader = {"correct": {"type": "python", "value": "checks:ok"}}
+    check = f"{LATE_IMPORTS[statement]}(output) == 'yes'"
+    project.write("checks.py", f"def ok(output):\n    {statement}\n    return {check}")
+    project.cases(40, **({"graders": grader} if of_cases else {}))
+    project.passing("True")
+    project.configure(graders={} if of_cases else grader)
+    helpers()
+    project.baseline()
+    helpers(unused=2)
+    assert verdict(project).verdict == "pass"
+    helpers("upper")
+    assert outcome(verdict(project)) == RULER_CHANGED
+    assert project.cli("rebaseline").code == 0
+    assert verdict(project).exit_code == 0
+
+
+def test_the_tracked_data_that_a_grader_names_is_in_the_ruler(project):
+    source = """
+        from pathlib import Path
+        HERE = Path(__file__).parent
+        def ok(output):
+            with (HERE / "grades.log").open("a") as log:
+                log.write(output)
+            return output in (HERE / "data" / "right.txt").read_text().split()
+        """
+    project.write("checks.py", source)
+    project.write("data/right.txt", "yes")
+    project.cases(40)
+    project.passing("True")
+    grader = {"type": "python", "value": "checks:ok"}
+    project.configure(graders={"correct": grader})
+    project.baseline()  # with no repository, like a baseline that knows nothing of the file
+    project.write(".gitignore", "*.log")
+    project.commit()
+    assert verdict(project).verdict == "pass"
+    project.baseline()
+    assert verdict(project).verdict == "pass"
+    project.write("data/right.txt", "no")
+    assert outcome(verdict(project)) == RULER_CHANGED
+    project.configure(graders={"correct": grader | {"files": []}})
+    assert verdict(project).verdict == "fail"
 
 
 SHAPES = {

@@ -7,6 +7,7 @@ from pathlib import Path
 from noslip.baseline.amendments import Allowance, Amendment, read_amendments
 from noslip.baseline.file import Baseline, read_baseline
 from noslip.baseline.quarantine import Entry, read_quarantine
+from noslip.baseline.ruler import same_grader
 from noslip.text import plural, some
 
 
@@ -75,9 +76,10 @@ def read_standing(
                 change.cases[case_id] = now
     unguarded = []
     for name, before in list(baseline.graders.items()):
-        if name in unchecked or (now := graders.get(name)) == before:
+        if name in unchecked or same_grader(now := graders.get(name), before):
             continue
-        entry = next((e for e in amendments.values() if e.graders.get(name, "") == now), None)
+        acknowledging = (e for e in amendments.values() if name in e.graders)
+        entry = next((e for e in acknowledging if same_grader(e.graders[name], now)), None)
         if entry is None:
             change.graders[name] = now
             continue

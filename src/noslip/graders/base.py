@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import math
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from traceback import TracebackException
@@ -82,6 +82,9 @@ class Check:
     needs_expected: bool = False  # so it does not apply to a case without one
     bounds: tuple[float, float] = (0.0, 1.0)
     content: Any = None  # what it depends on beyond its options, for the ruler
+    indirect: Mapping[str, str] = field(
+        default_factory=dict
+    )  # more of that: hashes, by a short key
     costly: bool = False  # a judge, which tiers with `judges: essential` leave out
     files: Sequence[Path] = ()  # a change to these runs the suite under `watch`
     served: Callable[[], Awaitable[str]] | None = None  # its model's version, for the ruler
@@ -157,8 +160,7 @@ class Grader:
         score = storable(score)
         if self.guards and score.value != self.check.bounds[1] and score.status != "not_applicable":
             # A function or a judge may not say what it saw.
-            texts = texts_in([output.value, *assistant_texts(output.trace.messages)])
-            seen = (f.text for t in texts for f in find_personal(t) + find_secrets(t))
+            seen = leaks_in(texts_in([output.value, *assistant_texts(output.trace.messages)]))
             score = replace(score, sensitive=(*texts_in(score.sensitive), *seen))
         return score if score.sensitive == () else discreet(score)
 
@@ -197,6 +199,10 @@ def made_of(parts: Sequence[Grader], check: Check) -> Check:
         served=served if any(each.served for each in inner) else None,
         notices=lambda: [notice for each in (*inner, check) for notice in each.notices()],
     )
+
+
+def leaks_in(texts: Iterable[str]) -> Iterator[str]:
+    return (found.text for text in texts for found in find_personal(text) + find_secrets(text))
 
 
 def discreet(score: Score) -> Score:

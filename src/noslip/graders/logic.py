@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from noslip.files import digest
 from noslip.usercode.diverting import undiverted
@@ -18,7 +18,12 @@ from noslip.usercode.loading import is_project_file
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) -> list[str]:
+class Logic(NamedTuple):
+    texts: list[str]
+    fragments: list[tuple[ast.AST, str]]  # the code among them, and the file that holds each
+
+
+def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) -> Logic:
     """The function's code, and whatever it uses of its module and of the project.
 
     Whole files would not do: an agent may live in them too. `home` is where the config found it.
@@ -29,7 +34,7 @@ def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) 
         for name in [name for name, value in vars(home).items() if value is function]:
             reader.read_name(home, name)
     # Python versions differ in the quotes that they write inside f-strings.
-    return sorted(text.replace('"', "'") for text in reader.texts)
+    return Logic(sorted(text.replace('"', "'") for text in reader.texts), reader.fragments)
 
 
 def own_nodes(function: Callable[..., Any]) -> list[ast.AST] | None:
@@ -48,6 +53,7 @@ def own_nodes(function: Callable[..., Any]) -> list[ast.AST] | None:
 class _Reader:
     def __init__(self, root: Path) -> None:
         self.texts: set[str] = set()
+        self.fragments: list[tuple[ast.AST, str]] = []
         self._root = root
         self._seen: set[object] = set()
 
@@ -80,7 +86,7 @@ class _Reader:
         if name not in vars(module) or not self._is_new((module, name)):
             return
         tree = _tree(module)
-        for statement in _globals(tree).get(name, ()):
+        for statement in globals_of(tree).get(name, ()):
             self._read(statement, module)
         for origin, original in _imports(tree, module.__package__, name):
             if self._is_ours(origin):
@@ -90,6 +96,7 @@ class _Reader:
 
     def _read(self, code: ast.AST, module: ModuleType) -> None:
         self.texts.add(ast.unparse(code))
+        self.fragments.append((code, getattr(module, "__file__", None) or str(self._root / "_")))
         for node in ast.walk(code):
             if isinstance(node, ast.Name):
                 self.read_name(module, node.id)
@@ -171,13 +178,13 @@ def _nesting_in(tree: ast.Module, code: CodeType) -> list[Function]:
 def _tree(source: CodeType | ModuleType) -> ast.Module:
     """The file, or the notebook's cell, that it was written in."""
     try:
-        return _parsed("".join(inspect.findsource(source)[0]))
+        return parsed("".join(inspect.findsource(source)[0]))
     except (OSError, TypeError, SyntaxError):
-        return _parsed("")
+        return parsed("")
 
 
 @lru_cache(64)
-def _parsed(text: str) -> ast.Module:
+def parsed(text: str) -> ast.Module:
     tree = ast.parse(text)
     documented = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     for node in ast.walk(tree):
@@ -187,7 +194,7 @@ def _parsed(text: str) -> ast.Module:
 
 
 @lru_cache(64)
-def _globals(tree: ast.Module) -> dict[str, list[ast.stmt]]:
+def globals_of(tree: ast.Module) -> dict[str, list[ast.stmt]]:
     return _definitions(tree.body)
 
 

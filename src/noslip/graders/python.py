@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import inspect
+import sys
 from collections.abc import Callable
 from numbers import Real
 from pathlib import Path
@@ -11,13 +12,15 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
+from noslip.datasets.project_files import dataset_files
 from noslip.errors import NoslipError, suggest
-from noslip.files import digest_files, matching
+from noslip.files import digest, digest_files, matching
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
-from noslip.graders.logic import logic_of, own_nodes
+from noslip.graders.indirect import late_imports, named_data
+from noslip.graders.logic import Logic, logic_of, own_nodes
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
-from noslip.usercode.loading import load_code
+from noslip.usercode.loading import Code, load_code
 from noslip.usercode.watchdog import Limit
 
 _ARGUMENTS: dict[str, Callable[[Case, Output], Any]] = {
@@ -34,7 +37,7 @@ class PythonOptions(GraderOptions, frozen=True, kw_only=True):
     value: str  # module:function
     range: tuple[float, float] = (0.0, 1.0)
     timeout: Annotated[float, Meta(gt=0)] = 60
-    files: list[str] = []  # globs of the data that it reads, for the ruler
+    files: list[str] | None = None  # globs of the data that it reads; by default, what it names
 
     def __post_init__(self) -> None:
         if self.range[0] >= self.range[1]:
@@ -47,8 +50,9 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
     context.observers.append(code)
     positional, named = _wanted(function, options.value)
     call, for_none = Caller(function, code), _meaning_of_none(function, options)
-    data = [file for glob in options.files for file in _files(glob, context)]
+    data = [file for glob in options.files or () for file in _files(glob, context)]
     hashes = digest_files(context.root, data).items()
+    logic = logic_of(function, code.module, context.root)
     watched = Limit(
         options.timeout,
         f"The grader {options.value}",
@@ -74,11 +78,24 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
         score,
         needs_expected="expected" in positional + named,
         bounds=options.range,
-        content=[logic_of(function, code.module, context.root), *hashes],
+        content=[logic.texts, *hashes],
+        indirect=_indirect(logic, code, options, context),
         files=[*code.files, *data],
         covers=["files"],
         reads=_trace_parts(function, context) if "trace" in positional + named else (),
     )
+
+
+def _indirect(
+    logic: Logic, code: Code, options: PythonOptions, context: GraderContext
+) -> dict[str, str]:
+    root, found = context.root, {}
+    if late := late_imports(logic.fragments, [*code.folders, *sys.path], root):
+        # Python versions differ in the quotes that they write inside f-strings.
+        found[options.value] = digest(sorted(ast.unparse(c).replace('"', "'") for c, _ in late))
+    if options.files is None and (data := named_data([*logic.fragments, *late], root)):
+        found |= digest_files(root, data - {context.project.path, *dataset_files(context.project)})
+    return {digest(name)[:8]: content for name, content in found.items()}
 
 
 def _trace_parts(function: Callable[..., Any], context: GraderContext) -> tuple[str, ...]:

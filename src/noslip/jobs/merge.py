@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import msgspec
 from msgspec.structs import replace
 
+from noslip.baseline.ruler import same_grader
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
 from noslip.errors import NoslipError
@@ -157,7 +158,8 @@ async def _suite(
     left_out = grading.metrics.keys() - graded
     grading.leave_out_models()  # their versions are the shards' to say; asking would cost a call
     ran = sorted(pair for t in tables.values() for pair in zip(t.ids, t.hashes, strict=True))
-    same_graders = (await grading.fingerprints()).items() <= table.graders.items()
+    graders = (await grading.fingerprints()).items()
+    same_graders = all(same_grader(now, table.graders.get(name)) for name, now in graders)
     if not same_graders or ran != list(zip(dataset.ids, dataset.hashes, strict=True)):
         raise Unmergeable(
             f'The shards ran other cases or graders than "{result.name}" has here. '

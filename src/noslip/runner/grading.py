@@ -12,6 +12,7 @@ from msgspec import structs
 
 from noslip.agents.failures import agents_words
 from noslip.baseline.file import read_baseline
+from noslip.baseline.ruler import with_indirect
 from noslip.config.section import Section
 from noslip.datasets.cases import case_hash
 from noslip.datasets.dataset import Dataset
@@ -182,7 +183,9 @@ class Grading:
         # A case's hash covers its own graders, but not what their models serve.
         checks = (grader.check for (metric, _), grader in self._own.items() if metric == name)
         versions = {await check.served() for check in checks if check.served}
-        return digest([shared, sorted(versions)]) if versions else shared
+        parts = (part for each, g in self._every() if each == name for part in g.with_parts())
+        indirect = {key: content for part in parts for key, content in part.check.indirect.items()}
+        return with_indirect(digest([shared, sorted(versions)]) if versions else shared, indirect)
 
     async def grade(
         self, case: Case, output: Output, repeat: int, kept: Mapping[str, Score] | None = None
@@ -210,13 +213,15 @@ class Grading:
         errors = [failure.message, failure.detail] if failure else []
         texts = [*errors, *other_words(case, output), *texts_in(output.value)]
         own = agents_words(failure) if failure and crashed else []  # an outage's are someone else's
+        log = [failure.log] if failure and crashed else []
         scores = self.without_answer(case, crashed=crashed)
         for name, grader in self._of(case).items():
             if name not in self.metrics:
                 continue
             score = scores.get(name, _UNANSWERED)
             if grader.guards:
-                score = await checked(score, grader, case, output, own)
+                more = [] if grader.check.costly else log
+                score = await checked(score, grader, case, output, [*own, *more])
             if (score := await scanned(score, grader, case, texts)) != _UNANSWERED:
                 scores[name] = score
         return scores

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from noslip.baseline.file import FORMAT, Baseline, CaseRecord
 from noslip.baseline.notation import ABSENT, write_runs
+from noslip.baseline.ruler import same_grader
 from noslip.baseline.standing import RulerChange, Standing, read_standing
 from noslip.errors import NoslipError
 from noslip.files import read_stored, shown
@@ -146,7 +147,7 @@ def _standing(
         {
             name: graders.get(name)
             for name, content in baseline.graders.items()
-            if name not in unchecked and graders.get(name) != content
+            if name not in unchecked and not same_grader(graders.get(name), content)
         },
     )
     return Standing(baseline, change)
