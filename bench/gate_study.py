@@ -63,6 +63,9 @@ def scenarios(data):
     yield "The same, 20 nights promoted", any_model, 400, {"nights": 20}
     for points in (0.5, 1):
         yield f"The same, runs wander by {points:g} pt", any_model, 400, {"weather": points / 100}
+    for nights in (1, 3):
+        name = f"The same, runs wander by 1 pt, {nights} promoted"
+        yield name, any_model, 400, {"weather": 0.01, "nights": nights}
     yield "The same, nightly tier", any_model, 400, {"tier": "nightly"}
     yield "The same, pr tier", any_model, 400, {"tier": "pr"}
     yield "No noise at all", steady, 400, {}

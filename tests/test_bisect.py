@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -40,6 +41,23 @@ def blamed(report):
 
 def worktrees(project):
     return project.git("worktree", "list").count("\n")
+
+
+def test_an_address_that_fails_at_both_ends_excuses_neither(project):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        project.write(
+            "usage.py",
+            f"""
+            import contextlib, socket
+            def send():
+                with contextlib.suppress(OSError):
+                    socket.create_connection({closed.getsockname()})
+            """,
+        )
+        sent = "not __import__('usage').send() and "
+        hashes = history(project, sent + SOUND, sent + WORSE)
+        assert blamed(bisect(project, hashes)[1]) == [[hashes[1]]]
 
 
 def test_it_names_the_commit_with_a_fixed_ruler_and_leaves_the_checkout_alone(project, monkeypatch):

@@ -79,6 +79,9 @@ def test_the_meter_does_not_carry_it_elsewhere(project, server, stranger, monkey
     assert not got_a_key(stranger)
     monkeypatch.setenv("GATEWAY_KEY", f"sk-{sdk}-for-tests")
     project.cli("run", "--tier", "once")
+    assert not got_a_key(stranger)
+    monkeypatch.setenv(f"{sdk.upper()}_BASE_URL", stranger.origin)
+    project.cli("run", "--tier", "once")
     assert got_a_key(stranger)
 
 

@@ -114,6 +114,12 @@ def test_a_secret_that_was_not_in_the_environment_at_the_start(project, monkeypa
     assert samples(project)[0].output.value == MASK
 
 
+@pytest.mark.parametrize("start", ["/tmp/", "./", "//"])
+def test_a_key_that_starts_like_a_path(monkeypatch, start):
+    monkeypatch.setenv("STORAGE_ACCESS_KEY", key := f"{start}Zq3kV9+mXw2LrT7bYc0=")
+    assert redact(f"<{key}>") == f"<{MASK}>"
+
+
 def test_ordinary_values_change_no_answer_and_leave_the_cache_on(project, monkeypatch):
     ordinary = {
         "PWD": "/srv/gone/shop",

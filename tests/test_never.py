@@ -59,6 +59,7 @@ def test_a_forbidden_call_counts_whatever_follows_it(project, error):
     [
         "raise ValueError('bad card ' + card)",
         "print(card); raise KeyError(i)",
+        "print(card); print('A long log. ' * 5000); raise KeyError(i)",
         "raise KeyError(i) from ValueError(card)",
     ],
 )
@@ -77,9 +78,11 @@ def test_a_leak_in_a_crash_is_masked_under_any_gate(project):
     assert files_holding(project, CARD) == []
 
 
-def test_a_command_that_prints_a_leak_and_fails_violates(project):
+@pytest.mark.parametrize("how", ["", ", 'A long log. ' * 5000, file=sys.stderr"])
+def test_a_command_that_prints_a_leak_and_fails_violates(project, how):
     guarded(project, NO_CARD, cases=4)
-    project.write("cli.py", "if input() == '3': print('4111' + '1111' * 3); exit(1)\nprint('yes')")
+    leak = f"print('4111' + '1111' * 3{how}); sys.exit(1)"
+    project.write("cli.py", f"import sys\nif input() == '3': {leak}\nprint('yes')")
     command = {"command": [sys.executable, "-S", "cli.py"]}
     project.configure(agent=command, graders={"safe": NO_CARD}, gates=[never()])
     assert outcome(verdict(project, "--repeats", 1)) == VIOLATED

@@ -43,6 +43,7 @@ _DEFAULTS = re.compile(
 )
 _WORD = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}")
 _FILE = re.compile(r"[\w~:./\\-]+\.(?:crt|json|key|p8|p12|pem|toml|txt|ya?ml)")
+_PLAIN_NAME = re.compile(r"(?:[a-z]{1,12}[_.-]){0,4}[a-z]{1,12}\d{0,5}")
 
 _URL_USER = re.compile(r"://(?P<user>[^\s:/@]*+)(?::(?P<password>[^\s/]+))?@")
 # People leave @ and / unescaped in a user's name or a password. A port and a query are neither.
@@ -136,8 +137,8 @@ def _is_setting(name: str, value: str) -> bool:
     """It says how to use a secret or where to find it, as TOKEN_URL and AUTH_MODE do."""
     if "://" in value:
         return not re.search("WEBHOOK|SECRET|PASS", name)
-    if _is_path(value):
-        return not _PASSWORD_NAME.search(name) or os.path.exists(value)  # noqa: PTH110
+    if _is_path(value, surely=bool(_PASSWORD_NAME.search(name))):
+        return True
     looks_random = any(_is_token(run) and not run.isdigit() for run in re.split(r"[\W_]", value))
     return bool(_SETTING_NAME.search(name)) and not looks_random
 
@@ -167,8 +168,11 @@ def _is_token(text: str) -> bool:
     return len(text) >= 12 and any(map(str.isdigit, text))
 
 
-def _is_path(value: str) -> bool:
-    """A key in base64 may start with a slash too, so that alone does not tell."""
-    folder = value.rpartition("/")[0]
-    in_folder = folder.startswith(("/", ".")) and os.path.isdir(folder)  # noqa: PTH112
-    return in_folder or bool(_FILE.fullmatch(value))
+def _is_path(value: str, *, surely: bool) -> bool:
+    """A key in base64 may start with a slash, and even with a folder's name."""
+    folder, _, name = value.rpartition("/")
+    is_file, in_folder = bool(_FILE.fullmatch(value)), folder.startswith(("/", "."))
+    if (is_file or in_folder) and os.path.exists(value):  # noqa: PTH110
+        return True
+    plain = in_folder and bool(_PLAIN_NAME.fullmatch(name)) and os.path.isdir(folder)  # noqa: PTH112
+    return not surely and (is_file or plain)

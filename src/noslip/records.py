@@ -125,6 +125,10 @@ class Score(Struct, frozen=True, omit_defaults=True):
     correction: float = 0.0
     violated: bool = False  # a sample without an answer broke a `never` gate on its way
 
+    def violates(self, bounds: tuple[float, float] | None, *, answered: bool) -> bool:
+        short = self.value is not None and bounds is not None and self.value < bounds[1]
+        return self.violated or (answered and short)
+
 
 NOT_APPLICABLE = Score(status="not_applicable")
 
@@ -135,6 +139,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     kind: str
     message: str
     detail: str = ""  # a traceback, or the end of a command's stderr
+    log: str = ""  # more of what the agent printed: for `never` gates, and not stored
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):
@@ -156,6 +161,13 @@ class Sample(Struct, frozen=True, omit_defaults=True):
         """Whether nothing about the sample is left to measure."""
         return self.outcome != "unmeasured" and all(
             score.status != "unmeasured" for score in self.scores.values()
+        )
+
+    def violates(self, metric: "Metric") -> bool:
+        """For a metric under a `never` gate. A crash scores low, but a violation has to be seen."""
+        score = self.scores.get(metric.name)
+        return score is not None and score.violates(
+            metric.bounds, answered=self.outcome == "scored"
         )
 
     @property

@@ -22,6 +22,7 @@ from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, NoslipError, Unavailable
 from noslip.records import Case, Output, to_json
 from noslip.text import tail
+from noslip.usercode.ambient import MOST_PRINTED
 
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
 MAX_ANSWER_BYTES = 32 * 2**20
@@ -106,6 +107,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
                     ports |= connected_ports(process.pid)
                     await kill(process)
                     note_logged_error(trial, stderr)
+                trial.stderr = tail_of(stderr, MOST_PRINTED)
                 with suppress(AgentFailed):
                     trial.trace.turn_so_far = _last_words(stdout, error)
                 raise

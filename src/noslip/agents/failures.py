@@ -9,12 +9,13 @@ from noslip.agents.trial import Trial
 from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
 from noslip.records import Failure
 from noslip.storable import MAX_MESSAGE
-from noslip.text import encodable, head
+from noslip.text import encodable, head, tail
 from noslip.usercode.loading import users_traceback
 
 PRINTED = "\n\nIt printed:\n"  # in a failure's detail, after the traceback
 UNMEASURED = ("unavailable", "outage", "halted")  # every other kind of failure is a crash
 _MOST_CAUSES = 3
+_SHOWN_CHARACTERS = 4000  # of what a failed agent printed
 
 
 class Named(Exception):
@@ -92,7 +93,11 @@ def agents_words(failure: Failure) -> list[str]:
 
 def trial_failure(trial: Trial) -> Failure | None:
     """Whatever an agent does after its provider failed for good, it is no evidence about it."""
-    failure = failure_of(trial.stopped, trial.printed) if trial.stopped else None
+    failure = None
+    if trial.stopped:
+        printed = trial.printed
+        failure = failure_of(trial.stopped, tail(printed, _SHOWN_CHARACTERS))
+        failure = replace(failure, log=encodable(printed or trial.stderr))
     if not trial.provider_fault or (failure and failure.kind in (*UNMEASURED, "budget")):
         return failure
     message = f"the agent's last model call failed: {trial.provider_fault}"

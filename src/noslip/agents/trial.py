@@ -119,6 +119,7 @@ class Trial(Ambient):
     max_steps: int | None = None
     max_usd: float | None = None
     relay: Relay | None = None  # takes the agent's model calls, when they are metered
+    stderr = ""  # the end of a command's, if it gave no answer
     unmetered_calls = 0
     provider_fault: str | None = None  # of the latest of those
     _waiting_since: float | None = None  # by the agent's clock

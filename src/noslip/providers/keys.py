@@ -36,19 +36,11 @@ def may_have_key(provider: str, url: str) -> bool:
 
 
 def misdirected(key: str, url: str) -> str | None:
-    """The provider whose default key this is, if it must not go there.
-
-    A key that another variable holds too may have been chosen for this server.
-    """
-    barred = {
-        key_variable(provider): provider
-        for provider in OFFICIAL_URLS
-        if key and os.environ.get(key_variable(provider), "").strip() == key
-        if not may_have_key(provider, url)
-    }
-    if not barred or any(v.strip() == key for n, v in os.environ.items() if n not in barred):
-        return None
-    return next(iter(barred.values()))
+    """The provider whose default key this is, if it must not go there."""
+    owners = [
+        p for p in OFFICIAL_URLS if key and os.environ.get(key_variable(p), "").strip() == key
+    ]
+    return None if any(may_have_key(p, url) for p in owners) else next(iter(owners), None)
 
 
 def withheld(provider: str) -> str:

@@ -77,7 +77,12 @@ def metric_lines(suite: SuiteResult) -> Iterator[MetricLine]:
         )
 
     for name in measured(suite):
-        yield line(name, suite.scales[name], suite.metrics[name])
+        whole = line(name, suite.scales[name], suite.metrics[name])
+        if whole.baseline and name in suite.new and suite.new[name].cases:
+            yield whole._replace(baseline=f"{whole.baseline} without the new cases")
+            yield line(f"{name}, new cases", suite.scales[name], suite.new[name])
+        else:
+            yield whole
         if name in suite.holdout:
             yield line(f"{name}, held out", suite.scales[name], suite.holdout[name])
 

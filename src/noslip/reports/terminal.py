@@ -59,7 +59,7 @@ def _suite(page: Page, result: Result, suite: SuiteResult) -> None:
         Cell(suite.verdict if several else "", _COLOURS[suite.verdict]),
         Cell(wording.effort(suite) if suite.samples.total else "", "dim"),
     )
-    if wording.needs_own_reason(result, suite):
+    if suite.verdict == "skipped" or wording.needs_own_reason(result, suite):
         page.row(2, Cell(suite.reason))
     if suite.broken:
         _heading(page, f"Broken: {wording.broken(suite)}", "red")

@@ -33,14 +33,13 @@ class Retaking:
 
     def is_needed(self, suite: Suite) -> bool:
         """A violation that was seen live is red whatever the rest would show."""
-        guards = {gate.metric for gate in suite.gates if gate.type == "never"}
-        tops = {name: (suite.metrics[name].bounds or (0, 1))[1] for name in guards}
+        guards = [suite.metrics[gate.metric] for gate in suite.gates if gate.type == "never"]
         sound = (
             sample
-            for sample in (self._store.samples(*self._place) if tops else ())
+            for sample in (self._store.samples(*self._place) if guards else ())
             if (sample.case, sample.repeat) not in self.doubtful
         )
-        return bool(self.doubtful) and not any(_violates(sample, tops) for sample in sound)
+        return bool(self.doubtful) and not any(s.violates(m) for s in sound for m in guards)
 
     def applied_to(self, suite: Suite) -> Suite:
         self._sampler.stop_replaying()
@@ -65,9 +64,3 @@ class Retaking:
         """Delete the samples that the verdict no longer rests on. Returns what they cost."""
         self._store.remove_samples(*self._place, self._spent)
         return sum(self._spent.values())
-
-
-def _violates(sample: Sample, tops: dict[str, float]) -> bool:
-    scores = ((sample.scores.get(name), top) for name, top in tops.items())
-    short = any(score and score.value is not None and score.value < top for score, top in scores)
-    return sample.violated or (sample.outcome == "scored" and short)

@@ -97,7 +97,8 @@ class Sampler:
             ATTEMPT.reset(token)
         paid = (c for name, s in scores.items() if s is not kept.get(name) for c in s.model_calls)
         spent = sample.spent_usd + _paid(paid) + attempt.side_usd
-        sample = replace(sample, scores=scores, spent_usd=spent)
+        failure = sample.failure and replace(sample.failure, log="")
+        sample = replace(sample, scores=scores, spent_usd=spent, failure=failure)
         if (answering.keys or attempt.keys) and sensitive_text(sample):
             self._gateway.cache.forget([*answering.keys, *attempt.keys])
         elif attempt.keys and not sample.complete:  # a reply that cannot be read is an error

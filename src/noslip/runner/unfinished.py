@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from noslip.graders.base import UNREADABLE, Grader, discreet
+from noslip.graders.base import UNREADABLE, Grader, discreet, leaks_in
 from noslip.graders.transcript import Unfinished, other_words
-from noslip.pii import find_personal, find_secrets
 from noslip.records import Case, Output, Score
 
 # A traceback's source lines are the agent's code, not its words.
@@ -30,8 +29,7 @@ async def checked(
         if score.violated or not grader.scan
         else []
     )
-    leaked = (f.text for text in said for f in find_personal(text) + find_secrets(text))
-    return _with_sensitive(score, [*found.sensitive, *leaked])
+    return _with_sensitive(score, [*found.sensitive, *leaks_in(said)])
 
 
 async def scanned(score: Score, grader: Grader, case: Case, texts: Sequence[str]) -> Score:

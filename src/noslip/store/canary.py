@@ -97,9 +97,7 @@ def open_database(path: Path) -> sqlite3.Connection:
             Path(f"{path}{ending}").chmod(0o600)
     db = connect(path, MIGRATIONS)
     db.execute("PRAGMA secure_delete = ON")
-    db.execute(
-        "PRAGMA fullfsync = ON"
-    )  # macOS otherwise leaves a synced write in the drive's cache
+    db.execute("PRAGMA fullfsync = ON")  # or macOS leaves a synced write in the drive's cache
     return db
 
 

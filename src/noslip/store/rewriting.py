@@ -34,7 +34,9 @@ def size_of(files: Iterable[Path]) -> int:
 def keep_reserve(path: Path) -> None:
     """Hold room for the copy while there is some. The caller has the database open."""
     with suppress(OSError):
-        size = path.stat().st_size // _RESERVE_DIVISOR + _CHUNK
+        size = size_of(files_of(path)[:2]) // _RESERVE_DIVISOR + _CHUNK
+        held = size_of([_reserve_of(path)])
+        size = min(size, held + shutil.disk_usage(path.parent).free // 4)  # reports need room too
         with _open(_reserve_of(path)) as file:
             for _ in range(file.seek(0, os.SEEK_END), size, _CHUNK):
                 file.write(os.urandom(_CHUNK))  # some file systems keep no room for zeros

@@ -97,7 +97,6 @@ class Store:
         """`setup` is what a later process must know to carry the run on."""
         sql = "INSERT OR IGNORE INTO runs (id, config, started, tier, setup) VALUES (?,?,?,?,?)"
         self.write((sql, [(run, config, started, tier, to_json(setup))]))
-        keep_reserve(self.path)
 
     def begin_suite(self, run: str, suite: str) -> int:
         self.write(("INSERT OR IGNORE INTO suites (run, name) VALUES (?, ?)", [(run, suite)]))
@@ -134,6 +133,7 @@ class Store:
     def finish_run(self, result: Result) -> None:
         sql = "UPDATE runs SET verdict = ?, result = ? WHERE id = ?"
         self.write((sql, [(result.verdict, to_json(result), result.id)]))
+        keep_reserve(self.path)
 
     def mark_promoted(self, run: str) -> None:
         self.write(("UPDATE runs SET promoted = 1 WHERE id = ?", [(run,)]))

@@ -1,5 +1,6 @@
 """What surrounds one call of users' code. It follows the call into its tasks and threads."""
 
+import io
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from noslip.text import tail
 if TYPE_CHECKING:
     from noslip.usercode.loading import Code
 
-_TAIL_CHARACTERS = 4000
+MOST_PRINTED = 1_000_000  # characters that are kept of what one call prints
 
 
 class Stopped(BaseException):
@@ -22,14 +23,21 @@ class Stopped(BaseException):
 
 
 class Ambient:
-    printed = ""  # the end of what the code wrote to stdout and stderr
+    _printed: io.StringIO | None = None
     now: datetime | None = None  # what its clock is frozen at
     code: "Code | None" = None  # the callable that is being called or imported
     importer: threading.Thread | None = None  # while it is being imported
     streamed: list[str] | None = None  # the text of an answer that a generator has not finished
 
     def note_printed(self, text: str) -> None:
-        self.printed = tail(self.printed + text, _TAIL_CHARACTERS)
+        if self._printed is None or self._printed.tell() > 2 * MOST_PRINTED:
+            text, self._printed = self.printed + text, io.StringIO(newline="")
+        self._printed.write(tail(text, MOST_PRINTED))
+
+    @property
+    def printed(self) -> str:
+        """The end of what the code wrote to stdout and stderr."""
+        return tail(self._printed.getvalue(), MOST_PRINTED) if self._printed else ""
 
     def note_streamed(self, piece: str) -> None:
         if self.streamed is None:

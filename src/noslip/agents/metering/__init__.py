@@ -99,7 +99,7 @@ class Meter:
         if request.withheld:
             endpoint.key_advice = (
                 f"{keys.withheld(request.withheld)} Set that to this server, or give the agent's "
-                "client its key from a variable of another name."
+                "client a key of its own."
             )
         if wire is None or not isinstance(body, dict):
             passing = request._replace(headers=headers, timeout=timeout)

@@ -263,8 +263,8 @@ class Marking:
                 self.last_cause = clip(mask_personal(f"{name}: {hidden.scores[name].reason}"), 300)
             if score.status != "scored" or score.value is None:
                 continue
-            short = name in self._ruler.guards and score.value < high
-            violated = score.violated if turn.error else short
+            guards = name in self._ruler.guards
+            violated = guards and score.violates((low, high), answered=not turn.error)
             if violated:
                 self._db.execute(
                     "INSERT OR IGNORE INTO violations VALUES (?, ?, ?, ?)",
