@@ -60,6 +60,25 @@ def test_an_address_that_fails_at_both_ends_excuses_neither(project):
         assert blamed(bisect(project, hashes)[1]) == [[hashes[1]]]
 
 
+def test_an_outage_that_the_agent_catches_blames_nobody(project):
+    source = """
+        import urllib.request
+        def works():
+            try:
+                return urllib.request.urlopen({!r})
+            except OSError:
+                return False
+        """
+    with ModelServer(lambda seen: Fault(200 if seen.number < 200 else 503)) as server:
+        project.write("search.py", source.format(server.origin))
+        working = "__import__('search').works()"
+        hashes = history(project, working, f"{working} and True")
+        done, report = bisect(project, hashes)
+        assert (done.code, report["outcome"]) == (3, "error") and "HTTP 503" in report["reason"]
+        server.script = lambda seen: Fault(200)
+        assert bisect(project, hashes, "--resume")[1]["outcome"] == "no_loss"
+
+
 def test_it_names_the_commit_with_a_fixed_ruler_and_leaves_the_checkout_alone(project, monkeypatch):
     hashes = history(project, SOUND, SOUND)
     # The bad commit bends its own ruler to hide the loss.

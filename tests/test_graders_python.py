@@ -69,6 +69,8 @@ RULER_CHANGED = ("error", "ruler_changed", 3)
 LATE_IMPORTS = {
     "from helpers import fold": "fold",
     "import helpers": "helpers.fold",
+    "import text.forms": "text.forms.fold",
+    "import importlib": "importlib.import_module('helpers').fold",
     "from text import forms": "forms.fold",
     "from text.forms import fold as plain": "plain",
 }
@@ -81,7 +83,7 @@ def test_what_a_grader_imports_in_its_body_is_in_the_ruler(project, statement, o
         project.write("helpers.py", f"from text.forms import fold\nOTHER = {unused}")
         project.write("text/__init__.py", "")
         project.write("text/forms.py", "from .case import change\ndef fold(t): return change(t)")
-        project.write("text/case.py", f"def change(t): return t.{method}()\nUNUSED = {unused}")
+        project.write("text/case.py", f"\ufeffdef change(t): return t.{method}()\r\nX = {unused}")
 
     grader = {"correct": {"type": "python", "value": "checks:ok"}}
     check = f"{LATE_IMPORTS[statement]}(output) == 'yes'"
@@ -103,25 +105,32 @@ def test_the_tracked_data_that_a_grader_names_is_in_the_ruler(project):
     source = """
         from pathlib import Path
         HERE = Path(__file__).parent
+        LOG = HERE / "grades.csv"
         def ok(output):
-            with (HERE / "grades.log").open("a") as log:
+            with open(LOG, "a") as log:
                 log.write(output)
-            return output in (HERE / "data" / "right.txt").read_text().split()
+            right = (HERE / "data" / "gold" / "right.txt").read_text().split()
+            return output in right and "notes.txt" not in output
         """
     project.write("checks.py", source)
-    project.write("data/right.txt", "yes")
+    project.write("data/gold/right.txt", "yes")
+    project.write("notes.txt", "")
     project.cases(40)
     project.passing("True")
     grader = {"type": "python", "value": "checks:ok"}
     project.configure(graders={"correct": grader})
     project.baseline()  # with no repository, like a baseline that knows nothing of the file
-    project.write(".gitignore", "*.log")
     project.commit()
     assert verdict(project).verdict == "pass"
     project.baseline()
+    project.write("notes.txt", "edited")
     assert verdict(project).verdict == "pass"
-    project.write("data/right.txt", "no")
-    assert outcome(verdict(project)) == RULER_CHANGED
+    (project.root / ".git").rename(project.root / ".away")
+    project.baseline()
+    (project.root / ".away").rename(project.root / ".git")
+    project.write("data/gold/right.txt", "no")
+    result = verdict(project)
+    assert outcome(result) == RULER_CHANGED and "right.txt" in result.reason
     project.configure(graders={"correct": grader | {"files": []}})
     assert verdict(project).verdict == "fail"
 

@@ -61,7 +61,7 @@ def test_an_agent_that_apologises_for_an_outage(project, server, promoted, kind)
     result = verdict(project)
     assert outcome(result) == ERROR
     assert f"{server.origin.removeprefix('http://')}: HTTP 503" in result.reason
-    assert project.cli("promote").code != 0
+    assert project.cli("promote").code != 0 and project.cli("accept", "cheaper").code != 0
 
 
 @pytest.mark.parametrize("tier", ["nightly", "pr"])
@@ -83,10 +83,85 @@ def test_a_refusal_of_the_request_is_the_agents_doing(project, server, promoted)
     assert outcome(verdict(project)) == FAIL
 
 
-def test_a_retry_that_succeeds_excuses_nothing(project, server, promoted):
-    promoted("url = os.environ['SEARCH']\n    return ask(url + '/first') or ask(url)")
-    server.script = lambda seen: Fault(503) if seen.path == "/first" else Fault(200, b"no")
+def failing_once(answer):
+    """Each request fails at its first try."""
+    tried = set()
+
+    def script(seen):
+        first = seen.path not in tried
+        tried.add(seen.path)
+        return Fault(429) if first else Fault(200, answer)
+
+    return script
+
+
+RETRYING = (
+    "url = os.environ['SEARCH'] + f'/{i}'\n    return ask(url) or time.sleep(0.2) or ask(url)"
+)
+
+
+def test_a_retry_that_succeeds_excuses_only_its_time(project, server, promoted):
+    promoted(RETRYING, KINDS["python"] | {"concurrency": 40})
+    server.script = failing_once(b"no")
     assert outcome(verdict(project)) == FAIL
+    ceiling = {"type": "ceiling", "metric": "latency", "max": 0.1}
+    project.configure(ONCE, agent=KINDS["python"] | {"concurrency": 40}, gates=[ceiling])
+    server.script = failing_once(b"yes")
+    assert outcome(verdict(project)) == ERROR
+
+
+def test_another_requests_success_makes_up_for_nothing(project, server, promoted):
+    promoted("url = os.environ['SEARCH']\n    return (ask(url + '/find'), ask(url + '/log'))[0]")
+    server.script = lambda seen: Fault(503) if seen.path == "/find" else Fault(200, b"yes")
+    assert outcome(verdict(project)) == ERROR
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return INDEX\nINDEX = ask(os.environ['SEARCH'])",
+        "return index()\nindex = __import__('functools').cache(lambda: ask(os.environ['SEARCH']))",
+    ],
+)
+def test_a_failure_that_the_agent_remembers(project, server, promoted, body):
+    promoted(body, cases=100)
+    server.script = lambda seen: Fault(503)
+    project.write("agent.py", AGENT.format(body=body) + "# imported anew")
+    assert outcome(verdict(project)) == ERROR
+
+
+def test_an_agent_that_meets_new_dead_addresses_in_every_run_can_be_red(project, server, promoted):
+    body = "with __import__('socket').socket() as free:\n        free.bind(('127.0.0.1', 0))\n"
+    body += f"        ask('http://%s:%d' % free.getsockname())\n    {SEARCHING}"
+    promoted(body, cases=100)
+    server.script = lambda seen: Fault(200, b"no")
+    assert outcome(verdict(project)) == FAIL
+
+
+def test_a_password_in_an_address_is_not_stored(project):
+    source = """
+        import socket
+        def run(i):
+            try:  # as urllib would, but asking no name server
+                socket.getaddrinfo("me:Zq8" + "hunter2@127.0.0.1", 80, flags=socket.AI_NUMERICHOST)
+            except OSError:
+                return "sorry"
+        """
+    project.cases(1)
+    project.write("agent.py", source)
+    project.configure(ONCE)
+    project.cli("run", "-o", "r.md")
+    assert samples(project)[0].failed_calls and not files_holding(project, "Zq8hunter2")
+
+
+def test_a_client_imported_late_beside_another_import_hook(project):
+    project.write("shop/client.py", "def refund(): raise SystemExit")
+    source = "from shop.client import refund\ndef run(i):\n  import http.client\n  return refund()"
+    project.write("agent.py", source)
+    project.cases(1)
+    tools = {"refund": {"replaces": "shop.client:refund", "result": "yes"}}
+    project.configure(ONCE, agent=KINDS["isolated"] | {"tools": tools})
+    assert project.run().suites[0].metrics["correct"].mean == 1
 
 
 def test_an_address_that_always_fails_neither_blocks_nor_excuses(project, server, promoted, closed):

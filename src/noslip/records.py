@@ -11,6 +11,8 @@ from noslip.text import dollars
 
 T = TypeVar("T")
 
+RETRIED = "retried"  # a key of a sample's failed calls: one that cost it only time
+
 Outcome = Literal["scored", "crashed", "unmeasured"]
 
 
@@ -154,7 +156,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     failure: Failure | None = None
     cached: bool = False  # the answer is a replay, so no new evidence
     spent_usd: float = 0.0  # paid in this run, graders included
-    failed_calls: dict[str, str] = {}  # that the agent never got through, by a hash of the address
+    failed_calls: dict[str, str] = {}  # the agent's own, by a hash of the address and the error
 
     @property
     def complete(self) -> bool:

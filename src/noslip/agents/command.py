@@ -115,7 +115,8 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
             return note_tool_errors(trial, _read_answer(stdout))
 
     def note_logged_error(trial: Trial, stderr: IO[bytes]) -> None:
-        if not files.reports and _size(stderr):
+        """Where the command, or a program that it starts, does not report what it does."""
+        if not files.loaded().complete and _size(stderr):
             note_error_text(trial, "its stderr", tail_of(stderr))
 
     return Agent(options, answer, files=files.files)

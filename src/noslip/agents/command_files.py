@@ -50,8 +50,7 @@ class CommandFiles:
                 sources += module_files(f"{module}.__main__", folders)
         modules = reachable(sources, ImportFinder(folders))
         self.files = sorted(Path(file) for file in modules if Path(file).is_relative_to(root))
-        self.reports = _reports(program)
-        self._note([(READ, file) for file in modules], seen=self.reports)
+        self._note([(READ, file) for file in modules], seen=_reports(program))
 
     def loaded(self) -> Loaded:
         return self._loaded

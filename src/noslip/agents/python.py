@@ -1,6 +1,7 @@
 """A Python callable, sync or async."""
 
 import inspect
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,7 @@ from noslip.agents.base import Agent, AgentContext, Answer
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
-from noslip.agents.outages.handled import watch_calls
+from noslip.agents.outages.handled import note_earlier_failures, watch_calls
 from noslip.agents.outages.hangs import Hangs
 from noslip.agents.outputs import to_output
 from noslip.agents.spans import note_spans, watch_spans
@@ -96,10 +97,12 @@ def in_process(
         watch_spans()
         content = plain(case.input)  # a copy: graders must see the input as it was
         extra = {"trial": trial} if wants_trial else {}
+        began = time.monotonic()
         try:
             with hangs.watch(trial):
                 return to_output(await call.within(trial, content, **extra))
         finally:
             note_spans(trial)
+            note_earlier_failures(trial, code, began)
 
     return with_tools(answer, toolbox), [code, *(toolbox.codes if toolbox else ())]

@@ -17,12 +17,13 @@ from noslip.providers.attempt import Attempt
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
 from noslip.usercode.ambient import AMBIENT, Ambient, Stopped
+from noslip.usercode.probe.noslip_calls import REQUEST
 
 if TYPE_CHECKING:
     from noslip.agents.tools import Tools
 
 MOST_STEPS = 10_000  # without a budget: a loop over instant tools would fill the memory
-_MOST_FAILED_CALLS = 20
+_MOST_FAILED_CALLS = 100
 _NOTHING = Output()
 
 Relay = Callable[[Outgoing], "Future[Response]"]
@@ -120,6 +121,7 @@ class Trial(Ambient):
     max_usd: float | None = None
     relay: Relay | None = None  # takes the agent's model calls, when they are metered
     stderr = ""  # the end of a command's, if it gave no answer
+    retried = ""  # an address at which a request failed, and then succeeded
     unmetered_calls = 0
     provider_fault: str | None = None  # of the latest of those
     _waiting_since: float | None = None  # by the agent's clock
@@ -195,11 +197,12 @@ class Trial(Ambient):
             self.provider_fault = fault
 
     def note_call(self, layer: str, address: str, failure: str) -> None:
-        """How a network call of the agent's ended. A later success makes up for a failure."""
-        if not failure:
-            self.failed_calls.pop((layer, address), None)
-        elif len(self.failed_calls) < _MOST_FAILED_CALLS:
-            self.failed_calls[layer, address] = failure
+        """How a network call of the agent's ended. The same call's success makes up for it."""
+        call = layer, address.rpartition("@")[2]  # a malformed address may hold a password
+        if failure and len(self.failed_calls) < _MOST_FAILED_CALLS:
+            self.failed_calls[call] = failure
+        elif not failure and self.failed_calls.pop(call, "") and layer.startswith(REQUEST):
+            self.retried = call[1]
 
     def waits_on_network(self, seconds: float | None) -> None:
         """The agent has been in one network call for so long, or with None is in none."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from noslip.baseline.amendments import Allowance, Amendment, read_amendments
 from noslip.baseline.file import Baseline, read_baseline
 from noslip.baseline.quarantine import Entry, read_quarantine
-from noslip.baseline.ruler import same_grader
+from noslip.baseline.ruler import changed_indirectly, same_grader
 from noslip.text import plural, some
 
 
@@ -17,6 +17,7 @@ class RulerChange:
 
     cases: dict[str, str | None] = field(default_factory=dict)
     graders: dict[str, str | None] = field(default_factory=dict)
+    through: list[str] = field(default_factory=list)  # data files and imports that changed graders
 
     def __bool__(self) -> bool:
         return bool(self.cases or self.graders)
@@ -27,7 +28,8 @@ class RulerChange:
             for verb, gone in (("edited", False), ("removed", True)):
                 if names := [name for name, now in changes.items() if (now is None) == gone]:
                     parts.append(f"{plural(len(names), noun)} {verb} ({some(names)})")
-        return "; ".join(parts)
+        hint = f", through {some(self.through)} (a grader's `files` says which data counts)"
+        return "; ".join(parts) + hint * bool(self.through)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def read_standing(
         entry = next((e for e in acknowledging if same_grader(e.graders[name], now)), None)
         if entry is None:
             change.graders[name] = now
+            change.through.extend(changed_indirectly(before, now))
             continue
         _replace_history(baseline, name, entry.regraded.get(name, {}))
         if now is not None and not entry.regraded.get(name):

@@ -24,7 +24,7 @@ class Board:
         self.violated: dict[str, Mask] = {}  # likewise: by samples that gave no answer
         self.not_applicable: set[str] = set()  # the graders that passed over any sample
         self.shown: set[str] = set()  # the parts of a trace that any sample let noslip see
-        # By a hash of the address: the samples in which the agent could not reach it, and why.
+        # By the key of a failed call: the samples that had it, and what went wrong.
         self.failed_calls: dict[str, dict[tuple[int, int], str]] = {}
         self.taken = np.zeros(shape, bool)
         self.crashed = np.zeros(shape, bool)

@@ -10,11 +10,13 @@ import numpy as np
 
 from noslip.gates.board import Board
 from noslip.gates.past import Past
+from noslip.records import RETRIED
 from noslip.stats.basics import Indices, Mask
 from noslip.text import plural
 
 _BEYOND_USUAL = 1.5  # times the baseline's share of samples in which an address failed
 _MOST_REMEMBERED = 20
+_RARE_SHARE = 0.02  # of the samples
 
 
 class Affected(NamedTuple):
@@ -26,13 +28,14 @@ class Affected(NamedTuple):
         return f"In {count}, the agent could not get through to a service ({self.commonest})"
 
 
-def affected_samples(board: Board, past: Past) -> Affected | None:
-    """An address that also fails on ordinary nights, as blocked telemetry does, is no outage."""
+def affected_samples(board: Board, past: Past, *, delayed_too: bool = False) -> Affected | None:
+    """A call that also fails on ordinary nights, as blocked telemetry does, is no outage."""
     if not board.failed_calls:
         return None
     samples, problems, total = np.zeros_like(board.taken), Counter[str](), board.taken.sum()
-    for address, failed in board.failed_calls.items():
-        if len(failed) > _BEYOND_USUAL * past.usual_failures(address) * total:
+    for key, failed in _failures(board).items():
+        usual = _BEYOND_USUAL * past.usual_failures(key) * total
+        if len(failed) > usual and (delayed_too or key != RETRIED):
             samples[tuple(zip(*failed, strict=True))] = True
             problems.update(failed.values())
     return Affected(samples, problems.most_common(1)[0][0]) if problems else None
@@ -40,6 +43,16 @@ def affected_samples(board: Board, past: Past) -> Affected | None:
 
 def failure_shares(board: Board) -> dict[str, float]:
     """What a baseline remembers of the run."""
-    counts = Counter({address: len(failed) for address, failed in board.failed_calls.items()})
+    counts = Counter({key: len(failed) for key, failed in _failures(board).items()})
     total = int(board.taken.sum())
-    return {address: round(n / total, 4) for address, n in counts.most_common(_MOST_REMEMBERED)}
+    return {key: round(n / total, 4) for key, n in counts.most_common(_MOST_REMEMBERED)}
+
+
+def _failures(board: Board) -> dict[str, dict[tuple[int, int], str]]:
+    """Addresses that few samples try, as with an agent that browses, count as one."""
+    pooled: dict[str, dict[tuple[int, int], str]] = {}
+    few = max(_RARE_SHARE * board.taken.sum(), 1)
+    for key, failed in board.failed_calls.items():
+        rare = len(failed) <= few and key != RETRIED
+        pooled.setdefault("rare" if rare else key, {}).update(failed)
+    return pooled

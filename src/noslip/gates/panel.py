@@ -147,9 +147,10 @@ class Panel:
     def results(
         self, board: Board, stage: Stage, on_inconclusive: Policy = "warn"
     ) -> list[GateResult]:
-        results, outage = [], self.outage(board)
+        results = []
         for gate, groups in zip(self.gates, self._groups, strict=True):
             lost, unseen = self._lost(gate, board), unseen_trace(gate.metric, board)
+            outage = self.outage(board, gate)
             for rulings in self._rule_all_ways(gate, groups, board, stage, lost):
                 group, past = rulings.seen.group, self._setting.past
                 coverage = coverage_of(gate.metric, gate.due(group), board, past, lost)
@@ -204,8 +205,9 @@ class Panel:
             )
         ]
 
-    def outage(self, board: Board) -> Affected | None:
-        return affected_samples(board, self._setting.past)
+    def outage(self, board: Board, gate: Gate | None = None) -> Affected | None:
+        timed = gate is not None and gate.metric.name == "latency"
+        return affected_samples(board, self._setting.past, delayed_too=timed)
 
     def _lost(self, gate: Gate, board: Board) -> Mask | None:
         return lost_scores(gate.metric, board, self._setting.past)
@@ -222,7 +224,7 @@ class Panel:
 
         missing = doubtful = _missing(gate, board, lost)
         fails = gate.statistical and any(ruling.verdict == "fail" for ruling in seen)
-        if fails and (outage := self.outage(board)):
+        if fails and (outage := self.outage(board, gate)):
             doubtful = missing | (outage.samples & ~np.isnan(board.values[name]))
         best = assuming(doubtful, best=True) if doubtful.any() else seen
         worst = assuming(missing, best=False) if missing.any() else seen

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
+from statistics import median_low
 
 import numpy as np
 
@@ -72,6 +73,7 @@ class Past:
                 found["window"] = forecast_of(history, metric)
                 if anchor != window and (held := history_of(anchor, metric, tries)).n.any():
                     found["anchor"] = forecast_of(held, metric).in_weather_of(found["window"])
+                found |= {name: one.wary_if_young(found["window"]) for name, one in found.items()}
         return self._forecasts[key]
 
     @property
@@ -106,10 +108,11 @@ class Past:
         scored = {age: counts[:, -age] for age in ages if age <= counts.shape[1]}
         return {age: int(np.quantile(n[n > 0], 0.95)) for age, n in scored.items() if n.any()}
 
-    def usual_failures(self, address: str) -> float:
-        """The share of samples in which the agent cannot reach this address on a typical night."""
-        runs = [run.failed_calls for run in self._baseline.runs if run.failed_calls is not None]
-        return sorted(run.get(address, 0.0) for run in runs)[(len(runs) - 1) // 2] if runs else 0.0
+    def usual_failures(self, key: str) -> float:
+        """The share of samples in which a call fails on a typical night, or on the last if more."""
+        runs = (run.failed_calls for run in self._baseline.runs)
+        shares = [failed.get(key, 0.0) for failed in runs if failed is not None]
+        return max(median_low(shares), shares[-1]) if shares else 0.0
 
     def broken(self, metric: Metric) -> Mask:
         return np.array([bool(r and metric.name in r.broken) for r in self._records], bool)

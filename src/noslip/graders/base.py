@@ -82,9 +82,7 @@ class Check:
     needs_expected: bool = False  # so it does not apply to a case without one
     bounds: tuple[float, float] = (0.0, 1.0)
     content: Any = None  # what it depends on beyond its options, for the ruler
-    indirect: Mapping[str, str] = field(
-        default_factory=dict
-    )  # more of that: hashes, by a short key
+    indirect: Mapping[str, str] = field(default_factory=dict)  # more of that: hashes, by name
     costly: bool = False  # a judge, which tiers with `judges: essential` leave out
     files: Sequence[Path] = ()  # a change to these runs the suite under `watch`
     served: Callable[[], Awaitable[str]] | None = None  # its model's version, for the ruler

@@ -1,46 +1,52 @@
-"""What a Python grader depends on beyond its logic: late imports, and the data that it names.
+"""What a Python grader depends on beyond its logic: further imports, and the data that it names.
 
 Both are found in the source, since importing a module early could do what the author put off.
 """
 
 import ast
-from collections.abc import Collection, Iterator, Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from noslip.errors import NoslipError
 from noslip.git import git
 from noslip.graders.logic import globals_of, parsed
-from noslip.usercode.dependencies import is_code, module_files, named_paths, source_of
-from noslip.usercode.loading import is_project_file
+from noslip.usercode.dependencies import is_code, module_files, source_of
 
 Fragment = tuple[ast.AST, str]  # code, and the file that holds it
 
-_LONGEST_PATH = 200
+_READING = re.compile(r"\b(?:open|read_\w+|load\w*|connect)\(")
+_WRITING = re.compile(r"\bopen\(.*'[wax]\+?[bt]?'|\b(?:write_\w+|to_csv|to_json|FileHandler)\(")
+_LONGEST_PATH, _MOST_PARTS = 200, 6
 
 
-def late_imports(
+def further_imports(
     fragments: Sequence[Fragment], folders: Sequence[str], root: Path
 ) -> list[Fragment]:
-    """The project's definitions that these reach through imports inside their bodies."""
+    """The user's definitions that these import in their bodies, or from outside `root`."""
     found: dict[ast.AST, str] = {}
-    waiting = [
-        wanted for code, file in fragments for wanted in _imported(code, code, file, folders)
-    ]
+    waiting: list[tuple[str, str]] = []
+    for code, file in fragments:
+        waiting += _imported(code, code, file, folders)
+        with suppress(SyntaxError):
+            early = _imported(_imports_of(parsed(source_of(file))), code, file, folders)
+            waiting += [wanted for wanted in early if not Path(wanted[0]).is_relative_to(root)]
     seen: set[tuple[str, str]] = set()
     while waiting:
         file, name = wanted = waiting.pop()
-        if wanted in seen or not is_project_file(Path(file), root):
+        if wanted in seen:
             continue
         seen.add(wanted)
         with suppress(SyntaxError):  # the grader will say so
-            tree = parsed(source_of(file))
-            waiting += _imported(_imports_of(tree), ast.Name(name), file, folders)
+            imports = _imports_of(tree := parsed(source_of(file)))
+            waiting += _imported(imports, ast.Name(name), file, folders)
             for statement in globals_of(tree).get(name, ()):
                 found[statement] = file
-                waiting += [(file, used) for used in _names(statement)]
-                for imports in (_imports_of(tree), statement):
-                    waiting += _imported(imports, statement, file, folders)
+                waiting += [(file, chain[0]) for chain in _chains(statement)]
+                for place in (imports, statement):
+                    waiting += _imported(place, statement, file, folders)
     return list(found.items())
 
 
@@ -49,43 +55,84 @@ def _imports_of(tree: ast.Module) -> ast.Module:
     return ast.Module([node for node in tree.body if not isinstance(node, definition)], [])
 
 
-def _names(code: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(code) if isinstance(node, ast.Name)}
+def _chains(code: ast.AST) -> Iterator[list[str]]:
+    """Each `a`, `a.b` and `a.b.c` in the code."""
+    for node in ast.walk(code):
+        parts: list[str] = []
+        while isinstance(node, ast.Attribute):
+            parts, node = [node.attr, *parts], node.value
+        if isinstance(node, ast.Name):
+            yield [node.id, *parts]
 
 
 def _imported(
     imports: ast.AST, user: ast.AST, file: str, folders: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """The file and the name of each thing that `user` may take from these imports."""
-    names = _names(user)
-    attributes = {node.attr for node in ast.walk(user) if isinstance(node, ast.Attribute)}
+    chains = list(_chains(user))
+    for level, *module, name in _dotted_names(imports, chains):
+        places = [str(p) for p in Path(file).parents[len(level) - 1 :][:1]] if level else folders
+        for source in list(module_files(".".join(module), places))[-1:]:
+            yield source, name
 
-    def members(module: str, level: int, wanted: Collection[str]) -> Iterator[tuple[str, str]]:
-        places = [str(p) for p in Path(file).parents[level - 1 : level]] if level else folders
-        for source in list(module_files(module, places))[-1:]:
-            yield from ((source, name) for name in wanted)
 
+def _dotted_names(imports: ast.AST, chains: list[list[str]]) -> Iterator[list[str]]:
+    """What the chains stand for in full, each after the dots of a relative import."""
     for node in ast.walk(imports):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            used = {each.attr for each in ast.walk(imports) if isinstance(each, ast.Attribute)}
+            yield from (["", *text.split("."), name] for text in _texts(node) for name in used)
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-            if alias.name != "*" and (alias.asname or alias.name.partition(".")[0]) not in names:
-                continue
-            if isinstance(node, ast.ImportFrom):  # of a definition, or of a module
-                module, level = node.module or "", node.level
-                yield from members(module, level, names if alias.name == "*" else [alias.name])
-                yield from members(f"{module}.{alias.name}".lstrip("."), level, attributes)
+            if isinstance(node, ast.ImportFrom):
+                start = ["." * node.level, *filter(None, (node.module or "").split("."))]
             else:
-                yield from members(alias.name, 0, attributes)
+                start = [""]
+            parts = alias.name.split(".")
+            bound, stands_for = (alias.asname, parts) if alias.asname else (parts[0], parts[:1])
+            for chain in chains:
+                if alias.name == "*":
+                    yield [*start, *chain]
+                elif chain[0] == bound:
+                    yield [*start, *stands_for, *chain[1:]]
+
+
+def _texts(code: ast.AST) -> set[str]:
+    """But for those that it only compares with."""
+    compared = (node for node in ast.walk(code) if isinstance(node, ast.Compare))
+    operands = {part for node in compared for part in (node.left, *node.comparators)}
+    values = (n.value for n in ast.walk(code) if isinstance(n, ast.Constant) and n not in operands)
+    return {text for text in values if isinstance(text, str) and 0 < len(text) < _LONGEST_PATH}
 
 
 def named_data(fragments: Sequence[Fragment], root: Path) -> set[Path]:
-    """Only what git tracks: a log, or a file that the agent leaves, changes with every run."""
-    words: dict[str, set[str]] = {}
-    for code, file in fragments:
-        texts = (node.value for node in ast.walk(code) if isinstance(node, ast.Constant))
-        short = {text for text in texts if isinstance(text, str) and len(text) < _LONGEST_PATH}
-        words.setdefault(file, set()).update(short)
-    paths = {Path(path) for file, its in words.items() for path in named_paths(its, file, root)}
-    if data := {path for path in paths if path.is_file() and not is_code(str(path))}:
-        with suppress(NoslipError):  # there is no repository
-            return data & {root / name for name in git(root, "ls-files", "-z").split("\0")}
+    """Only what git tracks and the code does not write: anything else may change with each run."""
+    if not any(_READING.search(ast.unparse(code)) for code, _ in fragments):
+        return set()
+    calls = (n for code, _ in fragments for n in ast.walk(code) if isinstance(n, ast.Call))
+    writes = [call for call in calls if _WRITING.search(ast.unparse(call))]
+    targets = {chain[0] for call in writes for chain in _chains(call)}
+    assignments = (n for code, _ in fragments for n in ast.walk(code) if isinstance(n, ast.Assign))
+    sources = [node for node in assignments if ast.unparse(node.targets[0]) in targets]
+    written = {Path(text).name for node in (*writes, *sources) for text in _texts(node)}
+    named = {
+        path for file in {file for _, file in fragments} for path in _paths(fragments, file, root)
+    }
+    data = {p for p in named if p.name not in written and p.is_file() and not is_code(p.name)}
+    with suppress(NoslipError):  # there is no repository
+        listing = git(root, "ls-files", "-z", ":/") if data else ""
+        return data & {Path(os.path.normpath(root / name)) for name in listing.split("\0")}
     return set()
+
+
+def _paths(fragments: Sequence[Fragment], file: str, root: Path) -> set[Path]:
+    """What the file's texts name, alone or joined. With a last slash, all that a folder holds."""
+    words = {word for code, home in fragments if home == file for word in _texts(code)}
+    words -= {word for word in words if not word.strip("./") or word.startswith("/")}
+    found, folders = set[Path](), {root, *Path(file).parents[:2]}
+    for _ in range(_MOST_PARTS):
+        joined = {(Path(os.path.normpath(f / word)), word) for f in folders for word in words}
+        existing = {(path, word) for path, word in joined if os.path.exists(path)}  # noqa: PTH110
+        folders = {path for path, _ in existing} - found
+        found |= folders
+        found |= {f for path, word in existing if word.endswith("/") for f in path.glob("*")}
+    return found

@@ -16,7 +16,7 @@ from noslip.datasets.project_files import dataset_files
 from noslip.errors import NoslipError, suggest
 from noslip.files import digest, digest_files, matching
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
-from noslip.graders.indirect import late_imports, named_data
+from noslip.graders.indirect import further_imports, named_data
 from noslip.graders.logic import Logic, logic_of, own_nodes
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
@@ -90,12 +90,12 @@ def _indirect(
     logic: Logic, code: Code, options: PythonOptions, context: GraderContext
 ) -> dict[str, str]:
     root, found = context.root, {}
-    if late := late_imports(logic.fragments, [*code.folders, *sys.path], root):
+    if late := further_imports(logic.fragments, [*code.folders, *sys.path], root):
         # Python versions differ in the quotes that they write inside f-strings.
         found[options.value] = digest(sorted(ast.unparse(c).replace('"', "'") for c, _ in late))
     if options.files is None and (data := named_data([*logic.fragments, *late], root)):
         found |= digest_files(root, data - {context.project.path, *dataset_files(context.project)})
-    return {digest(name)[:8]: content for name, content in found.items()}
+    return found
 
 
 def _trace_parts(function: Callable[..., Any], context: GraderContext) -> tuple[str, ...]:

@@ -57,6 +57,11 @@ def accept_result(
 def _accept_suite(
     folder: Path, suite: SuiteResult, table: CaseTable, reason: str, up_to: float | None
 ) -> Iterator[str]:
+    if suite.cause == "outage":
+        raise NoslipError(
+            f"{suite.name}: nothing can be accepted from this run. {suite.reason} Run it again "
+            "once that call works. If it never will, promote the call first, without the trade-off."
+        )
     failed = [gate for gate in suite.gates if gate.verdict == "fail" and gate.blocking]
     regressions = [gate for gate in failed if gate.type == "regression"]
     allowances = [_allowance(gate, suite, up_to) for gate in regressions if gate.by]

@@ -16,6 +16,9 @@ _NIGHT_LIMIT_OF_RANGE = 0.025
 _NIGHT_LIMIT_OF_QUANTITY = 0.25
 # Between fewer runs, a step is more likely a change still, and must not blind the gate.
 _RUNS_TO_SHOW_WEATHER, _LIMIT_SHARE_OF_FEW = 4, 0.4
+# With so few, the between-run variance is a guess, off by about this share of the most that it may
+# be. That holds false reds near 1% if runs wander by a point. A steady agent's runs wander less.
+_YOUNG_ERROR, _YOUNG_SHARE_OF_NOISE = 0.3, 0.1
 # Between-run noise acts through the samples' own, so it is at most this share of their deviation.
 _NIGHT_SHARE_OF_NOISE = 0.25
 # A case has changed for good when it moved this far, with this many samples on either side.
@@ -65,6 +68,14 @@ class Forecast:
         if other.night <= self.night:
             return self
         return replace(self, night=other.night, night_doubt=other.night_doubt)
+
+    def wary_if_young(self, window: "Forecast") -> "Forecast":
+        """A window of few runs cannot show how far they wander, so a fail allows for a point."""
+        if not self.bounded or len(window.run_means) >= _RUNS_TO_SHOW_WEATHER:
+            return self
+        deviation = math.sqrt(window.scatter.sum() / max(np.maximum(window.n - 1, 0).sum(), 1))
+        most = min(_NIGHT_LIMIT_OF_RANGE * _LIMIT_SHARE_OF_FEW, _YOUNG_SHARE_OF_NOISE * deviation)
+        return replace(self, night_doubt=(_YOUNG_ERROR * most**2) ** 2)
 
     def of_last_run(self) -> "Forecast":
         """From the last run alone, with the between-run noise that all of them show."""

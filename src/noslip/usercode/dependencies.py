@@ -261,7 +261,7 @@ class ImportFinder:
 def source_of(file: str) -> str:
     with suppress(OSError):
         if file.endswith(".py"):
-            return Path(file).read_text("utf-8", "replace")
+            return Path(file).read_text("utf-8-sig", "replace")
     return ""
 
 

@@ -102,7 +102,7 @@ class _RemoteTrial(Trial):
         self._line.tell(notes.Unmetered(opening, fault))
 
     def note_call(self, layer: str, address: str, failure: str) -> None:
-        if failure or (layer, address) in self.failed_calls:
+        if failure or self.failed_calls:
             super().note_call(layer, address, failure)
             self._line.tell(notes.Called(layer, encodable(address), failure))
 

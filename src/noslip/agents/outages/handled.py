@@ -5,37 +5,72 @@ Such a sample keeps its scores. The gates only refuse to fail on its account.
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from noslip.agents.trial import Trial, current_trial
+from noslip.agents.trial import Trial
 from noslip.files import digest
-from noslip.records import Output
-from noslip.usercode.probe.noslip_calls import CANCELLED, OPENED, REQUEST, CallWatcher
+from noslip.records import RETRIED, Output
+from noslip.usercode.ambient import AMBIENT
+from noslip.usercode.loading import Code
+from noslip.usercode.namespaces import Namespace
+from noslip.usercode.probe.noslip_calls import CANCELLED, ERROR, OPENED, REQUEST, CallWatcher
 
+_MOST_UNREACHABLE = 10  # an agent that browses meets any number
+_TEXT, _EARLIER = "text", "earlier"  # layers whose wording, or address, differs from run to run
 _CONNECTED = ("01", "02")  # in /proc/net/tcp: established, and connecting
+
+
+_Down = dict[tuple[str, str], tuple[str, float]]  # by layer and address: the failure, and when
+_unreachable: WeakKeyDictionary[Code | Namespace, _Down] = WeakKeyDictionary()
 
 
 @cache
 def watch_calls() -> None:
-    """In this process. Outside an agent's samples the patches only pass calls on."""
+    """In this process. Outside users' code the patches only pass calls on."""
+    sys.meta_path.insert(0, CallWatcher(_report))
 
-    def report(layer: str, address: str, outcome: str) -> None:
-        if outcome != OPENED and (trial := current_trial()) and not trial.stopped:
-            trial.note_call(layer, address, outcome)
 
-    sys.meta_path.insert(0, CallWatcher(report))
+def _report(layer: str, address: str, outcome: str) -> None:
+    if outcome == OPENED or (ambient := AMBIENT.get()) is None:
+        return
+    if isinstance(ambient, Trial):
+        if ambient.stopped:
+            return
+        ambient.note_call(layer, address, outcome)
+    if ambient.code and outcome != CANCELLED:
+        # Suites share what a module did as it was imported.
+        owner = ambient.code.namespace if ambient.importer else ambient.code
+        down, place = _unreachable.setdefault(owner, {}), (layer.partition(" ")[0], address)
+        if not outcome:
+            for known in down.copy():
+                if known == place or known[0] == ERROR:  # whose address is not known
+                    down.pop(known, None)
+        elif len(down) < _MOST_UNREACHABLE:
+            down.setdefault(place, (outcome, time.monotonic()))
+
+
+def note_earlier_failures(trial: Trial, code: Code, began: float) -> None:
+    """Until a call succeeds there, an agent may remember a failure, in a cache or a breaker."""
+    if down := _unreachable.get(code.namespace, {}) | _unreachable.get(code, {}):
+        own = {address for _, address in trial.failed_calls.copy()}
+        for (_, address), (failure, since) in down.items():
+            if since < began and address not in own:
+                trial.note_call(_EARLIER, address, f"{failure}, before this sample")
 
 
 def failed_calls(trial: Trial, *, answered: bool) -> dict[str, str]:
     """For the sample. A crash cancels the calls beside it, which is no fault of their servers."""
-    return {
-        digest(address): f"{address}: {problem}"
-        for (_, address), problem in trial.failed_calls.copy().items()
-        if answered or problem != CANCELLED
-    }
+    found = {RETRIED: f"{trial.retried}: it had to try again"} if trial.retried else {}
+    for (layer, address), problem in trial.failed_calls.copy().items():
+        if answered or problem != CANCELLED:
+            kind = {_EARLIER: [], _TEXT: [address]}.get(layer, [address, problem])
+            found[digest(kind)] = f"{address}: {problem}"
+    return found
 
 
 def note_error_text(trial: Trial, source: str, text: str) -> None:
@@ -44,7 +79,7 @@ def note_error_text(trial: Trial, source: str, text: str) -> None:
     from noslip.agents.outages.signs import outage_among
 
     if outage := outage_among(clues_in(text)):
-        trial.note_call("text", source, str(outage))
+        trial.note_call(_TEXT, source, str(outage))
 
 
 def note_tool_errors(trial: Trial, output: Output) -> Output:
@@ -60,7 +95,7 @@ def note_command_calls(
     """`calls` are the probe's reports, and `ports` those it was connected to, if it had stalled."""
     open_requests: dict[str, int] = {}
     for layer, address, outcome in calls:
-        if layer == REQUEST:
+        if layer.startswith(REQUEST):
             change = 1 if outcome == OPENED else -1
             open_requests[address] = open_requests.get(address, 0) + change
         if outcome != OPENED and address != meter:

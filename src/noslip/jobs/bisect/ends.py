@@ -96,7 +96,9 @@ class _SameNight(Past):
         found = super().forecasts(metric, tries)
         if metric.name == "latency":
             return found
-        return {name: dataclasses.replace(past, night=0.0) for name, past in found.items()}
+        return {
+            k: dataclasses.replace(past, night=0.0, night_doubt=0.0) for k, past in found.items()
+        }
 
 
 class _Comparison:

@@ -74,9 +74,17 @@ class Journal:
         }
         facts = Output(metadata=sample.output.metadata)
         bare = Sample("", sample.repeat, sample.outcome, facts, scores, sample.usage, failure)
+        bare = msgspec.structs.replace(
+            bare, failed_calls=dict.fromkeys(sample.failed_calls, "a call")
+        )
         row = self._search, commit, *job, msgspec.json.encode(bare)
         with storage_errors(self._path), self._db as db:
             db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", row)
+
+    def remove(self, commit: str, jobs: Iterable[Job]) -> None:
+        sql = "DELETE FROM samples WHERE (search, commit_hash, position, repeat) = (?, ?, ?, ?)"
+        with storage_errors(self._path), self._db as db:
+            db.executemany(sql, [(self._search, commit, *job) for job in jobs])
 
     def forget(self, commits: Iterable[str]) -> None:
         """A commit that did not run may do so next time, once what it lacked is there."""

@@ -3,8 +3,9 @@
 Commits are numbered along the history: GOOD is 0 and BAD is the last.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from noslip.errors import Halt
 from noslip.gates.board import Board
 from noslip.gates.coverage import unseen_trace
-from noslip.records import Metric, Sample
+from noslip.records import RETRIED, Metric, Sample
 from noslip.stats.basics import Indices
 
 Job = tuple[int, int]  # the case's position, and the repeat
@@ -20,6 +21,7 @@ Job = tuple[int, int]  # the case's position, and the repeat
 SHOWN, SAME = "shown", "same"
 
 _CONTROL_CASES = 8
+_FEWEST_SUSPECTS = 3
 _OUTAGE_SAMPLES = 12  # fewer that are missing may be one awkward case, and no outage
 
 
@@ -39,6 +41,9 @@ class Commits(Protocol):
     async def take(self, commit: int, jobs: Sequence[Job]) -> Mapping[Job, Sample]:
         """Leaves out the jobs that a recorded agent has no answer for."""
 
+    def forget(self, commit: int, jobs: Collection[Job]) -> None:
+        """So that a resumed search takes them afresh."""
+
 
 class Probes:
     def __init__(self, commits: Commits, count: int, cases: int) -> None:
@@ -47,6 +52,7 @@ class Probes:
         self.followed: Metric | None = None  # by the search, once the ends are compared
         self._commits = commits
         self._unchecked: list[Sample] = []
+        self._spare_repeats = itertools.count(10**6)  # for samples that are no evidence
         self._samples: dict[int, dict[Job, Sample]] = defaultdict(dict)
         self._asked: dict[int, Indices] = defaultdict(lambda: np.zeros(cases, int))
 
@@ -116,8 +122,31 @@ class Probes:
             jobs.append((int(case), int(asked[case])))
             asked[case] += 1
         taken = await self._commits.take(commit, jobs) if jobs else {}
+        await self._check_reachable(commit, taken)
         self._samples[commit].update(taken)
         return list(taken.values())
+
+    async def _check_reachable(self, commit: int, taken: Mapping[Job, Sample]) -> None:
+        """A call that fails where GOOD's did not is the commit's doing, unless GOOD's fails now."""
+        if not any(sample.failed_calls for sample in taken.values()):
+            return
+        usual: dict[int, set[str]] = defaultdict(set)
+        for (case, _), sample in self._samples[0].items():
+            usual[case].update(sample.failed_calls)
+
+        def newly_failed(samples: Mapping[Job, Sample]) -> list[Job]:
+            known = ((job, s.failed_calls.keys()) for job, s in samples.items() if job[0] in usual)
+            return [job for job, keys in known if keys - usual[job[0]] - {RETRIED}]
+
+        if len(suspects := newly_failed(taken)) < max(len(taken) / 4, _FEWEST_SUSPECTS):
+            return
+        jobs = [(case, next(self._spare_repeats)) for case, _ in suspects[:_CONTROL_CASES]]
+        again = await self._commits.take(0, jobs)
+        if len(failed := newly_failed(again)) >= 0.75 * len(jobs):
+            self._commits.forget(commit, taken)
+            self._commits.forget(0, jobs)
+            problem = next(iter(again[failed[0]].failed_calls.values()))
+            raise Halt(f"The agent can no longer get through to a service ({problem}).")
 
     async def _answers(self, commit: int, cases: Sequence[int]) -> bool:
         return any(sample.outcome == "scored" for sample in await self._ask(commit, cases))

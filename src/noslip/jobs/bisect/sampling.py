@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -65,6 +65,9 @@ class CommitSamples:
         reasons = (sample.output.metadata.get(SAME) for sample in taken.values())
         self.same = self.same or next(filter(None, reasons), "")
         return {job: taken[job] for job in jobs if job in taken}
+
+    def forget(self, commit: int, jobs: Collection[Job]) -> None:
+        self.journal.remove(self.history[commit].hash, jobs)
 
     async def _sample_all(
         self, commit: int, agent: RemoteAgent, jobs: Sequence[Job], taken: dict[Job, Sample]

@@ -5,6 +5,7 @@ from itertools import dropwhile
 
 from noslip.baseline.file import WINDOW, Baseline, CaseRecord
 from noslip.baseline.notation import ABSENT
+from noslip.baseline.ruler import promoted_graders
 from noslip.baseline.standing import Standing
 from noslip.jobs.promote.anchor import Runs, move_anchor
 from noslip.records import Metric
@@ -51,8 +52,8 @@ def add_run(
         first = baseline.first_audits.setdefault(name, [])
         first += [audit] * (len(first) < WINDOW)
     baseline.runs = [*(baseline.runs[i] for i in kept), run]
-    baseline.graders, baseline.files = table.graders, table.files
-    baseline.loaded = table.loaded
+    baseline.graders = promoted_graders(baseline.graders, table.graders)
+    baseline.files, baseline.loaded = table.files, table.loaded
     return notes
 
 
@@ -67,7 +68,7 @@ def rescore_run(baseline: Baseline, run: RunRecord, table: CaseTable) -> list[st
                 window[place] = latest[position]
                 _keep(record.scores, name, window)
                 record.anchor.setdefault(name, latest[position])
-    baseline.runs[place], baseline.graders = run, table.graders
+    baseline.runs[place], baseline.graders = run, promoted_graders(baseline.graders, table.graders)
     return ["Its answers were in the window already, so their scores were replaced."]
 
 

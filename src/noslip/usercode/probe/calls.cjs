@@ -4,48 +4,64 @@ const { subscribe } = require("diagnostics_channel");
 const { errorMonitor } = require("events");
 const net = require("net");
 
-const [OPENED, SUCCEEDED, REQUEST] = ["?", "", "request"];
+const [OPENED, SUCCEEDED, CANCELLED] = ["?", "", "the agent stopped waiting for a reply"];
 const OUTAGE_STATUSES = [401, 402, 403, 407, 408, 429];
 
 const ofStatus = (status) =>
   status >= 500 || OUTAGE_STATUSES.includes(status) ? `HTTP ${status}` : SUCCEEDED;
-const ofError = (error) => (typeof error?.code === "string" && error.code) || error?.name || "error";
 
+function ofError(error) {
+  if (error?.name === "AbortError") return CANCELLED;
+  return (typeof error?.code === "string" && error.code) || error?.name || "error";
+}
+
+// A hash, since a query may hold a key. A body is known only by its length.
+const layerOf = (...parts) =>
+  `request ${require("crypto").createHash("sha256").update(parts.join(" ")).digest("hex")}`;
+
+// An error in a subscriber would end the agent.
 function addressOf(origin) {
-  const url = URL.canParse?.(origin) === false ? {} : new URL(origin);
-  return `${url.hostname}:${url.port || (url.protocol === "https:" ? 443 : 80)}`;
+  try {
+    const url = new URL(origin);
+    return `${url.hostname}:${url.port || (url.protocol === "https:" ? 443 : 80)}`;
+  } catch {
+    return "a server";
+  }
 }
 
 module.exports = (report) => {
   if (!subscribe) return; // before Node 16.17
 
   // fetch. A request ends with its body, so a stream that stalls or breaks is seen too.
-  const statuses = new WeakMap();
-  const ended = (request, outcome) => report(REQUEST, addressOf(request.origin), outcome);
-  subscribe("undici:request:create", ({ request }) => ended(request, OPENED));
+  const refused = new WeakSet();
+  const ofFetch = ({ method, path, contentLength, origin }, outcome) =>
+    report(layerOf(method, path, contentLength), addressOf(origin), outcome);
+  subscribe("undici:request:create", ({ request }) => ofFetch(request, OPENED));
   subscribe("undici:request:headers", ({ request, response }) => {
-    statuses.set(request, ofStatus(response.statusCode));
-    if (statuses.get(request)) ended(request, statuses.get(request));
+    if (!ofStatus(response.statusCode)) return;
+    refused.add(request);
+    ofFetch(request, ofStatus(response.statusCode));
   });
   subscribe("undici:request:trailers", ({ request }) => {
-    if (!statuses.get(request)) ended(request, SUCCEEDED);
+    if (!refused.has(request)) ofFetch(request, SUCCEEDED);
   });
   subscribe("undici:request:error", ({ request, error }) => {
-    const cancelled = statuses.has(request) && error?.name === "AbortError"; // it had read enough
-    if (!statuses.get(request)) ended(request, cancelled ? SUCCEEDED : ofError(error));
+    if (!refused.has(request)) ofFetch(request, ofError(error));
   });
 
-  const addressOfHttp = (request) =>
-    addressOf(`${request.protocol}//${request.getHeader("host") ?? request.host}`);
+  const ofHttp = (request, outcome) =>
+    report(
+      layerOf(request.method, request.path, request.getHeader("content-length")),
+      addressOf(`${request.protocol}//${request.getHeader("host") ?? request.host}`),
+      outcome,
+    );
   subscribe("http.client.request.start", ({ request }) => {
-    const address = addressOfHttp(request);
-    report(REQUEST, address, OPENED);
-    request.once(errorMonitor, (error) => report(REQUEST, address, ofError(error)));
+    ofHttp(request, OPENED);
+    request.once(errorMonitor, (error) => ofHttp(request, ofError(error)));
   });
   subscribe("http.client.response.finish", ({ request, response }) => {
-    const address = addressOfHttp(request);
-    report(REQUEST, address, ofStatus(response.statusCode));
-    response.once(errorMonitor, (error) => report("body", address, ofError(error)));
+    ofHttp(request, ofStatus(response.statusCode));
+    response.once(errorMonitor, (error) => ofHttp(request, ofError(error)));
   });
 
   // Databases, gRPC and all else.
@@ -56,7 +72,7 @@ module.exports = (report) => {
       if (Number(port)) {
         const address = `${typeof host === "string" ? host : "localhost"}:${port}`;
         const failed = (error) => report("connect", address, ofError(error));
-        socket.once(errorMonitor, failed).once("connect", () => {
+        socket.once(errorMonitor, failed).once(socket.encrypted ? "secureConnect" : "connect", () => {
           socket.off(errorMonitor, failed);
           report("connect", address, SUCCEEDED);
         });
