@@ -22,11 +22,12 @@ test: .venv/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
 test-newest: $(TOOLS)/newest/.installed
-	OPENBLAS_NUM_THREADS=1 "$(TOOLS)/newest/bin/python" -m pytest -q -n auto --dist worksteal
+	OPENBLAS_NUM_THREADS=1 "$(TOOLS)/newest/bin/python" -m pytest -q -n auto --dist worksteal \
+		-m "not real"
 
 test-real: $(NOSLIP_GGUF) .venv/.examples $(TOOLS)/.programs chromium test-clients
-	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q -m real \
-		--ignore $(CLIENT_TESTS)
+	PATH="$(TOOLS)/bin:$$PATH" NOSLIP_GGUF="$(abspath $(NOSLIP_GGUF))" $(BIN)/pytest -q \
+		-m "real or slow" --ignore $(CLIENT_TESTS)
 
 # Other people's libraries run with no network but loopback.
 test-clients: .venv/.development $(TOOLS)/clients/.installed

@@ -201,6 +201,7 @@ def test_each_sample_has_its_own_clock_and_seed(project, server, kind):
     assert answers(project) == first and len({answer[2] for answer in first}) == 8
 
 
+@pytest.mark.slow
 def test_an_isolated_agent_is_killed_and_the_run_goes_on(project, server):
     project.write(
         "agent.py",
@@ -255,6 +256,7 @@ def test_an_async_agent_that_blocks_the_loop_times_out_alone(project, server):
     assert (result.samples.total, result.samples.crashed) == (8, 1)
 
 
+@pytest.mark.slow
 def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
     project.write(
         "agent.py",

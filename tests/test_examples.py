@@ -19,6 +19,7 @@ def test_the_demo_passes_a_harmless_change_and_names_the_broken_slice():
     assert "PASS" in harmless and "refund" in headline(harmful)
 
 
+@pytest.mark.slow
 def test_a_real_classifier_is_gated_on_all_of_clinc150(public_data):
     unchanged, retrained = output_of("intents/gate.py", public_data / "golden").split("Retraining")
     assert "PASS" in unchanged and "5,500 cases" in unchanged

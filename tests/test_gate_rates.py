@@ -23,6 +23,7 @@ def worlds(count, shape, cases=400, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_unchanged_agents_pass_cheaply_and_drops_are_caught(kind):
     same, worse = [], []
     for world in worlds(20, **KINDS[kind]):
@@ -34,6 +35,7 @@ def test_unchanged_agents_pass_cheaply_and_drops_are_caught(kind):
     assert np.mean([run.calls for run in same]) < 330
 
 
+@pytest.mark.slow
 def test_many_gates_and_slices_share_one_false_red_budget():
     gates = [
         RegressionOptions(metric="correct"),
@@ -45,6 +47,7 @@ def test_many_gates_and_slices_share_one_false_red_budget():
 
 
 @pytest.mark.parametrize("nights", [1, 7])
+@pytest.mark.slow
 def test_nights_that_run_high_or_low_are_not_regressions(nights):
     found = worlds(25, (0.25, 0.08), cases=1500, weather=0.01, nights=nights)
     assert sum(w.run(w.truth, "nightly").verdict == "fail" for w in found for _ in range(8)) <= 7

@@ -202,6 +202,7 @@ def test_a_violation_in_an_outage_stands(project, server, promoted):
     assert outcome(verdict(project)) == ("fail", "violation", 1)
 
 
+@pytest.mark.slow
 def test_retries_until_the_time_is_up(project, server, promoted):
     body = "while not ask(os.environ['SEARCH'] + f'/{i}'): time.sleep(0.1)\n    return 'yes'"
     promoted(body, KINDS["isolated"] | {"timeout": 60}, cases=4)
@@ -245,6 +246,7 @@ def test_a_tools_error_in_an_http_agents_answer(project, server, promoted):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("curl"), reason="needs /proc, curl")
+@pytest.mark.slow
 def test_commands_that_hang_or_log_an_outage(project, server, closed):
     server.script = lambda seen: Fault(200, b"yes")
     with socket.create_server(("127.0.0.1", 0), backlog=8) as listener:

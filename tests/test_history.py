@@ -174,6 +174,7 @@ def test_a_cascade_hides_no_drop(project, tier):
 
 
 @pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.slow
 def test_stages_that_were_always_wrong_are_no_drop(project, recorded):
     cascaded(project, "i % 5 == 0")
     project.baseline(3)

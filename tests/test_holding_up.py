@@ -105,6 +105,7 @@ def test_a_damaged_store_is_named_and_left_as_it_is(project, damage):
 
 
 @posix
+@pytest.mark.slow
 def test_what_an_agent_leaves_behind_neither_holds_up_the_exit_nor_turns_it_green(project):
     source = """
         import atexit, multiprocessing, os, pathlib, time

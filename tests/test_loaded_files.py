@@ -116,6 +116,7 @@ def test_data_that_nothing_loads_counts_only_beside_a_compiled_library(project, 
 
 
 @pytest.mark.parametrize("kind", [*AGENTS, *UNOBSERVED])
+@pytest.mark.slow
 def test_a_file_that_the_agent_loads_counts_and_no_other(project, kind):
     check_kind(project, (AGENTS | UNOBSERVED)[kind], observed=kind in AGENTS)
 

@@ -59,6 +59,7 @@ def own_import(project, monkeypatch):
 
 
 @pytest.mark.parametrize("style", IMPORTS)
+@pytest.mark.slow
 def test_modules_of_one_name_in_several_folders_stay_apart(project, style):
     for folder, answer in {"old": "yes", "new": "nay", ".": "yes", "evals": "yes"}.items():
         project.write(f"{folder}/tools.py", f"ANSWER = '{answer}'")

@@ -231,6 +231,7 @@ def test_the_sdks_own_outages_are_not_crashes(
     assert (result.samples.crashed, said in result.reason) == (crashed, True)
 
 
+@pytest.mark.slow
 def test_a_hang_is_unmeasured_without_the_meter_too(project, server):
     project.cases(1)
     write_agent(project, "openai.OpenAI(max_retries=0)")

@@ -86,6 +86,7 @@ def run_and_report(project, *arguments):
     ("place", "isolation"),
     [*((place, "none") for place in PLACES), ("answer", "process"), ("result", "process")],
 )
+@pytest.mark.slow
 def test_in_a_python_agent(project, place, isolation):
     project.cases(KEPT + LOST)
     project.configure(ONCE, agent=agent(project, PLACES[place], isolation=isolation, concurrency=1))

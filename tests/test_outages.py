@@ -250,6 +250,7 @@ def test_a_hang_on_the_network_is_unmeasured_and_any_other_is_a_crash(project, s
     assert outcomes(project) == expected(HANGS, ENDLESS)
 
 
+@pytest.mark.slow
 def test_an_async_agents_hang(project, server, write):
     hangs = {"one": "await listen()", "two": "await asyncio.gather(listen(), listen())"}
     busy = "async def work():\n  while True: await asyncio.sleep(0.01)\n"
@@ -259,6 +260,7 @@ def test_an_async_agents_hang(project, server, write):
     assert outcomes(project) == expected(hangs, ["busy"])
 
 
+@pytest.mark.slow
 def test_an_isolated_agents_hang(project, server, write):
     write({"hang": "hang()", "computes": "while True: pass"})
     configure(project, server, PYTHON | {"isolation": "process", "timeout": 1})

@@ -37,6 +37,7 @@ def pack(folder):
 
 
 @pytest.mark.skipif(not find_spec("pip"), reason="needs pip")
+@pytest.mark.slow
 def test_an_installed_plugin_works_like_a_built_in(project, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--disable-pip-version-check"]

@@ -53,6 +53,7 @@ def test_each_gate_is_a_test_of_one_run(gated, capsys):
     assert len((gated.root / "calls").read_text()) == 80
 
 
+@pytest.mark.slow
 def test_xdist_workers_share_one_run(gated):
     found = outcomes(gated, "--noslip", "-p", "xdist.plugin", "-n", "2")
     assert sorted(verdicts(found).values()) == ["failure", "pass", "pass", "skipped"]

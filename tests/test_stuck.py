@@ -103,6 +103,7 @@ def a_paused_command_lives(root):
         assert "is stuck" not in process.communicate()[0]
 
 
+@pytest.mark.slow
 def test_a_stuck_interpreter(tmp_path):
     """Side by side, since each mostly waits."""
     stories = [

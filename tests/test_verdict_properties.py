@@ -12,7 +12,10 @@ from support.project import Project
 from support.verdicts import NO_CARD, REGRESSION, never, verdict
 
 AGENT = """
-import os, noslip
+import os, socket, noslip
+
+CLOSED = socket.socket()
+CLOSED.bind(("127.0.0.1", 0))
 
 def run(i, trial):
     state, share = os.environ["AGENT"].split()
@@ -29,6 +32,11 @@ def run(i, trial):
             raise KeyError(i)
         if hiding == "outage":
             raise noslip.Unavailable("down")
+        if hiding == "caught":
+            try:
+                socket.create_connection(CLOSED.getsockname())
+            except OSError:
+                return "sorry"
         if hiding == "inapplicable":
             return ""
     return "no" if wrong else "yes"
@@ -42,7 +50,7 @@ QUALITY_GATES = [
     FLOOR,
 ]
 SHARES = st.sampled_from([0.05, 0.3, 0.6, 0.95, 1.0])
-HIDINGS = ("crash", "outage", "inapplicable")
+HIDINGS = ("crash", "outage", "caught", "inapplicable")
 
 worlds = st.fixed_dictionaries(
     {
@@ -90,7 +98,7 @@ def test_a_broken_agent_never_passes(world, fault, hiding, share):
 
 
 @settings(max_examples=int(os.environ.get("NOSLIP_EXAMPLES", "15")))
-@given(worlds, SHARES)
-def test_an_unchanged_agent_in_an_outage_never_fails(world, share):
-    result = run_in(world, "outage", share, hidings=["outage"])
+@given(worlds, st.sampled_from(["outage", "caught"]), SHARES)
+def test_an_unchanged_agent_in_an_outage_never_fails(world, outage, share):
+    result = run_in(world, outage, share, hidings=["outage"])
     assert result.verdict != "fail", result.reason

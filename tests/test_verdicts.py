@@ -18,6 +18,7 @@ REGRESSION = {"type": "regression", "metric": "correct"}
     ("cases", "before", "after", "fails"),
     [(100, 95, 70, True), (10_000, 5000, 4990, False), (10, 9, 8, False), (10, 10, 0, True)],
 )
+@pytest.mark.slow
 def test_regression_with_one_sample_a_case(project, top, cases, before, after, fails):
     project.cases(cases)
     project.configure(top)

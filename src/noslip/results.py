@@ -188,6 +188,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     holdout: dict[str, float] = {}  # the held-out means
     usd_per_sample: float = 0.0
     cache_rate: float = 0.0
+    passed: bool = False  # so whatever calls failed in it did no harm
     failed_calls: dict[str, float] | None = None  # shares of its samples, by `Sample`'s key
     audits: dict[str, Audit] | None = None  # by metric; None in runs that did not record them
 

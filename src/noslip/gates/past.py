@@ -109,10 +109,10 @@ class Past:
         return {age: int(np.quantile(n[n > 0], 0.95)) for age, n in scored.items() if n.any()}
 
     def usual_failures(self, key: str) -> float:
-        """The share of samples in which a call fails on a typical night, or on the last if more."""
-        runs = (run.failed_calls for run in self._baseline.runs)
-        shares = [failed.get(key, 0.0) for failed in runs if failed is not None]
-        return max(median_low(shares), shares[-1]) if shares else 0.0
+        """The share of samples in which a call fails in a typical run, or did in a passing one."""
+        runs = [run for run in self._baseline.runs if run.failed_calls is not None]
+        shares = [(run.failed_calls or {}).get(key, 0.0) for run in runs]
+        return max(median_low(shares), shares[-1] * runs[-1].passed) if runs else 0.0
 
     def broken(self, metric: Metric) -> Mask:
         return np.array([bool(r and metric.name in r.broken) for r in self._records], bool)

@@ -83,6 +83,7 @@ def summarise(
             holdout=_means(holdout),
             usd_per_sample=float(f"{ledger.spent_usd / max(counts.total, 1):.4g}"),
             cache_rate=round(ledger.cached_model_calls / max(ledger.model_calls, 1), 3),
+            passed=conclusion.verdict == "pass",
             failed_calls=failure_shares(board),
             audits=figures.audits(),
         ),
