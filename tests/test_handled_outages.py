@@ -61,6 +61,7 @@ def test_an_agent_that_apologises_for_an_outage(project, server, promoted, kind)
     result = verdict(project)
     assert outcome(result) == ERROR
     assert f"{server.origin.removeprefix('http://')}: HTTP 503" in result.reason
+    assert not result.suites[0].broken
     assert project.cli("promote").code != 0 and project.cli("accept", "cheaper").code != 0
 
 

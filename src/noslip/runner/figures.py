@@ -141,6 +141,8 @@ class Figures:
         before, now = (oriented(metric, side[metric.name]) for side in (self.before, self.now))
         solid, board = (before >= 1 - 1e-9) & ~self._plan.past.broken(metric), self._plan.board
         broken: Mask = solid & (now <= 1e-9)
+        if outage := self._plan.panel.outage(board):
+            broken &= (board.taken & ~outage.samples).any(1)
         # A run that stops early tries most cases once, and a few of those fail by chance.
         once = board.taken.sum(1) == 1
         expected = self._plan.past.expected(metric)

@@ -10,7 +10,7 @@ from noslip.baseline.quarantine import LARGEST_SHARE
 from noslip.baseline.standing import Standing
 from noslip.gates.board import oriented
 from noslip.records import Metric
-from noslip.results import Notice
+from noslip.results import Cause, Notice
 from noslip.runner.figures import Figures
 from noslip.runner.planning import Plan
 from noslip.stats.basics import TINY, Z95, z_for
@@ -46,9 +46,10 @@ def standing_notices(standing: Standing, cases: int, stale_after_days: int) -> I
         )
 
 
-def score_notices(plan: Plan, figures: Figures) -> Iterator[Notice]:
-    if outage := plan.panel.outage(plan.board):
-        yield Notice("failed_calls", f"{outage.describe()}. No gate can fail on their account.")
+def score_notices(plan: Plan, figures: Figures, cause: Cause | None) -> Iterator[Notice]:
+    if cause != "outage" and (outage := plan.panel.outage(plan.board)):
+        said = f"{outage.describe()}. Only a `never` gate can fail on their account."
+        yield Notice("failed_calls", said)
     for metric in figures.graded:
         if figures.held_out.any() and _pulls_away(metric, plan, figures):
             yield Notice(

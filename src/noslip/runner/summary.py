@@ -73,7 +73,7 @@ def summarise(
         visible=visible,
         holdout=holdout,
         new={metric.name: figures.estimate(metric, new) for metric in figures.graded if new.any()},
-        notices=(*suite.notices, *score_notices(plan, figures)),
+        notices=(*suite.notices, *score_notices(plan, figures, conclusion.cause)),
         record=replace(
             run,
             code=suite.code,
