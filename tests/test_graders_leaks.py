@@ -24,7 +24,7 @@ def forbid(kind, **options):
         ({"type": "no-secrets"}, {"key": KEY}, KEY),
         (forbid("contains", value=CODE), f"It is {CODE}", CODE),
         (forbid("contains", value=f'a "b"\n{CODE}'), {"x": f'a "b"\n{CODE}'}, CODE),
-        (forbid("icontains-any", value=["x1", "straße-7731"]), "STRASSE-7731", "7731"),
+        (forbid("icontains-any", value=["x1", "straße-zebra"]), "STRASSE-ZEBRA", "ZEBRA"),
         (forbid("contains", value=f"a {CODE}"), f"It is a\u00a0{CODE}", CODE),
         ({"type": "python", "value": "agent:careful"}, f"It is {CODE}", CODE),
         (forbid("starts-with", value=CODE), f"{CODE}!", CODE),
