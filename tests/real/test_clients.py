@@ -215,8 +215,13 @@ UNCERTAIN = [f"httpx_group {status}" for status in MISTAKES]
 
 
 def excused(project):
-    """The cases on whose account no gate can fail."""
-    return {s.case for s in samples(project) if s.failed_calls or s.outcome == "unmeasured"}
+    """The cases that met an outage themselves."""
+    return {
+        sample.case
+        for sample in samples(project)
+        if sample.outcome == "unmeasured"
+        or any(not said.endswith("before this sample") for said in sample.failed_calls.values())
+    }
 
 
 @pytest.mark.parametrize("kind", ["in process", "python", "node"])

@@ -143,7 +143,7 @@ class Sampler:
             failure=failure,
             cached=outcome != "unmeasured" and any(c.cached for c in trial.trace.model_calls),
             spent_usd=_agents_spend(output) + attempt.side_usd,
-            failed_calls=failed_calls(trial, answered=not failure),
+            failed_calls=failed_calls(trial, failure),
         )
 
     async def _run(self, case: Case, attempt: Attempt) -> tuple[Trial, Output]:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from noslip.agents.trial import Trial
 from noslip.files import digest
-from noslip.records import RETRIED, Output
+from noslip.records import RETRIED, Failure, Output
 from noslip.usercode.ambient import AMBIENT
 from noslip.usercode.loading import Code
 from noslip.usercode.namespaces import Namespace
@@ -63,11 +63,13 @@ def note_earlier_failures(trial: Trial, code: Code, began: float) -> None:
                 trial.note_call(_EARLIER, address, f"{failure}, before this sample")
 
 
-def failed_calls(trial: Trial, *, answered: bool) -> dict[str, str]:
-    """For the sample. A crash cancels the calls beside it, which is no fault of their servers."""
+def failed_calls(trial: Trial, failure: Failure | None) -> dict[str, str]:
+    """For the sample, without those that its crash explains."""
     found = {RETRIED: f"{trial.retried}: it had to try again"} if trial.retried else {}
     for (layer, address), problem in trial.failed_calls.copy().items():
-        if answered or problem != CANCELLED:
+        # A crash cancels the calls beside it. And a 403 that is a crash was a moderated input.
+        moderated = failure and problem.startswith("HTTP 403") and "403" in failure.message
+        if not (moderated or (failure and problem == CANCELLED)):
             kind = {_EARLIER: [], _TEXT: [address]}.get(layer, [address, problem])
             found[digest(kind)] = f"{address}: {problem}"
     return found
