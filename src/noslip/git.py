@@ -71,3 +71,12 @@ def ignored_paths(folder: Path) -> set[Path]:
     """What git ignores there. A folder stands for all that it holds."""
     listing = git(folder, "ls-files", "-z", "-oi", "--exclude-standard", "--directory")
     return {folder / name for name in listing.split("\0") if name}
+
+
+def tracked_paths(folder: Path) -> set[Path]:
+    """What git tracks anywhere in the folder's repository. Nothing, if there is none."""
+    try:
+        listing = git(folder, "ls-files", "-z", ":/")
+    except NoslipError:
+        return set()
+    return {Path(os.path.normpath(folder / name)) for name in listing.split("\0") if name}

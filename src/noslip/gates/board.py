@@ -40,10 +40,9 @@ class Board:
         self.timed_out[place] = sample.failure is not None and sample.failure.kind == "timeout"
         self.cached[place] = sample.cached
         self.shown |= sample.output.shown()
-        for address, problem in (
-            sample.failed_calls.items() if sample.outcome != "unmeasured" else ()
-        ):
-            self.failed_calls.setdefault(address, {})[place] = problem
+        if sample.outcome != "unmeasured":
+            for key, problem in sample.failed_calls.items():
+                self.failed_calls.setdefault(key, {})[place] = problem
         if sample.usage.get("steps"):  # other tools give a count, and no trace
             self.shown.add("steps")
         lost = sample.outcome == "unmeasured"

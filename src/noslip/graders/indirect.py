@@ -10,12 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from noslip.errors import NoslipError
-from noslip.git import git
-from noslip.graders.logic import globals_of, parsed
+from noslip.git import tracked_paths
+from noslip.graders.logic import Fragment, globals_of, parsed
 from noslip.usercode.dependencies import is_code, module_files, source_of
-
-Fragment = tuple[ast.AST, str]  # code, and the file that holds it
 
 _READING = re.compile(r"\b(?:open|read_\w+|load\w*|connect)\(")
 _WRITING = re.compile(r"\bopen\(.*'[wax]\+?[bt]?'|\b(?:write_\w+|to_csv|to_json|FileHandler)\(")
@@ -118,10 +115,7 @@ def named_data(fragments: Sequence[Fragment], root: Path) -> set[Path]:
         path for file in {file for _, file in fragments} for path in _paths(fragments, file, root)
     }
     data = {p for p in named if p.name not in written and p.is_file() and not is_code(p.name)}
-    with suppress(NoslipError):  # there is no repository
-        listing = git(root, "ls-files", "-z", ":/") if data else ""
-        return data & {Path(os.path.normpath(root / name)) for name in listing.split("\0")}
-    return set()
+    return data & tracked_paths(root) if data else set()
 
 
 def _paths(fragments: Sequence[Fragment], file: str, root: Path) -> set[Path]:

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.util import resolve_name
@@ -16,11 +16,12 @@ from noslip.usercode.diverting import undiverted
 from noslip.usercode.loading import is_project_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Fragment = tuple[ast.AST, str]  # code, and the file that holds it
 
 
 class Logic(NamedTuple):
     texts: list[str]
-    fragments: list[tuple[ast.AST, str]]  # the code among them, and the file that holds each
+    fragments: list[Fragment]  # the code among them
 
 
 def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) -> Logic:
@@ -33,8 +34,12 @@ def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) 
     if home:
         for name in [name for name, value in vars(home).items() if value is function]:
             reader.read_name(home, name)
-    # Python versions differ in the quotes that they write inside f-strings.
-    return Logic(sorted(text.replace('"', "'") for text in reader.texts), reader.fragments)
+    return Logic(normalised(reader.texts), reader.fragments)
+
+
+def normalised(texts: Iterable[str]) -> list[str]:
+    """Sorted, with one kind of quote: Python versions differ in those inside f-strings."""
+    return sorted(text.replace('"', "'") for text in texts)
 
 
 def own_nodes(function: Callable[..., Any]) -> list[ast.AST] | None:
@@ -53,7 +58,7 @@ def own_nodes(function: Callable[..., Any]) -> list[ast.AST] | None:
 class _Reader:
     def __init__(self, root: Path) -> None:
         self.texts: set[str] = set()
-        self.fragments: list[tuple[ast.AST, str]] = []
+        self.fragments: list[Fragment] = []
         self._root = root
         self._seen: set[object] = set()
 

@@ -17,7 +17,7 @@ from noslip.errors import NoslipError, suggest
 from noslip.files import digest, digest_files, matching
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
 from noslip.graders.indirect import further_imports, named_data
-from noslip.graders.logic import Logic, logic_of, own_nodes
+from noslip.graders.logic import Logic, logic_of, normalised, own_nodes
 from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Code, load_code
@@ -91,8 +91,7 @@ def _indirect(
 ) -> dict[str, str]:
     root, found = context.root, {}
     if late := further_imports(logic.fragments, [*code.folders, *sys.path], root):
-        # Python versions differ in the quotes that they write inside f-strings.
-        found[options.value] = digest(sorted(ast.unparse(c).replace('"', "'") for c, _ in late))
+        found[options.value] = digest(normalised(ast.unparse(node) for node, _ in late))
     if options.files is None and (data := named_data([*logic.fragments, *late], root)):
         found |= digest_files(root, data - {context.project.path, *dataset_files(context.project)})
     return found

@@ -18,6 +18,7 @@ from noslip.errors import NoslipError, StorageError
 from noslip.masking import SecretScanner
 from noslip.records import ModelCall
 from noslip.store.database import FOLDER, connect
+from noslip.store.rewriting import files_of
 
 UNUSED_DAYS = 30  # then an entry is dropped
 FILE_LIST = "(files)"  # in place of a model, for an entry that lists what an agent loaded
@@ -163,8 +164,8 @@ class Cache:
         damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
         if damaged and self._chances:
             self.trouble = "The cache was damaged, so it was started afresh."
-            for ending in ("", "-wal", "-shm"):
+            for file in files_of(self.path):
                 with suppress(OSError):
-                    Path(f"{self.path}{ending}").unlink()
+                    file.unlink()
         else:
             self.trouble, self._chances = f"The cache is not in use: {cause}", 0

@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from noslip.agents.base import Agent
 from noslip.config.project import Project
 from noslip.datasets.project_files import dataset_files
-from noslip.errors import NoslipError
-from noslip.git import git
+from noslip.git import tracked_paths
 from noslip.providers.attempt import Attempt
 from noslip.providers.cache import FILE_LIST, Cache, Entry
 from noslip.records import Case, Output, to_json
@@ -119,10 +118,7 @@ def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> Loaded:
     """Of files that the agent may have read unseen. Reports and logs change with every run."""
     if len(files := list(islice(candidates, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
         return Loaded(complete=False)
-    tracked: set[Path] = set()
-    with suppress(NoslipError):  # there is no repository
-        listing = git(root, "ls-files", "-z", ":/") if files else ""
-        tracked = {Path(absolute(name, root)) for name in listing.split("\0")}
+    tracked = tracked_paths(root) if files else set()
 
     def is_output(file: Path) -> bool:
         with suppress(OSError):

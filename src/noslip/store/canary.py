@@ -11,6 +11,7 @@ from msgspec import Struct
 from noslip.records import Case, Metric
 from noslip.results import GateResult, Verdict
 from noslip.store.database import FOLDER, connect, storage_errors
+from noslip.store.rewriting import files_of
 
 MIGRATIONS = {
     "first": """
@@ -92,9 +93,9 @@ def open_database(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
-    for ending in ("", "-wal", "-shm"):  # of an earlier version
+    for file in files_of(path):  # of an earlier version
         with suppress(FileNotFoundError, PermissionError):
-            Path(f"{path}{ending}").chmod(0o600)
+            file.chmod(0o600)
     db = connect(path, MIGRATIONS)
     db.execute("PRAGMA secure_delete = ON")
     db.execute("PRAGMA fullfsync = ON")  # or macOS leaves a synced write in the drive's cache

@@ -89,7 +89,7 @@ class _SameNight(Past):
         super().__init__(baseline, ids)
         self.new[:] = False  # a case that GOOD has not run yet, BAD has not either
 
-    def usual_failures(self, address: str) -> float:
+    def usual_failures(self, key: str) -> float:
         return 1.0  # an outage hits both ends alike, so it excuses neither
 
     def forecasts(self, metric: Metric, tries: Tries | None = None) -> dict[Reference, Forecast]:

@@ -73,10 +73,9 @@ class Journal:
             for name, s in sample.scores.items()
         }
         facts = Output(metadata=sample.output.metadata)
-        bare = Sample("", sample.repeat, sample.outcome, facts, scores, sample.usage, failure)
-        bare = msgspec.structs.replace(
-            bare, failed_calls=dict.fromkeys(sample.failed_calls, "a call")
-        )
+        calls = dict.fromkeys(sample.failed_calls, "a call")
+        kept = "", sample.repeat, sample.outcome, facts, scores, sample.usage, failure
+        bare = Sample(*kept, failed_calls=calls)
         row = self._search, commit, *job, msgspec.json.encode(bare)
         with storage_errors(self._path), self._db as db:
             db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", row)
