@@ -65,6 +65,22 @@ def test_an_agent_that_apologises_for_an_outage(project, server, promoted, kind)
     assert project.cli("promote").code != 0 and project.cli("accept", "cheaper").code != 0
 
 
+def test_a_refused_accept_waives_nothing_in_another_suite(project, server, promoted):
+    promoted()
+    project.write("other.py", "def run(i): return 'yes'")
+    suite = {"dataset": "cases.jsonl", "graders": {"correct": CORRECT}}
+    agents = {"first": {"python": "other:run"}, "main": KINDS["python"]}
+    project.configure(ONCE | {"suites": {n: suite | {"agent": a} for n, a in agents.items()}})
+    project.baseline()
+    project.write("other.py", "def run(i): return 'no'")
+    server.script = lambda seen: Fault(503)
+    assert [suite.cause for suite in project.run().suites] == ["drop", "outage"]
+    before = set(project.root.glob("baselines/**/*.*"))
+    assert "nothing can be accepted" in project.cli("accept", "cheaper").text
+    assert set(project.root.glob("baselines/**/*.*")) == before
+    assert project.cli("accept", "cheaper", "--suite", "first").code == 0
+
+
 @pytest.mark.parametrize("tier", ["nightly", "pr"])
 def test_a_partial_outage(project, server, promoted, tier):
     promoted(cases=90)

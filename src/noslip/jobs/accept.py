@@ -40,10 +40,16 @@ def accept_result(
 ) -> list[str]:
     if not reason.strip():
         raise NoslipError("Give the reason for the trade-off; reviewers will read it.")
+    chosen = [suite for suite in result.suites if suite.name in suites]
+    if hit := next((suite for suite in chosen if suite.cause == "outage"), None):
+        raise NoslipError(
+            f"{hit.name}: nothing can be accepted from this run. {hit.reason} Run it again "
+            "once that call works. If it never will, promote the call first, without the trade-off."
+        )
     lines = [
         line
-        for suite in result.suites
-        if suite.name in suites and (table := store.table(result.id, suite.name))
+        for suite in chosen
+        if (table := store.table(result.id, suite.name))
         for line in _accept_suite(folder, suite, table, reason, up_to)
     ]
     if not lines:
@@ -57,11 +63,6 @@ def accept_result(
 def _accept_suite(
     folder: Path, suite: SuiteResult, table: CaseTable, reason: str, up_to: float | None
 ) -> Iterator[str]:
-    if suite.cause == "outage":
-        raise NoslipError(
-            f"{suite.name}: nothing can be accepted from this run. {suite.reason} Run it again "
-            "once that call works. If it never will, promote the call first, without the trade-off."
-        )
     failed = [gate for gate in suite.gates if gate.verdict == "fail" and gate.blocking]
     regressions = [gate for gate in failed if gate.type == "regression"]
     allowances = [_allowance(gate, suite, up_to) for gate in regressions if gate.by]
