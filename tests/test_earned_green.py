@@ -217,7 +217,7 @@ def test_a_grader_that_always_applied_only_sometimes_still_passes(optional, firs
     if first_release:
         path = optional.root / "baselines/main.json"
         path.write_text(path.read_text().replace(",nan", "").replace(',"audits":{}', ""))
-    runs = [("--tier", tier, "--seed", seed) for tier in ("merge", "nightly") for seed in range(2)]
+    runs = [("--tier", tier, "--seed", seed) for tier in ("merge", "nightly") for seed in range(3)]
     assert {verdict(optional, *options).verdict for options in runs} == {"pass"}
 
 
