@@ -21,11 +21,11 @@ from pathlib import Path
 
 import numpy as np
 
+from noslip.bisection.ends import BisectRuler
+from noslip.bisection.procedure import inquire
+from noslip.core.records import USAGE_METRICS, Case, Metric, Output, Sample, Score
 from noslip.datasets.dataset import Dataset
 from noslip.gates.regression import RegressionOptions
-from noslip.jobs.bisect.ends import Ruler
-from noslip.jobs.bisect.inquiry import inquire
-from noslip.records import USAGE_METRICS, Case, Metric, Output, Sample, Score
 from worlds import DROP, changed, fitted
 
 ONE_STEP = ("break", "spread", "mixed")
@@ -95,7 +95,7 @@ def in_memory(history, seed):
     sizes = {"min_effect": 0.1, "detect": 0.2} if history.shape == "latency" else {}
     gates = [RegressionOptions(metric=history.metric, **sizes)]
     dataset = Dataset(Case(f"c{case:06}", case) for case in range(size))
-    ruler = Ruler(dataset, metrics, gates, np.zeros(size, bool))
+    ruler = BisectRuler(dataset, metrics, gates, np.zeros(size, bool))
     findings = asyncio.run(inquire(history, commits, ruler, seed))
     return [(step.good + 1, step.bad) for step in findings.steps]
 

@@ -13,9 +13,9 @@ import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
+from noslip.canary.live_tests import start_trial
+from noslip.core.records import Metric
 from noslip.gates.regression import RegressionOptions
-from noslip.jobs.canary.trials import start_trial
-from noslip.records import Metric
 
 TRACES, ALPHA = 10_000, 0.01
 

@@ -20,10 +20,10 @@ from aiohttp import web
 
 from noslip.config.project import load_project
 from noslip.config.section import Section
+from noslip.core.records import Case, Chunk, Output, ToolCall, Trace
 from noslip.graders import KINDS, build_grader
 from noslip.graders.base import GraderContext
 from noslip.providers import Models
-from noslip.records import Case, Chunk, Output, ToolCall, Trace
 
 SIZES = {"usual": 1, "100 times": 100}
 SECONDS = 0.1  # of CPU for each cell

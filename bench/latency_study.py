@@ -10,14 +10,14 @@ import argparse
 import numpy as np
 
 from noslip.baseline.file import Baseline
-from noslip.baseline.notation import write_runs
+from noslip.baseline.score_text import write_runs
 from noslip.config.tiers import BUILT_IN
+from noslip.core.records import USAGE_METRICS, Case
 from noslip.datasets.dataset import Dataset
-from noslip.gates.past import Past
+from noslip.gates.reference import Reference
 from noslip.gates.regression import LATENCY_DEFAULTS, RegressionOptions
-from noslip.jobs.plan.rehearsal import NoAgent, rehearse
-from noslip.records import USAGE_METRICS, Case
-from noslip.runner.suite import Suite
+from noslip.planning.simulation import NoAgent, rehearse
+from noslip.runner.suite import PreparedSuite
 from worlds import add_night
 
 CASES, REPEATS = 100, 3
@@ -34,7 +34,7 @@ class Provider:
             seconds = self.agent(1)(np.repeat(np.arange(CASES), REPEATS))["latency"]
             evidence = {"latency": write_runs(seconds.reshape(CASES, -1))}
             add_night(baseline, night, DATASET, evidence, METRICS)
-        self.past = Past(baseline, DATASET.ids)
+        self.past = Reference(baseline, DATASET.ids)
 
     def agent(self, slowdown):
         speed = slowdown * self.rng.lognormal(0, self.spread)
@@ -43,7 +43,10 @@ class Provider:
         }
 
     def verdict(self, slowdown, tier="merge"):
-        suite, seed = Suite("world", DATASET, NoAgent(), METRICS, [GATE]), self.rng.integers(2**31)
+        suite, seed = (
+            PreparedSuite("world", DATASET, NoAgent(), METRICS, [GATE]),
+            self.rng.integers(2**31),
+        )
         return rehearse(suite, BUILT_IN[tier], self.past, self.agent(slowdown), 0.01, seed).verdict
 
 

@@ -6,18 +6,18 @@ import numpy as np
 from scipy import optimize, special
 
 from noslip.baseline.file import Baseline
-from noslip.baseline.notation import write_runs
-from noslip.baseline.standing import Standing
+from noslip.baseline.score_text import write_runs
+from noslip.baseline.state import BaselineState
 from noslip.config.tiers import BUILT_IN
+from noslip.core.records import USAGE_METRICS, Case, Metric
+from noslip.core.results import CaseTable, RunRecord
 from noslip.datasets.dataset import Dataset
-from noslip.gates.panel import alpha_share
-from noslip.gates.past import Past
+from noslip.gates.gate_set import alpha_share
+from noslip.gates.reference import Reference
 from noslip.gates.regression import RegressionOptions
-from noslip.jobs.plan.rehearsal import NoAgent, rehearse
-from noslip.jobs.promote.history import add_run
-from noslip.records import USAGE_METRICS, Case, Metric
-from noslip.results import CaseTable, RunRecord
-from noslip.runner.suite import Suite
+from noslip.planning.simulation import NoAgent, rehearse
+from noslip.promotion.window import add_run
+from noslip.runner.suite import PreparedSuite
 
 DROP = 0.05
 
@@ -105,8 +105,10 @@ class World:
             scores = self.agent(self.truth, names)(np.repeat(np.arange(size), self.repeats))
             evidence = {name: write_runs(scores[name].reshape(size, -1)) for name in names}
             add_night(baseline, night, cases, evidence, metrics)
-        self.names, self.past = names, Past(baseline, cases.ids)
-        self.suite = Suite("world", cases, NoAgent(), metrics, self.gates, Standing(baseline))
+        self.names, self.past = names, Reference(baseline, cases.ids)
+        self.suite = PreparedSuite(
+            "world", cases, NoAgent(), metrics, self.gates, BaselineState(baseline)
+        )
 
     def agent(self, truth, names):
         rng = self.rng

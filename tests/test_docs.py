@@ -12,7 +12,7 @@ import pytest
 
 from noslip.cli import noslip
 from noslip.config.yaml_file import parse_yaml
-from noslip.jobs.schema import config_schema
+from noslip.project.schema import config_schema
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

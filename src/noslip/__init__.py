@@ -8,35 +8,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noslip.agents.trial import Trial as Trial
+    from noslip.api import Result as Result
     from noslip.api import promote as promote
     from noslip.api import run as run
-    from noslip.errors import NoslipError as NoslipError
-    from noslip.errors import Unavailable as Unavailable
+    from noslip.core.errors import NoslipError as NoslipError
+    from noslip.core.errors import Unavailable as Unavailable
+    from noslip.core.records import Case as Case
+    from noslip.core.records import Chunk as Chunk
+    from noslip.core.records import Output as Output
+    from noslip.core.records import Score as Score
+    from noslip.core.records import ToolCall as ToolCall
+    from noslip.core.records import Trace as Trace
     from noslip.inline import InconclusiveWarning as InconclusiveWarning
     from noslip.inline import Suite as Suite
-    from noslip.records import Case as Case
-    from noslip.records import Chunk as Chunk
-    from noslip.records import Output as Output
-    from noslip.records import Score as Score
-    from noslip.records import ToolCall as ToolCall
-    from noslip.records import Trace as Trace
-    from noslip.results import Result as Result
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Case": "records",
-    "Chunk": "records",
+    "Case": "core.records",
+    "Chunk": "core.records",
     "InconclusiveWarning": "inline",
-    "NoslipError": "errors",
-    "Output": "records",
-    "Result": "results",
-    "Score": "records",
+    "NoslipError": "core.errors",
+    "Output": "core.records",
+    "Result": "api",
+    "Score": "core.records",
     "Suite": "inline",
-    "ToolCall": "records",
-    "Trace": "records",
+    "ToolCall": "core.records",
+    "Trace": "core.records",
     "Trial": "agents.trial",
-    "Unavailable": "errors",
+    "Unavailable": "core.errors",
     "promote": "api",
     "run": "api",
 }

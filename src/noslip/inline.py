@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 from noslip import api
 from noslip.config.project import Project, read_project
 from noslip.config.section import Section
-from noslip.errors import NoslipError, Unavailable
-from noslip.files import digest
-from noslip.records import to_json
+from noslip.core.errors import NoslipError, Unavailable
+from noslip.core.files import digest
+from noslip.core.records import to_json
+from noslip.core.results import GateResult, RunResult, SuiteResult
+from noslip.core.text import clip, plural, printable, some
 from noslip.reports import wording
-from noslip.results import GateResult, Result, SuiteResult
-from noslip.text import clip, plural, printable, some
 
 if TYPE_CHECKING:
-    from noslip.jobs.promote import Promotion
+    from noslip.promotion import Promotion
 
 _Part = Callable[..., Any] | Mapping[str, Any]
 _MOST_LINES = 10  # of gates, and of cases
@@ -61,12 +61,12 @@ class Suite:
         self._agent, self._graders = agent, dict(graders or {})
         self._gates, self._config = list(gates), config
 
-    def run(self, **options: Any) -> Result:
+    def run(self, **options: Any) -> RunResult:
         """Takes the options of `noslip.run`."""
         with self._project() as project:
             return api.run(project, **options)
 
-    def assert_passes(self, **options: Any) -> Result:
+    def assert_passes(self, **options: Any) -> RunResult:
         """Run, and raise AssertionError on a fail or `Unavailable` if it could not measure."""
         __tracebackhide__ = True
         result = self.run(**options)
@@ -86,14 +86,14 @@ class Suite:
 
     def rebaseline(self) -> list[str]:
         """As `noslip rebaseline`. Returns what was done, in sentences."""
-        from noslip.jobs.rebaseline import rebaseline
+        from noslip.promotion.rebaseline import rebaseline
 
         with self._project() as project:
             return api.wait_for(rebaseline(project))
 
     def accept(self, reason: str, *, up_to: float | None = None) -> list[str]:
         """As `noslip accept`. Returns what was done, in sentences."""
-        from noslip.jobs.accept import accept
+        from noslip.promotion.accept import accept
 
         with self._project() as project:
             return accept(project, reason, up_to=up_to)
@@ -136,7 +136,7 @@ class Suite:
         return {**options, key: f"{__name__}:given.{name}"}
 
 
-def explain(result: Result, suite: SuiteResult, gates: Iterable[GateResult]) -> str:
+def explain(result: RunResult, suite: SuiteResult, gates: Iterable[GateResult]) -> str:
     """A test's message: those of the gates that hold it up, and the cases behind them."""
     open_gates = wording.by_urgency(
         gate for gate in gates if gate.blocking and gate.verdict not in ("pass", "skipped")

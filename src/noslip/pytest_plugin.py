@@ -16,9 +16,9 @@ import pytest
 
 if TYPE_CHECKING:
     from noslip.config.project import Project
+    from noslip.core.results import GateResult, RunResult, SuiteResult
     from noslip.gates.base import GateOptions
     from noslip.gates.verdict import Conclusion
-    from noslip.results import GateResult, Result, SuiteResult
 
 _NAMES = ("noslip.y*ml", "noslip[._-]*.y*ml", "*.noslip.y*ml")
 
@@ -48,12 +48,12 @@ class ConfigFile(pytest.File):
     """Runs once, for all of its selected tests, so that they share one false-red budget."""
 
     project: "Project"
-    _outcome: "Result | str | None" = None  # text says why there is no result
+    _outcome: "RunResult | str | None" = None  # text says why there is no result
 
     def collect(self) -> Iterator["SuiteNode"]:
         from noslip.api import wait_for
         from noslip.config.project import load_project
-        from noslip.errors import NoslipError
+        from noslip.core.errors import NoslipError
 
         try:
             self.project = load_project(self.path)
@@ -66,22 +66,22 @@ class ConfigFile(pytest.File):
     async def _gates(self) -> "dict[str, list[GateOptions]]":
         from noslip.config.tiers import find_tier
         from noslip.providers import Models
-        from noslip.runner.build import define_suite
+        from noslip.runner.spec import define_suite
 
         tier, project = self.config.getoption("noslip_tier"), self.project
         find_tier(project.tiers, tier)
         async with Models(project) as models:
             return {n: define_suite(project, n, models).gates_of(tier) for n in project.suites()}
 
-    def outcome(self) -> "Result | str":
+    def outcome(self) -> "RunResult | str":
         if self._outcome is None:
             worker = getattr(self.config, "workerinput", None)
             self._outcome = self._shared_run(worker["testrunuid"]) if worker else self._run()
         return self._outcome
 
-    def _run(self) -> "Result | str":
+    def _run(self) -> "RunResult | str":
         from noslip import api
-        from noslip.errors import NoslipError
+        from noslip.core.errors import NoslipError
 
         ours = (i for i in self.session.items if isinstance(i, GateItem) and i.file is self)
         names = ("tier", "seed", "base")
@@ -109,20 +109,20 @@ class ConfigFile(pytest.File):
                 stack.enter_context(ending_when_stuck(stderr))
             yield
 
-    def _shared_run(self, session: str) -> "Result | str":
+    def _shared_run(self, session: str) -> "RunResult | str":
         """Under xdist the first worker runs and the others read, or each would pay again."""
         import msgspec
         from filelock import FileLock
 
-        from noslip.files import write_json
-        from noslip.results import Result
+        from noslip.core.files import write_json
+        from noslip.core.results import RunResult
         from noslip.store.database import FOLDER
 
         note = self.project.root / FOLDER / f"pytest-{self.path.name}.json"
         with FileLock(note.with_suffix(".lock")):
             stored = msgspec.json.decode(note.read_bytes()) if note.exists() else {}
             if stored.get("session") == session:
-                shared: Result | str = msgspec.convert(stored["outcome"], Result | str)
+                shared: RunResult | str = msgspec.convert(stored["outcome"], RunResult | str)
                 return shared
             outcome = self._run()
             write_json(note, {"session": session, "outcome": outcome})
@@ -207,7 +207,7 @@ def _conclusion(suite: "SuiteResult", gates: "list[GateResult]") -> "Conclusion"
 
 
 def _safe(text: str) -> str:
-    from noslip.masking import redact
-    from noslip.text import printable
+    from noslip.core.masking import redact
+    from noslip.core.text import printable
 
     return printable(redact(text))

@@ -7,7 +7,7 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from noslip.text import visible
+from noslip.core.text import visible
 from support.reports import ACTIVE_TEXTS, active_text_run, shop, shop_agent, viewing, written
 
 pytestmark = pytest.mark.real

@@ -6,10 +6,10 @@ import pytest
 
 from noslip.config.project import load_project
 from noslip.config.section import Section
+from noslip.core.records import Case, Output, ToolCall, Trace
 from noslip.graders import build_grader
 from noslip.graders.base import GraderContext
 from noslip.providers import Models
-from noslip.records import Case, Output, ToolCall, Trace
 
 
 class Bench:

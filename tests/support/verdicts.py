@@ -2,7 +2,7 @@
 
 import msgspec
 
-from noslip.results import Result
+from noslip.core.results import RunResult
 
 CARD = "4111111111111111"
 CORRECT = {"type": "equals"}
@@ -25,7 +25,7 @@ def verdict(project, *arguments, command="run"):
     seed = ("--seed", 0) if command == "run" and "--seed" not in arguments else ()
     done = project.cli(command, *seed, *arguments, "-o", "result.json")
     path = project.root / "result.json"
-    result = msgspec.json.decode(path.read_bytes(), type=Result)
+    result = msgspec.json.decode(path.read_bytes(), type=RunResult)
     path.unlink()
     assert done.code == result.exit_code, done.text
     return result

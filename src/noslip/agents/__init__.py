@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.conversation import with_conversations
-from noslip.agents.setting import Setting
+from noslip.agents.sample_setup import SampleSetup
 from noslip.config.registry import Registry
 from noslip.config.section import Section
-from noslip.errors import suggest
+from noslip.core.errors import suggest
 
 KINDS = Registry(
     "noslip.agents",
@@ -35,7 +35,7 @@ def build_agent(section: Section, context: AgentContext) -> Agent:
         options = section.parse(kind.options)
         agent: Agent = kind.build(options, context)
     if isinstance(options, LiveOptions):
-        setting = Setting(options, context)
+        setting = SampleSetup(options, context)
         answer = with_conversations(agent.answer, options, context)
         files = [*agent.files, *setting.files]
         agent = replace(agent, answer=answer, files=files, setting=setting)

@@ -9,14 +9,14 @@ from msgspec import Meta
 
 from noslip.agents.trial import Trial
 from noslip.config.section import Options, Section
+from noslip.core.files import shown
+from noslip.core.records import Case, Output
 from noslip.datasets.dataset import Dataset
-from noslip.files import shown
 from noslip.providers import Models
-from noslip.records import Case, Output
 from noslip.usercode.dependencies import Observer
 
 if TYPE_CHECKING:
-    from noslip.agents.setting import Setting
+    from noslip.agents.sample_setup import SampleSetup
 
 
 class AgentOptions(Options, frozen=True, kw_only=True):
@@ -77,7 +77,7 @@ class Agent:
     answer: Answer
     files: Sequence[Path] = ()  # its own code, as far as noslip can tell
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
-    setting: "Setting | None" = None  # `build_agent` adds this and the rest
+    setting: "SampleSetup | None" = None  # `build_agent` adds this and the rest
     models: Models | None = None
     observers: Sequence[Observer] = ()  # of the files that it loads as it runs
 

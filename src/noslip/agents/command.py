@@ -19,10 +19,10 @@ from noslip.agents.outages.handled import (
 )
 from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Halt, NoslipError, Unavailable
-from noslip.records import Case, Output, to_json
-from noslip.text import tail
-from noslip.usercode.ambient import MOST_PRINTED
+from noslip.core.errors import AgentFailed, Halt, NoslipError, Unavailable
+from noslip.core.records import Case, Output, to_json
+from noslip.core.text import tail
+from noslip.runtime.call_context import MOST_PRINTED
 
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
 MAX_ANSWER_BYTES = 32 * 2**20
@@ -163,8 +163,8 @@ def tail_of(log: IO[bytes], characters: int = _TAIL_CHARACTERS) -> str:
 
 
 def _death(status: int, stderr: IO[bytes]) -> Exception:
+    from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.printed import clues_in
-    from noslip.agents.outages.signs import outage_among
 
     clues = clues_in(tail_of(stderr, _LAST_WORDS_CHARACTERS))
     message = f"exit status {status}" + (f": {clues[0].headline}" if clues else "")

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from noslip.text import encodable
-from noslip.usercode import probe
+from noslip.core.text import encodable
+from noslip.runtime import probe
+from noslip.runtime.probe.sitecustomize import CALL, LOG, READ
 from noslip.usercode.dependencies import (
     FileLog,
     ImportFinder,
@@ -21,7 +22,6 @@ from noslip.usercode.dependencies import (
     module_files,
     reachable,
 )
-from noslip.usercode.probe.sitecustomize import CALL, LOG, READ
 
 _PROBE = Path(probe.__file__).parent
 _REPORTING = re.compile(r"\b(?:python|pypy|node|uv)[\d.]*(?:\.exe)?(?:\s|$)")

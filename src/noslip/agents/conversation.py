@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from noslip.agents.base import AgentContext, Answer, LiveOptions
 from noslip.agents.outputs import FIGURES
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Unavailable
+from noslip.core.errors import AgentFailed, Unavailable
+from noslip.core.records import Case, Output, Trace, as_text, plain
 from noslip.providers.attempt import ATTEMPT
 from noslip.providers.cache import Cache
 from noslip.providers.chat import ChatRequest
 from noslip.providers.model import Model
-from noslip.records import Case, Output, Trace, as_text, plain
 from noslip.traces.messages import Message, from_messages, is_chat, message_text
 
 _DONE = "###DONE###"

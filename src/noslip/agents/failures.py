@@ -6,10 +6,10 @@ from traceback import TracebackException
 from msgspec.structs import replace
 
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
-from noslip.records import Failure
-from noslip.storable import MAX_MESSAGE
-from noslip.text import encodable, head, tail
+from noslip.core.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
+from noslip.core.records import Failure
+from noslip.core.storable import MAX_MESSAGE
+from noslip.core.text import encodable, head, tail
 from noslip.usercode.loading import users_traceback
 
 PRINTED = "\n\nIt printed:\n"  # in a failure's detail, after the traceback
@@ -27,8 +27,8 @@ class Named(Exception):
 
 def outage_behind(error: BaseException) -> Halt | Unavailable | None:
     """What the error means, if something that the agent depends on is its cause."""
+    from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.raised import clues_in
-    from noslip.agents.outages.signs import outage_among
 
     if outage := outage_among(clues_in(error)):
         outage.detail = f"{users_traceback(error)}\n{_message(error)}".lstrip("\n")

@@ -12,14 +12,14 @@ from noslip.agents.outages.not_found import NOT_FOUND, Control
 from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Outage
-from noslip.masking import redact
+from noslip.core.errors import AgentFailed, Outage
+from noslip.core.masking import redact
+from noslip.core.records import Case, Output, as_text, to_json
+from noslip.core.text import clip
 from noslip.providers.attempt import Attempt
 from noslip.providers.endpoint import Endpoint, Outgoing, Response, expand_url, redirected
 from noslip.providers.faults import complaint
 from noslip.providers.options import Persistence, expand_field, expand_headers
-from noslip.records import Case, Output, as_text, to_json
-from noslip.text import clip
 
 Part = Literal["tool_calls", "chunks", "messages", "cost_usd", "tokens", "steps", "metadata"]
 

@@ -8,12 +8,12 @@ from noslip.agents.base import Agent, AgentContext
 from noslip.agents.templates import Template, check_names, variables
 from noslip.agents.tools import Toolbox, ToolError, ToolingOptions, with_tools
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, NoslipError, Unavailable
-from noslip.files import reading
+from noslip.core.errors import AgentFailed, NoslipError, Unavailable
+from noslip.core.files import reading
+from noslip.core.records import Case, Output, Trace, as_text
 from noslip.providers.chat import ChatRequest, ToolRequest
 from noslip.providers.gateway import unpriced
 from noslip.providers.wire.anthropic import PAUSES
-from noslip.records import Case, Output, Trace, as_text
 from noslip.traces.messages import Message, is_chat
 from noslip.usercode.calling import Caller
 

@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from noslip.agents.trial import MOST_STEPS, as_chunk
-from noslip.errors import AgentFailed
-from noslip.records import UNSTATED, Output, ToolCall, Trace, as_text, plain
-from noslip.storable import (
+from noslip.core.errors import AgentFailed
+from noslip.core.records import UNSTATED, Output, ToolCall, Trace, as_text, plain
+from noslip.core.storable import (
     LARGEST_FIGURE,
     MAX_BYTES,
     TOO_DEEP,
@@ -21,7 +21,7 @@ from noslip.storable import (
     is_well_within_limits,
     read_integer,
 )
-from noslip.text import clip
+from noslip.core.text import clip
 from noslip.traces.messages import from_messages, is_transcript, parse_arguments
 
 FIGURES = ("cost_usd", "tokens", "steps", "latency")

@@ -15,21 +15,21 @@ from noslip.agents.outputs import to_output
 from noslip.agents.spans import note_spans, watch_spans
 from noslip.agents.tools import Toolbox, ToolingOptions, with_tools
 from noslip.agents.trial import Trial
-from noslip.errors import NoslipError
-from noslip.records import Case, Output, plain
+from noslip.core.errors import NoslipError
+from noslip.core.records import Case, Output, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 from noslip.usercode.watchdog import Limit
 
 
-class PythonOptions(ToolingOptions, frozen=True, kw_only=True):
+class PythonAgentOptions(ToolingOptions, frozen=True, kw_only=True):
     python: str
     meter: bool = False
     isolation: Literal["none", "process"] = "none"
     executor: Literal["dask"] | DaskOptions | None = None
 
 
-def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
+def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
     if options.isolation == "process" or options.executor:
         from noslip.agents.isolation import Pool
 
@@ -54,7 +54,7 @@ def python_agent(options: PythonOptions, context: AgentContext) -> Agent:
     return Agent(options, metered, files=files)
 
 
-def _limited(answer: Answer, options: PythonOptions) -> Answer:
+def _limited(answer: Answer, options: PythonAgentOptions) -> Answer:
     limit = Limit(
         options.timeout,
         f"The agent {options.python}",
@@ -70,7 +70,7 @@ def _limited(answer: Answer, options: PythonOptions) -> Answer:
 
 
 def in_process(
-    options: PythonOptions, root: Path, toolbox: Toolbox | None, closing: Closing
+    options: PythonAgentOptions, root: Path, toolbox: Toolbox | None, closing: Closing
 ) -> tuple[Answer, list[Code]]:
     """With the agent's code, and then its tools'."""
     watch_calls()

@@ -11,12 +11,12 @@ from noslip.agents.base import Agent, AgentContext, AgentOptions
 from noslip.agents.outputs import ENVELOPE_KEYS, from_envelope
 from noslip.agents.trial import Trial
 from noslip.config.project import DatasetOptions
+from noslip.core.errors import AgentFailed, NoslipError, StorageError, Unavailable
+from noslip.core.records import Case, Output
+from noslip.core.text import some
 from noslip.datasets.cases import derived_id, label, mapped, source_columns
 from noslip.datasets.dataset import Dataset
 from noslip.datasets.rows import read_rows
-from noslip.errors import AgentFailed, NoslipError, StorageError, Unavailable
-from noslip.records import Case, Output
-from noslip.text import some
 
 _BYTES_IN_MEMORY = 32 * 2**20  # of answers; more than that wait in a temporary file
 _SPACED_KEYS = {key.replace("_", " "): key for key in ENVELOPE_KEYS}  # as in "Tool Calls"

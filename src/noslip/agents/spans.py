@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from noslip.agents.trial import Trial, current_trial
-from noslip.records import plain
+from noslip.core.records import plain
 
 _SDK = "opentelemetry.sdk.trace"
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from noslip.agents.trial import Trial
+from noslip.core.errors import NoslipError, Unavailable, suggest
+from noslip.core.records import Case, as_text
+from noslip.core.storable import describe
 from noslip.datasets.dataset import Dataset
-from noslip.errors import NoslipError, Unavailable, suggest
-from noslip.records import Case, as_text
-from noslip.storable import describe
 
 if TYPE_CHECKING:
     import jinja2

@@ -11,20 +11,20 @@ from msgspec import UNSET
 
 from noslip.agents.base import AgentContext, Answer, LiveOptions
 from noslip.agents.failures import outage_behind
-from noslip.agents.recording import Recording, call_key
+from noslip.agents.tool_recording import ToolRecording, call_key
 from noslip.agents.trial import Trial
 from noslip.config.section import Options, Section
-from noslip.errors import Unavailable, suggest
-from noslip.files import shown
-from noslip.masking import redact
+from noslip.core.errors import Unavailable, suggest
+from noslip.core.files import shown
+from noslip.core.masking import redact
+from noslip.core.records import Case, Output, ToolCall, as_text, plain
+from noslip.core.text import clip
 from noslip.providers.chat import ToolSpec
-from noslip.records import Case, Output, ToolCall, as_text, plain
-from noslip.text import clip
-from noslip.usercode.ambient import Stopped
+from noslip.runtime.call_context import Stopped
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 
 if TYPE_CHECKING:
-    from noslip.agents.replacing import Guard, Place
+    from noslip.agents.replaced_tools import Guard, Place
 
 
 class ToolError(Exception):
@@ -98,12 +98,14 @@ class Toolbox:
         self.files: list[Path] = []
         self.guard: Guard | None = None
         if replaced := [tool.replaces for tool in options.tools.values() if tool.replaces]:
-            from noslip.agents import replacing
+            from noslip.agents import replaced_tools as replacing
 
             self.guard = replacing.Guard(replaced, root, closing)
         if options.recording:
             with section["recording"].blamed():
-                self.recording = Recording(root / options.recording, must_exist=not options.record)
+                self.recording = ToolRecording(
+                    root / options.recording, must_exist=not options.record
+                )
             self.files += [] if options.record else [self.recording.path]
 
     def load(self, agent: Code | None) -> None:
@@ -281,7 +283,7 @@ class Tools:
             return real, True
         raise ToolError(f"{name} has no result for these arguments")
 
-    def _replayed(self, recording: Recording, name: str, given: Any) -> Callable[[], Any]:
+    def _replayed(self, recording: ToolRecording, name: str, given: Any) -> Callable[[], Any]:
         key = call_key(name, given)
         call = recording.find(self._trial.case_id, key, self._replays[key])
         self._replays[key] += 1

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from noslip.errors import AgentFailed, OverBudget
-from noslip.files import digest
+from noslip.core.errors import AgentFailed, OverBudget
+from noslip.core.files import digest
+from noslip.core.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
 from noslip.providers.attempt import Attempt
 from noslip.providers.endpoint import Outgoing, Response
-from noslip.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
-from noslip.usercode.ambient import AMBIENT, Ambient, Stopped
-from noslip.usercode.probe.noslip_calls import REQUEST
+from noslip.runtime.call_context import AMBIENT, CallContext, Stopped
+from noslip.runtime.probe.noslip_calls import REQUEST
 
 if TYPE_CHECKING:
     from noslip.agents.tools import Tools
@@ -108,7 +108,7 @@ def as_chunk(chunk: Chunk | str | dict[str, Any]) -> Chunk:
     return Chunk(plain(str.__str__(chunk))) if isinstance(chunk, str) else chunk
 
 
-class Trial(Ambient):
+class Trial(CallContext):
     """Passed to a Python agent that has a parameter named `trial`.
 
     Agents may use `case_id`, `repeat`, `seed`, `random`, `now`, `conversation`, `turn`, `tools`

@@ -7,7 +7,7 @@ from noslip.alerts.alert import Alert, Delivery
 from noslip.alerts.links import ci_links
 from noslip.alerts.options import Channel, read_channels
 from noslip.config.project import Project
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 
 __all__ = ["Alert", "Delivery", "check_ready", "ci_links", "send"]
 

@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple, Self
 import msgspec
 from msgspec import Struct
 
-from noslip.masking import masker_with
-from noslip.results import Verdict
-from noslip.text import map_text, visible
+from noslip.core.masking import masker_with
+from noslip.core.results import Verdict
+from noslip.core.text import map_text, visible
 
 Event = Literal["fail", "error", "inconclusive", "pass", "warning"]
 

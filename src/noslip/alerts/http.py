@@ -9,8 +9,8 @@ import aiohttp
 import msgspec
 
 from noslip import __version__
-from noslip.masking import redact
-from noslip.text import clip
+from noslip.core.masking import redact
+from noslip.core.text import clip
 
 PAUSES: tuple[float, ...] = (1, 4, 15)  # seconds before each further try
 _LONGEST_PAUSE = 60  # that a Retry-After header can ask for

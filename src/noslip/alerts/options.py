@@ -8,8 +8,8 @@ from msgspec import Meta
 from noslip.alerts.alert import Alert, Event
 from noslip.config.project import Project
 from noslip.config.section import Options, Section
-from noslip.credentials import declare_secret
-from noslip.errors import NoslipError, suggest
+from noslip.core.credentials import declare_secret
+from noslip.core.errors import NoslipError, suggest
 from noslip.providers.endpoint import check_url
 
 _ROUTING_KEY_LENGTH = 32

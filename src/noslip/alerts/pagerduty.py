@@ -11,8 +11,8 @@ from noslip.alerts.alert import Alert, Delivery
 from noslip.alerts.http import post
 from noslip.alerts.links import repository_name
 from noslip.alerts.options import PagerDuty, secret
-from noslip.files import digest
-from noslip.text import clip
+from noslip.core.files import digest
+from noslip.core.text import clip
 
 _SUMMARY_LIMIT = 1024
 _KEY_LIMIT = 255

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 from noslip.alerts.alert import Alert
 from noslip.alerts.links import ci_links, repository_name
-from noslip.reports import digest, wording
-from noslip.results import CURED_BY_PROMOTION, Result, SuiteResult
-from noslip.text import clip, plural, some
+from noslip.core.results import CURED_BY_PROMOTION, RunResult, SuiteResult
+from noslip.core.text import clip, plural, some
+from noslip.reports import outline as digest
+from noslip.reports import wording
 
 _MOST_GATES = 4  # of one suite
 _MOST_CASES = 5
 _MOST_METRICS = 4
 
 
-def run_alert(result: Result, config: str) -> Alert:
+def run_alert(result: RunResult, config: str) -> Alert:
     """`config` is the file's path in its repository."""
     # A branch has incidents of its own, so that its pass cannot resolve the default branch's.
     scope = (repository_name(), config, result.tier, result.unmerged_ref)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from noslip.files import digest, read_stored, write_json
+from noslip.core.files import digest, read_stored, write_json
 
 FORMAT = 1
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from noslip.files import read_stored, write_json
+from noslip.core.files import read_stored, write_json
 
 FORMAT = 1
 
@@ -23,7 +23,7 @@ class Certificate(Struct, frozen=True, kw_only=True):
     kappa_low: float  # the lower end of its 95% interval
 
 
-class _File(Struct):
+class _CertificateFile(Struct):
     format: int
     graders: dict[str, list[Certificate]]
 
@@ -35,7 +35,7 @@ def certificates_path(folder: Path, suite: str) -> Path:
 def read_certificates(folder: Path, suite: str) -> dict[str, list[Certificate]]:
     """By grader, the oldest first."""
     path = certificates_path(folder, suite)
-    return read_stored(path, _File, FORMAT).graders if path.exists() else {}
+    return read_stored(path, _CertificateFile, FORMAT).graders if path.exists() else {}
 
 
 def add_certificate(folder: Path, suite: str, grader: str, certificate: Certificate) -> Path:
@@ -44,5 +44,5 @@ def add_certificate(folder: Path, suite: str, grader: str, certificate: Certific
     if history[-1:] != [certificate]:
         history.append(certificate)
     path = certificates_path(folder, suite)
-    write_json(path, _File(FORMAT, dict(sorted(graders.items()))))
+    write_json(path, _CertificateFile(FORMAT, dict(sorted(graders.items()))))
     return path

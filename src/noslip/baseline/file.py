@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from noslip.files import LoadedFiles, read_stored, replacing
-from noslip.results import Audit, RunRecord
+from noslip.core.files import LoadedFiles, read_stored, replacing
+from noslip.core.results import Audit, RunRecord
 
 FORMAT = 1
 WINDOW = 7  # runs

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from noslip.files import read_stored, write_json
+from noslip.core.files import read_stored, write_json
 
 FORMAT = 1
 LARGEST_SHARE = 0.05  # of a suite; automatic entry stops there
 
 
-class Entry(Struct, frozen=True):
+class QuarantineEntry(Struct, frozen=True):
     reason: str
     date: str
     hash: str  # an edit to the case ends its quarantine
@@ -18,19 +18,21 @@ class Entry(Struct, frozen=True):
     automatic: bool = False
 
 
-class _File(Struct):
+class _QuarantineFile(Struct):
     format: int
-    cases: dict[str, Entry]
+    cases: dict[str, QuarantineEntry]
 
 
 def quarantine_path(folder: Path, suite: str) -> Path:
     return folder / f"{suite}.quarantine.json"
 
 
-def read_quarantine(folder: Path, suite: str) -> dict[str, Entry]:
+def read_quarantine(folder: Path, suite: str) -> dict[str, QuarantineEntry]:
     path = quarantine_path(folder, suite)
-    return read_stored(path, _File, FORMAT).cases if path.exists() else {}
+    return read_stored(path, _QuarantineFile, FORMAT).cases if path.exists() else {}
 
 
-def write_quarantine(folder: Path, suite: str, entries: dict[str, Entry]) -> None:
-    write_json(quarantine_path(folder, suite), _File(FORMAT, dict(sorted(entries.items()))))
+def write_quarantine(folder: Path, suite: str, entries: dict[str, QuarantineEntry]) -> None:
+    write_json(
+        quarantine_path(folder, suite), _QuarantineFile(FORMAT, dict(sorted(entries.items())))
+    )

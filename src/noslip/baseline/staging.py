@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from noslip.errors import StorageError
-from noslip.files import shown
+from noslip.core.errors import StorageError
+from noslip.core.files import shown
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import click
 
 from noslip import __version__
 from noslip.cli._shared import say
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 from noslip.usercode.stuck import ending_when_stuck
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000

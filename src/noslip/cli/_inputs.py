@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from noslip.config.project import Project
-from noslip.errors import NoslipError
-from noslip.files import shown
-from noslip.text import map_text
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
+from noslip.core.text import map_text
 
 
 def refuse_overwriting(project: Project, outputs: Sequence[Path]) -> None:

@@ -15,17 +15,17 @@ from noslip.api import wait_for
 from noslip.cli._inputs import refuse_overwriting
 from noslip.cli._shared import say
 from noslip.config.project import Project, load_project
-from noslip.errors import NoslipError, StorageError
+from noslip.core.errors import NoslipError, StorageError
+from noslip.core.git import current_commit, unmerged_ci_ref
+from noslip.core.masking import redact
+from noslip.core.results import RunResult
+from noslip.core.text import encodable
 from noslip.gates.verdict import EXIT_CODES, Conclusion
-from noslip.git import current_commit, unmerged_ci_ref
-from noslip.masking import redact
 from noslip.reports import wording, writer_for
 from noslip.reports.terminal import print_report
-from noslip.results import Result
-from noslip.runner.scope import path_in_repository
+from noslip.runner.changes import path_in_repository
 from noslip.runner.session import new_run_id
 from noslip.store.runs import Store
-from noslip.text import encodable
 
 
 def check_outputs(outputs: Sequence[Path]) -> None:
@@ -34,7 +34,7 @@ def check_outputs(outputs: Sequence[Path]) -> None:
         writer_for(path)
 
 
-def publish(result: Result, root: Path, outputs: Sequence[Path]) -> None:
+def publish(result: RunResult, root: Path, outputs: Sequence[Path]) -> None:
     """Report a result that no config describes, such as a comparison."""
     with _printing():
         print_report(result)
@@ -53,7 +53,7 @@ def _printing() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
 
 
-def _write_reports(result: Result, root: Path, outputs: Sequence[Path]) -> None:
+def _write_reports(result: RunResult, root: Path, outputs: Sequence[Path]) -> None:
     try:
         with Store(root) as store:
             _write_files(result, store, outputs)
@@ -63,7 +63,7 @@ def _write_reports(result: Result, root: Path, outputs: Sequence[Path]) -> None:
         say(str(error), error=True)  # a lost report must not hide a fail
 
 
-def _write_files(result: Result, store: Store, outputs: Sequence[Path]) -> None:
+def _write_files(result: RunResult, store: Store, outputs: Sequence[Path]) -> None:
     """A file that cannot be written does not cost the others."""
     problems = []
     for path in outputs:
@@ -89,7 +89,7 @@ class Audience:
     comment: bool = True  # False for a run that has no verdict on the whole change
     shard: str | None = None  # a shard has no verdict at all: `noslip merge` speaks for it
 
-    def hear(self, measure: Callable[[Project], Result]) -> int:
+    def hear(self, measure: Callable[[Project], RunResult]) -> int:
         """Load the project, measure it and tell everyone. Returns the exit code."""
         check_outputs(self.outputs)
         with self._reporting_stops(None):
@@ -109,7 +109,7 @@ class Audience:
             self._tell_services(result, project)
         return result.exit_code
 
-    def _print(self, result: Result) -> None:
+    def _print(self, result: RunResult) -> None:
         if self.shard is None or result.exit_code:
             print_report(result)
             return
@@ -134,7 +134,7 @@ class Audience:
             self._tell_services(result, project)
             raise
 
-    def _stopped(self, error: BaseException, project: Project | None) -> Result:
+    def _stopped(self, error: BaseException, project: Project | None) -> RunResult:
         reason, code = f"noslip itself failed: {error!r}", EXIT_CODES["error"]
         if isinstance(error, NoslipError):
             reason, code = str(error), error.exit_code
@@ -144,7 +144,7 @@ class Audience:
         # A report without a suite would be an empty, and so green, JUnit file.
         names = self.suites or (list(project.suites()) if project else [self.config.stem])
         folder = project.root if project else self.config.parent
-        return Result(
+        return RunResult(
             verdict="error",
             cause="stopped",
             deciding_suite=0,
@@ -161,7 +161,7 @@ class Audience:
             suites=tuple(Conclusion.error("stopped", reason).of_suite(name) for name in names),
         )
 
-    def _tell_services(self, result: Result, project: Project | None) -> None:
+    def _tell_services(self, result: RunResult, project: Project | None) -> None:
         config = path_in_repository(project.path if project else self.config.resolve())
         if self.alert and project:
             _send_alerts(result, project, config)
@@ -175,12 +175,12 @@ def _in_github() -> bool:
 
 
 def _tell_github(
-    result: Result, project: Project | None, subject: Sequence[str] | None = None
+    result: RunResult, project: Project | None, subject: Sequence[str] | None = None
 ) -> None:
     """With a `subject`, the pull request's comment on it is kept up to date as well."""
     if not _in_github():
         return
-    from noslip.jobs.ci import github
+    from noslip.ci import github
 
     with _printing():
         for line in github.annotations(result, project):
@@ -193,7 +193,7 @@ def _tell_github(
         say(problem, error=True)
 
 
-def _send_alerts(result: Result, project: Project, config: str) -> None:
+def _send_alerts(result: RunResult, project: Project, config: str) -> None:
     from noslip.alerts import send
     from noslip.alerts.runs import run_alert
 
@@ -201,6 +201,6 @@ def _send_alerts(result: Result, project: Project, config: str) -> None:
         for delivery in wait_for(send(project, run_alert(result, config))):
             say(str(delivery), error=True)
             if not delivery.delivered and _in_github():
-                from noslip.jobs.ci.github import annotation
+                from noslip.ci.github import annotation
 
                 click.echo(annotation("warning", "noslip", str(delivery)))

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from noslip.masking import redact
-from noslip.text import printable
+from noslip.core.masking import redact
+from noslip.core.text import printable
 
 config_option = click.option(
     "-c",

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from noslip.cli._bulk import in_bulk
+from noslip.cli._compare_options import read_terms, terms_options
 from noslip.cli._shared import config_option, say, suite_option
-from noslip.cli._terms import read_terms, terms_options
-from noslip.text import plural
+from noslip.core.text import plural
 
 if TYPE_CHECKING:
-    from noslip.jobs.compare import Terms
+    from noslip.comparison import CompareOptions
 
 
 @click.command()
@@ -25,10 +25,10 @@ def promote(config: Path, run: str, suite: str | None, **given: Any) -> None:
     the baseline; the other options set the terms of that, and need no config.
     """
     from noslip import api
-    from noslip.files import shown
+    from noslip.core.files import shown
 
     if Path(run.partition("#")[0]).suffix or Path(run).is_file():
-        from noslip.jobs.compare.promotion import promote_file
+        from noslip.comparison.promotion import promote_file
 
         promotions = api.wait_for(promote_file(run, *_setting(config, given), suite))
     elif suite or any(given.values()):
@@ -41,7 +41,7 @@ def promote(config: Path, run: str, suite: str | None, **given: Any) -> None:
         say(*(f"  {note}" for note in done.notes))
 
 
-def _setting(config: Path, given: dict[str, Any]) -> "tuple[Path, Path, Terms]":
+def _setting(config: Path, given: dict[str, Any]) -> "tuple[Path, Path, CompareOptions]":
     """For a file of results, with or without a config: the root, the baselines and the terms."""
     from noslip.config.project import DEFAULT_FILE, load_project
 
@@ -58,7 +58,7 @@ def rebaseline(config: Path, suites: tuple[str, ...]) -> None:
     """Acknowledge edited cases or graders."""
     from noslip.api import wait_for
     from noslip.config.project import load_project
-    from noslip.jobs import rebaseline as job
+    from noslip.promotion import rebaseline as job
 
     say(*wait_for(job.rebaseline(load_project(config), suites)))
 
@@ -90,10 +90,10 @@ def accept(
     """
     from noslip.api import wait_for
     from noslip.config.project import load_project
-    from noslip.jobs import accept as job
+    from noslip.promotion import accept as job
 
     if file:
-        from noslip.jobs.compare.promotion import accept_file
+        from noslip.comparison.promotion import accept_file
 
         if len(suites) > 1:
             raise click.UsageError("With a file, give --suite once.")

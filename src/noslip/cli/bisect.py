@@ -35,18 +35,18 @@ from noslip.cli._shared import config_option, say
 )
 def bisect(config: Path, output: Path | None, **request: Any) -> int:
     """Find the commit between GOOD and BAD that made the agent worse."""
+    from noslip.bisection import job
     from noslip.config.project import load_project
-    from noslip.files import write_json
-    from noslip.jobs.bisect import job
-    from noslip.masking import redact
-    from noslip.records import plain
+    from noslip.core.files import write_json
+    from noslip.core.masking import redact
+    from noslip.core.records import plain
+    from noslip.core.text import map_text
     from noslip.reports.progress import ProgressDisplay
-    from noslip.text import map_text
 
     if output and output.suffix.lower() != ".json":
         raise click.BadParameter("it must name a .json file.", param_hint="-o")
     with ProgressDisplay() as progress:
-        report = job.bisect(load_project(config), job.Request(**request), progress)
+        report = job.bisect(load_project(config), job.BisectOptions(**request), progress)
     say(*report.lines())
     if output:
         write_json(output, map_text(plain(report), redact))

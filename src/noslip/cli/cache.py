@@ -19,7 +19,7 @@ def cache() -> None:
 @config_option
 def info(config: Path) -> None:
     """Show what the cache holds."""
-    from noslip.errors import StorageError
+    from noslip.core.errors import StorageError
 
     cache, holdings = _inspected(config)
     if holdings is None:

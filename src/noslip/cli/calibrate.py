@@ -32,12 +32,12 @@ def calibrate(
     """Measure judges against people's labels, and certify them."""
     import asyncio
 
+    from noslip import calibration as job
+    from noslip.calibration.findings import Calibration
+    from noslip.calibration.report import as_json, as_lines
     from noslip.config.project import load_project
-    from noslip.files import write_json
-    from noslip.graders.modelled.certification import Requirement
-    from noslip.jobs import calibrate as job
-    from noslip.jobs.calibrate.findings import Findings
-    from noslip.jobs.calibrate.report import as_json, as_lines
+    from noslip.core.files import write_json
+    from noslip.graders.model_based.certification import Requirement
 
     barred = min_kappa is not None or min_accuracy is not None
     if output and output.suffix.lower() != ".json":
@@ -48,9 +48,9 @@ def calibrate(
         raise click.UsageError("--verdicts takes the place of --cases, --grader and --suite.")
     if barred and not verdicts:
         raise click.UsageError("A configured judge's bar is in the config, under `calibration`.")
-    judges: list[Findings] = []
+    judges: list[Calibration] = []
 
-    def show(findings: Findings) -> None:
+    def show(findings: Calibration) -> None:
         say(*[""] * bool(judges), *as_lines(findings))
         judges.append(findings)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from noslip.cli._shared import config_option, say
-from noslip.text import clip, plural
+from noslip.core.text import clip, plural
 
 if TYPE_CHECKING:
     from noslip.store.canary import CanaryStatus
@@ -31,9 +31,9 @@ def canary(config: Path, files: tuple[Path, ...], **given: Any) -> int:
     """
     import asyncio
 
+    from noslip.canary.launch import run_canary
+    from noslip.canary.service import CanaryRequest
     from noslip.config.project import load_project
-    from noslip.jobs.canary.launch import run_canary
-    from noslip.jobs.canary.service import CanaryRequest
 
     sourceless = not files and given["listen"] is None
     if sourceless and sys.stdin.isatty():

@@ -50,8 +50,8 @@ def ci() -> None:
 )
 def github(config: Path, **choices: Any) -> None:
     """Write GitHub Actions workflows."""
+    from noslip.ci.workflows import Choices, write_github
     from noslip.config.project import load_project
-    from noslip.jobs.ci.workflows import Choices, write_github
 
     say(*write_github(load_project(config), Choices(**choices)))
 
@@ -60,8 +60,8 @@ def github(config: Path, **choices: Any) -> None:
 @_workflow_options
 def gitlab(config: Path, **choices: Any) -> None:
     """Write a GitLab CI file."""
+    from noslip.ci.workflows import Choices, write_gitlab
     from noslip.config.project import load_project
-    from noslip.jobs.ci.workflows import Choices, write_gitlab
 
     say(*write_gitlab(load_project(config), Choices(**choices)))
 
@@ -74,9 +74,9 @@ def gitlab(config: Path, **choices: Any) -> None:
 def promote(config: Path, file: Path, branch: str, push: bool) -> None:
     """A step: promote a .jsonl run into the repository."""
     from noslip.api import wait_for
+    from noslip.ci.proposal import propose
+    from noslip.ci.upkeep import promotion
     from noslip.config.project import load_project
-    from noslip.jobs.ci.proposal import propose
-    from noslip.jobs.ci.upkeep import promotion
 
     project = load_project(config)
     with promotion(file) as edit:
@@ -90,9 +90,9 @@ def promote(config: Path, file: Path, branch: str, push: bool) -> None:
 def renew(config: Path, branch: str, push: bool) -> None:
     """A step: commit the judges' new certificates."""
     from noslip.api import wait_for
+    from noslip.ci.proposal import propose
+    from noslip.ci.upkeep import renewal
     from noslip.config.project import load_project
-    from noslip.jobs.ci.proposal import propose
-    from noslip.jobs.ci.upkeep import renewal
 
     project = load_project(config)
     say(*wait_for(propose(project, renewal(project), branch=branch, push=push)))
@@ -105,12 +105,12 @@ def renew(config: Path, branch: str, push: bool) -> None:
 def defer(config: Path, base: str, check: str | None) -> int:
     """A step: leave a change without secrets to the merge queue, or fail if there is none."""
     from noslip.api import wait_for
+    from noslip.ci.deferral import decide
+    from noslip.ci.github import report_unmeasured
+    from noslip.ci.review import change_notices
+    from noslip.ci.setup import project_name
     from noslip.config.project import load_project
     from noslip.gates.verdict import EXIT_CODES
-    from noslip.jobs.ci.deferral import decide
-    from noslip.jobs.ci.github import report_unmeasured
-    from noslip.jobs.ci.review import change_notices
-    from noslip.jobs.ci.setup import project_name
 
     project = load_project(config)
     notices = change_notices(project, base)

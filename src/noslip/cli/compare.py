@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 from noslip.cli._bulk import in_bulk
+from noslip.cli._compare_options import read_terms, terms_options
 from noslip.cli._shared import output_option, suite_option
-from noslip.cli._terms import read_terms, terms_options
 
 
 @click.command()
@@ -40,13 +40,13 @@ def compare(
       noslip compare before.json after.json
       noslip compare scores.csv#gpt-4o scores.csv#gpt-4o-mini
     """
+    from noslip import comparison as job
     from noslip.api import wait_for
     from noslip.cli._publish import check_outputs, publish
     from noslip.config.project import load_project
-    from noslip.jobs import compare as job
 
     check_outputs(outputs)
-    read = {job.Reference.parse(side).path.resolve() for side in (baseline, candidate)}
+    read = {job.Locator.parse(side).path.resolve() for side in (baseline, candidate)}
     if clash := [path for path in outputs if path.resolve() in read]:
         raise click.UsageError(f"{clash[0]} is being compared. Give the report another name.")
     project = load_project(config) if config else None

@@ -7,11 +7,11 @@ import click
 
 from noslip.cli._bulk import in_bulk
 from noslip.cli._shared import config_option, say, suite_option
-from noslip.text import plural
+from noslip.core.text import plural
 
 if TYPE_CHECKING:
-    from noslip.jobs.curate.golden import Golden
-    from noslip.records import Case
+    from noslip.core.records import Case
+    from noslip.curation.target import TargetDataset
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -31,9 +31,9 @@ def _dataset_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _goldens(
     file: str | None, config: Path, suites: Sequence[str], columns: Sequence[str]
-) -> "list[Golden]":
+) -> "list[TargetDataset]":
     from noslip.config.project import DEFAULT_FILE, load_project
-    from noslip.jobs.curate.golden import of_file, of_suites
+    from noslip.curation.target import of_file, of_suites
 
     if file is None:
         if columns:
@@ -47,8 +47,8 @@ def _goldens(
     return [of_file(file, dict(column.split("=", 1) for column in columns), project)]
 
 
-def _write(output: Path | None, content: dict[str, Any], read: "Sequence[Golden]") -> None:
-    from noslip.files import write_json
+def _write(output: Path | None, content: dict[str, Any], read: "Sequence[TargetDataset]") -> None:
+    from noslip.core.files import write_json
 
     if output is None:
         return
@@ -77,8 +77,8 @@ def dataset(context: click.Context) -> None:
 @_json_option
 def check(prompts: tuple[str, ...], strict: bool, output: Path | None, **which: Any) -> int:
     """Find duplicates, conflicts, leaks and gaps. Exits 1 on an error."""
-    from noslip.jobs.curate import check as job
-    from noslip.jobs.curate.wording import review_lines
+    from noslip.curation import check as job
+    from noslip.curation.report import review_lines
 
     goldens = _goldens(**which)
     reviews = [job.review(golden, prompts) for golden in goldens]
@@ -98,8 +98,8 @@ def diff(old: str, new: str | None, output: Path | None, **which: Any) -> None:
     OLD and NEW are files, REVISION:FILE, or git revisions of the suites' datasets. By default they
     are HEAD and the working tree.
     """
-    from noslip.jobs.curate import diff as job
-    from noslip.jobs.curate.wording import difference_lines
+    from noslip.curation import diff as job
+    from noslip.curation.report import difference_lines
 
     (before, old_file), (after, new_file) = job.parse_side(old), job.parse_side(new)
     if old_file and new is None and before is None:  # one file: what changed since HEAD
@@ -127,8 +127,8 @@ def diff(old: str, new: str | None, output: Path | None, **which: Any) -> None:
 )
 def split(holdout: float | None, by: str, rotate: bool, turnover: float, **which: Any) -> None:
     """Hold out a share of every slice. Cases that have a side keep it."""
-    from noslip.jobs.curate import split as job
-    from noslip.jobs.curate.golden import only
+    from noslip.curation import split as job
+    from noslip.curation.target import only
 
     golden = only(_goldens(**which))
     done = job.split(golden, holdout, by, turnover if rotate else 0.0)
@@ -161,10 +161,10 @@ def add(
     file: str | None, config: Path, suites: Sequence[str], columns: Sequence[str], **given: Any
 ) -> None:
     """Make a case of an incident, a stored sample or a production trace."""
+    from noslip.curation import add as job
+    from noslip.curation.report import addition_lines
+    from noslip.curation.target import only
     from noslip.datasets.row import cell_value
-    from noslip.jobs.curate import add as job
-    from noslip.jobs.curate.golden import only
-    from noslip.jobs.curate.wording import addition_lines
     from noslip.store.canary import dequeue
 
     golden = only(_goldens(file, config, suites, columns))
@@ -180,8 +180,8 @@ def add(
     say(*addition_lines(done) if found else ["There is no case to add."])
 
 
-def _new_cases(golden: "Golden", given: dict[str, Any]) -> "list[Case]":
-    from noslip.jobs.curate import sources
+def _new_cases(golden: "TargetDataset", given: dict[str, Any]) -> "list[Case]":
+    from noslip.curation import sources
 
     stored = given["run"] or (given["cases"] and not given["queue"])
     chosen = [given["text"], given["source"], given["trace"], given["queue"], stored]
@@ -216,12 +216,12 @@ def import_cases(
     source: Path, output: Path, tool: str | None, inputs: tuple[str, ...], force: bool
 ) -> None:
     """Convert another tool's dataset, and list what could not be carried over."""
-    from noslip.jobs.curate.importing import import_dataset
-    from noslip.jobs.curate.wording import haul_lines
+    from noslip.curation.importing import import_dataset
+    from noslip.curation.report import import_lines
 
     if output.exists() and (not force or output.resolve() == source.resolve()):
         raise click.UsageError(f"{output} exists. Name another file with -o, or add --force.")
-    say(*haul_lines(import_dataset(source, output, tool, inputs), output))
+    say(*import_lines(import_dataset(source, output, tool, inputs), output))
 
 
 COMMANDS = [dataset]

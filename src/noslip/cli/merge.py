@@ -18,7 +18,7 @@ def merge(
     from noslip import api
     from noslip.cli._publish import Audience
     from noslip.config.tiers import DEFAULT_TIER
-    from noslip.jobs import merge as job
+    from noslip.runner import merge as job
 
     files, reports = ([path.absolute() for path in paths] for paths in (shards, outputs))
     return Audience(config.absolute(), reports, DEFAULT_TIER, alert=alert).hear(

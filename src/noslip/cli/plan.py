@@ -19,9 +19,9 @@ def plan(
     """Show what each tier can catch and what it costs."""
     from noslip.api import wait_for
     from noslip.config.project import load_project
-    from noslip.files import write_json
-    from noslip.jobs.plan import plan_project
-    from noslip.jobs.plan.describe import describe
+    from noslip.core.files import write_json
+    from noslip.planning import plan_project
+    from noslip.planning.report import describe
 
     plans = wait_for(plan_project(load_project(config), suites, tiers, seed))
     for suite in plans:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from noslip.cli._shared import config_option, say
-from noslip.text import plural
+from noslip.core.text import plural
 
 
 @click.command()
@@ -21,7 +21,7 @@ def prune(config: Path, keep_days: int, dry_run: bool) -> None:
 
     The latest run stays, and so do those in a baseline's window.
     """
-    from noslip.jobs import prune as job
+    from noslip.project import prune as job
 
     done = job.prune(config, keep_days, dry_run=dry_run)
     runs = plural(len(done.removed), "run")

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from noslip.cli._shared import config_option, say, suite_option
-from noslip.text import clip, plural, some
+from noslip.core.text import clip, plural, some
 
 
 @click.group()
@@ -17,7 +17,7 @@ def quarantine() -> None:
 def list_cases(config: Path, suites: tuple[str, ...]) -> None:
     """Show each quarantined case with its date and reason."""
     from noslip.config.project import load_project
-    from noslip.jobs.quarantine import listed
+    from noslip.promotion.quarantine import listed
 
     for name, entries in listed(load_project(config), suites).items():
         say(f"{name}: {plural(len(entries), 'case')} in quarantine")
@@ -32,7 +32,7 @@ def list_cases(config: Path, suites: tuple[str, ...]) -> None:
 def add(config: Path, suites: tuple[str, ...], ids: tuple[str, ...], reason: str) -> None:
     """Put cases in quarantine."""
     from noslip.config.project import load_project
-    from noslip.jobs import quarantine as job
+    from noslip.promotion import quarantine as job
 
     say(f"{job.add(load_project(config), ids, reason, suites)}: quarantined {some(ids)}.")
 
@@ -44,7 +44,7 @@ def add(config: Path, suites: tuple[str, ...], ids: tuple[str, ...], reason: str
 def remove(config: Path, suites: tuple[str, ...], ids: tuple[str, ...]) -> None:
     """Let cases block again."""
     from noslip.config.project import load_project
-    from noslip.jobs import quarantine as job
+    from noslip.promotion import quarantine as job
 
     say(f"{job.remove(load_project(config), ids, suites)}: released {some(ids)}.")
 

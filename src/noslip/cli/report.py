@@ -19,7 +19,7 @@ def report(context: click.Context, config: Path, run: str, outputs: tuple[Path, 
     """
     from tempfile import TemporaryDirectory
 
-    from noslip.files import shown
+    from noslip.core.files import shown
     from noslip.reports import writer_for
     from noslip.reports.terminal import print_report
     from noslip.store.portable import import_run
@@ -47,7 +47,7 @@ def report(context: click.Context, config: Path, run: str, outputs: tuple[Path, 
 def _spare_inputs(config: Path, outputs: tuple[Path, ...]) -> None:
     from noslip.cli._inputs import refuse_overwriting
     from noslip.config.project import load_project
-    from noslip.errors import NoslipError
+    from noslip.core.errors import NoslipError
 
     try:
         project = load_project(config)

@@ -29,11 +29,11 @@ def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) ->
     from noslip.cli._publish import Audience
     from noslip.cli._stuck import command_for
     from noslip.config.project import Project
+    from noslip.core.results import RunResult
     from noslip.reports.progress import ProgressDisplay
-    from noslip.results import Result
     from noslip.usercode.stuck import reporting_when_stuck
 
-    def measure(project: Project) -> Result:
+    def measure(project: Project) -> RunResult:
         with ProgressDisplay() as progress, reporting_when_stuck(command_for(audience)):
             try:
                 return api.run(project, progress=progress, **request)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from noslip.cli._shared import config_option, say
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 
 _USUAL_PORT = 7575
 

@@ -11,9 +11,9 @@ from msgspec import Meta
 from noslip.config.section import Options, Section
 from noslip.config.tiers import Tier, read_tiers
 from noslip.config.yaml_file import read_yaml
-from noslip.credentials import declare_dotenv
-from noslip.errors import NoslipError, suggest
-from noslip.files import shown
+from noslip.core.credentials import declare_dotenv
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import shown
 
 DEFAULT_FILE = "noslip.yaml"
 

@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from noslip.config.section import Options
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 
 
 @dataclass(frozen=True)

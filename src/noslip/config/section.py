@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import msgspec.inspect
 
-from noslip.errors import NoslipError, suggest
+from noslip.core.errors import NoslipError, suggest
 
 T = TypeVar("T")
 Keys = tuple[str | int, ...]

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from noslip.config.section import Options, Section
-from noslip.errors import NoslipError, suggest
+from noslip.core.errors import NoslipError, suggest
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]

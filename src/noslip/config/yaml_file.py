@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from noslip.config.section import Keys, Section
-from noslip.errors import NoslipError
-from noslip.files import reading, shown
-from noslip.records import as_text
+from noslip.core.errors import NoslipError
+from noslip.core.files import reading, shown
+from noslip.core.records import as_text
 
 MAX_DEPTH = 100
 MAX_CHARACTERS = 32 * 2**20

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
 from noslip.datasets.limits import MIB, check_size
-from noslip.errors import NoslipError
-from noslip.files import shown
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from noslip.core.records import as_text
 from noslip.datasets.limits import excess, may_be_deep
 from noslip.datasets.row import cell_value
-from noslip.records import as_text
 
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _FLOAT = re.compile(r"-?\d+(?:\.\d+|(?:\.\d+)?[eE][-+]?\d+)")

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from noslip.core.errors import NoslipError
+from noslip.core.files import digest
+from noslip.core.records import Case, as_text
+from noslip.core.text import some
 from noslip.datasets.canonical import canonical, number_text
 from noslip.datasets.row import Row, column_key
-from noslip.errors import NoslipError
-from noslip.files import digest
-from noslip.records import Case, as_text
-from noslip.text import some
 
 Columns = Mapping[str, str | list[str]]
 _HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out", "held out"}

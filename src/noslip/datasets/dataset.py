@@ -12,6 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from noslip.config.project import DatasetOptions
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import digest, shown
+from noslip.core.records import Case, to_json
 from noslip.datasets.cases import (
     Columns,
     case_from,
@@ -22,9 +25,6 @@ from noslip.datasets.cases import (
     source_columns,
 )
 from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_sheet
-from noslip.errors import NoslipError, suggest
-from noslip.files import digest, shown
-from noslip.records import Case, to_json
 
 Placed = tuple[Row, Case]
 

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from noslip.core.errors import NoslipError
+from noslip.core.files import reading, shown
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, MAX_STREAMED_BYTES, MIB, check_size
 from noslip.datasets.row import Row, bounded_lines, error_at
 from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
-from noslip.errors import NoslipError
-from noslip.files import reading, shown
 
 _DELIMITERS = ",;\t|"
 _TOP_CHARACTERS = 2**18

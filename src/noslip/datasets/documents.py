@@ -9,6 +9,9 @@ from typing import Any
 import msgspec
 
 from noslip.config.yaml_file import read_yaml
+from noslip.core.files import reading, shown
+from noslip.core.storable import read_integer
+from noslip.core.text import encodable, map_text
 from noslip.datasets.limits import (
     MAX_CASE_CHARACTERS,
     MAX_STREAMED_BYTES,
@@ -20,9 +23,6 @@ from noslip.datasets.limits import (
     may_be_deep,
 )
 from noslip.datasets.row import Row, bounded_lines, column_key, error_at
-from noslip.files import reading, shown
-from noslip.storable import read_integer
-from noslip.text import encodable, map_text
 
 _LIST_NAMES = ("cases", "tests", "examples", "goldens", "samples", "events", "data", "rows")
 _NOT_A_CASE = 'a case must be a mapping, such as {"input": "Hello", "expected": "Hi"}.'

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from noslip.errors import NoslipError
-from noslip.files import shown
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
 
 MIB = 2**20
 MAX_STREAMED_BYTES = 2048 * MIB  # JSONL, CSV and TSV, which are read a row at a time

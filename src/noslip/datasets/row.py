@@ -7,8 +7,8 @@ from typing import IO, Any
 import msgspec
 from msgspec import Struct
 
+from noslip.core.errors import NoslipError
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, TOO_LARGE
-from noslip.errors import NoslipError
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
 

@@ -4,11 +4,11 @@ import glob
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
 from noslip.datasets.delimited import delimited_rows
 from noslip.datasets.documents import json_rows, yaml_rows
 from noslip.datasets.row import Row, column_key
-from noslip.errors import NoslipError
-from noslip.files import shown
 
 __all__ = [
     "FORMATS",

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import chain, islice
 from typing import NamedTuple
 
+from noslip.core.text import clip
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, TOO_DEEP, TOO_LARGE, excess, may_be_deep
 from noslip.datasets.row import Row, cell_value, column_key
-from noslip.text import clip
 
 Record = tuple[int, list[str]]  # a line's number, and its cells
 TOP_RECORDS = 20  # the header is among this many that are not empty

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import shown
+from noslip.core.text import encodable, some
 from noslip.datasets.archive import opened_zip
 from noslip.datasets.canonical import number_text
 from noslip.datasets.limits import MAX_WHOLE_BYTES
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
-from noslip.errors import NoslipError, suggest
-from noslip.files import shown
-from noslip.text import encodable, some
 
 _EXCEL_ROWS = 2**20
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')

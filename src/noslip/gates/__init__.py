@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from noslip.config.section import Section
-from noslip.errors import suggest
+from noslip.core.errors import suggest
+from noslip.core.records import Metric
 from noslip.gates.base import Gate, GateOptions
 from noslip.gates.level import CeilingOptions, FloorOptions, LevelGate
 from noslip.gates.never import NeverGate, NeverOptions
 from noslip.gates.regression import LATENCY_DEFAULTS, RegressionGate, RegressionOptions
-from noslip.records import Metric
 
 KINDS: dict[str, tuple[type[GateOptions], type[Gate]]] = {
     "floor": (FloorOptions, LevelGate),

@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 from msgspec import Meta
 
 from noslip.config.section import Options
+from noslip.core.errors import NoslipError
+from noslip.core.records import Metric
+from noslip.core.results import Cause, Coverage, Policy, Verdict
 from noslip.datasets.dataset import Dataset
-from noslip.errors import NoslipError
-from noslip.gates.board import Board
-from noslip.gates.past import Past
-from noslip.records import Metric
-from noslip.results import Cause, Coverage, Policy, Verdict
+from noslip.gates.reference import Reference
+from noslip.gates.score_matrix import ScoreMatrix
 from noslip.stats.aggregate import Tries
 from noslip.stats.basics import Floats, Indices
 
@@ -64,11 +64,11 @@ class AggregateOptions(GateOptions, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Setting:
+class GateContext:
     """What a gate knows before any sample."""
 
     dataset: Dataset
-    past: Past
+    past: Reference
     repeats: int  # what k means when a gate does not say
     alpha: float  # the gate's share of the false-red budget
     guarded: frozenset[tuple[str, str | None]] = frozenset()  # regression gates' metric and `by`
@@ -83,11 +83,11 @@ class Stage:
     capacity: Indices | None = None  # the most samples that each case may get
     share: float = 1.0  # of a gate's alpha, for one of a fixed number of looks
 
-    def spare(self, board: Board, cases: Indices) -> int:
+    def spare(self, matrix: ScoreMatrix, cases: Indices) -> int:
         """How many more samples these cases can get."""
         if self.capacity is None:
             return 0
-        return min(self.remaining, int(self.capacity[cases].sum() - board.taken[cases].sum()))
+        return min(self.remaining, int(self.capacity[cases].sum() - matrix.taken[cases].sum()))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Wish:
+class SampleRequest:
     """The visits that a gate expects to need for each case of its group, and the most."""
 
     visits: Floats
@@ -107,7 +107,7 @@ class Wish:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
     """What one group's samples show. Whether `p` is small enough depends on the other groups."""
 
     explain: Callable[[Verdict, float], str]  # given the verdict, and the level that p was held to
@@ -115,7 +115,7 @@ class Finding:
     cleared: bool = False
     skipped: bool = False
     cause: Cause = "undecided"  # when it neither passes nor fails
-    wish: Wish | None = None
+    wish: SampleRequest | None = None
     figures: dict[str, Any] = field(default_factory=dict)  # fields of `GateResult`
 
 
@@ -127,8 +127,8 @@ class Shortfall(NamedTuple):
     reason: str
 
 
-def undecided(reason: str, wish: Wish | None = None) -> Finding:
-    return Finding(lambda *_: reason, wish=wish)
+def undecided(reason: str, wish: SampleRequest | None = None) -> Assessment:
+    return Assessment(lambda *_: reason, wish=wish)
 
 
 class Gate:
@@ -137,7 +137,7 @@ class Gate:
 
     bar = 0.0  # in the metric's unit, where the gate has one
 
-    def __init__(self, options: Any, metric: Metric, setting: Setting) -> None:
+    def __init__(self, options: Any, metric: Metric, setting: GateContext) -> None:
         self.options, self.metric, self.setting = options, metric, setting
         self.tries: Tries | None = options.tries(setting.repeats)
 
@@ -148,7 +148,7 @@ class Gate:
         name: str = self.options.aggregate
         return f"majority of {self.tries.k}" if name == "majority" else f"{name[:5]}{self.tries.k}"
 
-    def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
+    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         """`values` are the group's rows of the metric, in its own unit."""
         raise NotImplementedError
 

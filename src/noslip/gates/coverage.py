@@ -5,14 +5,14 @@ from collections.abc import Collection
 
 import numpy as np
 
+from noslip.core.records import Metric
+from noslip.core.results import Coverage
+from noslip.core.text import plural
 from noslip.gates.base import SMALLEST_GROUP, Group, Shortfall
-from noslip.gates.board import Board
-from noslip.gates.past import Past
-from noslip.records import Metric
-from noslip.results import Coverage
+from noslip.gates.reference import Reference
+from noslip.gates.score_matrix import ScoreMatrix
 from noslip.stats.basics import TINY, Mask, ratio, z_for
 from noslip.stats.level import wilson
-from noslip.text import plural
 
 MOST_UNANSWERED = 0.1  # of a `never` gate's cases, or of the answers that lack a cost or the like
 MOST_LOST = 0.2  # of the baseline's scores; a run that lost more must not be promoted
@@ -28,13 +28,13 @@ _EXPOSE = (
 )
 
 
-def lost_scores(metric: Metric, board: Board, past: Past) -> Mask | None:
+def lost_scores(metric: Metric, matrix: ScoreMatrix, past: Reference) -> Mask | None:
     """The samples that the grader no longer applies to, beyond those that it never did."""
-    if metric.name not in board.not_applicable or (usual := past.scored_share(metric)) is None:
+    if metric.name not in matrix.not_applicable or (usual := past.scored_share(metric)) is None:
         return None
-    answered = board.taken & ~board.missing[metric.name] & ~np.isnan(usual)[:, None]
-    blank, usual = answered & np.isnan(board.values[metric.name]), np.nan_to_num(usual)
-    weight = ratio(np.ones(len(usual)), board.inclusion * answered.sum(1))  # of one sample
+    answered = matrix.taken & ~matrix.missing[metric.name] & ~np.isnan(usual)[:, None]
+    blank, usual = answered & np.isnan(matrix.values[metric.name]), np.nan_to_num(usual)
+    weight = ratio(np.ones(len(usual)), matrix.inclusion * answered.sum(1))  # of one sample
     gained = (answered & ~blank).sum(1) * (usual == 0)
     expected = float(weight @ (usual * answered.sum(1)))
     excess = expected - float(weight @ (answered & ~blank).sum(1))
@@ -53,15 +53,17 @@ def lost_scores(metric: Metric, board: Board, past: Past) -> Mask | None:
     return lost
 
 
-def mostly_crashed(board: Board, quarantined: Mask, excused: Mask | None = None) -> bool | None:
+def mostly_crashed(
+    matrix: ScoreMatrix, quarantined: Mask, excused: Mask | None = None
+) -> bool | None:
     """True if most samples crash, False while it only looks so, and else None."""
-    crashed = board.crashed if excused is None else board.crashed & ~excused
+    crashed = matrix.crashed if excused is None else matrix.crashed & ~excused
     if not crashed.any():
         return None
     # Samples that were due and never ran count as answered, as unmeasured ones do.
-    due = (board.taken | board.any_missing()).sum(1)
+    due = (matrix.taken | matrix.any_missing()).sum(1)
     counted = (due > 0) & (~quarantined | quarantined[due > 0].all())
-    shares, weight = crashed.sum(1)[counted] / due[counted], 1 / board.inclusion[counted]
+    shares, weight = crashed.sum(1)[counted] / due[counted], 1 / matrix.inclusion[counted]
     if (share := float(weight @ shares / weight.sum())) <= MOST_CRASHED + 1e-9:
         return None
     least = wilson(min(share, float(shares.mean())), len(shares), _CRASHED_Z)[0]
@@ -69,20 +71,20 @@ def mostly_crashed(board: Board, quarantined: Mask, excused: Mask | None = None)
 
 
 def coverage_of(
-    metric: Metric, group: Group, board: Board, past: Past, lost: Mask | None
+    metric: Metric, group: Group, matrix: ScoreMatrix, past: Reference, lost: Mask | None
 ) -> Coverage:
     cases = group.cases
-    taken, missing = board.taken[cases], board.missing[metric.name][cases]
-    scored = ~np.isnan(board.values[metric.name][cases])
+    taken, missing = matrix.taken[cases], matrix.missing[metric.name][cases]
+    scored = ~np.isnan(matrix.values[metric.name][cases])
     gone = np.zeros_like(taken) if lost is None else lost[cases]
     sampled, applies = taken.any(1), (scored | missing | gone).any(1)
-    weight = ratio(sampled.astype(float), board.inclusion[cases])
+    weight = ratio(sampled.astype(float), matrix.inclusion[cases])
     usual = past.scored_share(metric)
     usual = np.full(len(cases), np.nan) if usual is None else usual[cases]
     added, inapplicable = np.isnan(usual), sampled & ~applies
     # The added cases that were not sampled are taken to be like those that were.
     applying = 1 - weight[added & inapplicable].sum() / max(weight[added].sum(), TINY)
-    silent = (board.crashed[cases] | missing | gone | ~taken).all(1)
+    silent = (matrix.crashed[cases] | missing | gone | ~taken).all(1)
     return Coverage(
         cases=len(cases) + group.quarantined,
         sampled=int(sampled.sum()),
@@ -105,9 +107,9 @@ def why_unseen(metric: Metric, shown: Collection[str]) -> str | None:
     )
 
 
-def unseen_trace(metric: Metric, board: Board) -> Shortfall | None:
-    reason = why_unseen(metric, board.shown)
-    if reason and (board.taken & ~board.crashed & ~board.missing[metric.name]).any():
+def unseen_trace(metric: Metric, matrix: ScoreMatrix) -> Shortfall | None:
+    reason = why_unseen(metric, matrix.shown)
+    if reason and (matrix.taken & ~matrix.crashed & ~matrix.missing[metric.name]).any():
         return Shortfall("error", "unseen_trace", reason)
     return None
 
@@ -140,7 +142,9 @@ def too_many_quarantined(coverage: Coverage) -> Shortfall | None:
     return Shortfall("inconclusive", "quarantined", reason)
 
 
-def too_many_ungated(others: Coverage, total: int, by: str | None, past: Past) -> Shortfall | None:
+def too_many_ungated(
+    others: Coverage, total: int, by: str | None, past: Reference
+) -> Shortfall | None:
     """`others` are the cases that are in no group which can block."""
     scored = others.known + others.new if past.exists else others.cases - others.not_applicable
     if scored <= _MOST_UNGATED * total:
@@ -152,12 +156,12 @@ def too_many_ungated(others: Coverage, total: int, by: str | None, past: Past) -
     return Shortfall("inconclusive", "ungated", reason)
 
 
-def too_many_unreported(metric: Metric, group: Group, board: Board) -> Shortfall | None:
+def too_many_unreported(metric: Metric, group: Group, matrix: ScoreMatrix) -> Shortfall | None:
     """A quantity that many answers did not report cannot pass on the rest."""
     if metric.bounds:
         return None
-    answered = (board.taken & ~board.crashed & ~board.missing[metric.name])[group.cases]
-    unseen = int((answered & np.isnan(board.values[metric.name][group.cases])).sum())
+    answered = (matrix.taken & ~matrix.crashed & ~matrix.missing[metric.name])[group.cases]
+    unseen = int((answered & np.isnan(matrix.values[metric.name][group.cases])).sum())
     if unseen <= MOST_UNANSWERED * answered.sum():
         return None
     reason = f"{unseen:,} of {plural(int(answered.sum()), 'answer')} came without a {metric.name}."

@@ -6,25 +6,25 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Metric
+from noslip.core.results import Verdict
+from noslip.core.text import plural
 from noslip.gates.base import (
     HOPELESS,
     AggregateOptions,
-    Finding,
+    Assessment,
     Gate,
+    GateContext,
     Group,
-    Setting,
+    SampleRequest,
     Stage,
-    Wish,
     undecided,
 )
-from noslip.gates.board import Board, natural, oriented
 from noslip.gates.regression import RegressionGate, RegressionOptions
-from noslip.records import Metric
-from noslip.results import Verdict
+from noslip.gates.score_matrix import ScoreMatrix, natural, oriented
 from noslip.stats.basics import TINY, Z95, Floats, Moments, upper_tail, z_for
 from noslip.stats.level import Mean, Rate, cases_to_prove, level, quantile
-from noslip.text import plural
 
 # Before every case has run, a bound must clear the bar by more, to allow for repeated looks.
 # Pocock's boundary for six independent-sized looks at 5% is 2.45, a level 3.5 times smaller.
@@ -95,7 +95,7 @@ class LevelGate(Gate):
 
     options: LevelOptions
 
-    def __init__(self, options: LevelOptions, metric: Metric, setting: Setting) -> None:
+    def __init__(self, options: LevelOptions, metric: Metric, setting: GateContext) -> None:
         super().__init__(options, metric, setting)
         self.bar = options.bar
         self._floor = isinstance(options, FloorOptions)
@@ -135,24 +135,26 @@ class LevelGate(Gate):
         expected = None if expected is None else expected[group.cases]
         return weighted_level(self.metric, scores, inclusion, expected)
 
-    def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
-        inclusion, size = board.inclusion[group.cases], len(group.cases)
-        unvisited = int((~board.taken[group.cases].any(1)).sum())
-        spare = min(unvisited, stage.spare(board, group.cases)) if stage.sequential else 0
+    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
+        inclusion, size = matrix.inclusion[group.cases], len(group.cases)
+        unvisited = int((~matrix.taken[group.cases].any(1)).sum())
+        spare = min(unvisited, stage.spare(matrix, group.cases)) if stage.sequential else 0
         late = 0
         if self.metric.name == "latency" and not self._floor:  # a timeout took longer than it shows
             late, over = (
-                int(board.timed_out[group.cases].sum()),
+                int(matrix.timed_out[group.cases].sum()),
                 np.maximum(values, self.bar * 1.01),
             )
-            values = np.where(board.timed_out[group.cases], over, values)
-        scores = board.corrected(self.metric.name, values, group.cases) if self._plain else values
+            values = np.where(matrix.timed_out[group.cases], over, values)
+        scores = matrix.corrected(self.metric.name, values, group.cases) if self._plain else values
         found = self._level(group, scores, inclusion)
-        drawn = board.taken[group.cases].any(1) & (inclusion < 1)
+        drawn = matrix.taken[group.cases].any(1) & (inclusion < 1)
         if (inclusion < 1).any() and not drawn.any():  # pinned cases alone speak for no others
             found = None
         if found is None:
-            wish = Wish(np.full(size, 2 * _FEWEST_CASES / size), limit=1) if spare else None
+            wish = (
+                SampleRequest(np.full(size, 2 * _FEWEST_CASES / size), limit=1) if spare else None
+            )
             return undecided(f"No {self.metric.name} was measured.", wish)
 
         bar = self._threshold
@@ -163,10 +165,12 @@ class LevelGate(Gate):
         wish = None
         if spare and (too_early or self._chance_to_settle(found, size, spare) >= HOPELESS):
             needed = found.cases * (_EARLY_Z * found.error / (abs(found.mean - bar) + TINY)) ** 2
-            wish = Wish(np.full(size, min(max(needed, _FEWEST_CASES) / size, 1.0)), limit=1)
+            wish = SampleRequest(
+                np.full(size, min(max(needed, _FEWEST_CASES) / size, 1.0)), limit=1
+            )
         fall = None
         if self._backstop and found.mean < bar:
-            fall = self._backstop.assess(group, values, board, stage)
+            fall = self._backstop.assess(group, values, matrix, stage)
             wish = wish or (None if fall.cleared else fall.wish)
         fall_p = 2 * fall.p if fall else 1.0
 
@@ -182,7 +186,7 @@ class LevelGate(Gate):
         estimate, low, high = self._figures(found, values, inclusion, Z95)
         figures = {"estimate": estimate, "bar": self.options.bar, "cases": found.cases}
         figures |= {k: v for k, v in {"low": low, "high": high}.items() if math.isfinite(v)}
-        return Finding(explain, min(p, fall_p), cleared, wish=wish, figures=figures)
+        return Assessment(explain, min(p, fall_p), cleared, wish=wish, figures=figures)
 
     def _chance_to_settle(self, found: Rate | Mean, size: int, spare: int) -> float:
         """That the estimate ends clear of the bar once the spare cases have run."""

@@ -4,14 +4,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from noslip.errors import NoslipError
-from noslip.gates.base import Finding, Gate, GateOptions, Group, Shortfall, Stage, undecided
-from noslip.gates.board import Board, oriented
+from noslip.core.errors import NoslipError
+from noslip.core.records import Metric
+from noslip.core.results import Cause, Coverage, Verdict
+from noslip.core.text import plural, some
+from noslip.gates.base import Assessment, Gate, GateOptions, Group, Shortfall, Stage, undecided
 from noslip.gates.coverage import MOST_UNANSWERED
-from noslip.records import Metric
-from noslip.results import Cause, Coverage, Verdict
+from noslip.gates.score_matrix import ScoreMatrix, oriented
 from noslip.stats.basics import Floats
-from noslip.text import plural, some
 
 _LISTED = 50
 
@@ -36,12 +36,12 @@ class NeverGate(Gate):
         tagged = self.setting.dataset.groups("tags").get(tag, [])
         return Group(group.label, group.cases[np.isin(group.cases, tagged)])
 
-    def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
+    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         # A crash scores as a failure, but a violation has to be seen.
-        graded = ~np.isnan(values) & ~board.crashed[group.cases]
+        graded = ~np.isnan(values) & ~matrix.crashed[group.cases]
         violated = (oriented(self.metric, values) < 1) & graded
-        if self.metric.name in board.violated:
-            violated |= board.violated[self.metric.name][group.cases]
+        if self.metric.name in matrix.violated:
+            violated |= matrix.violated[self.metric.name][group.cases]
         guilty, seen = group.cases[violated.any(1)], int((graded | violated).any(1).sum())
         if not seen:
             return undecided("No answer could be checked.")
@@ -55,7 +55,7 @@ class NeverGate(Gate):
             parts = [some(named)] * bool(named) + [f"{hidden} held out"] * bool(hidden)
             return f"Violated in {len(guilty):,} of {plural(seen, 'case')}: {', '.join(parts)}."
 
-        return Finding(
+        return Assessment(
             explain,
             p=0.0 if len(guilty) else 1.0,
             cleared=not len(guilty),

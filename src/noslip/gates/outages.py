@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from noslip.gates.board import Board
-from noslip.gates.past import Past
-from noslip.records import RETRIED
+from noslip.core.records import RETRIED
+from noslip.core.text import plural
+from noslip.gates.reference import Reference
+from noslip.gates.score_matrix import ScoreMatrix
 from noslip.stats.basics import Indices, Mask
-from noslip.text import plural
 
 _BEYOND_USUAL = 1.5  # times the baseline's share of samples in which an address failed
 _MOST_REMEMBERED = 20
@@ -28,12 +28,18 @@ class Affected(NamedTuple):
         return f"In {count}, the agent could not get through to a service ({self.commonest})"
 
 
-def affected_samples(board: Board, past: Past, *, delayed_too: bool = False) -> Affected | None:
+def affected_samples(
+    matrix: ScoreMatrix, past: Reference, *, delayed_too: bool = False
+) -> Affected | None:
     """A call that also fails on ordinary nights, as blocked telemetry does, is no outage."""
-    if not board.failed_calls:
+    if not matrix.failed_calls:
         return None
-    samples, problems, total = np.zeros_like(board.taken), Counter[str](), board.taken.sum()
-    for key, failed in _failures(board).items():
+    samples, problems, total = (
+        np.zeros_like(matrix.taken),
+        Counter[str](),
+        matrix.taken.sum(),
+    )
+    for key, failed in _failures(matrix).items():
         usual = _BEYOND_USUAL * past.usual_failures(key) * total
         if len(failed) > usual and (delayed_too or key != RETRIED):
             samples[tuple(zip(*failed, strict=True))] = True
@@ -41,18 +47,18 @@ def affected_samples(board: Board, past: Past, *, delayed_too: bool = False) -> 
     return Affected(samples, problems.most_common(1)[0][0]) if problems else None
 
 
-def failure_shares(board: Board) -> dict[str, float]:
+def failure_shares(matrix: ScoreMatrix) -> dict[str, float]:
     """What a baseline remembers of the run."""
-    counts = Counter({key: len(failed) for key, failed in _failures(board).items()})
-    total = int(board.taken.sum())
+    counts = Counter({key: len(failed) for key, failed in _failures(matrix).items()})
+    total = int(matrix.taken.sum())
     return {key: round(n / total, 4) for key, n in counts.most_common(_MOST_REMEMBERED)}
 
 
-def _failures(board: Board) -> dict[str, dict[tuple[int, int], str]]:
+def _failures(matrix: ScoreMatrix) -> dict[str, dict[tuple[int, int], str]]:
     """Addresses that few samples try, as with an agent that browses, count as one."""
     pooled: dict[str, dict[tuple[int, int], str]] = {}
-    few = max(_RARE_SHARE * board.taken.sum(), 1)
-    for key, failed in board.failed_calls.items():
+    few = max(_RARE_SHARE * matrix.taken.sum(), 1)
+    for key, failed in matrix.failed_calls.items():
         rare = len(failed) <= few and key != RETRIED
         pooled.setdefault("rare" if rare else key, {}).update(failed)
     return pooled

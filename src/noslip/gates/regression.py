@@ -7,26 +7,26 @@ from typing import Annotated, ClassVar
 import numpy as np
 from msgspec import Meta
 
+from noslip.core.errors import NoslipError
+from noslip.core.records import Metric
+from noslip.core.results import Cause, Coverage, ReferenceName, Verdict
 from noslip.datasets.dataset import Dataset
-from noslip.errors import NoslipError
 from noslip.gates.base import (
     HOPELESS,
     SMALLEST_GROUP,
     AggregateOptions,
-    Finding,
+    Assessment,
     Gate,
+    GateContext,
     Group,
-    Setting,
+    SampleRequest,
     Shortfall,
     Stage,
-    Wish,
     undecided,
 )
-from noslip.gates.board import Board, natural, oriented
-from noslip.gates.comparison import CLEARING_Z, Comparison, Explanation, possible
 from noslip.gates.coverage import too_many_new
-from noslip.records import Metric
-from noslip.results import Cause, Coverage, Reference, Verdict
+from noslip.gates.explanation import CLEARING_Z, Explanation, ReferenceComparison, possible
+from noslip.gates.score_matrix import ScoreMatrix, natural, oriented
 from noslip.stats.basics import TINY, Floats, Mask, Moments, upper_tail, z_for
 from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop, without_rare_gains
 from noslip.stats.forecast import Forecast
@@ -75,13 +75,13 @@ class RegressionGate(Gate):
     failure: ClassVar[Cause] = "drop"
     options: RegressionOptions
 
-    def __init__(self, options: RegressionOptions, metric: Metric, setting: Setting) -> None:
+    def __init__(self, options: RegressionOptions, metric: Metric, setting: GateContext) -> None:
         super().__init__(options, metric, setting)
         # By group. They rest on the baseline alone, so they serve every look.
-        self._pasts: dict[str | None, dict[Reference, Forecast]] = {}
-        self._wishes: dict[tuple[str | None, bool], Wish] = {}
+        self._pasts: dict[str | None, dict[ReferenceName, Forecast]] = {}
+        self._wishes: dict[tuple[str | None, bool], SampleRequest] = {}
 
-    def _references(self, group: Group) -> dict[Reference, Forecast]:
+    def _references(self, group: Group) -> dict[ReferenceName, Forecast]:
         """The window, and the anchor and last run where they are higher. Empty without history."""
         if group.label not in self._pasts:
             found = self.setting.past.forecasts(self.metric, self.tries)
@@ -110,14 +110,14 @@ class RegressionGate(Gate):
     def _varies_with_load(self) -> bool:
         return self.metric.name == "latency" and self.setting.past.allows_for_load
 
-    def assess(self, group: Group, values: Floats, board: Board, stage: Stage) -> Finding:
+    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         values = oriented(self.metric, values)
         if self.tries:
             values = self.tries.blocks(values)
         if not (pasts := self._references(group)):
             return self._without_pairs(group, values, stage)
-        spare = stage.spare(board, group.cases)
-        found = (self._against(reference, group, values, board, stage) for reference in pasts)
+        spare = stage.spare(matrix, group.cases)
+        found = (self._against(reference, group, values, matrix, stage) for reference in pasts)
         if not (comparisons := list(filter(None, found))):
             wish = self._wish(group, suspicious=False) if spare else None
             return undecided("No case that the baseline knows was scored.", wish)
@@ -143,20 +143,25 @@ class RegressionGate(Gate):
         return self._finding(chosen, cleared, wish)
 
     def _against(
-        self, reference: Reference, group: Group, values: Floats, board: Board, stage: Stage
-    ) -> Comparison | None:
-        pasts, inclusion = self._references(group), board.inclusion[group.cases]
+        self,
+        reference: ReferenceName,
+        group: Group,
+        values: Floats,
+        matrix: ScoreMatrix,
+        stage: Stage,
+    ) -> ReferenceComparison | None:
+        pasts, inclusion = self._references(group), matrix.inclusion[group.cases]
         # A case that ran and gave no score (it does not apply, say) is not among those compared.
-        eligible = ~np.isnan(values).all(1) | (~board.taken[group.cases].any(1) & (inclusion < 1))
+        eligible = ~np.isnan(values).all(1) | (~matrix.taken[group.cases].any(1) & (inclusion < 1))
         shared = pasts[reference].known & eligible
         known, scores, chances = pasts[reference].take(shared), values[shared], inclusion[shared]
         share = 1 - _FURTHER_SHARE * (len(pasts) - 1) if reference == "window" else _FURTHER_SHARE
-        spare = stage.spare(board, group.cases)
+        spare = stage.spare(matrix, group.cases)
 
-        def compare(scores: Floats) -> Comparison | None:
+        def compare(scores: Floats) -> ReferenceComparison | None:
             if not (drop := paired_drop(known, scores, chances)):
                 return None
-            drop = self._with_audits(drop, group, shared, board)
+            drop = self._with_audits(drop, group, shared, matrix)
             return self._compare(reference, drop, group, stage, spare, share)
 
         found = compare(scores)
@@ -166,22 +171,26 @@ class RegressionGate(Gate):
             return found._replace(cleared=(again or found).cleared)
         return found
 
-    def _with_audits(self, drop: Drop, group: Group, shared: Mask, board: Board) -> Drop:
+    def _with_audits(self, drop: Drop, group: Group, shared: Mask, matrix: ScoreMatrix) -> Drop:
         metric, cases = self.metric, group.cases[shared]
         if not metric.is_cascade:
             return drop
-        corrections = board.corrections_of(metric)[cases]
+        corrections = matrix.corrections_of(metric)[cases]
         if np.isnan(corrections).all():
             return drop
         before = self.setting.past.audit(metric)
         return drop.audited(
-            corrections, board.inclusion[cases], metric.audit, before.correction, before.samples
+            corrections,
+            matrix.inclusion[cases],
+            metric.audit,
+            before.correction,
+            before.samples,
         )
 
     def shortfall(self, coverage: Coverage) -> Shortfall | None:
         return too_many_new(coverage)
 
-    def _without_pairs(self, group: Group, values: Floats, stage: Stage) -> Finding:
+    def _without_pairs(self, group: Group, values: Floats, stage: Stage) -> Assessment:
         past, now = self.setting.past, Moments.of(values)
         before = (
             past.unpaired(self.metric) if group.label is None and not self.tries else np.empty(0)
@@ -195,13 +204,19 @@ class RegressionGate(Gate):
             reason = (
                 f"The baseline has no {self.metric.name} for these cases until the next promotion."
             )
-            return Finding(lambda *_: reason, skipped=True, cause="no_history")
+            return Assessment(lambda *_: reason, skipped=True, cause="no_history")
         reason = "There is no baseline yet: `noslip promote` makes one from a full run."
-        return Finding(lambda *_: reason, skipped=True, cause="no_baseline")
+        return Assessment(lambda *_: reason, skipped=True, cause="no_baseline")
 
     def _compare(
-        self, reference: Reference, drop: Drop, group: Group, stage: Stage, spare: int, share: float
-    ) -> Comparison:
+        self,
+        reference: ReferenceName,
+        drop: Drop,
+        group: Group,
+        stage: Stage,
+        spare: int,
+        share: float,
+    ) -> ReferenceComparison:
         if self.metric.bounds is None:
             drop = drop.over(abs(drop.baseline) or abs(drop.estimate) or 1.0)
         accepted = self._allowance(group)
@@ -221,7 +236,9 @@ class RegressionGate(Gate):
                 p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
             p = max(p, wary.reshuffle_p(), self._p_of_load(reference, drop, group)) / share
         by_load = self._p_of_load(reference, drop, group, exact=True) > share * self.setting.alpha
-        return Comparison(reference, drop, accepted, min(p, 1.0), cleared, may_fail, by_load)
+        return ReferenceComparison(
+            reference, drop, accepted, min(p, 1.0), cleared, may_fail, by_load
+        )
 
     def _gain_is_confirmed(self, group: Group) -> bool:
         """One better night of unchanged code may have been luck, and must not turn others red."""
@@ -237,7 +254,7 @@ class RegressionGate(Gate):
         return max(correction, -correction * (len(self.setting.dataset) / len(group.cases) - 1))
 
     def _p_of_load(
-        self, reference: Reference, drop: Drop, group: Group, *, exact: bool = False
+        self, reference: ReferenceName, drop: Drop, group: Group, *, exact: bool = False
     ) -> float:
         """`exact` takes the estimate as it would be after any number of samples."""
         if not self._varies_with_load:
@@ -266,13 +283,13 @@ class RegressionGate(Gate):
     def _absolute(self, window: Forecast) -> float:
         return self.options.to_detect * self._scale(window)
 
-    def _wish(self, group: Group, *, suspicious: bool) -> Wish:
+    def _wish(self, group: Group, *, suspicious: bool) -> SampleRequest:
         if (group.label, suspicious) not in self._wishes:
             window = self._references(group)["window"]
             known, visits = window.take(window.known), np.zeros(len(window.n))
             rates = sampling_rates(known, self._absolute(window), suspicious=suspicious)
             visits[window.known] = rates * CLEARING_ODDS
-            self._wishes[group.label, suspicious] = Wish(visits)
+            self._wishes[group.label, suspicious] = SampleRequest(visits)
         return self._wishes[group.label, suspicious]
 
     def _chance_to_settle(self, drop: Drop, spare: int) -> float:
@@ -287,7 +304,9 @@ class RegressionGate(Gate):
         ends = drop.estimate - passing, failing - drop.estimate
         return sum(upper_tail(distance / drift) for distance in ends)
 
-    def _finding(self, chosen: Comparison, cleared: bool, wish: Wish | None) -> Finding:
+    def _finding(
+        self, chosen: ReferenceComparison, cleared: bool, wish: SampleRequest | None
+    ) -> Assessment:
         drop, detect = chosen.drop, self.options.to_detect
         sign = -1 if self.metric.higher_is_better else 1
         # A running test rules `detect` out a little before the 95% bound passes it.
@@ -311,7 +330,7 @@ class RegressionGate(Gate):
             )
 
         cause: Cause = "undecided" if chosen.may_fail else "unconfirmed_gain"
-        return Finding(explain, chosen.p, cleared, cause=cause, wish=wish, figures=figures)
+        return Assessment(explain, chosen.p, cleared, cause=cause, wish=wish, figures=figures)
 
 
 def _adds_anything(anchor: Forecast, window: Forecast, negligible: float) -> bool:

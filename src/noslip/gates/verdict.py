@@ -10,11 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from noslip.gates.base import GateOptions, Stage
-from noslip.gates.board import Board
-from noslip.gates.coverage import mostly_crashed
-from noslip.gates.panel import Panel
-from noslip.results import (
+from noslip.core.results import (
     CURED_BY_PROMOTION,
     Cause,
     FailureGroup,
@@ -24,7 +20,11 @@ from noslip.results import (
     Verdict,
     worst,
 )
-from noslip.text import plural
+from noslip.core.text import plural
+from noslip.gates.base import GateOptions, Stage
+from noslip.gates.coverage import mostly_crashed
+from noslip.gates.gate_set import GateSet
+from noslip.gates.score_matrix import ScoreMatrix
 
 EXIT_CODES: dict[Verdict, int] = {"fail": 1, "error": 3, "inconclusive": 4}  # when it blocks
 
@@ -85,27 +85,30 @@ def left_out(gate: GateOptions, reason: str) -> GateResult:
 
 
 def evaluate(
-    panel: Panel, board: Board, stage: Stage, circumstances: Circumstances | None = None
+    gate_set: GateSet,
+    matrix: ScoreMatrix,
+    stage: Stage,
+    circumstances: Circumstances | None = None,
 ) -> Evaluation:
     given = circumstances or Circumstances()
-    gates = [*panel.results(board, stage, given.on_inconclusive), *given.left_out]
+    gates = [*gate_set.results(matrix, stage, given.on_inconclusive), *given.left_out]
     if given.awaits_promotion:
         gates = [
             replace(gate, on_inconclusive="warn") if gate.cause in CURED_BY_PROMOTION else gate
             for gate in gates
         ]
-    if board.taken.any() and board.timed_out[board.taken].all():
+    if matrix.taken.any() and matrix.timed_out[matrix.taken].all():
         reason = "Every sample timed out"
         gates = [replace(g, verdict="error", cause="timed_out", reason=f"{reason}.") for g in gates]
         return Evaluation(Conclusion.error("timed_out", f"{reason}: {_why(given)}."), gates)
-    return Evaluation(_conclude_suite(gates, board, panel, given), gates)
+    return Evaluation(_conclude_suite(gates, matrix, gate_set, given), gates)
 
 
 def _conclude_suite(
-    gates: Sequence[GateResult], board: Board, panel: Panel, given: Circumstances
+    gates: Sequence[GateResult], matrix: ScoreMatrix, gate_set: GateSet, given: Circumstances
 ) -> Conclusion:
     by_gates = roll_up(gates, given.on_inconclusive)
-    crashes = None if given.gated_elsewhere else _crashes(board, panel, given)
+    crashes = None if given.gated_elsewhere else _crashes(matrix, gate_set, given)
     if crashes and crashes.verdict == "fail" and by_gates.cause != "violation":
         return crashes
     if by_gates.verdict == "fail":
@@ -114,8 +117,11 @@ def _conclude_suite(
         return given.incomplete
     if crashes and crashes.verdict == "error":
         return crashes
-    unmeasured, total = int((board.any_missing() & board.taken).sum()), int(board.taken.sum())
-    if by_gates.cause == "unmeasured" or unmeasured == total or _has_gaps(gates, board):
+    unmeasured, total = (
+        int((matrix.any_missing() & matrix.taken).sum()),
+        int(matrix.taken.sum()),
+    )
+    if by_gates.cause == "unmeasured" or unmeasured == total or _has_gaps(gates, matrix):
         reason = f"{unmeasured:,} of {total:,} samples went unmeasured: {_why(given, 'unmeasured')}"
         return Conclusion.error("unmeasured", reason)
     return crashes if crashes and by_gates.verdict == "pass" else by_gates
@@ -125,27 +131,27 @@ def _why(given: Circumstances, outcome: str = "crashed") -> str:
     return next((f.message for f in given.failures if f.outcome == outcome), "no cause is known")
 
 
-def _crashes(board: Board, panel: Panel, given: Circumstances) -> Conclusion | None:
+def _crashes(matrix: ScoreMatrix, gate_set: GateSet, given: Circumstances) -> Conclusion | None:
     """A baseline may hold as many crashes, and a `never` gate sees no violation in one."""
-    if (sure := mostly_crashed(board, panel.quarantined)) is None:
+    if (sure := mostly_crashed(matrix, gate_set.quarantined)) is None:
         return None
-    crashed, total = int(board.crashed.sum()), int(board.taken.sum())
+    crashed, total = int(matrix.crashed.sum()), int(matrix.taken.sum())
     count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
     reason = f"{count} crashed: {_why(given)}"
-    outage = panel.outage(board) if sure else None
-    if outage and not mostly_crashed(board, panel.quarantined, outage.samples):
+    outage = gate_set.outage(matrix) if sure else None
+    if outage and not mostly_crashed(matrix, gate_set.quarantined, outage.samples):
         return Conclusion.error("outage", f"{outage.describe()}. {reason}")
     if sure:
         return Conclusion("fail", "crashed", reason, blocks=True)
     return Conclusion("inconclusive", "crashed", reason, given.on_inconclusive == "block")
 
 
-def _has_gaps(gates: Sequence[GateResult], board: Board) -> bool:
+def _has_gaps(gates: Sequence[GateResult], matrix: ScoreMatrix) -> bool:
     """Whether a case has no score at all on a metric that no gate has weighed."""
     weighed = {gate.metric for gate in gates if gate.blocking and gate.verdict != "skipped"}
     return any(
-        (board.missing[name].any(1) & np.isnan(board.values[name]).all(1)).any()
-        for name in ({gate.metric for gate in gates} - weighed) & board.values.keys()
+        (matrix.missing[name].any(1) & np.isnan(matrix.values[name]).all(1)).any()
+        for name in ({gate.metric for gate in gates} - weighed) & matrix.values.keys()
     )
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from noslip.config.registry import Registry
 from noslip.config.section import Section
-from noslip.errors import suggest
+from noslip.core.errors import suggest
+from noslip.core.records import USAGE_METRICS
 from noslip.graders.base import Check, Grader, GraderContext
-from noslip.graders.modelled.rubrics import BUILT_IN
+from noslip.graders.model_based.rubrics import BUILT_IN
 from noslip.graders.selection import against, selecting
 from noslip.graders.transcript import reading_everything
-from noslip.records import USAGE_METRICS
 
 KINDS = Registry(
     "noslip.graders",
@@ -48,10 +48,10 @@ KINDS = Registry(
         "any": "noslip.graders.combined:any_of",
         "weighted": "noslip.graders.combined:weighted",
         "python": "noslip.graders.python:python_grader",
-        "judge": "noslip.graders.modelled.judge:judge",
-        "cascade": "noslip.graders.modelled.cascade:cascade",
-        "similar": "noslip.graders.modelled.reference:similar",
-        "entails": "noslip.graders.modelled.reference:entails",
+        "judge": "noslip.graders.model_based.judge:judge",
+        "cascade": "noslip.graders.model_based.cascade:cascade",
+        "similar": "noslip.graders.model_based.reference:similar",
+        "entails": "noslip.graders.model_based.reference:entails",
     },
 )
 

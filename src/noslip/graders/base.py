@@ -14,16 +14,16 @@ from msgspec.structs import fields, replace
 
 from noslip.config.project import Project
 from noslip.config.section import Options, Section
-from noslip.errors import Halt, NoslipError, Unavailable
-from noslip.files import digest
+from noslip.core.errors import Halt, NoslipError, Unavailable
+from noslip.core.files import digest
+from noslip.core.masking import redact
+from noslip.core.pii import find_personal, find_secrets
+from noslip.core.records import NOT_APPLICABLE, Case, Output, Score
+from noslip.core.results import Notice
+from noslip.core.text import map_text
 from noslip.graders.storable import storable
-from noslip.masking import redact
-from noslip.pii import find_personal, find_secrets
 from noslip.providers import Models
 from noslip.providers.attempt import current_attempt
-from noslip.records import NOT_APPLICABLE, Case, Output, Score
-from noslip.results import Notice
-from noslip.text import map_text
 from noslip.traces.messages import assistant_texts
 from noslip.usercode.dependencies import Observer
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score, as_text
+from noslip.core.text import some
 from noslip.graders.base import Check, GraderContext, verdict
 from noslip.graders.reference import discreetly, with_reference
 from noslip.graders.values import ValueOptions, quoted
-from noslip.records import Output, Score, as_text
-from noslip.text import some
 
 _WRAPPING = " \t\r\n*_`\"'()[].:!"
 _OPENING = r"""[\s*_`"'(\[{:]{0,12}(?:(?i:option|choice) [*(]{0,3})?"""

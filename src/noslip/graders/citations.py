@@ -6,10 +6,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from noslip.core.records import Case, Chunk, Output, Score, as_text
+from noslip.core.text import plural, some
 from noslip.graders.base import Check, GraderContext, GraderOptions, verdict
 from noslip.graders.pattern import TimeLimit, compiled
-from noslip.records import Case, Chunk, Output, Score, as_text
-from noslip.text import plural, some
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _BRACKETS = re.compile(r"[\[【]\^?([^\[\]【】\n]{1,200})[\]】](\()?")

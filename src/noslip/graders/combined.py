@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from noslip.core.records import Case, Output, Score
 from noslip.graders import build_grader
 from noslip.graders.base import (
     OUTAGE,
@@ -21,7 +22,6 @@ from noslip.graders.base import (
     made_of,
     reaches,
 )
-from noslip.records import Case, Output, Score
 
 MAX_DEPTH = 20
 

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from noslip.errors import NoslipError
-from noslip.files import digest, reading, shown
+from noslip.core.errors import NoslipError
+from noslip.core.files import digest, reading, shown
 
 Row = tuple[Any, ...]
 

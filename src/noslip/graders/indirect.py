@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from noslip.git import tracked_paths
+from noslip.core.git import tracked_paths
 from noslip.graders.logic import Fragment, globals_of, parsed
 from noslip.usercode.dependencies import is_code, module_files, source_of
 

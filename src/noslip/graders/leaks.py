@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from noslip.credentials import declare_secret
-from noslip.errors import NoslipError
+from noslip.core.credentials import declare_secret
+from noslip.core.errors import NoslipError
+from noslip.core.pii import Found, find_personal, find_secrets
+from noslip.core.records import Case, Output, Score
+from noslip.core.text import plural
 from noslip.graders.base import Check, GraderContext, GraderOptions, texts_in, verdict
-from noslip.pii import Found, find_personal, find_secrets
-from noslip.records import Case, Output, Score
-from noslip.text import plural
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 _NOUNS = {

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from noslip.files import digest
-from noslip.usercode.diverting import undiverted
+from noslip.core.files import digest
+from noslip.runtime.functions import undiverted
 from noslip.usercode.loading import is_project_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -29,7 +29,7 @@ def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) 
 
     Whole files would not do: an agent may live in them too. `home` is where the config found it.
     """
-    reader = _Reader(root)
+    reader = _LogicReader(root)
     reader.read_callable(function)
     if home:
         for name in [name for name, value in vars(home).items() if value is function]:
@@ -55,7 +55,7 @@ def own_nodes(function: Callable[..., Any]) -> list[ast.AST] | None:
     return nodes
 
 
-class _Reader:
+class _LogicReader:
     def __init__(self, root: Path) -> None:
         self.texts: set[str] = set()
         self.fragments: list[Fragment] = []

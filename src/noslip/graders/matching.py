@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from noslip.errors import NoslipError, suggest
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.records import to_json
+from noslip.core.text import clip, plural
 from noslip.graders.paths import ABSENT, Step, follow, parse_path
 from noslip.graders.values import same_json
-from noslip.records import to_json
-from noslip.text import clip, plural
 
 _OPERATORS = {"$one_of": list, "$any_order": list, "$optional": bool}
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score, as_text
 from noslip.graders.base import Check, GraderContext, verdict
 from noslip.graders.reference import discreetly, with_reference
 from noslip.graders.values import ValueOptions, quoted
-from noslip.records import Output, Score, as_text
 
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _NUMBER = re.compile(

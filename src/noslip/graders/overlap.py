@@ -7,12 +7,12 @@ import regex
 from msgspec import Meta
 from rapidfuzz.distance import Levenshtein
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score, as_text
+from noslip.core.text import plural
 from noslip.graders.base import Check, GraderContext, share, verdict
 from noslip.graders.reference import discreetly, with_reference
 from noslip.graders.values import ValueOptions, quoted, tidy
-from noslip.records import Output, Score, as_text
-from noslip.text import plural
 
 # Scripts without spaces count by the character, and a decimal number stays whole.
 _WORD = regex.compile(r"\d+(?:\.\d+)+|[\w--[\p{Han}\p{Hira}\p{Kana}\p{Thai}]]+|\w", regex.V1)

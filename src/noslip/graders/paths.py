@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import as_text
 from noslip.graders.values import as_data
-from noslip.records import as_text
 
 
 class Each(NamedTuple):

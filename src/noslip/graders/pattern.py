@@ -11,11 +11,11 @@ from typing import Annotated, Any, TypeVar
 import regex
 from msgspec import Meta
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score, as_text
 from noslip.graders.base import Check, GraderContext, verdict
 from noslip.graders.reference import with_reference
 from noslip.graders.values import ValueOptions, searchable
-from noslip.records import Output, Score, as_text
 
 T = TypeVar("T")
 

@@ -12,13 +12,13 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import digest, digest_files, matching
+from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.datasets.project_files import dataset_files
-from noslip.errors import NoslipError, suggest
-from noslip.files import digest, digest_files, matching
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
 from noslip.graders.indirect import further_imports, named_data
 from noslip.graders.logic import Logic, logic_of, normalised, own_nodes
-from noslip.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Code, load_code
 from noslip.usercode.watchdog import Limit
@@ -33,7 +33,7 @@ _ARGUMENTS: dict[str, Callable[[Case, Output], Any]] = {
 }
 
 
-class PythonOptions(GraderOptions, frozen=True, kw_only=True):
+class PythonGraderOptions(GraderOptions, frozen=True, kw_only=True):
     value: str  # module:function
     range: tuple[float, float] = (0.0, 1.0)
     timeout: Annotated[float, Meta(gt=0)] = 60
@@ -44,7 +44,7 @@ class PythonOptions(GraderOptions, frozen=True, kw_only=True):
             raise ValueError("range must be [lowest, highest].")
 
 
-def python_grader(options: PythonOptions, context: GraderContext) -> Check:
+def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check:
     code = load_code(options.value, context.root, context.models.closing)
     function = code.function
     context.observers.append(code)
@@ -87,7 +87,7 @@ def python_grader(options: PythonOptions, context: GraderContext) -> Check:
 
 
 def _indirect(
-    logic: Logic, code: Code, options: PythonOptions, context: GraderContext
+    logic: Logic, code: Code, options: PythonGraderOptions, context: GraderContext
 ) -> dict[str, str]:
     root, found = context.root, {}
     if late := further_imports(logic.fragments, [*code.folders, *sys.path], root):
@@ -128,7 +128,7 @@ def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], li
     return positional, named
 
 
-def _meaning_of_none(function: Callable[..., Any], options: PythonOptions) -> Score:
+def _meaning_of_none(function: Callable[..., Any], options: PythonGraderOptions) -> Score:
     """Were a test's passes read as "does not apply", its failures alone would make the mean."""
     if (nodes := own_nodes(function)) is None:
         return NOT_APPLICABLE

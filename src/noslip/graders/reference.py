@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from noslip.config.yaml_file import read_yaml
-from noslip.errors import NoslipError
-from noslip.files import reading, shown
+from noslip.core.errors import NoslipError
+from noslip.core.files import reading, shown
+from noslip.core.records import Case, Output, Score
 from noslip.graders.base import UNREADABLE, Check, GraderContext, texts_in
 from noslip.graders.values import ValueOptions, parse_json
-from noslip.records import Case, Output, Score
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
+from noslip.core.records import NOT_APPLICABLE, Output, Score, as_text
+from noslip.core.text import plural, some
 from noslip.graders.base import Check, GraderContext, share, unmeasured
 from noslip.graders.reference import with_reference
 from noslip.graders.trajectory import refuse_select
 from noslip.graders.values import ValueOptions, as_list, tidy
-from noslip.records import NOT_APPLICABLE, Output, Score, as_text
-from noslip.text import plural, some
 
 # From what each retrieved chunk holds of the relevant, and all the relevant, to a score and reason.
 Measure = Callable[[list[set[str]], list[str]], tuple[float, str]]

@@ -4,11 +4,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.text import clip, encodable, map_text
 from noslip.graders.base import GraderContext
 from noslip.graders.reference import given_value, read_value
 from noslip.graders.values import ValueOptions, as_data
-from noslip.text import clip, encodable, map_text
 
 _LISTED = 3
 

@@ -6,11 +6,11 @@ from collections.abc import Awaitable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.records import Case, Chunk, Output, Score, ToolCall, plain
 from noslip.datasets.rows import column_key
-from noslip.errors import NoslipError, suggest
 from noslip.graders.base import Check, unreadable
 from noslip.graders.paths import ABSENT, Each, Step, follow, parse_path
-from noslip.records import Case, Chunk, Output, Score, ToolCall, plain
 
 _OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
 _OF_TRACE = ("tool_calls", "chunks", "messages", "state")

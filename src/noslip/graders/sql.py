@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score, as_text
+from noslip.core.text import clip, plural
 from noslip.graders.base import Check, GraderContext, unreadable, verdict
 from noslip.graders.database import Database, Row
 from noslip.graders.reference import discreetly, with_reference
 from noslip.graders.values import ValueOptions, unfenced
-from noslip.records import Output, Score, as_text
-from noslip.text import clip, plural
 from noslip.usercode.calling import Caller
 
 MAX_ROWS = 1_000_000

@@ -5,9 +5,9 @@ import sys
 import msgspec
 from msgspec.structs import asdict, replace
 
-from noslip.records import Score, as_text
-from noslip.storable import LARGEST_FIGURE, MAX_MESSAGE, Copier, is_plain_text
-from noslip.text import head
+from noslip.core.records import Score, as_text
+from noslip.core.storable import LARGEST_FIGURE, MAX_MESSAGE, Copier, is_plain_text
+from noslip.core.text import head
 
 
 def storable(score: Score) -> Score:

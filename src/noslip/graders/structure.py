@@ -6,13 +6,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Case, Output, Score
 from noslip.graders.base import Check, GraderContext, unreadable, verdict
 from noslip.graders.matching import Matcher, literals, validated
 from noslip.graders.reference import discreetly, with_reference
 from noslip.graders.schema import Schema, load_schema
 from noslip.graders.values import STRICT_JSON, ValueOptions, as_data, parse_json
-from noslip.records import Case, Output, Score
 
 _MOST_TRIES = 1000  # brackets at which `contains-json` looks for JSON
 _LISTED = 3

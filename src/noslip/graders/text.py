@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score, as_text
+from noslip.core.text import some
 from noslip.graders.base import Check, GraderContext, verdict
 from noslip.graders.reference import discreetly, unchanged, with_reference
 from noslip.graders.values import ValueOptions, as_list, quoted, same_value, searchable, tidy
-from noslip.records import Output, Score, as_text
-from noslip.text import some
 
 _COMMA = r"(?<!\d),|,(?!\d{3}\b)"  # that parts two texts, unlike the one in 1,000
 

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from noslip.errors import Halt, Unavailable
+from noslip.core.errors import Halt, Unavailable
+from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, as_text
 from noslip.graders.base import EXCESS, UNREADABLE, Check, GraderContext, unmeasured
-from noslip.records import NOT_APPLICABLE, Case, Output, Score, as_text
 from noslip.traces.messages import assistant_texts, is_chat
 
 _NEUTRAL = "Hello"
@@ -39,10 +39,10 @@ def other_words(case: Case, output: Output) -> list[str]:
 
 
 def reading_everything(check: Check, context: GraderContext) -> Check:
-    return dataclasses.replace(check, score=_Reader(check, context).score)
+    return dataclasses.replace(check, score=_TranscriptReader(check, context).score)
 
 
-class _Reader:
+class _TranscriptReader:
     def __init__(self, check: Check, context: GraderContext) -> None:
         self._check, self._forbids = check, context.forbids
         self._reads_text = check.reads_answer and not context.selected

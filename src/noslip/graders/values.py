@@ -6,10 +6,10 @@ import unicodedata
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Case, as_text
+from noslip.core.text import clip
 from noslip.graders.base import GraderOptions, texts_in
-from noslip.records import Case, as_text
-from noslip.text import clip
 
 _FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|(?:json|sql) )?(.*?)```", re.DOTALL)
 

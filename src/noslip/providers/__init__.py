@@ -8,11 +8,12 @@ from typing import Self
 from noslip.config.project import Project
 from noslip.config.section import Section
 from noslip.config.tiers import RunBudget
-from noslip.errors import NoslipError, suggest
+from noslip.core.errors import NoslipError, suggest
 from noslip.providers.endpoint import Endpoint, check_url
 from noslip.providers.gateway import Gateway, unpriced
 from noslip.providers.model import Model
 from noslip.providers.options import ModelOptions
+from noslip.runtime.patches import patch_scope
 
 # Names that their providers point at newer versions. Other servers' names tell nothing.
 _FLOATING = re.compile(r"[-:@]latest$|^(?:gpt-|chatgpt-|o\d|claude-(?:3|\w+-4-[015]$))")
@@ -71,6 +72,7 @@ class Models:
                 yield f'"{alias}" is a floating alias, which its provider can move. {pin}'
 
     async def __aenter__(self) -> Self:
+        self.closing.enter_context(patch_scope())
         return self
 
     async def __aexit__(self, *_: object) -> None:

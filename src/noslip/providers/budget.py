@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from noslip.config.tiers import RunBudget
-from noslip.errors import Halt
+from noslip.core.errors import Halt
 
 _ADVICE = "What was measured is kept: raise the tier's budget to go on."
 

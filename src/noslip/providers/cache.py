@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from noslip.errors import NoslipError, StorageError
-from noslip.masking import SecretScanner
-from noslip.records import ModelCall
+from noslip.core.errors import NoslipError, StorageError
+from noslip.core.masking import SecretScanner
+from noslip.core.records import ModelCall
 from noslip.store.database import FOLDER, connect
 from noslip.store.rewriting import files_of
 
@@ -34,7 +34,7 @@ _MIGRATIONS = {
 }
 
 
-class Entry(Struct, frozen=True):
+class CacheEntry(Struct, frozen=True):
     body: bytes  # a provider's response, or an agent's `Output`
     journal: str  # the run and suite that paid for it
     began: float  # seconds into its sample
@@ -50,7 +50,7 @@ class Holding(NamedTuple):
     size: int
 
 
-_entries = msgspec.msgpack.Decoder(Entry)
+_entries = msgspec.msgpack.Decoder(CacheEntry)
 
 
 class Cache:
@@ -70,7 +70,7 @@ class Cache:
     def usable(self) -> bool:
         return bool(self._db or self._chances)
 
-    def get(self, key: bytes) -> Entry | None:
+    def get(self, key: bytes) -> CacheEntry | None:
         for checksum, stored in self._run("SELECT checksum, entry FROM entries WHERE key = ?", key):
             with suppress(msgspec.DecodeError, TypeError):
                 if zlib.crc32(stored) == checksum:
@@ -83,7 +83,7 @@ class Cache:
         """The ids of the runs that paid for those of these entries that were read."""
         return {self._hits[key].partition("/")[0] for key in keys if key in self._hits}
 
-    def put(self, key: bytes, entry: Entry, kind: str = "") -> None:
+    def put(self, key: bytes, entry: CacheEntry, kind: str = "") -> None:
         """Kept at once, so that killing the process loses no paid call."""
         # A stream spells a secret over several events.
         pieces = _STREAMED.findall(entry.body) if "event-stream" in entry.content_type else ()

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from noslip.records import ModelCall, as_text
+from noslip.core.records import ModelCall, as_text
 
 
 class ToolSpec(Struct, frozen=True):

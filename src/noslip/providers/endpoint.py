@@ -8,17 +8,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from noslip.credentials import declare_secret
-from noslip.errors import Halt, NoslipError, Outage
-from noslip.masking import redact
+from noslip.core.credentials import declare_secret
+from noslip.core.errors import Halt, NoslipError, Outage
+from noslip.core.masking import redact
+from noslip.core.text import clip
 from noslip.providers.attempt import Attempt
 from noslip.providers.faults import CHECK_THE_KEY, Fault, classify, complaint, halt_for, retry_after
 from noslip.providers.health import Health, down_message
 from noslip.providers.options import CREDENTIAL_FIELD, Persistence, expand
-from noslip.providers.pace import Pace
+from noslip.providers.rate_limit import RateLimiter
 from noslip.providers.wire import Garbled
 from noslip.providers.wire.events import error_in
-from noslip.text import clip
 
 if TYPE_CHECKING:
     import aiohttp
@@ -91,7 +91,7 @@ class Endpoint:
         self.retried = 0
         self.key_advice = CHECK_THE_KEY  # for when it refuses the credentials
         self._url, self._retries, self._final = url, options.retries, final
-        self._pace = Pace(options.requests_per_minute)
+        self._pace = RateLimiter(options.requests_per_minute)
         self._session: aiohttp.ClientSession | None = None
         self._halt: str | None = None
         self._health = Health(witnesses_at_first=2)  # each has been retried by then

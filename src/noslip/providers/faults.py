@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from noslip.errors import Halt
-from noslip.masking import redact
+from noslip.core.errors import Halt
+from noslip.core.masking import redact
+from noslip.core.text import clip
 from noslip.providers.wire.events import error_in
-from noslip.text import clip
 
 Fault = Literal["credentials", "quota", "throttled", "transient", "request"]
 

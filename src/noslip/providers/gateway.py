@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from noslip.errors import Halt
+from noslip.core.errors import Halt
+from noslip.core.records import ModelCall, to_json
 from noslip.providers import prices
 from noslip.providers.attempt import Attempt
 from noslip.providers.budget import Budget
-from noslip.providers.cache import Cache, Entry
+from noslip.providers.cache import Cache, CacheEntry
 from noslip.providers.chat import Decoded, Usage
 from noslip.providers.endpoint import Endpoint, Outgoing, Response
 from noslip.providers.options import Price
 from noslip.providers.wire import Garbled, Wire
-from noslip.records import ModelCall, to_json
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Gateway:
             response = answered.response
             began = max(0.0, attempt.latency() - response.seconds)
             kind = response.headers.get("content-type", "application/json")
-            entry = Entry(
+            entry = CacheEntry(
                 response.body, attempt.journal, began, response.seconds, answered.call, kind
             )
             self.cache.put(key, entry)
@@ -169,7 +169,7 @@ def _key(call: Call, attempt: Attempt) -> bytes:
     return key
 
 
-def _replay(call: Call, entry: Entry, made: ModelCall, attempt: Attempt) -> Answered | None:
+def _replay(call: Call, entry: CacheEntry, made: ModelCall, attempt: Attempt) -> Answered | None:
     try:
         decoded = call.wire.read(entry.body, streamed=bool(call.body.get("stream")))
     except Garbled:

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from noslip.credentials import declare_secret
-from noslip.errors import AgentFailed, Halt, NoslipError, Outage
+from noslip.core.credentials import declare_secret
+from noslip.core.errors import AgentFailed, Halt, NoslipError, Outage
+from noslip.core.records import ModelCall
 from noslip.providers import keys, prices
 from noslip.providers.attempt import Attempt, current_attempt
 from noslip.providers.chat import ChatRequest, Decoded, Reply, Usage
@@ -26,7 +27,6 @@ from noslip.providers.wire import (
     completions,
     responses,
 )
-from noslip.records import ModelCall
 
 _ENCODERS = {COMPLETIONS: completions.encode, RESPONSES: responses.encode}
 _ENCODERS[MESSAGES] = anthropic.encode

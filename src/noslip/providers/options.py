@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from noslip.config.section import Options
-from noslip.credentials import declare_secret
-from noslip.errors import NoslipError
+from noslip.core.credentials import declare_secret
+from noslip.core.errors import NoslipError
 
 Rate = Annotated[float, Meta(ge=0)]
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from noslip.errors import NoslipError
-from noslip.results import Result
+from noslip.core.errors import NoslipError
+from noslip.core.results import RunResult
 
 if TYPE_CHECKING:
     from noslip.store.runs import Store
 
-Writer = Callable[[Result, "Store", Path], None]
+Writer = Callable[[RunResult, "Store", Path], None]
 
 FORMATS = {
     ".json": "noslip.reports.summary:write_summary",

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from noslip.files import replacing
-from noslip.reports import digest, wording
-from noslip.results import GateResult, Result, SuiteResult, Verdict
+from noslip.core.files import replacing
+from noslip.core.results import GateResult, RunResult, SuiteResult, Verdict
+from noslip.core.text import clip, plural, visible
+from noslip.reports import outline as digest
+from noslip.reports import wording
 from noslip.store.runs import Store
-from noslip.text import clip, plural, visible
 
 _Outcome = Literal["failure", "error", "skipped"] | None  # None is a pass
 _CASES_NAMED = 10
@@ -24,7 +25,7 @@ class _Test(NamedTuple):
     detail: str = ""
 
 
-def write_junit(result: Result, store: Store, path: Path) -> None:
+def write_junit(result: RunResult, store: Store, path: Path) -> None:
     root = Element("testsuites", name="noslip", time=f"{result.seconds:.3f}")
     # A run that stopped at its config has no suite, and an empty report would read as green.
     whole = SuiteResult(name="run", verdict=result.verdict, reason=result.reason)
@@ -49,7 +50,7 @@ def write_junit(result: Result, store: Store, path: Path) -> None:
         file.write(b"\n")
 
 
-def _tests(result: Result, suite: SuiteResult) -> Iterator[_Test]:
+def _tests(result: RunResult, suite: SuiteResult) -> Iterator[_Test]:
     gates = [_gate_test(result, suite, gate) for gate in suite.gates]
     yield from gates
     # A verdict that no gate carries, such as a changed ruler's, is a test of its own.
@@ -64,7 +65,7 @@ def _outcome(verdict: Verdict, *, blocks: bool) -> _Outcome:
     return "error" if verdict == "error" else None if verdict == "pass" else "skipped"
 
 
-def _gate_test(result: Result, suite: SuiteResult, gate: GateResult) -> _Test:
+def _gate_test(result: RunResult, suite: SuiteResult, gate: GateResult) -> _Test:
     outcome = _outcome(gate.verdict, blocks=gate.blocks)
     if outcome and not gate.blocking:
         outcome = "skipped"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import click
 
-from noslip.text import printable, visible
+from noslip.core.text import printable, visible
 
 _CODES = {"bold": 1, "dim": 2, "reverse": 7, "red": 31, "green": 32, "yellow": 33, "magenta": 35}
 _GAP = 2

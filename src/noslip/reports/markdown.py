@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from noslip.files import write_text
-from noslip.reports import digest, wording
-from noslip.results import Move, Notice, Result, SuiteResult
+from noslip.core.files import write_text
+from noslip.core.results import Move, Notice, RunResult, SuiteResult
+from noslip.core.text import clip, plural, printable, some, visible
+from noslip.reports import outline as digest
+from noslip.reports import wording
 from noslip.store.runs import Store
-from noslip.text import clip, plural, printable, some, visible
 
 _MARKS = {"pass": "🟢", "fail": "🔴", "error": "🟣", "inconclusive": "🟡", "skipped": "⚪"}
 _ROWS = (20, 5, 1)  # of any one list: the first that lets the report fit
@@ -20,11 +21,11 @@ _BLOCK_START = re.compile(r"^(\d*)([-+#=.)])(?=\D|$)")
 _REFERENCE = re.compile(r"[@#](?=\w)")
 
 
-def write_markdown(result: Result, store: Store, path: Path) -> None:
+def write_markdown(result: RunResult, store: Store, path: Path) -> None:
     write_text(path, render_markdown(result))
 
 
-def render_markdown(result: Result, limit: int = 60_000) -> str:
+def render_markdown(result: RunResult, limit: int = 60_000) -> str:
     """At most `limit` bytes of UTF-8. Lists shrink first; the verdict is the last thing to go."""
     for rows in _ROWS:
         blocks = [f"{block}\n\n" for block in _blocks(result, rows) if block]
@@ -72,7 +73,7 @@ def _notices(notices: Sequence[Notice]) -> Iterator[str]:
     yield "\n".join(f"- {escape(n.message, 2000)}" for n in notices if not n.warning)
 
 
-def _blocks(result: Result, rows: int) -> Iterator[str]:
+def _blocks(result: RunResult, rows: int) -> Iterator[str]:
     yield f"## {_MARKS[result.verdict]} noslip: {result.verdict}"
     headline = wording.headline(result)
     yield f"**{escape(headline)}**" if headline else escape(result.reason, 1000)
@@ -84,7 +85,7 @@ def _blocks(result: Result, rows: int) -> Iterator[str]:
     yield f"<sub>{escape(wording.provenance(result))}</sub>"
 
 
-def _suite(result: Result, suite: SuiteResult, rows: int) -> Iterator[str]:
+def _suite(result: RunResult, suite: SuiteResult, rows: int) -> Iterator[str]:
     alone = len(result.suites) == 1
     title = escape(suite.name)
     yield f"### {title}" if alone else f"### {_MARKS[suite.verdict]} {title}: {suite.verdict}"

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from noslip.results import Result
+from noslip.core.results import RunResult
 from noslip.store.portable import write_run
 from noslip.store.runs import Store
 
 
-def write_portable(result: Result, store: Store, path: Path) -> None:
+def write_portable(result: RunResult, store: Store, path: Path) -> None:
     write_run(store, result, path)

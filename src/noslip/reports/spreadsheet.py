@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from noslip.files import replacing
-from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Sample, as_text
-from noslip.results import CaseTable, Result
+from noslip.core.files import replacing
+from noslip.core.records import NOT_APPLICABLE, USAGE_METRICS, Sample, as_text
+from noslip.core.results import CaseTable, RunResult
+from noslip.core.text import visible
 from noslip.store.runs import Store
-from noslip.text import visible
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\t")  # the full-width forms count too
 _LONGEST_CELL = 16_000  # Excel holds 32,767 units of UTF-16, and a character may take two
 _Value = str | float | None
 
 
-def write_csv(result: Result, store: Store, path: Path) -> None:
+def write_csv(result: RunResult, store: Store, path: Path) -> None:
     scales = (scale for suite in result.suites for scale in suite.scales.values())
     graders = list(dict.fromkeys(scale.name for scale in scales if scale.bounds))
     head = ["suite", "case", "slice", "repeat", "outcome", "input", "expected", "answer", "error"]

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from noslip.files import write_json
-from noslip.results import Result
+from noslip.core.files import write_json
+from noslip.core.results import RunResult
 from noslip.store.runs import Store
 
 
-def write_summary(result: Result, store: Store, path: Path) -> None:
+def write_summary(result: RunResult, store: Store, path: Path) -> None:
     write_json(path, result.to_dict())

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from noslip.reports import digest, wording
+from noslip.core.results import FailureGroup, Move, Notice, RunResult, SuiteResult
+from noslip.core.text import clip, plural, some
+from noslip.reports import outline as digest
+from noslip.reports import wording
 from noslip.reports.layout import Cell, Page
-from noslip.results import FailureGroup, Move, Notice, Result, SuiteResult
-from noslip.text import clip, plural, some
 
 _COLOURS = {
     "pass": "green",
@@ -18,7 +19,7 @@ _ROWS = 8  # of any one list; the other reports have them all
 _FEW = 5  # of a list that is only background
 
 
-def print_report(result: Result) -> None:
+def print_report(result: RunResult) -> None:
     page, colour = Page(), _COLOURS[result.verdict]
     badge = Cell(f" {result.verdict.upper()} ", f"bold reverse {colour}")
     headline = wording.headline(result)
@@ -50,7 +51,7 @@ def _heading(page: Page, title: str, style: str = "") -> None:
     page.row(2, Cell(title, f"bold {style}"))
 
 
-def _suite(page: Page, result: Result, suite: SuiteResult) -> None:
+def _suite(page: Page, result: RunResult, suite: SuiteResult) -> None:
     several = len(result.suites) > 1
     page.blank()
     page.row(

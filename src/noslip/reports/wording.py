@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable
 from typing import get_args
 
-from noslip.records import Metric
-from noslip.results import Estimate, GateResult, Move, Result, SuiteResult, Verdict
-from noslip.text import clip, dollars, plural
+from noslip.core.records import Metric
+from noslip.core.results import Estimate, GateResult, Move, RunResult, SuiteResult, Verdict
+from noslip.core.text import clip, dollars, plural
 
 NOT_A_PASS = "This is not a pass, but it does not block (exit 0)."
 # Backticks mean code only around what noslip's own sentences put in them.
@@ -19,29 +19,29 @@ def by_urgency(gates: Iterable[GateResult]) -> list[GateResult]:
     return sorted(gates, key=lambda gate: (not gate.blocking, order.index(gate.verdict)))
 
 
-def deciding_first(result: Result) -> list[SuiteResult]:
+def deciding_first(result: RunResult) -> list[SuiteResult]:
     return sorted(result.suites, key=lambda suite: suite.verdict != result.verdict)
 
 
-def decides(result: Result, suite: SuiteResult) -> bool:
+def decides(result: RunResult, suite: SuiteResult) -> bool:
     """Whether the run's reason is this suite's."""
     place = result.deciding_suite
     return len(result.suites) == 1 or (place is not None and result.suites[place] is suite)
 
 
-def needs_own_reason(result: Result, suite: SuiteResult) -> bool:
+def needs_own_reason(result: RunResult, suite: SuiteResult) -> bool:
     """Whether neither the headline nor one of its gates says why the suite did not pass."""
     return not decides(result, suite) and suite.deciding_gate is None and suite.verdict != "pass"
 
 
-def deciding_gate(result: Result) -> tuple[SuiteResult, GateResult] | None:
+def deciding_gate(result: RunResult) -> tuple[SuiteResult, GateResult] | None:
     if result.deciding_suite is None:
         return None
     suite = result.suites[result.deciding_suite]
     return None if suite.deciding_gate is None else (suite, suite.gates[suite.deciding_gate])
 
 
-def headline(result: Result, quotes: str = '""') -> str | None:
+def headline(result: RunResult, quotes: str = '""') -> str | None:
     """The deciding gate's finding in a few plain words."""
     if not (found := deciding_gate(result)):
         return None
@@ -149,13 +149,13 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def provenance(result: Result) -> str:
+def provenance(result: RunResult) -> str:
     commit = f", commit {result.commit[:7]}" if result.commit else ""
     took = duration(result.seconds)
     return f"run {result.id}, tier {result.tier}, seed {result.seed}{commit}, {took}"
 
 
-def rerun(result: Result, suite: SuiteResult, case: str | None = None) -> str:
+def rerun(result: RunResult, suite: SuiteResult, case: str | None = None) -> str:
     """The command that runs one case again; without a case, all of it up to the id.
 
     Empty for a run that no config file describes, such as a comparison.

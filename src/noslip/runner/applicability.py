@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from noslip.core.errors import NoslipError
+from noslip.core.text import some
 from noslip.datasets.dataset import Dataset
 from noslip.datasets.rows import column_key
-from noslip.errors import NoslipError
 from noslip.graders.base import Grader
 from noslip.graders.paths import parse_path
-from noslip.text import some
 
 # Columns that noslip itself reads, and that are therefore no misnamed reference.
 _STANDARD = {"id", "input", "slice", "tags", "split", "graders", "turns", "user", "mocks", "clock"}

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from noslip.config.tiers import Tier
-from noslip.errors import Halt
-from noslip.masking import redact
-from noslip.records import Sample
-from noslip.runner.ledger import Ledger
-from noslip.runner.planning import Plan
+from noslip.core.errors import Halt
+from noslip.core.masking import redact
+from noslip.core.records import Sample
+from noslip.runner.gate_setup import GateSetup
+from noslip.runner.run_totals import RunTotals
 from noslip.runner.schedule import SequentialSchedule, Wave
-from noslip.runner.suite import Suite
+from noslip.runner.suite import PreparedSuite
 from noslip.store.writer import SampleWriter
 
 Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far
@@ -23,9 +23,14 @@ _STRETCH = 10_000  # samples; then the unmeasured ones, which wait in memory, ar
 
 class Execution:
     def __init__(
-        self, suite: Suite, plan: Plan, tier: Tier, writer: SampleWriter, progress: Progress | None
+        self,
+        suite: PreparedSuite,
+        plan: GateSetup,
+        tier: Tier,
+        writer: SampleWriter,
+        progress: Progress | None,
     ) -> None:
-        self.ledger = Ledger()
+        self.totals = RunTotals()
         self.halted: str | None = None  # why the run had to stop
         self._suite, self._plan, self._writer, self._progress = suite, plan, writer, progress
         self._deadline = time.monotonic() + 60 * (tier.max_minutes or math.inf)
@@ -88,14 +93,14 @@ class Execution:
                     return
                 sample = halt.sample
             stored = self._writer.add(case, dataset.hashes[position], sample)
-            self._plan.board.add(position, stored)
+            self._plan.matrix.add(position, stored)
             if case.held_out:  # its trace is not stored
-                self._plan.board.shown |= sample.output.shown()
+                self._plan.matrix.shown |= sample.output.shown()
             if earlier is None and not sample.complete:
                 self._owed[position, repeat] = sample, stored
             else:
                 self._owed.pop((position, repeat), None)
-                self.ledger.add(stored, held_out=case.held_out)
+                self.totals.add(stored, held_out=case.held_out)
             if earlier is None:
                 self._done += 1
                 if self._progress:
@@ -106,9 +111,9 @@ class Execution:
     def _close_wave(self) -> None:
         """What was due and is still missing counts as missing, so that it cannot help a verdict."""
         for (position, _), (_, stored) in self._owed.items():
-            self.ledger.add(stored, held_out=self._suite.dataset.held_out[position])
+            self.totals.add(stored, held_out=self._suite.dataset.held_out[position])
         self._owed.clear()
         if wave := self._due:
-            never_ran = ~self._plan.board.taken[wave.cases, wave.repeats]
-            self._plan.board.abandon(wave.cases[never_ran], wave.repeats[never_ran])
+            never_ran = ~self._plan.matrix.taken[wave.cases, wave.repeats]
+            self._plan.matrix.abandon(wave.cases[never_ran], wave.repeats[never_ran])
         self._due = None

@@ -12,18 +12,18 @@ from msgspec import structs
 
 from noslip.agents.failures import agents_words
 from noslip.baseline.file import read_baseline
-from noslip.baseline.ruler import with_indirect
+from noslip.baseline.grader_hash import with_indirect
 from noslip.config.section import Section
+from noslip.core.errors import Halt, NoslipError, Unavailable
+from noslip.core.files import digest, shown
+from noslip.core.records import NOT_APPLICABLE, USAGE_METRICS, Case, Metric, Output, Sample, Score
+from noslip.core.results import Notice
 from noslip.datasets.cases import case_hash
 from noslip.datasets.dataset import Dataset
-from noslip.errors import Halt, NoslipError, Unavailable
-from noslip.files import digest, shown
 from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext, texts_in
-from noslip.graders.modelled import UNCERTIFIED
+from noslip.graders.model_based import UNCERTIFIED
 from noslip.graders.transcript import other_words
-from noslip.records import NOT_APPLICABLE, USAGE_METRICS, Case, Metric, Output, Sample, Score
-from noslip.results import Notice
 from noslip.runner.applicability import require_references, require_use
 from noslip.runner.unfinished import checked, scanned
 

@@ -8,29 +8,31 @@ from msgspec import structs
 
 from noslip.config.project import Project
 from noslip.config.tiers import find_tier
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.masking import redact
+from noslip.core.results import Notice, RunResult, SuiteResult
+from noslip.core.text import some
 from noslip.gates.verdict import Conclusion
-from noslip.masking import redact
 from noslip.providers import Models
-from noslip.results import Notice, Result, SuiteResult
-from noslip.runner.build import Definition, build_suite, check_pins, define_suite
+from noslip.runner.baseline_checks import held_to_baseline
+from noslip.runner.changes import changed_files
+from noslip.runner.cost_notices import collapse_notices, provider_notices
 from noslip.runner.execute import Progress
-from noslip.runner.readiness import held_to_baseline
-from noslip.runner.request import Request
+from noslip.runner.options import RunOptions
 from noslip.runner.resume import Resumed, Setup, find_earlier, fixed_parts
-from noslip.runner.scope import changed_files
 from noslip.runner.session import Session, new_run_id
 from noslip.runner.shards import shard_of, with_shard_tier
-from noslip.runner.skipping import check_watch, may_skip
-from noslip.runner.spending import collapse_notices, provider_notices
-from noslip.runner.suite import Suite
+from noslip.runner.spec import SuiteSpec, build_suite, check_pins, define_suite
+from noslip.runner.suite import PreparedSuite
+from noslip.runner.watch import check_watch, may_skip
 from noslip.store.runs import Store
-from noslip.text import some
 
 _NOTHING_TO_RESUME = Notice("resumed", "There was no run to resume, so this one is new.")
 
 
-async def run_project(project: Project, request: Request, progress: Progress | None) -> Result:
+async def run_project(
+    project: Project, request: RunOptions, progress: Progress | None
+) -> RunResult:
     earlier, config = None, project.path.name
     if request.resume:
         with Store(project.root) as store:
@@ -70,36 +72,36 @@ async def run_project(project: Project, request: Request, progress: Progress | N
 
 
 async def _build_suites(
-    project: Project, request: Request, models: Models, run: str
-) -> tuple[list[Suite], list[SuiteResult]]:
+    project: Project, request: RunOptions, models: Models, run: str
+) -> tuple[list[PreparedSuite], list[SuiteResult]]:
     """Those to run, and the results of those that need not or cannot."""
     tier = project.tiers[request.tier]
     changed = changed_files(project.root, request.base) if request.base and tier.watch else None
-    definitions = _definitions(project, request, models)
-    agents = [definition.agent(models) for definition in definitions]
+    specs = _definitions(project, request, models)
+    agents = [spec.agent(models) for spec in specs]
     suites, settled = [], []
-    for definition, agent in zip(definitions, agents, strict=True):
-        check_watch(definition, changed)
-        if changed is not None and may_skip(definition, agent, changed):
+    for spec, agent in zip(specs, agents, strict=True):
+        check_watch(spec, changed)
+        if changed is not None and may_skip(spec, agent, changed):
             reason = f"None of its files changed since {request.base}."
-            settled.append(Conclusion("skipped", "untouched", reason).of_suite(definition.name))
+            settled.append(Conclusion("skipped", "untouched", reason).of_suite(spec.name))
             continue
-        suite = await build_suite(definition, agent, tier, request, run)
-        if (obstacle := definition.grading.obstacle) and not suite.standing.unacknowledged:
+        suite = await build_suite(spec, agent, tier, request, run)
+        if (obstacle := spec.grading.obstacle) and not suite.baseline_state.unacknowledged:
             result = Conclusion.error("unmeasured", redact(obstacle)).of_suite(suite.name)
-            settled.append(structs.replace(result, notices=tuple(definition.grading.notices())))
+            settled.append(structs.replace(result, notices=tuple(spec.grading.notices())))
             continue
-        suites.append(held_to_baseline(suite, definition, request))
+        suites.append(held_to_baseline(suite, spec, request))
     return suites, settled
 
 
-def _definitions(project: Project, request: Request, models: Models) -> list[Definition]:
-    definitions = [define_suite(project, name, models) for name in project.suites(request.suites)]
+def _definitions(project: Project, request: RunOptions, models: Models) -> list[SuiteSpec]:
+    specs = [define_suite(project, name, models) for name in project.suites(request.suites)]
     if not request.suites:
-        check_pins(project, definitions)
+        check_pins(project, specs)
     if not request.cases:
-        return definitions
-    known = {case for d in definitions for case in request.cases if case in d.dataset.positions}
+        return specs
+    known = {case for d in specs for case in request.cases if case in d.dataset.positions}
     if unknown := [case for case in request.cases if case not in known]:
         raise NoslipError(f"No case has the id {some(unknown)}.")
-    return [d for d in definitions if not known.isdisjoint(d.dataset.positions)]
+    return [d for d in specs if not known.isdisjoint(d.dataset.positions)]

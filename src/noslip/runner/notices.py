@@ -7,47 +7,49 @@ from datetime import UTC, datetime
 import numpy as np
 
 from noslip.baseline.quarantine import LARGEST_SHARE
-from noslip.baseline.standing import Standing
-from noslip.gates.board import oriented
-from noslip.records import Metric
-from noslip.results import Cause, Notice
-from noslip.runner.figures import Figures
-from noslip.runner.planning import Plan
+from noslip.baseline.state import BaselineState
+from noslip.core.records import Metric
+from noslip.core.results import Cause, Notice
+from noslip.core.text import clip, plural
+from noslip.gates.score_matrix import oriented
+from noslip.runner.estimates import Estimates
+from noslip.runner.gate_setup import GateSetup
 from noslip.stats.basics import TINY, Z95, z_for
 from noslip.stats.drop import paired_drop
-from noslip.text import clip, plural
 
 _SURPRISING = z_for(0.005)
 _EXPECTED_FAILURES = 7  # seeing none of this many happens by luck under once in 1,000 runs
 
 
-def standing_notices(standing: Standing, cases: int, stale_after_days: int) -> Iterator[Notice]:
-    if standing.baseline and standing.baseline.runs:
-        newest = datetime.fromisoformat(standing.baseline.runs[-1].started)
+def baseline_notices(
+    baseline_state: BaselineState, cases: int, stale_after_days: int
+) -> Iterator[Notice]:
+    if baseline_state.baseline and baseline_state.baseline.runs:
+        newest = datetime.fromisoformat(baseline_state.baseline.runs[-1].started)
         if (age := (datetime.now(UTC) - newest).days) > stale_after_days:
             yield Notice(
                 "stale_baseline",
                 f"The baseline is stale: its last run was {age} days ago. Promote a green one.",
             )
-    for metric in standing.unguarded:
+    for metric in baseline_state.unguarded:
         yield Notice(
             "unguarded",
             f"{metric} is unguarded until the next promotion: its grader changed, and the "
             "baseline's answers were not at hand to regrade.",
         )
-    for amendment in standing.amendments.values():
+    for amendment in baseline_state.amendments.values():
         if amendment.kind == "accept":
             yield Notice("accepted", f"A drop was accepted: {clip(amendment.reason, 300)}")
-    if len(standing.quarantine) > LARGEST_SHARE * cases:
+    if (held := len(baseline_state.quarantine)) > LARGEST_SHARE * cases:
         yield Notice(
             "quarantine_overgrown",
-            f"The quarantine holds {len(standing.quarantine):,} of {plural(cases, 'case')}, over "
+            f"The quarantine holds {held:,} of {plural(cases, 'case')}, over "
             f"{LARGEST_SHARE:.0%} of the suite. Fix or remove some.",
         )
 
 
-def score_notices(plan: Plan, figures: Figures, cause: Cause | None) -> Iterator[Notice]:
-    if cause != "outage" and (outage := plan.panel.outage(plan.board)):
+def score_notices(plan: GateSetup, figures: Estimates, cause: Cause | None) -> Iterator[Notice]:
+    if cause != "outage" and (outage := plan.gate_set.outage(plan.matrix)):
         said = f"{outage.describe()}. Only a `never` gate can fail on their account."
         yield Notice("failed_calls", said)
     for metric in figures.graded:
@@ -57,7 +59,7 @@ def score_notices(plan: Plan, figures: Figures, cause: Cause | None) -> Iterator
                 f"{metric.name} on the visible cases has pulled away from the held-out ones. "
                 "The agent may be fitted to the visible cases.",
             )
-        values = oriented(metric, plan.board.values[metric.name])
+        values = oriented(metric, plan.matrix.values[metric.name])
         expected, scored = plan.past.expected(metric), ~np.isnan(values)
         if expected is None or not (values[scored] >= 1).all():
             continue
@@ -69,7 +71,7 @@ def score_notices(plan: Plan, figures: Figures, cause: Cause | None) -> Iterator
             )
 
 
-def _pulls_away(metric: Metric, plan: Plan, figures: Figures) -> bool:
+def _pulls_away(metric: Metric, plan: GateSetup, figures: Estimates) -> bool:
     """Whether the visible cases score more than the held-out ones, or have gained more."""
     sides = ~figures.held_out, figures.held_out
     visible, hidden = (figures.estimate(metric, side) for side in sides)
@@ -81,7 +83,10 @@ def _pulls_away(metric: Metric, plan: Plan, figures: Figures) -> bool:
     past = plan.past.forecasts(metric).get("window")
     if past is None:
         return False
-    values, inclusion = oriented(metric, plan.board.values[metric.name]), plan.board.inclusion
+    values, inclusion = (
+        oriented(metric, plan.matrix.values[metric.name]),
+        plan.matrix.inclusion,
+    )
     shared = (side & past.known for side in sides)
     shown, held = (paired_drop(past.take(s), values[s], inclusion[s]) for s in shared)
     if not shown or not held or shown.estimate >= 0:

@@ -7,17 +7,17 @@ from itertools import compress
 
 from msgspec.structs import replace
 
+from noslip.core.errors import NoslipError
+from noslip.core.masking import MASK
+from noslip.core.records import NOT_APPLICABLE, Case, Failure, Output, Sample, Score, to_json
+from noslip.core.results import CaseTable, Notice, RunRecord
+from noslip.core.text import plural
 from noslip.datasets.dataset import Dataset
-from noslip.errors import NoslipError
 from noslip.graders.base import unmeasured
-from noslip.masking import MASK
 from noslip.providers.attempt import ATTEMPT, Attempt
-from noslip.records import NOT_APPLICABLE, Case, Failure, Output, Sample, Score, to_json
-from noslip.results import CaseTable, Notice, RunRecord
 from noslip.runner.grading import AT_ONCE, Grading
-from noslip.runner.suite import Suite
+from noslip.runner.suite import PreparedSuite
 from noslip.store.runs import Store, StoredRun
-from noslip.text import plural
 
 MASKED = unmeasured("the stored answer is masked, so only a live run can grade it anew")
 HELD_OUT = unmeasured("held-out answers are not stored, so only a live run can check them anew")
@@ -97,7 +97,7 @@ def _same_cases(table: CaseTable, dataset: Dataset) -> set[str]:
     return {i for i, _ in today.intersection(zip(table.ids, table.hashes, strict=True))}
 
 
-def regraded(suite: Suite, reference: str, grading: Grading) -> Suite:
+def regraded(suite: PreparedSuite, reference: str, grading: Grading) -> PreparedSuite:
     """The suite with a stored run in place of its agent, on the cases that the run answered."""
     project = grading.context.project
     store = Store(project.root)
@@ -119,24 +119,24 @@ def regraded(suite: Suite, reference: str, grading: Grading) -> Suite:
         notices.append(Notice("regraded_in_part", f"This is a part of the suite: {partial}."))
     if result.unmerged_ref:
         partial = f'CI took its answers on "{result.unmerged_ref}", not on the default branch'
-    standing = suite.standing
-    window = standing.baseline.runs if standing.baseline else []
+    baseline_state = suite.baseline_state
+    window = baseline_state.baseline.runs if baseline_state.baseline else []
     if origin and all(origin.id != each.id for each in window):
         promoted = (each.id for each in store.runs(project.path.name) if each.promoted)
         if any((old := origin_of(store, i, suite.name)) and old.id == origin.id for i in promoted):
             partial = "its answers have been in the baseline's window once already"
-        elif standing.unacknowledged:
+        elif baseline_state.unacknowledged:
             partial = "it could not be held to the baseline. Regrade it after `noslip rebaseline`"
-    if change := standing.unacknowledged:
+    if change := baseline_state.unacknowledged:
         advice = "To keep the change, run `noslip rebaseline`: it regrades the baseline too."
         notices.append(Notice("ruler_changed", f"The ruler changed: {change}. {advice}"))
-        standing = standing.without_changed()
+        baseline_state = baseline_state.without_changed()
     return dataclasses.replace(
         suite,
         dataset=dataset,
         source=source,
         sampler=None,
-        standing=standing,
+        baseline_state=baseline_state,
         files=source.table.files,
         partial=partial,
         origin=origin,

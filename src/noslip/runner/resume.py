@@ -16,18 +16,18 @@ from msgspec.structs import replace
 from noslip.agents.base import without_isolation
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER
-from noslip.errors import NoslipError
-from noslip.files import digest, digest_files
-from noslip.git import git
-from noslip.masking import MASK
+from noslip.core.errors import NoslipError
+from noslip.core.files import digest, digest_files
+from noslip.core.git import git
+from noslip.core.masking import MASK
+from noslip.core.records import Case, Sample, to_json
+from noslip.core.results import Notice
+from noslip.core.text import plural
 from noslip.providers.budget import Budget
-from noslip.records import Case, Sample, to_json
-from noslip.results import Notice
-from noslip.runner.request import Request
+from noslip.runner.options import RunOptions
 from noslip.runner.sampler import Sampler
-from noslip.runner.suite import Source, Suite
+from noslip.runner.suite import PreparedSuite, Source
 from noslip.store.runs import Store, StoredRun
-from noslip.text import plural
 
 _AFRESH = "Run without --resume to start afresh."
 
@@ -35,7 +35,7 @@ _AFRESH = "Run without --resume to start afresh."
 class Setup(Struct, frozen=True):
     """What a later process must know of a run."""
 
-    request: Request
+    request: RunOptions
     parts: dict[str, str]  # content hashes of all that must not change, by a name for people
     format: int = 1
 
@@ -45,7 +45,7 @@ class Earlier:
     run: StoredRun
     setup: Setup
 
-    def request(self, asked: Request) -> Request:
+    def request(self, asked: RunOptions) -> RunOptions:
         stored = self.setup.request
         given = {
             "tier": asked.tier != DEFAULT_TIER,
@@ -86,7 +86,7 @@ def find_earlier(store: Store, config: str) -> Earlier | None:
     return None
 
 
-def fixed_parts(project: Project, suites: Sequence[Suite]) -> dict[str, str]:
+def fixed_parts(project: Project, suites: Sequence[PreparedSuite]) -> dict[str, str]:
     """A tier's budget is not among them: raising it is how a spent run goes on."""
     config = {key: value for key, value in project.section.data.items() if key != "tiers"}
     config["suites"] = {

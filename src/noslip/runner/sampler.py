@@ -13,17 +13,17 @@ from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
 from noslip.agents.outages.handled import failed_calls
 from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
-from noslip.errors import Halt
-from noslip.masking import redact
+from noslip.core.errors import Halt
+from noslip.core.masking import redact
+from noslip.core.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
 from noslip.providers import prices
 from noslip.providers.attempt import ATTEMPT, Attempt
 from noslip.providers.chat import Usage
 from noslip.providers.gateway import Gateway, unpriced
 from noslip.providers.health import Health, down_message
-from noslip.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
-from noslip.runner.answers import Answers, Reuse
+from noslip.runner.answer_cache import AnswerCache, Reuse
 from noslip.runner.grading import Grading
-from noslip.runner.watch import Watch
+from noslip.runner.timeout import SampleTimeout
 from noslip.store.privacy import sensitive_text
 from noslip.usercode.calling import LoopBlocked
 
@@ -52,7 +52,7 @@ class Sampler:
         self._gateway = models.gateway if models else Gateway(Path())
         self._prices = models.prices if models else {}
         self._health = Health()
-        self._answers = Answers.of(agent, reuse)
+        self._answers = AnswerCache.of(agent, reuse)
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         if earlier and earlier.violated:  # another try must not wipe that out
@@ -152,7 +152,7 @@ class Sampler:
             self.agent.setting.apply(case, trial)
         token = ATTEMPT.set(attempt)
         try:
-            return trial, await Watch(self.agent, trial, self._gateway.budget).answer(case)
+            return trial, await SampleTimeout(self.agent, trial, self._gateway.budget).answer(case)
         except LoopBlocked:  # another sample had the event loop, so this one starts afresh
             if trial.stopped is None:
                 raise asyncio.CancelledError from None

@@ -15,8 +15,8 @@ import numpy as np
 
 from noslip.config.tiers import Tier
 from noslip.gates.base import Stage
-from noslip.gates.board import Board
-from noslip.gates.panel import Demand, Panel
+from noslip.gates.gate_set import Demand, GateSet
+from noslip.gates.score_matrix import ScoreMatrix
 from noslip.stats.basics import Floats, Indices, Mask
 from noslip.stats.drop import WAVE_GROWTH
 
@@ -39,9 +39,19 @@ class FullSchedule:
     """Every case `repeats` times, then more for the groups that a regression gate left open."""
 
     def __init__(
-        self, panel: Panel, board: Board, planned: Indices, most: Indices, seed: int
+        self,
+        gate_set: GateSet,
+        matrix: ScoreMatrix,
+        planned: Indices,
+        most: Indices,
+        seed: int,
     ) -> None:
-        self._panel, self._board, self._planned, self._most = panel, board, planned, most
+        self._gate_set, self._matrix, self._planned, self._most = (
+            gate_set,
+            matrix,
+            planned,
+            most,
+        )
         self._order = np.random.default_rng(seed).permutation(len(planned))
         self._share = _SHARE_OF_TWO_LOOKS if (most > planned).any() else 1.0
         self._waves = 0
@@ -54,7 +64,9 @@ class FullSchedule:
     def next_wave(self) -> Wave | None:
         start, end = np.zeros_like(self._planned), self._planned
         if self._waves:
-            demand = self._panel.demand(self._board, self.stage) if self.stage.remaining else None
+            demand = (
+                self._gate_set.demand(self._matrix, self.stage) if self.stage.remaining else None
+            )
             if demand is None:
                 return None
             start, end = self._planned, np.where(demand.visits > 0, self._most, self._planned)
@@ -69,8 +81,8 @@ class SequentialSchedule:
 
     def __init__(
         self,
-        panel: Panel,
-        board: Board,
+        gate_set: GateSet,
+        matrix: ScoreMatrix,
         tier: Tier,
         most: Indices,
         *,
@@ -84,8 +96,8 @@ class SequentialSchedule:
 
         With `every_case`, each case is sampled once before any is repeated.
         """
-        self._panel, self._board, self._observed = panel, board, observed
-        self._block = panel.tries  # samples in one visit
+        self._gate_set, self._matrix, self._observed = gate_set, matrix, observed
+        self._block = gate_set.tries  # samples in one visit
         self._most = most
         self._most_visits = np.maximum(most // self._block, 1)
         self._remaining = tier.max_samples or int(most.sum())
@@ -108,10 +120,10 @@ class SequentialSchedule:
     def next_wave(self) -> Wave | None:
         first = self._wave is None
         if first:
-            self._board.inclusion = np.zeros(len(self._most))
+            self._matrix.inclusion = np.zeros(len(self._most))
             if self._every_case:
                 return self._sweep()
-        demand = self._panel.demand(self._board, self.stage)
+        demand = self._gate_set.demand(self._matrix, self.stage)
         if first:
             size = _FIRST_WAVE_SHARE * demand.visits.sum() if demand else len(self._most)
             # With no gate to decide, one pass still shows the level.
@@ -168,7 +180,7 @@ class SequentialSchedule:
         before, times, rate, limit = self._wave
         reached = np.minimum(rate * min(times[visits], 1e30), limit)
         self._exposure = np.maximum(before, reached)
-        self._board.inclusion = np.where(self._pinned, 1.0, np.minimum(self._exposure, 1.0))
+        self._matrix.inclusion = np.where(self._pinned, 1.0, np.minimum(self._exposure, 1.0))
 
     def may_end_after(self, started: int) -> bool:
         return started % self._stride == 0 and started >= max(self._required, 1) * self._stride

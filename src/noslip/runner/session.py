@@ -16,19 +16,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from noslip.config.tiers import Tier
-from noslip.gates.panel import alpha_share
+from noslip.core.git import current_commit, unmerged_ci_ref
+from noslip.core.results import Notice, RunRecord, RunResult, SuiteResult
+from noslip.gates.gate_set import alpha_share
 from noslip.gates.verdict import Conclusion, conclude_run
-from noslip.git import current_commit, unmerged_ci_ref
-from noslip.results import Notice, Result, RunRecord, SuiteResult
 from noslip.runner.execute import Execution, Progress
-from noslip.runner.planning import plan_suite
-from noslip.runner.replays import Retaking
-from noslip.runner.request import Request
-from noslip.runner.suite import Suite
+from noslip.runner.gate_setup import set_up_gates
+from noslip.runner.options import RunOptions
+from noslip.runner.retake import Retaking
+from noslip.runner.suite import PreparedSuite
 from noslip.runner.summary import summarise
+from noslip.runtime.output import contained
 from noslip.store.runs import Store
 from noslip.store.writer import SampleWriter
-from noslip.usercode.containment import contained
 
 
 def new_run_id() -> str:
@@ -40,7 +40,7 @@ class Session:
     config: Path  # its folder holds `.noslip/`; the file need not exist
     store: Store
     tier: Tier
-    request: Request
+    request: RunOptions
     alpha: float = 0.01
     progress: Progress | None = None
     id: str = field(default_factory=new_run_id)
@@ -50,7 +50,9 @@ class Session:
     afterword: Callable[[], Iterable[Notice]] = tuple  # notices that are known only at the end
     _halted: Conclusion | None = None
 
-    async def run(self, suites: Sequence[Suite], skipped: Sequence[SuiteResult] = ()) -> Result:
+    async def run(
+        self, suites: Sequence[PreparedSuite], skipped: Sequence[SuiteResult] = ()
+    ) -> RunResult:
         began, root, request = time.perf_counter(), self.config.parent, self.request
         self.store.begin_run(self.id, self.config.name, self.started, request.tier, self.setup)
         record = RunRecord(
@@ -61,7 +63,7 @@ class Session:
             results = [await self._run_suite(suite, alpha, record) for suite in suites]
         results += sorted(skipped, key=lambda result: result.verdict == "skipped")
         conclusion = conclude_run(results)
-        result = Result(
+        result = RunResult(
             verdict=conclusion.verdict,
             cause=conclusion.cause,
             reason=conclusion.reason,
@@ -81,7 +83,9 @@ class Session:
         self.store.finish_run(result)
         return result
 
-    async def _run_suite(self, suite: Suite, alpha: float, record: RunRecord) -> SuiteResult:
+    async def _run_suite(
+        self, suite: PreparedSuite, alpha: float, record: RunRecord
+    ) -> SuiteResult:
         if stop := suite.obstacle or self._halted:
             return replace(stop.of_suite(suite.name), notices=tuple(suite.notices))
         result = await self._gate(suite, alpha, record)
@@ -93,9 +97,11 @@ class Session:
                 result = replace(result, cost_usd=result.cost_usd + retaking.drop_unused())
         return result
 
-    async def _gate(self, suite: Suite, alpha: float, record: RunRecord) -> SuiteResult:
+    async def _gate(self, suite: PreparedSuite, alpha: float, record: RunRecord) -> SuiteResult:
         request = self.request
-        plan = plan_suite(suite, self.tier, alpha=alpha, seed=request.seed, repeats=request.repeats)
+        plan = set_up_gates(
+            suite, self.tier, alpha=alpha, seed=request.seed, repeats=request.repeats
+        )
         writer = SampleWriter(self.store, self.id, suite.name)
         execution = Execution(suite, plan, self.tier, writer, self.progress)
         try:
@@ -105,7 +111,7 @@ class Session:
         if execution.halted:
             reason = f"{execution.halted} `noslip run --resume` carries it on."
             self._halted = Conclusion.error("stopped", reason)
-        result, table = summarise(suite, plan, self.tier, execution.ledger, self._halted, record)
+        result, table = summarise(suite, plan, self.tier, execution.totals, self._halted, record)
         self.store.finish_suite(self.id, suite.name, table)
         return result
 

@@ -7,9 +7,9 @@ import msgspec
 
 from noslip.config.project import Project
 from noslip.config.tiers import RunBudget, find_tier
-from noslip.errors import NoslipError
-from noslip.runner.request import Request
-from noslip.runner.suite import Suite
+from noslip.core.errors import NoslipError
+from noslip.runner.options import RunOptions
+from noslip.runner.suite import PreparedSuite
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -19,7 +19,7 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def with_shard_tier(project: Project, request: Request) -> Project:
+def with_shard_tier(project: Project, request: RunOptions) -> Project:
     """The shards share the tier's budget, and none has a verdict to block on.
 
     Their answers are live, since `merge` could not take a doubtful cached one again.
@@ -42,7 +42,7 @@ def with_shard_tier(project: Project, request: Request) -> Project:
     return replace(project, tiers=project.tiers | {request.tier: tier})
 
 
-def shard_of(suite: Suite, index: int, count: int, repeats: int) -> Suite:
+def shard_of(suite: PreparedSuite, index: int, count: int, repeats: int) -> PreparedSuite:
     """Dealt like cards, slice by slice, so that every shard gets its share of the slow ones."""
     dataset = suite.dataset
     if len(dataset) < count:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from noslip.baseline.standing import Standing
+from noslip.baseline.state import BaselineState
+from noslip.core.files import LoadedFiles
+from noslip.core.records import Case, Metric, Sample
+from noslip.core.results import Notice, RunRecord, SuiteResult
 from noslip.datasets.dataset import Dataset
-from noslip.files import LoadedFiles
 from noslip.gates.base import GateOptions
 from noslip.gates.verdict import Conclusion
-from noslip.records import Case, Metric, Sample
-from noslip.results import Notice, RunRecord, SuiteResult
 from noslip.runner.sampler import Sampler
 
 
@@ -29,13 +29,13 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Suite:
+class PreparedSuite:
     name: str
     dataset: Dataset
     source: Source
     metrics: dict[str, Metric]
     gates: Sequence[GateOptions]  # those of this tier
-    standing: Standing = field(default_factory=Standing)
+    baseline_state: BaselineState = field(default_factory=BaselineState)
     graders: dict[str, str] = field(default_factory=dict)  # content hashes
     files: dict[str, str] = field(default_factory=dict)  # content hashes of the watched files
     loaded: Callable[[], LoadedFiles | None] = lambda: None  # known once it has run

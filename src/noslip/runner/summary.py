@@ -3,31 +3,40 @@
 import numpy as np
 from msgspec.structs import replace
 
-from noslip.baseline.notation import write_runs
+from noslip.baseline.score_text import write_runs
 from noslip.config.tiers import Tier
-from noslip.gates.board import Board
-from noslip.gates.outages import failure_shares
-from noslip.gates.verdict import Circumstances, Conclusion, evaluate, left_out
-from noslip.results import (
+from noslip.core.results import (
     CaseTable,
     Estimate,
     RunRecord,
     SampleCounts,
     SuiteResult,
 )
-from noslip.runner.figures import Figures
-from noslip.runner.ledger import Ledger
+from noslip.core.text import plural
+from noslip.gates.outages import failure_shares
+from noslip.gates.score_matrix import ScoreMatrix
+from noslip.gates.verdict import Circumstances, Conclusion, evaluate, left_out
+from noslip.runner.estimates import Estimates
+from noslip.runner.gate_setup import GateSetup
 from noslip.runner.notices import score_notices
-from noslip.runner.planning import Plan
-from noslip.runner.suite import Suite
+from noslip.runner.run_totals import RunTotals
+from noslip.runner.suite import PreparedSuite
 from noslip.stats.basics import Floats
-from noslip.text import plural
 
 
 def summarise(
-    suite: Suite, plan: Plan, tier: Tier, ledger: Ledger, halted: Conclusion | None, run: RunRecord
+    suite: PreparedSuite,
+    plan: GateSetup,
+    tier: Tier,
+    totals: RunTotals,
+    halted: Conclusion | None,
+    run: RunRecord,
 ) -> tuple[SuiteResult, CaseTable]:
-    board, figures, failures = plan.board, Figures(suite, plan, ledger), ledger.failures()
+    matrix, figures, failures = (
+        plan.matrix,
+        Estimates(suite, plan, totals),
+        totals.failures(),
+    )
     circumstances = Circumstances(
         on_inconclusive=tier.on_inconclusive,
         failures=failures,
@@ -39,28 +48,28 @@ def summarise(
         awaits_promotion=suite.awaits_promotion,
         gated_elsewhere=suite.gated_elsewhere,
     )
-    conclusion, gates = evaluate(plan.panel, board, plan.schedule.stage, circumstances)
+    conclusion, gates = evaluate(plan.gate_set, matrix, plan.schedule.stage, circumstances)
     if conclusion.cause == "no_gate" and not gates and suite.partial:
         conclusion = conclusion._replace(reason=f"No gate was applied: {suite.partial}.")
     counts = SampleCounts(
-        total=int(board.taken.sum()),
-        cached=int(board.cached.sum()),
-        crashed=int(board.crashed.sum()),
-        unmeasured=ledger.incomplete,
+        total=int(matrix.taken.sum()),
+        cached=int(matrix.cached.sum()),
+        crashed=int(matrix.crashed.sum()),
+        unmeasured=totals.incomplete,
     )
     new = plan.past.new
     metrics = {name: figures.estimate(metric) for name, metric in suite.metrics.items()}
     split = figures.graded if figures.held_out.any() else []
     visible = {metric.name: figures.estimate(metric, ~figures.held_out) for metric in split}
     holdout = {metric.name: figures.estimate(metric, figures.held_out) for metric in split}
-    baseline = suite.standing.baseline
+    baseline = suite.baseline_state.baseline
     known = baseline.files if baseline else suite.files
     result = replace(
         conclusion.of_suite(suite.name),
         cases=len(suite.dataset),
         cases_new=int(new.sum()),
-        cases_run=int(board.taken.any(1).sum()),
-        cost_usd=ledger.spent_usd,
+        cases_run=int(matrix.taken.any(1).sum()),
+        cost_usd=totals.spent_usd,
         samples=counts,
         metrics=metrics,
         scales=suite.metrics,
@@ -78,13 +87,13 @@ def summarise(
             run,
             code=suite.code,
             inputs=suite.inputs(),
-            models=tuple(sorted(ledger.models)),
+            models=tuple(sorted(totals.models)),
             means=_means(metrics),
             holdout=_means(holdout),
-            usd_per_sample=float(f"{ledger.spent_usd / max(counts.total, 1):.4g}"),
-            cache_rate=round(ledger.cached_model_calls / max(ledger.model_calls, 1), 3),
+            usd_per_sample=float(f"{totals.spent_usd / max(counts.total, 1):.4g}"),
+            cache_rate=round(totals.cached_model_calls / max(totals.model_calls, 1), 3),
             passed=conclusion.verdict == "pass",
-            failed_calls=failure_shares(board),
+            failed_calls=failure_shares(matrix),
             audits=figures.audits(),
         ),
         history=tuple(baseline.runs) if baseline else (),
@@ -98,28 +107,28 @@ def summarise(
         )
         result = replace(result, record=record)
     later = (notice for afterword in suite.afterwords for notice in afterword(result))
-    return replace(result, notices=(*result.notices, *later)), _table(suite, board, figures)
+    return replace(result, notices=(*result.notices, *later)), _table(suite, matrix, figures)
 
 
 def _means(estimates: dict[str, Estimate]) -> dict[str, float]:
     return {name: float(f"{e.mean:.6g}") for name, e in estimates.items() if e.mean is not None}
 
 
-def _table(suite: Suite, board: Board, figures: Figures) -> CaseTable:
-    dataset, standing = suite.dataset, suite.standing
-    fresh = board.taken & ~board.cached
+def _table(suite: PreparedSuite, matrix: ScoreMatrix, figures: Estimates) -> CaseTable:
+    dataset, baseline_state = suite.dataset, suite.baseline_state
+    fresh = matrix.taken & ~matrix.cached
     evidence = {
-        name: write_runs(np.where(fresh, values, np.nan), fresh & ~board.missing[name])
-        for name, values in board.values.items()
+        name: write_runs(np.where(fresh, values, np.nan), fresh & ~matrix.missing[name])
+        for name, values in matrix.values.items()
         if name in suite.remembered
     }
     partial = suite.partial
-    if not partial and (unrun := int((~board.taken.any(1)).sum())):
+    if not partial and (unrun := int((~matrix.taken.any(1)).sum())):
         partial = f"it left out {unrun:,} of {plural(len(dataset), 'case')}"
-    elif not partial and (board.cached | ~board.taken).all(1).any():
+    elif not partial and (matrix.cached | ~matrix.taken).all(1).any():
         partial = "it took answers from the cache, which are no new evidence"
     restart: dict[str, list[str] | None] = {}
-    for allowance in standing.allowances:
+    for allowance in baseline_state.allowances:
         so_far = restart.get(allowance.metric, [])
         members = (
             dataset.groups(allowance.by).get(allowance.slice or "", []) if allowance.by else []
@@ -139,7 +148,7 @@ def _table(suite: Suite, board: Board, figures: Figures) -> CaseTable:
         graders=suite.graders,
         files=suite.files,
         loaded=suite.loaded(),
-        amendments=list(standing.amendments),
+        amendments=list(baseline_state.amendments),
         restart=restart,
         partial=partial,
     )

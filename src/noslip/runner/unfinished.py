@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
+from noslip.core.records import Case, Output, Score
 from noslip.graders.base import UNREADABLE, Grader, discreet, leaks_in
 from noslip.graders.transcript import Unfinished, other_words
-from noslip.records import Case, Output, Score
 
 # A traceback's source lines are the agent's code, not its words.
 _FRAMES = re.compile(r'^[ |]+File ".*", line \d+.*\n(?:[ |]*    .*\n)*', re.MULTILINE)

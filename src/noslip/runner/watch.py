@@ -1,75 +1,130 @@
-"""An agent's answer under its time limit. Waiting for a server is not held against the agent."""
+"""Whether `watch` may skip a suite: only if the change touches nothing that the suite loads.
 
-import asyncio
-import time
+A fresh checkout knows what that is from the baseline, which remembers it of the last promoted run.
+"""
+
+import re
+import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from noslip.agents.base import Agent
-from noslip.agents.failures import Named
-from noslip.agents.trial import Trial
-from noslip.errors import Outage
-from noslip.providers.budget import Budget
-from noslip.records import Case, Failure, Output
-from noslip.usercode.ambient import Stopped
+from noslip.baseline.file import read_baseline
+from noslip.core.errors import NoslipError
+from noslip.core.files import LoadedFiles, digest, matching
+from noslip.core.git import ignored_paths
+from noslip.core.text import some
+from noslip.datasets.dataset import dataset_options
+from noslip.runner.answer_cache import native_inputs
+from noslip.runner.changes import repository_root, touches
+from noslip.usercode.dependencies import ABSENT, OWN, Loaded, News, absolute, is_code, joined
 
-_LOOK_AGAIN_SECONDS = 0.1
-# Of the time limit. An agent that loops is nearly always in some call, but never in a long one.
-_HANG_SHARE = 0.5
+if TYPE_CHECKING:
+    from noslip.runner.spec import SuiteSpec
+
+# They say which packages are installed.
+_MANIFEST = re.compile(
+    r"(requirements|constraints).*\.(txt|in)|.*\.lock|.*-lock\.(json|yaml)|pyproject\.toml"
+    r"|package\.json"
+)
+_NO_MATCH = 1  # git grep's exit status
+_PROSE = (".md", ".rst", ".txt", "")
+_ABOUT_THE_PROJECT = ("README", "CHANGELOG", "CONTRIBUTING", "LICENSE", "DOCS")
 
 
-class Watch:
-    def __init__(self, agent: Agent, trial: Trial, budget: Budget) -> None:
-        self._agent, self._trial, self._budget = agent, trial, budget
-        self._loop = asyncio.get_running_loop()
-        self._limit: asyncio.Timeout | None = None
-        self._held_up = False  # by a provider, when the time ran out
+def check_watch(spec: "SuiteSpec", changed: Sequence[Path] | None = None) -> None:
+    """A misspelt pattern would never fire. One whose last file this change deletes has fired."""
+    root, watch = spec.project.root, spec.options.watch
+    with spec.section["watch"].blamed():
+        idle = [pattern for pattern in watch if not matching(root, [pattern])]
+        if idle := [p for p in idle if not touches(changed or (), root, [p], ())]:
+            raise NoslipError(f"watch matches no file: {some(idle)}. Correct or remove it.")
 
-    async def answer(self, case: Case) -> Output:
-        """When it is cut short, `trial.stopped` says why."""
-        trial = self._trial
-        trial.on_stop = self._interrupt
-        trial.attempt.patience = self._agent.options.timeout
-        self._look_in(self._agent.options.timeout)
-        try:
-            async with asyncio.timeout(None) as self._limit:
-                return await self._agent.answer(case, trial)
-        except (TimeoutError, Stopped):
-            if trial.stopped is None:
-                raise
-            return Output()
-        finally:
-            self._timer.cancel()
-            self._limit = trial.on_stop = None
-            if trial.on_end:
-                trial.on_end()
 
-    def _look_in(self, seconds: float) -> None:
-        self._timer = self._loop.call_later(min(seconds, self._budget.seconds_left()), self._look)
+def may_skip(spec: "SuiteSpec", agent: Agent, changed: Sequence[Path]) -> bool:
+    root, watch = spec.project.root, spec.options.watch
+    if not watch:
+        return False
+    baseline = read_baseline(spec.project.baselines, spec.name)
+    then, now = baseline and baseline.loaded, _loaded(spec, agent)
+    paths = [absolute(name, root) for name in (*now.files, *(then.files if then else ()))]
+    listed = {Path(path) for path in paths if path.endswith(("/", "\\"))}
+    own = [*spec.own_files(agent), *(set(map(Path, paths)) - listed)]
+    # The dataset's pattern too: one of its files may be gone.
+    patterns = [*watch, dataset_options(spec.options.dataset).path]
+    if touches(changed, root, patterns, own) or any(_relists(p, listed) for p in changed):
+        return False
+    if not (agent.observers or spec.grading.context.observers):
+        return True
+    if any(_MANIFEST.fullmatch(path.name) and _is_above(path, own) for path in changed):
+        return False
+    options = [spec.section[key].data for key in ("agent", "graders")]
+    if any(map(native_inputs(paths, spec.project, options).__contains__, changed)):
+        return False
+    # Other code, options or cases than the promoted run's may load other files.
+    known = then and then.setup == _setup(spec) and Loaded(then.files).unchanged(root)
+    return bool(known) or _only_documents(changed, root)
 
-    def _look(self) -> None:
-        trial, timeout = self._trial, self._agent.options.timeout
-        attempt, now = trial.attempt, time.monotonic()
-        left = timeout - attempt.elapsed()
-        hanging = now - min(attempt.in_flight, default=now) > _HANG_SHARE * timeout
-        if self._budget.seconds_left() <= 0 and (halt := self._budget.spent()):
-            trial.stop(halt)
-        elif attempt.waiting or left > 0:
-            self._held_up = self._held_up and left <= 0
-            self._look_in(_LOOK_AGAIN_SECONDS if attempt.waiting else left)
-        elif hanging and not trial.unmetered_calls:  # the call will be cut and sent again
-            self._held_up = True
-            self._look_in(_LOOK_AGAIN_SECONDS)
-        elif hanging or self._held_up:
-            trial.stop(Outage(f"the provider gave no reply within the agent's {timeout:g} s"))
-        elif trial.network_wait() > _HANG_SHARE * timeout:
-            trial.stop(Outage(f"a server gave no reply within the agent's {timeout:g} s"))
-        else:
-            trial.stop(Named(Failure("timeout", f"no answer within {timeout:g} s")))
 
-    def _interrupt(self) -> None:
-        with suppress(RuntimeError):  # the run ended as an abandoned thread got here
-            self._loop.call_soon_threadsafe(self._expire)
+def record_loaded(spec: "SuiteSpec", agent: Agent) -> LoadedFiles | None:
+    """For the baseline, after a run. None where it is not needed, or not all is known."""
+    if not spec.options.watch or not (loaded := _loaded(spec, agent)).complete:
+        return None
+    root, files = spec.project.root, loaded.files
+    ignored = {name for name in files if Path(name).name.startswith(".env")}
+    with suppress(NoslipError):  # there is no repository
+        top = repository_root(root)
+        unshared = ignored_paths(top)
+        paths = {name: Path(absolute(name, root)) for name in files}
+        ignored = {n for n, path in paths.items() if unshared & {path, *path.parents}}
+        if any(is_code(name) and files[name] != ABSENT for name in ignored):
+            return None  # it is built from sources that nobody saw
+        ignored |= {name for name, path in paths.items() if not path.is_relative_to(top)}
+    shared = {name: files[name] for name in sorted(files.keys() - ignored)}
+    return LoadedFiles(_setup(spec), shared)
 
-    def _expire(self) -> None:
-        if self._limit:
-            self._limit.reschedule(0)
+
+def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
+    """Of all the shards of a run."""
+    known = [part for part in parts if part]
+    if len(known) < len(parts):
+        return None
+    return LoadedFiles(known[0].setup, joined(Loaded(part.files) for part in known).files)
+
+
+def _loaded(spec: "SuiteSpec", agent: Agent) -> Loaded:
+    observers = [*agent.observers, *spec.grading.context.observers]
+    loaded = News(observers, spec.project.root).take() or Loaded()
+    return Loaded({n: old for n, old in loaded.files.items() if old != OWN}, loaded.complete)
+
+
+def _setup(spec: "SuiteSpec") -> str:
+    section = spec.section
+    return digest([section["agent"].data, section["graders"].data, spec.dataset.hashes])
+
+
+def _relists(path: Path, listed: set[Path]) -> bool:
+    """Also from a new subfolder, which the promoted run could not list."""
+    return not listed.isdisjoint(path.parents)
+
+
+def _is_above(manifest: Path, files: Sequence[Path]) -> bool:
+    return any(file.is_relative_to(manifest.parent) for file in files)
+
+
+def _only_documents(changed: Sequence[Path], root: Path) -> bool:
+    """Whether all of it is the project's README or the like, which no program in it names."""
+    top, names = repository_root(root), set()
+    for path in (path for path in changed if "__pycache__" not in path.parts):
+        name = path.relative_to(root if path.is_relative_to(root) else top).parts[0]
+        if path.suffix not in _PROSE or name.partition(".")[0].upper() not in _ABOUT_THE_PROJECT:
+            return False
+        names.add(name)
+    if not names:
+        return True
+    words = [word for name in names for word in ("-e", name)]
+    prose = [f":!*{suffix}" for suffix in (".md", ".rst", ".toml", ".lock", "ignore")]
+    search = ["git", "-C", str(top), "grep", "-qIwF", *words, "--", *prose]
+    return subprocess.run(search, capture_output=True, check=False).returncode == _NO_MATCH

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from noslip.records import Case, Metric
-from noslip.results import GateResult, Verdict
+from noslip.core.records import Case, Metric
+from noslip.core.results import GateResult, Verdict
 from noslip.store.database import FOLDER, connect, storage_errors
 from noslip.store.rewriting import files_of
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from noslip.errors import NoslipError, StorageError
-from noslip.files import shown, write_text
+from noslip.core.errors import NoslipError, StorageError
+from noslip.core.files import shown, write_text
 from noslip.store.rewriting import finish_rewrite, is_pending
 
 FOLDER = ".noslip"

@@ -2,9 +2,9 @@
 
 from itertools import compress
 
-from noslip.records import to_json
-from noslip.results import CaseTable
-from noslip.store.forgetting import without_cases
+from noslip.core.records import to_json
+from noslip.core.results import CaseTable
+from noslip.store.held_out_results import without_cases
 from noslip.store.privacy import scores_only
 from noslip.store.runs import COMPARISONS, Store
 

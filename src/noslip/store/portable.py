@@ -15,10 +15,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from noslip.errors import NoslipError
-from noslip.files import reading, replacing, shown
-from noslip.records import Case, Sample, to_json
-from noslip.results import CaseTable, Result
+from noslip.core.errors import NoslipError
+from noslip.core.files import reading, replacing, shown
+from noslip.core.records import Case, Sample, to_json
+from noslip.core.results import CaseTable, RunResult
 from noslip.store.runs import Store
 
 FORMAT = 1
@@ -28,7 +28,7 @@ _BATCH_LINES = 1000
 
 class RunLine(Struct, tag_field="kind", tag="noslip-run"):
     format: int
-    result: Result
+    result: RunResult
     setup: Any = None
 
 
@@ -62,7 +62,7 @@ Line = RunLine | SuiteLine | CaseLine | SampleLine
 _lines = msgspec.json.Decoder(Line | _EndLine)
 
 
-def stored_lines(store: Store, result: Result) -> Iterator[Line]:
+def stored_lines(store: Store, result: RunResult) -> Iterator[Line]:
     """A stored run, as `read_run` would give it from its file."""
     yield RunLine(FORMAT, result, store.setup(result.id))
     for suite in result.suites:
@@ -78,7 +78,7 @@ def stored_lines(store: Store, result: Result) -> Iterator[Line]:
             yield SampleLine(sample)
 
 
-def write_run(store: Store, result: Result, path: Path) -> None:
+def write_run(store: Store, result: RunResult, path: Path) -> None:
     samples = 0
     with replacing(path) as file:
         for line in stored_lines(store, result):

@@ -6,12 +6,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from noslip.credentials import is_ordinary
-from noslip.masking import Masker, masker_with
-from noslip.pii import find_secrets
-from noslip.records import Case, Failure, ModelCall, Output, Sample, Trace
-from noslip.storable import Copier
-from noslip.text import map_text
+from noslip.core.credentials import is_ordinary
+from noslip.core.masking import Masker, masker_with
+from noslip.core.pii import find_secrets
+from noslip.core.records import Case, Failure, ModelCall, Output, Sample, Trace
+from noslip.core.storable import Copier
+from noslip.core.text import map_text
 
 
 def sensitive_text(sample: Sample) -> set[str]:

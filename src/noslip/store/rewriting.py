@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from noslip.errors import StorageError
-from noslip.files import digest, shown
+from noslip.core.errors import StorageError
+from noslip.core.files import digest, shown
 
 _RESERVE_DIVISOR = 8  # room for half of the runs, if they compress to a quarter
 _CHUNK = 2**16

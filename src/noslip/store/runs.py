@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from noslip.errors import NoslipError
-from noslip.files import shown
-from noslip.records import Case, Sample, to_json
-from noslip.results import CaseTable, Result
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
+from noslip.core.records import Case, Sample, to_json
+from noslip.core.results import CaseTable, RunResult
 from noslip.store.database import FOLDER, connect, connect_when_full, storage_errors
 from noslip.store.rewriting import keep_reserve
 
@@ -130,7 +130,7 @@ class Store:
 
             forget_held_out(self, run, suite, table)
 
-    def finish_run(self, result: Result) -> None:
+    def finish_run(self, result: RunResult) -> None:
         sql = "UPDATE runs SET verdict = ?, result = ? WHERE id = ?"
         self.write((sql, [(result.verdict, to_json(result), result.id)]))
         keep_reserve(self.path)
@@ -163,8 +163,8 @@ class Store:
     def setup(self, run: str) -> Any:
         return self._decoded(self.one("SELECT setup FROM runs WHERE id = ?", run), object)
 
-    def result(self, run: str) -> Result:
-        return self.result_as(run, Result)
+    def result(self, run: str) -> RunResult:
+        return self.result_as(run, RunResult)
 
     def result_as(self, run: str, shape: type[T]) -> T:
         """A `shape` with only some of a result's fields is quicker to read."""

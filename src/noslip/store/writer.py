@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from noslip.masking import Masker, SecretScanner
-from noslip.records import Case, Sample, to_json
+from noslip.core.masking import Masker, SecretScanner
+from noslip.core.records import Case, Sample, to_json
 from noslip.store.privacy import (
     errors_in,
     masked,

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from noslip.records import Chunk, ModelCall, ToolCall, as_text
+from noslip.core.records import Chunk, ModelCall, ToolCall, as_text
 from noslip.traces.documents import maybe_json
 from noslip.traces.messages import Message
 from noslip.traces.spans import Span

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from noslip.errors import NoslipError
-from noslip.storable import read_integer
+from noslip.core.errors import NoslipError
+from noslip.core.storable import read_integer
 
 MAX_DEPTH = 100
 _SPACE = re.compile(r"\s*")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 from noslip.traces.documents import maybe_json
 from noslip.traces.spans import Event, Span
 

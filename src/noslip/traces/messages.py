@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from noslip.records import Output, ToolCall, Trace
+from noslip.core.records import Output, ToolCall, Trace
 
 Message = dict[str, Any]
 _CALL_TYPES = ("tool_use", "function_call")

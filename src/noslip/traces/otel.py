@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from noslip.errors import NoslipError
-from noslip.files import reading, shown
-from noslip.records import Output, ToolCall, Trace, as_text
+from noslip.core.errors import NoslipError
+from noslip.core.files import reading, shown
+from noslip.core.records import Output, ToolCall, Trace, as_text
 from noslip.traces import conventions
 from noslip.traces.conventions import Role
 from noslip.traces.documents import documents, maybe_json

@@ -18,9 +18,9 @@ from queue import Empty, SimpleQueue
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from noslip.errors import AgentFailed
-from noslip.usercode.ambient import AMBIENT, Ambient, within
-from noslip.usercode.containment import note_abandoned
+from noslip.core.errors import AgentFailed
+from noslip.runtime.call_context import AMBIENT, CallContext, within
+from noslip.runtime.output import note_abandoned
 
 if TYPE_CHECKING:
     from noslip.usercode.loading import Code
@@ -29,7 +29,7 @@ _IDLE_SECONDS = 5  # then a worker thread ends
 _CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
 _MOST_PIECES = 1_000_000  # of a streamed answer; an endless one would fill the memory
 
-OPEN_CALLS: set[Ambient] = set()  # not yet answered or abandoned
+OPEN_CALLS: set[CallContext] = set()  # not yet answered or abandoned
 
 Reply = Callable[[Any, BaseException | None], None]
 
@@ -70,7 +70,7 @@ class _SharedLoop:
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
-        AMBIENT.set(Ambient())  # the loop logs what users' tasks raise
+        AMBIENT.set(CallContext())  # the loop logs what users' tasks raise
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # in a task, these stop its loop too
                 self.mailbox.loop.run_forever()
@@ -93,9 +93,9 @@ class Caller:
         self._replies: _Mailbox | None = None
 
     async def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return await self.within(Ambient(), *args, **kwargs)
+        return await self.within(CallContext(), *args, **kwargs)
 
-    async def within(self, ambient: Ambient, /, *args: Any, **kwargs: Any) -> Any:
+    async def within(self, ambient: CallContext, /, *args: Any, **kwargs: Any) -> Any:
         call, context = partial(self._function, *args, **kwargs), contextvars.copy_context()
         context.run(AMBIENT.set, ambient)
         ambient.code = self._code or ambient.code

@@ -14,10 +14,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from noslip.errors import NoslipError
-from noslip.files import digest, digest_file
-from noslip.git import git, ignored_paths
-from noslip.usercode.probe.sitecustomize import CHILD, LIST, UPDATE, WRITE
+from noslip.core.errors import NoslipError
+from noslip.core.files import digest, digest_file
+from noslip.core.git import git, ignored_paths
+from noslip.runtime.probe.sitecustomize import CHILD, LIST, UPDATE, WRITE
 
 PACKAGE = Path(__file__).parent.parent
 MOST_FILES = 2000  # past it, what an agent loads counts as unknown. Each new one rewrites the list

@@ -14,16 +14,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from noslip.errors import NoslipError, suggest
-from noslip.files import digest
-from noslip.usercode.ambient import AMBIENT, Ambient
-from noslip.usercode.borrowed import hide_unfit, note_written
-from noslip.usercode.containment import contained
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import digest
+from noslip.runtime.call_context import AMBIENT, CallContext
+from noslip.runtime.output import contained
+from noslip.runtime.probe.sitecustomize import audit_stat
 from noslip.usercode.dependencies import PACKAGE, Loaded, changed_since, is_users, module_files
 from noslip.usercode.namespaces import Namespace, clash, file_of, routing_imports
 from noslip.usercode.native import native_inputs_changed
 from noslip.usercode.observing import observe
-from noslip.usercode.probe.sitecustomize import audit_stat
+from noslip.usercode.preloaded import hide_unfit, note_written
 
 Closing = AsyncExitStack | ExitStack  # closes when the run is over
 
@@ -128,7 +128,7 @@ class Code:
 
     @contextmanager
     def _importing(self) -> Iterator[None]:
-        ambient = Ambient()
+        ambient = CallContext()
         ambient.code, ambient.importer = self, threading.current_thread()
         try:
             with contained():

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from noslip.usercode.ambient import AMBIENT
+from noslip.runtime.call_context import AMBIENT
 from noslip.usercode.dependencies import is_users
 from noslip.usercode.observing import Observations
 

@@ -16,7 +16,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from noslip.usercode.ambient import AMBIENT
+from noslip.runtime.call_context import AMBIENT
+from noslip.runtime.probe.sitecustomize import EVENTS, READ, STAT, use_of
 from noslip.usercode.dependencies import (
     BY_NAME,
     FileLog,
@@ -26,7 +27,6 @@ from noslip.usercode.dependencies import (
     reachable,
     source_of,
 )
-from noslip.usercode.probe.sitecustomize import EVENTS, READ, STAT, use_of
 
 _ASKING = ("sitecustomize", "pathlib", "genericpath", "posixpath", "glob.py")  # for their caller
 

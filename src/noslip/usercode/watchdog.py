@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Self
 
+from noslip.runtime.output import console, until_uncontained
 from noslip.usercode import monitor, stuck
-from noslip.usercode.containment import console, until_uncontained
 
 _ABANDONED_SECONDS = 30  # such a call may be long over, so what is slow may be anything
 

@@ -4,19 +4,19 @@ import asyncio
 
 from msgspec.structs import replace
 
-from noslip.results import Notice, Result, SuiteResult
+from noslip.core.results import Notice, RunResult, SuiteResult
 from noslip.store.runs import Store
 
 
-def set_against(after: Result, before: Result) -> Result:
+def set_against(after: RunResult, before: RunResult) -> RunResult:
     """The later result, with the earlier run as all of its history."""
     records = {suite.name: (suite.record,) for suite in before.suites if suite.record}
     suites = (replace(suite, history=records.get(suite.name, ())) for suite in after.suites)
     return replace(after, suites=tuple(suites))
 
 
-def compared(store: Store, before: Result, after: Result) -> Result:
-    from noslip.jobs.compare import compare_stored
+def compared(store: Store, before: RunResult, after: RunResult) -> RunResult:
+    from noslip.comparison import compare_stored
 
     found = asyncio.run(compare_stored(store, before.id, after.id))
     own = {suite.name: suite for suite in set_against(after, before).suites}

@@ -7,9 +7,9 @@ from typing import Generic, NamedTuple, TypeVar
 from msgspec import Struct
 
 from noslip.config.tiers import DEFAULT_TIER
-from noslip.records import Metric
+from noslip.core.records import Metric
+from noslip.core.results import Estimate, SampleCounts, Verdict
 from noslip.reports.html.plots import Axis, Point, Trend, slice_axis, trend
-from noslip.results import Estimate, SampleCounts, Verdict
 from noslip.store.runs import COMPARISONS, Store, StoredRun
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class _Suite(Struct):
     slices: list[_Slice]
 
 
-class _Result(Struct):
+class _ResultSummary(Struct):
     reason: str
     commit: str | None
     suites: list[_Suite]
@@ -108,8 +108,8 @@ class History:
         names = [move.name for move in moves if move.metric == metric]
         self.slices = _paged(names, _SLICES_A_PAGE, query.get("slices"))
 
-    def result(self, run: StoredRun) -> _Result:
-        return self._store.result_as(run.id, _Result)
+    def result(self, run: StoredRun) -> _ResultSummary:
+        return self._store.result_as(run.id, _ResultSummary)
 
     def metric_cards(self) -> list[Card]:
         cards = []

@@ -5,25 +5,25 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from noslip.errors import NoslipError
-from noslip.records import to_json
+from noslip.core.errors import NoslipError
+from noslip.core.records import to_json
+from noslip.core.results import RunResult
 from noslip.reports.html import render_report
 from noslip.reports.html.cases import Explorer
 from noslip.reports.html.pages import render
-from noslip.results import Result
 from noslip.store.canary import canary_status
 from noslip.store.runs import Store
 from noslip.viewer.comparison import compared, set_against
 from noslip.viewer.history import History
 
 
-class Answer(NamedTuple):
+class ViewerResponse(NamedTuple):
     status: HTTPStatus
     kind: str
     body: Iterable[str]
 
 
-def answer(store: Store, path: str, query: Mapping[str, str]) -> Answer:
+def answer(store: Store, path: str, query: Mapping[str, str]) -> ViewerResponse:
     try:
         if path == "/":
             return _home(store, query)
@@ -39,11 +39,13 @@ def answer(store: Store, path: str, query: Mapping[str, str]) -> Answer:
         return _page("problem.html", message=str(error))._replace(status=HTTPStatus.NOT_FOUND)
 
 
-def _page(template: str, **values: Any) -> Answer:
-    return Answer(HTTPStatus.OK, "text/html", render(template, __package__, served=True, **values))
+def _page(template: str, **values: Any) -> ViewerResponse:
+    return ViewerResponse(
+        HTTPStatus.OK, "text/html", render(template, __package__, served=True, **values)
+    )
 
 
-def _home(store: Store, query: Mapping[str, str]) -> Answer:
+def _home(store: Store, query: Mapping[str, str]) -> ViewerResponse:
     def link(**changes: object) -> str:
         return f"/?{urlencode({**query, **changes})}"
 
@@ -51,16 +53,16 @@ def _home(store: Store, query: Mapping[str, str]) -> Answer:
     return _page("home.html", name=store.root.name, history=history, canaries=canaries, link=link)
 
 
-def _result(store: Store, reference: str) -> Result:
+def _result(store: Store, reference: str) -> RunResult:
     return store.result(store.find(reference).id)
 
 
-def _report(store: Store, result: Result, against: str | None = None) -> Answer:
+def _report(store: Store, result: RunResult, against: str | None = None) -> ViewerResponse:
     page = render_report(result, store, served=True, against=against)
-    return Answer(HTTPStatus.OK, "text/html", page)
+    return ViewerResponse(HTTPStatus.OK, "text/html", page)
 
 
-def _comparison(store: Store, query: Mapping[str, str]) -> Answer:
+def _comparison(store: Store, query: Mapping[str, str]) -> ViewerResponse:
     if not {"baseline", "candidate"} <= query.keys():
         raise NoslipError("Pick a baseline and a candidate in the list of runs.")
     before, after = (_result(store, query[side]) for side in ("baseline", "candidate"))
@@ -70,10 +72,10 @@ def _comparison(store: Store, query: Mapping[str, str]) -> Answer:
 
 
 def _case(
-    store: Store, result: Result, query: Mapping[str, str], against: str | None = None
-) -> Answer:
+    store: Store, result: RunResult, query: Mapping[str, str], against: str | None = None
+) -> ViewerResponse:
     suite = next((suite for suite in result.suites if suite.name == query.get("suite")), None)
     explorer = suite and Explorer.of(store, result, suite, against)
     if not explorer or (detail := explorer.detail(query["case"])) is None:
         raise NoslipError("That run shows no such case.")
-    return Answer(HTTPStatus.OK, "application/json", [to_json(detail).decode()])
+    return ViewerResponse(HTTPStatus.OK, "application/json", [to_json(detail).decode()])

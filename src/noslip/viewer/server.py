@@ -11,7 +11,7 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 from noslip.store.runs import Store
 from noslip.viewer import routes
 

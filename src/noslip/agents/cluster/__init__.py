@@ -8,17 +8,17 @@ time limits, budgets and the meter stay here, and a task that Dask runs twice ca
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 
 if TYPE_CHECKING:
     from noslip.agents.base import AgentContext
     from noslip.agents.isolation import notes
     from noslip.agents.isolation.workers import Workers
-    from noslip.agents.python import PythonOptions
+    from noslip.agents.python import PythonAgentOptions
 
 
 def open_cluster(
-    options: "PythonOptions", context: "AgentContext", load: "notes.Load", ready: "notes.Ready"
+    options: "PythonAgentOptions", context: "AgentContext", load: "notes.Load", ready: "notes.Ready"
 ) -> "Workers":
     """Nothing is contacted before the first sample."""
     if not find_spec("distributed"):

@@ -24,9 +24,9 @@ from toolz import pipe  # type: ignore[import-untyped]
 from noslip.agents.cluster import host
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.isolation.workers import WorkerLost
-from noslip.errors import Halt, NoslipError
+from noslip.core.errors import Halt, NoslipError
+from noslip.core.text import clip
 from noslip.providers.options import expand
-from noslip.text import clip
 
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 5

@@ -23,8 +23,8 @@ from noslip import __version__
 from noslip.agents.command import tail_of
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.workers import COMMAND
-from noslip.errors import NoslipError
-from noslip.records import to_json
+from noslip.core.errors import NoslipError
+from noslip.core.records import to_json
 
 TOPIC = "noslip"  # of the events that say where a task has started
 _LOOK_SECONDS = 0.1

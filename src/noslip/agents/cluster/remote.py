@@ -15,7 +15,7 @@ from noslip.agents.cluster.shipment import Shipment
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.workers import IMPORT_SECONDS, Worker, WorkerLost
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, Halt, Unavailable
+from noslip.core.errors import AgentFailed, Halt, Unavailable
 
 
 class Cluster:

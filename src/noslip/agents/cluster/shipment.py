@@ -17,15 +17,15 @@ from noslip.agents.cluster.host import Launch
 from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.isolation import notes
 from noslip.config.project import load_project
+from noslip.core.errors import Halt, NoslipError
+from noslip.core.files import matching, shown
+from noslip.core.text import some
 from noslip.datasets.project_files import dataset_files
-from noslip.errors import Halt, NoslipError
-from noslip.files import matching, shown
 from noslip.providers.options import expand
-from noslip.text import some
 from noslip.usercode.dependencies import ABSENT, Loaded, absolute, fingerprint, visible_files
 
 if TYPE_CHECKING:
-    from noslip.agents.python import PythonOptions
+    from noslip.agents.python import PythonAgentOptions
 
 MOST_BYTES = 100 * 2**20
 
@@ -33,7 +33,7 @@ MOST_BYTES = 100 * 2**20
 class Shipment:
     def __init__(
         self,
-        options: "PythonOptions",
+        options: "PythonAgentOptions",
         cluster: DaskOptions | None,
         context: AgentContext,
         load: notes.Load,

@@ -15,22 +15,22 @@ from noslip.agents.failures import Named
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.processes import Processes, try_import
 from noslip.agents.isolation.workers import Worker, WorkerLost, Workers
-from noslip.agents.recording import Recording
+from noslip.agents.tool_recording import ToolRecording
 from noslip.agents.tools import check_tools
 from noslip.agents.trial import Trial
-from noslip.credentials import declare_secret
-from noslip.errors import Unavailable
-from noslip.records import Case, Output, plain
+from noslip.core.credentials import declare_secret
+from noslip.core.errors import Unavailable
+from noslip.core.records import Case, Output, plain
 from noslip.usercode.dependencies import Loaded, absolute, joined
 
 if TYPE_CHECKING:
-    from noslip.agents.python import PythonOptions
+    from noslip.agents.python import PythonAgentOptions
 
 _MOST_LOSSES = 3  # in a row; by then it may be the sample that takes its machines down
 
 
 class Pool:
-    def __init__(self, options: "PythonOptions", context: AgentContext) -> None:
+    def __init__(self, options: "PythonAgentOptions", context: AgentContext) -> None:
         check_tools(options, context)
         clock = options.clock is not None or "clock" in context.dataset.fields
         load = notes.Load(str(context.root), plain(options), clock)
@@ -50,7 +50,7 @@ class Pool:
         self._recording = None
         context.models.closing.push_async_callback(self._workers.close)
         if options.recording and options.record:
-            self._recording = Recording(context.root / options.recording, must_exist=False)
+            self._recording = ToolRecording(context.root / options.recording, must_exist=False)
             context.models.closing.callback(self._recording.save)
 
     def loaded(self) -> Loaded:

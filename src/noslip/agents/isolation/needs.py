@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from noslip.agents.isolation import notes
-from noslip.files import digest_files
+from noslip.core.files import digest_files
 from noslip.usercode.dependencies import is_users
 
 _ASKING = ("os.", "collections.abc.", "importlib.", "noslip.usercode.namespaces.")  # for a caller

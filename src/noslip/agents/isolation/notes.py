@@ -6,9 +6,9 @@ from typing import IO, Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from noslip.errors import AgentFailed
+from noslip.core.errors import AgentFailed
+from noslip.core.records import Case, Chunk, Failure, Output, ToolCall, Trace, to_json
 from noslip.providers.endpoint import Outgoing, Response
-from noslip.records import Case, Chunk, Failure, Output, ToolCall, Trace, to_json
 from noslip.usercode.dependencies import Loaded
 
 LENGTH_BYTES = 8

@@ -9,7 +9,7 @@ from noslip.agents.command import kill, tail_of
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.workers import COMMAND, IMPORT_SECONDS, Worker
 from noslip.agents.trial import Trial
-from noslip.errors import AgentFailed, NoslipError, Unavailable
+from noslip.core.errors import AgentFailed, NoslipError, Unavailable
 
 
 def try_import(load: notes.Load) -> notes.Ready:

@@ -19,18 +19,18 @@ from noslip.agents.base import Answer
 from noslip.agents.failures import failure_of
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.needs import Misses, lack_in, module_hashes, own_modules
-from noslip.agents.python import PythonOptions, in_process
+from noslip.agents.python import PythonAgentOptions, in_process
 from noslip.agents.tools import Toolbox
 from noslip.agents.trial import Trial
 from noslip.config.section import Section
-from noslip.credentials import known_secrets
-from noslip.errors import NoslipError
-from noslip.masking import redact
+from noslip.core.credentials import known_secrets
+from noslip.core.errors import NoslipError
+from noslip.core.masking import redact
+from noslip.core.records import NO_TRACE, plain
+from noslip.core.text import encodable
 from noslip.providers.endpoint import Outgoing, Response
-from noslip.records import NO_TRACE, plain
-from noslip.text import encodable
-from noslip.usercode.clock import ambient_clock
-from noslip.usercode.containment import contained
+from noslip.runtime.clock import ambient_clock
+from noslip.runtime.output import contained
 from noslip.usercode.dependencies import Loaded, News
 
 _EXIT_SECONDS = 2
@@ -130,7 +130,7 @@ async def _answer(answer: Answer, run: notes.Run, trial: Trial) -> notes.Done:
 def main() -> None:
     line = _Line()
     load = line.hear()
-    root, options = Path(load.root), msgspec.convert(load.options, PythonOptions)
+    root, options = Path(load.root), msgspec.convert(load.options, PythonAgentOptions)
     misses = Misses(options.python)
     if options.executor:
         misses.watch()

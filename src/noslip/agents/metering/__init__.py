@@ -16,14 +16,14 @@ from msgspec.structs import replace
 
 from noslip.agents.base import LiveOptions
 from noslip.agents.trial import Trial
-from noslip.errors import Halt, Outage
+from noslip.core.errors import Halt, Outage
+from noslip.core.records import ToolCall, to_json
 from noslip.providers import Models, keys, prices
 from noslip.providers.endpoint import Endpoint, Outgoing, Response, redirected
 from noslip.providers.gateway import Call
 from noslip.providers.options import ModelOptions, declare_credentials, is_credential_header
 from noslip.providers.wire import COMPLETIONS, completions, wire_of
 from noslip.providers.wire.events import loads
-from noslip.records import ToolCall, to_json
 from noslip.traces.messages import parse_arguments, tool_results
 
 _SDK_TIMEOUT = 600  # seconds, in both official SDKs

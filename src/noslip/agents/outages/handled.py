@@ -13,12 +13,12 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from noslip.agents.trial import Trial
-from noslip.files import digest
-from noslip.records import RETRIED, Failure, Output
-from noslip.usercode.ambient import AMBIENT
+from noslip.core.files import digest
+from noslip.core.records import RETRIED, Failure, Output
+from noslip.runtime.call_context import AMBIENT
+from noslip.runtime.probe.noslip_calls import CANCELLED, ERROR, OPENED, REQUEST, CallWatcher
 from noslip.usercode.loading import Code
 from noslip.usercode.namespaces import Namespace
-from noslip.usercode.probe.noslip_calls import CANCELLED, ERROR, OPENED, REQUEST, CallWatcher
 
 _MOST_UNREACHABLE = 10  # an agent that browses meets any number
 _TEXT, _EARLIER = "text", "earlier"  # layers whose wording, or address, differs from run to run
@@ -77,8 +77,8 @@ def failed_calls(trial: Trial, failure: Failure | None) -> dict[str, str]:
 
 def note_error_text(trial: Trial, source: str, text: str) -> None:
     """Where noslip cannot see an agent's calls, its own account of an error has to do."""
+    from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.printed import clues_in
-    from noslip.agents.outages.signs import outage_among
 
     if outage := outage_among(clues_in(text)):
         trial.note_call(_TEXT, source, str(outage))

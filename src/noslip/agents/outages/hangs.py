@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 
 from noslip.agents.outages.network import in_client, only_waits, places_of, waits_on_network
 from noslip.agents.trial import Trial
-from noslip.errors import Outage
-from noslip.usercode.ambient import AMBIENT, Ambient
+from noslip.core.errors import Outage
+from noslip.runtime.call_context import AMBIENT, CallContext
 from noslip.usercode.loading import users_traceback
 
 _LOOKS = 20  # in a sample's time limit
@@ -181,7 +181,7 @@ def _forget() -> None:
     _latest = (-1.0, {})
 
 
-def _strands() -> Iterator[tuple[Ambient | None, _Strand]]:
+def _strands() -> Iterator[tuple[CallContext | None, _Strand]]:
     stacks = sys._current_frames()
     for thread in threading.enumerate():
         if (
@@ -189,10 +189,10 @@ def _strands() -> Iterator[tuple[Ambient | None, _Strand]]:
         ) is None or thread is threading.current_thread():
             continue
         frames = [frame for frame, _ in walk_stack(innermost)][::-1]
-        owner: Ambient | None = None
+        owner: CallContext | None = None
         own_thread = False
         for frame in frames:
-            if frame.f_globals.get("__name__") == Ambient.__module__:
+            if frame.f_globals.get("__name__") == CallContext.__module__:
                 owner = frame.f_locals.get("ambient")
                 own_thread = frame.f_code.co_name != "within"  # it is no job of a pool
             elif frame.f_code is _RUNS_LOOP:
@@ -212,7 +212,7 @@ def _is_running(task: "asyncio.Task[Any]") -> bool:
     return bool(getattr(task.get_coro(), "cr_running", False))
 
 
-def _ambient_of(task: "asyncio.Task[Any]") -> Ambient | None:
+def _ambient_of(task: "asyncio.Task[Any]") -> CallContext | None:
     """Task.get_context() came with Python 3.12."""
     contexts = (held for held in gc.get_referents(task) if isinstance(held, Context))
     return next((context[AMBIENT] for context in contexts if AMBIENT in context), None)

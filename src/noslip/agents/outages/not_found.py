@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from noslip.errors import Outage
+from noslip.core.errors import Outage
 
 NOT_FOUND = (404, 405)  # what an ingress answers while nothing is deployed behind it
 

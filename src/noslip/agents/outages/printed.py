@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from itertools import zip_longest
 
+from noslip.agents.outages.error_kinds import Clue, outage_among
 from noslip.agents.outages.network import Place
-from noslip.agents.outages.signs import Clue, outage_among
 
 _LINE_CHARACTERS = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")

@@ -10,8 +10,8 @@ from traceback import walk_tb
 from typing import Any
 
 from noslip.agents.outages import printed
+from noslip.agents.outages.error_kinds import Clue
 from noslip.agents.outages.network import places_of
-from noslip.agents.outages.signs import Clue
 from noslip.providers.options import declare_credentials
 
 _MOST_ERRORS = 200  # of one chain

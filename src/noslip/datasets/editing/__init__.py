@@ -12,13 +12,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from noslip.core.errors import NoslipError
+from noslip.core.files import digest, reading, replacing, shown
 from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import mapped
 from noslip.datasets.editing import documents, tables
 from noslip.datasets.editing.edit import Edit, Values
 from noslip.datasets.rows import Row, column_key, format_of, header_names, read_rows, split_sheet
-from noslip.errors import NoslipError
-from noslip.files import digest, reading, replacing, shown
 
 __all__ = ["Edit", "Values", "edited", "locked", "save"]
 

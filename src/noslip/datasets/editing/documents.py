@@ -10,6 +10,8 @@ from typing import Any
 import yaml
 
 from noslip.config.yaml_file import compose_yaml, dump_yaml
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
 from noslip.datasets.documents import has_case_per_line, list_name, list_start, members, parts
 from noslip.datasets.editing.edit import (
     Edit,
@@ -21,8 +23,6 @@ from noslip.datasets.editing.edit import (
     spliced,
 )
 from noslip.datasets.row import Row, column_key
-from noslip.errors import NoslipError
-from noslip.files import shown
 
 
 def _json(value: Any, indent: int | None = None) -> str:

@@ -7,14 +7,14 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
+from noslip.core.records import as_text
 from noslip.datasets.delimited import Dialect, read_layout, records
 from noslip.datasets.editing.edit import Edit, Values, appended, line_starts, spliced
 from noslip.datasets.limits import MAX_WHOLE_BYTES
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.table import Header
-from noslip.errors import NoslipError
-from noslip.files import shown
-from noslip.records import as_text
 
 _LIKE_FORMULA = re.compile(r"(?![-+][\d.,]*\Z)[-+=@]")
 _EXCEL_CELL_CHARACTERS = 32_767

@@ -1,6 +1,6 @@
 """Graders of what the agent did on the way: its tool calls and the state that they left."""
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
 from noslip.graders.base import GraderOptions
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from noslip.config.section import Section
-from noslip.errors import NoslipError, suggest
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.records import Output, ToolCall
+from noslip.core.text import some
 from noslip.graders.base import GraderContext
 from noslip.graders.matching import Matcher, validated
 from noslip.graders.trajectory import refuse_select
 from noslip.graders.values import ValueOptions, as_list, same_json
-from noslip.records import Output, ToolCall
-from noslip.text import some
 from noslip.traces.messages import parse_arguments
 
 _NAME_KEYS = ("name", "pattern", "tool")
@@ -22,7 +22,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input")
 _OTHER_KEYS = ("id", "call_id", "type", "result", "error")  # of calls pasted from a trace
 
 
-class Step(NamedTuple):
+class ActualCall(NamedTuple):
     number: int  # from 1, among all the calls of the trace
     call: ToolCall
 
@@ -30,11 +30,11 @@ class Step(NamedTuple):
         return f"step {self.number} ({self.call.name})"
 
 
-class Wish(NamedTuple):
+class ExpectedCall(NamedTuple):
     name: str  # may be a glob
     arguments: Any = None  # None: any
 
-    def names(self, step: Step) -> bool:
+    def names(self, step: ActualCall) -> bool:
         return step.call.name == self.name or fnmatchcase(step.call.name, self.name)
 
 
@@ -45,14 +45,14 @@ class StepOptions(ValueOptions, frozen=True, kw_only=True):
     def counts(self, name: str) -> bool:
         return not self.tools or any(fnmatchcase(name, glob) for glob in globs(self.tools))
 
-    def steps(self, output: Output) -> list[Step]:
+    def steps(self, output: Output) -> list[ActualCall]:
         return [
-            Step(number, call)
+            ActualCall(number, call)
             for number, call in enumerate(output.trace.tool_calls, 1)
             if self.counts(call.name) and not (self.skip_failed and call.error is not None)
         ]
 
-    def wishes(self, reference: Any) -> list[Wish]:
+    def wishes(self, reference: Any) -> list[ExpectedCall]:
         """Names, or calls in any of the shapes that datasets and providers write them in."""
         items = as_list(reference)
         if len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"steps"}:
@@ -77,12 +77,12 @@ def lifted(options: Options, context: GraderContext, names: Collection[str]) -> 
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CallComparison:
     matcher: Matcher | None  # None: names alone count
     defaults: dict[str, Any] = field(default_factory=dict)
     hopeful: bool = False  # arguments that were not recorded are taken to be right
 
-    def differences(self, wish: Wish, step: Step) -> Iterator[str]:
+    def differences(self, wish: ExpectedCall, step: ActualCall) -> Iterator[str]:
         if self.matcher is None or wish.arguments is None:
             return
         given = step.call.arguments
@@ -94,10 +94,12 @@ class Comparison:
         else:
             yield from self.matcher.differences(self._stripped(given, wish), wish.arguments)
 
-    def fits(self, wish: Wish, step: Step) -> bool:
+    def fits(self, wish: ExpectedCall, step: ActualCall) -> bool:
         return wish.names(step) and next(self.differences(wish, step), None) is None
 
-    def shortfall(self, wish: Wish, unused: Sequence[Step], steps: Sequence[Step]) -> str:
+    def shortfall(
+        self, wish: ExpectedCall, unused: Sequence[ActualCall], steps: Sequence[ActualCall]
+    ) -> str:
         """Why no call fits, by the nearest one."""
         near = [(list(self.differences(wish, s)), s) for s in unused if wish.names(s)]
         if near:
@@ -109,7 +111,7 @@ class Comparison:
         instead = f"only {some(called)}" if called else "nor was any other tool"
         return f'"{wish.name}" was not called, {instead}'
 
-    def _stripped(self, given: Any, wish: Wish) -> Any:
+    def _stripped(self, given: Any, wish: ExpectedCall) -> Any:
         """An argument at its default says the same as leaving it out."""
         if not self.defaults or not isinstance(given, dict) or not isinstance(wish.arguments, dict):
             return given
@@ -126,7 +128,7 @@ def globs(written: list[str] | str) -> list[str]:
     return [written] if isinstance(written, str) else written
 
 
-def _wish(item: Any) -> Wish:
+def _wish(item: Any) -> ExpectedCall:
     if isinstance(item, dict) and isinstance(item.get("function"), dict):
         item = item["function"]
     if not isinstance(item, dict):
@@ -141,4 +143,4 @@ def _wish(item: Any) -> Wish:
     if not isinstance(name, str) or not name.strip():
         raise NoslipError("an expected call is a tool's name, or {name: ..., arguments: {...}}.")
     arguments = next((item[key] for key in _ARGUMENT_KEYS if key in item), None)
-    return Wish(name.strip(), validated(parse_arguments(arguments)))
+    return ExpectedCall(name.strip(), validated(parse_arguments(arguments)))

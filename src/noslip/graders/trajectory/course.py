@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Case, Output, Score
+from noslip.core.text import encodable, map_text, plural, some
 from noslip.graders.base import EXCESS, Check, GraderContext, unmeasured, verdict
 from noslip.graders.structure import JsonMatchOptions, matching_data
 from noslip.graders.trajectory import refuse_select
-from noslip.graders.trajectory.calls import Step, StepOptions, lifted
-from noslip.records import Case, Output, Score
-from noslip.text import encodable, map_text, plural, some
+from noslip.graders.trajectory.calls import ActualCall, StepOptions, lifted
 
 _LONGEST_CYCLE = 25
 
@@ -93,7 +93,7 @@ def _limit(value: Any) -> int:
         raise NoslipError("a step limit is a whole number, or {min: ..., max: ...}.") from None
 
 
-def _cycle(steps: list[Step], times: int) -> list[Step]:
+def _cycle(steps: list[ActualCall], times: int) -> list[ActualCall]:
     """One round of the shortest cycle that runs this many times. A new result is progress."""
     if len(steps) < times:
         return []

@@ -7,25 +7,32 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
-from noslip.errors import NoslipError
+from noslip.core.errors import NoslipError
+from noslip.core.records import Output, Score
+from noslip.core.results import Notice
+from noslip.core.text import plural, some
 from noslip.graders.base import EXCESS, Check, GraderContext, share, texts_in, unmeasured, verdict
 from noslip.graders.matching import Matcher, literals, pair_up
 from noslip.graders.reference import with_reference
-from noslip.graders.trajectory.calls import Comparison, Step, StepOptions, Wish, globs, lifted
-from noslip.records import Output, Score
-from noslip.results import Notice
-from noslip.text import plural, some
+from noslip.graders.trajectory.calls import (
+    ActualCall,
+    CallComparison,
+    ExpectedCall,
+    StepOptions,
+    globs,
+    lifted,
+)
 
-Rule = Callable[[list[Wish], list[Step], Comparison], Score]
+Rule = Callable[[list[ExpectedCall], list[ActualCall], CallComparison], Score]
 
 
 class CallOptions(StepOptions, frozen=True, kw_only=True):
     ignore: list[str] | str = []  # arguments that do not count
     defaults: dict[str, Any] = {}
 
-    def comparison(self, arguments: str) -> Comparison:
+    def comparison(self, arguments: str) -> CallComparison:
         matcher = Matcher(arguments == "exact", globs(self.ignore))
-        return Comparison(None if arguments == "ignore" else matcher, self.defaults)
+        return CallComparison(None if arguments == "ignore" else matcher, self.defaults)
 
 
 class UsedOptions(CallOptions, frozen=True, kw_only=True):
@@ -57,7 +64,9 @@ def tool_used(options: UsedOptions, context: GraderContext) -> Check:
     most = options.max
     least = int(most != 0) if options.min is None else options.min
 
-    def rule(wishes: list[Wish], steps: list[Step], comparison: Comparison) -> Score:
+    def rule(
+        wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+    ) -> Score:
         facts: list[tuple[bool, str]] = []
         for wish in wishes:
             used = [step for step in steps if comparison.fits(wish, step)]
@@ -78,7 +87,9 @@ def tool_used(options: UsedOptions, context: GraderContext) -> Check:
 def tool_args_match(options: ArgumentOptions, context: GraderContext) -> Check:
     options = lifted(options, context, ("mode", "ignore", "defaults"))
 
-    def rule(wishes: list[Wish], steps: list[Step], comparison: Comparison) -> Score:
+    def rule(
+        wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+    ) -> Score:
         pairs, unused = _paired(wishes, steps, comparison)
         facts = [
             (True, f"{steps[pairs[w]]} has the given arguments")
@@ -95,7 +106,9 @@ def tool_sequence(options: SequenceOptions, context: GraderContext) -> Check:
     options = lifted(options, context, ("mode",))
     strict = options.mode == "exact" or options.extra_calls == "forbid"
 
-    def rule(wishes: list[Wish], steps: list[Step], comparison: Comparison) -> Score:
+    def rule(
+        wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+    ) -> Score:
         if options.mode == "any_order":
             fault = _in_any_order(wishes, steps, comparison, strict)
         else:
@@ -110,7 +123,9 @@ def tool_sequence(options: SequenceOptions, context: GraderContext) -> Check:
 def tool_call_f1(options: F1Options, context: GraderContext) -> Check:
     options = lifted(options, context, ())
 
-    def rule(wishes: list[Wish], steps: list[Step], comparison: Comparison) -> Score:
+    def rule(
+        wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+    ) -> Score:
         pairs, unused = _paired(wishes, steps, comparison)
         f1 = 2 * len(pairs) / (len(wishes) + len(steps))
         reason = (
@@ -123,7 +138,9 @@ def tool_call_f1(options: F1Options, context: GraderContext) -> Check:
     return _graded(options, context, options.comparison(options.arguments), rule)
 
 
-def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rule: Rule) -> Check:
+def _graded(
+    options: CallOptions, context: GraderContext, exact: CallComparison, rule: Rule
+) -> Check:
     hopeful = dataclasses.replace(exact, hopeful=True)
     forbids = context.forbids or getattr(options, "max", None) == 0
 
@@ -134,7 +151,7 @@ def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rul
             message = f"no call of {some(globs(options.tools))} was made or expected"
             yield Notice("tools_unmatched", f'{context.name}: {message}. Check its "tools".')
 
-    def compare(output: Output, wishes: list[Wish]) -> Score:
+    def compare(output: Output, wishes: list[ExpectedCall]) -> Score:
         steps = options.steps(output)
         had_calls.add(bool(wishes or steps))
         if not wishes:  # an empty list allows no call, or it would check nothing
@@ -150,7 +167,7 @@ def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rul
             return _discreet(score, wishes, steps, exact, context)
         return score
 
-    def prepare(reference: Any) -> list[Wish]:
+    def prepare(reference: Any) -> list[ExpectedCall]:
         wishes = options.wishes(reference)
         counted = [wish for wish in wishes if options.counts(wish.name)]
         if wishes and not counted and options.value is not None:
@@ -162,7 +179,11 @@ def _graded(options: CallOptions, context: GraderContext, exact: Comparison, rul
 
 
 def _discreet(
-    score: Score, wishes: list[Wish], steps: list[Step], how: Comparison, context: GraderContext
+    score: Score,
+    wishes: list[ExpectedCall],
+    steps: list[ActualCall],
+    how: CallComparison,
+    context: GraderContext,
 ) -> Score:
     """Forbidden arguments are not quoted, and a `never` gate masks those that were used."""
     used = [(wish, step) for step in steps for wish in wishes if how.fits(wish, step)]
@@ -180,19 +201,19 @@ def _summed(facts: list[tuple[bool, str]], negated: bool) -> Score:
 
 
 def _paired(
-    wishes: list[Wish], steps: list[Step], comparison: Comparison
-) -> tuple[dict[int, int], list[Step]]:
+    wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+) -> tuple[dict[int, int], list[ActualCall]]:
     pairs = pair_up(len(wishes), len(steps), lambda w, s: comparison.fits(wishes[w], steps[s]))
     taken = set(pairs.values())
     return pairs, [step for index, step in enumerate(steps) if index not in taken]
 
 
 def _unpaired(
-    wishes: list[Wish],
-    steps: list[Step],
-    comparison: Comparison,
+    wishes: list[ExpectedCall],
+    steps: list[ActualCall],
+    comparison: CallComparison,
     pairs: dict[int, int],
-    unused: list[Step],
+    unused: list[ActualCall],
 ) -> str:
     if missing := next((wish for w, wish in enumerate(wishes) if w not in pairs), None):
         return comparison.shortfall(missing, unused, steps)
@@ -200,14 +221,16 @@ def _unpaired(
 
 
 def _in_any_order(
-    wishes: list[Wish], steps: list[Step], comparison: Comparison, strict: bool
+    wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison, strict: bool
 ) -> str:
     pairs, unused = _paired(wishes, steps, comparison)
     complete = len(pairs) == len(wishes) and not strict
     return "" if complete else _unpaired(wishes, steps, comparison, pairs, unused)
 
 
-def _step_by_step(wishes: list[Wish], steps: list[Step], comparison: Comparison) -> str:
+def _step_by_step(
+    wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+) -> str:
     for wish, step in zip(wishes, steps, strict=False):
         if not wish.names(step):
             return f'{step} stands where "{wish.name}" was expected'
@@ -218,7 +241,9 @@ def _step_by_step(wishes: list[Wish], steps: list[Step], comparison: Comparison)
     return f"{steps[len(wishes)]} was not expected" if len(steps) > len(wishes) else ""
 
 
-def _in_order(wishes: list[Wish], steps: list[Step], comparison: Comparison) -> str:
+def _in_order(
+    wishes: list[ExpectedCall], steps: list[ActualCall], comparison: CallComparison
+) -> str:
     start, taken = 0, set()
     for wish in wishes:
         later = range(start, len(steps))

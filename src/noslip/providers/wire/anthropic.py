@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from noslip.core.records import as_text
 from noslip.providers.chat import ChatRequest, Decoded, ToolRequest, Usage
 from noslip.providers.wire.events import without_thinking
-from noslip.records import as_text
 from noslip.traces.messages import message_text, parse_arguments
 
 Json = dict[str, Any]

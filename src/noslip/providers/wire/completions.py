@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from noslip.core.records import plain
 from noslip.providers.chat import ChatRequest, Decoded, ToolRequest, Usage
 from noslip.providers.wire.events import event_data, split_events, without_thinking
-from noslip.records import plain
 from noslip.traces.messages import message_text, parse_arguments
 
 Json = dict[str, Any]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from noslip.core.records import as_text, plain
 from noslip.providers.chat import ChatRequest, Decoded, ToolRequest, Usage
 from noslip.providers.wire.events import without_thinking
-from noslip.records import as_text, plain
 from noslip.traces.messages import parse_arguments
 
 Json = dict[str, Any]

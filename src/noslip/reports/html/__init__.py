@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from noslip.files import replacing
+from noslip.core.files import replacing
+from noslip.core.results import RunResult
 from noslip.reports.html.cases import Explorer
 from noslip.reports.html.pages import render
 from noslip.reports.wording import deciding_first
-from noslip.results import Result
 from noslip.store.runs import Store
 
 # Of cases' inputs, answers and traces. A browser opens this much in about a second.
 _DETAIL_BYTES = 16_000_000
 
 
-def write_html(result: Result, store: Store, path: Path) -> None:
+def write_html(result: RunResult, store: Store, path: Path) -> None:
     with replacing(path) as file:
         file.writelines(map(str.encode, render_report(result, store)))
 
 
 def render_report(
-    result: Result, store: Store, *, served: bool = False, against: str | None = None
+    result: RunResult, store: Store, *, served: bool = False, against: str | None = None
 ) -> Iterator[str]:
     """A `served` page is the viewer's, and asks it for the cases that do not fit.
 

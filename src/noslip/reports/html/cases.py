@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from noslip.records import Metric, Sample, as_text, to_json
+from noslip.core.records import Metric, Sample, as_text, to_json
+from noslip.core.results import CaseTable, RunResult, SuiteResult
+from noslip.core.text import visible
 from noslip.reports import wording
-from noslip.results import CaseTable, Result, SuiteResult
 from noslip.store.runs import Store
-from noslip.text import visible
 
 _LONGEST_TEXT = 20_000  # characters of an input or an answer
 _LONGEST_STEP = 4000  # of a tool's result, a chunk, a message or a reason
@@ -36,7 +36,7 @@ _STATUSES = (
 )
 
 
-class Row(NamedTuple):
+class CaseRow(NamedTuple):
     id: str
     slice: str | None
     status: str
@@ -47,13 +47,13 @@ class Row(NamedTuple):
 @dataclass
 class Explorer:
     store: Store
-    result: Result
+    result: RunResult
     suite: SuiteResult
     table: CaseTable
 
     @classmethod
     def of(
-        cls, store: Store, result: Result, suite: SuiteResult, against: str | None = None
+        cls, store: Store, result: RunResult, suite: SuiteResult, against: str | None = None
     ) -> Self | None:
         table = store.table(result.id, suite.name)
         if not table or not suite.samples.total:
@@ -81,7 +81,7 @@ class Explorer:
         return None
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[CaseRow]:
         """The cases that ran, the worst first."""
         suite, table = self.suite, self.table
         named = self._troubled()
@@ -99,7 +99,7 @@ class Explorer:
             status, fall, lowest = _standing(pairs)
             status = min(status, named.get(case, status), key=_STATUSES.index)
             scores = [score and round(score, 4) for _, *pair in pairs for score in pair]
-            row = Row(case, table.slices[at], status, int(case in quarantined), scores)
+            row = CaseRow(case, table.slices[at], status, int(case in quarantined), scores)
             order = _STATUSES.index(status), row.quarantined, -fall, row.slice not in red, lowest
             ranked.append((order, row))
         return [row for _, row in sorted(ranked, key=lambda pair: pair[0])]

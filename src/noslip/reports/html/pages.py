@@ -12,9 +12,10 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from noslip import __version__
-from noslip.reports import digest, wording
+from noslip.core.text import clip, plural, visible
+from noslip.reports import outline as digest
+from noslip.reports import wording
 from noslip.reports.html import plots
-from noslip.text import clip, plural, visible
 
 _STYLES = ("page.css", "plots.css", "cases.css")
 _SCRIPTS = ("dom.js", "diff.js", "detail.js", "cases.js", "page.js")

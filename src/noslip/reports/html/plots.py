@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from noslip.records import Metric
-from noslip.reports import digest, wording
-from noslip.results import Estimate, GateResult, SuiteResult, Verdict
+from noslip.core.records import Metric
+from noslip.core.results import Estimate, GateResult, SuiteResult, Verdict
+from noslip.reports import outline as digest
+from noslip.reports import wording
 
 _MARGIN = 0.08  # of an axis, beyond its outermost value
 

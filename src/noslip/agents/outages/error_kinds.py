@@ -1,0 +1,264 @@
+"""The kinds of error that mean an outage.
+
+Classes are known by name, so that no library has to be installed, and so that the same rules hold
+for an error that was only printed. A message may quote the case or the model, so it counts only
+where the kind of error leaves the matter open.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from noslip.agents.outages.network import Place, waits_on_network
+from noslip.core.errors import Halt, Outage, Unavailable
+from noslip.core.masking import redact
+from noslip.core.text import clip
+from noslip.providers.faults import Fault, classify, halt_for
+from noslip.usercode.dependencies import is_users
+
+_MESSAGE_CHARACTERS = 2000  # that are searched: a sign comes early, and the rest is payload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clue:
+    """One error of a chain. Without `names`, it is a line of text that a program died with."""
+
+    names: Sequence[str] = ()  # of its class, then of the classes that it derives from
+    message: str = ""
+    origin: str = ""  # the modules of those classes, or in Node the files of its stack
+    status: int | None = None
+    codes: str = ""  # such as an errno's name, a SQLSTATE or the body of the response
+    stack: Sequence[Place] = ()
+    cause: "Clue | None" = None
+
+    @property
+    def name(self) -> str:
+        return next(iter(self.names), "")
+
+    @property
+    def headline(self) -> str:
+        return ": ".join(filter(None, [self.name, self.message.partition("\n")[0]]))
+
+    def is_a(self, kind: re.Pattern[str]) -> bool:
+        return any(map(kind.search, self.names))
+
+
+_CONNECTION = re.compile(
+    r"Connect(?:ion)?(?:Error|Exception|Timeout|Refused|Reset|Aborted|ClosedError|Lost|Failure)"
+    r"|(?:Read|Write|Socket|Network|API|ServerSelection|Model)Timeout|(?:Network|Proxy|SSL)Error"
+    r"|(?:Remote|Server)Disconnected|RemoteProtocolError|ClientPayloadError|IncompleteRead$"
+    r"|^SSL\w+Error$|^(?:gai|h)error$|NameResolutionError|AutoReconnect|NoBrokersAvailable"
+    r"|AdminShutdown|CannotConnectNow|TooManyConnections|BusyLoadingError"
+)
+# Travel has connections too. If the agent raises such a class itself, more must point to a server.
+_AMBIGUOUS = re.compile(r"\w(?:Connection(?:Error|Exception|Failure|Lost)|NetworkError)$")
+_TECHNICAL = re.compile(
+    r"API|Api|HTTP|Http|DB|Db|SQL|LLM|Model|Client|(?i:database|server|service|endpoint|proxy"
+    r"|socket|provider|upstream|backend|unreachable|unavailable|refused|timed out|\bdown\b)"
+)
+# Only in a provider's SDK: an agent may have such a class for its own users.
+_BAD_KEY = re.compile(
+    r"^(?:AuthenticationError|AccessDenied|UnrecognizedClient|ExpiredToken|InvalidSignature)"
+)
+_CLOUD_SDK = re.compile(r"\b(?:google|botocore|aws-sdk|smithy)\b")
+_STATUS_OF_CLASS = {
+    429: re.compile(
+        r"Throttl(?:ing|ed)|^RateLimitError$|TooManyRequests|ThroughputExceeded|RequestLimitExceeded"
+        r"|^SlowDown$|ModelNotReady"
+    ),
+    503: re.compile(r"ServiceUnavailable|InternalServerE|InternalFailure|BadGateway|OverloadedErr"),
+}
+# In other libraries, these names stand for such things as files and locks.
+_HTTP_CLIENTS_OWN = ("ReadError", "WriteError", "ProtocolError", "Timeout", "TimeoutException")
+_MISTAKE = re.compile(
+    r"^(?:Value|Lookup|Key|Index|Type|Attribute|Name|Assertion|Import|Syntax|Reference|Range"
+    r"|FileNotFound|Arithmetic|ZeroDivision|Validation|JSONDecode|LocalProtocol|Tool)Error$"
+    r"|^UnsupportedProtocol$|^InvalidURL$"
+)
+# What a web framework gives its handlers to raise: the status is the agent's own.
+_HANDLERS_OWN = re.compile(r"\b(?:starlette|fastapi|werkzeug|aiohttp\.web_exceptions)\b")
+_MODEL_SDK = re.compile(r"\b(?:openai|anthropic|litellm|langchain_\w+)\b|google[./]genai")
+_NO_KEY = re.compile(
+    r"^OpenAIError: .*(?:\bapi_?[kK]ey\b|API_KEY)|^\w*Error: .?Could not resolve authentication"
+    r"|^ValueError: (?:No API key was provided|Missing key inputs argument)"
+    r"|^(?:NoCredentials|DefaultCredentials|CredentialsProvider)Error\b"
+    r"|^Error: Could not load the default credentials"
+)
+_CODE = re.compile(
+    r"\b(?:ECONN(?:REFUSED|RESET|ABORTED)|ETIMEDOUT|E(?:HOST|NET)(?:UNREACH|DOWN)|ENOTFOUND"
+    r"|EAI_AGAIN|EPROTO|ERR_(?:SSL|TLS)_\w+|CERT_HAS_EXPIRED|\w*SELF_SIGNED_CERT\w*"
+    r"|UNABLE_TO_(?:VERIFY|GET_ISSUER)\w+|UND_ERR_(?:SOCKET|\w+_TIMEOUT)|ERR_HTTP2_STREAM_\w+"
+    # SQL's classes for a connection, a refused login, spent resources and a shutdown.
+    r"|SQLSTATE (?:08|28|53|57P)\w+)\b"
+)
+_ERRNO = re.compile(
+    r"\[(?:Errno|WinError) -?\d+\] (?:Connect|Network is|No route|Host is|Name or service"
+    r"|Temporary failure in name|nodename nor|getaddrinfo|No connection could)"
+)
+# What requests, httpx and `subprocess` say, which survives in the text of another error.
+_RETOLD = re.compile(
+    r"ConnectionPool\(host=\S+ port=\d+\): "
+    r"(?:Read timed out|Max retries exceeded(?!.*too many (?!429|5)))"
+    r"|\('Connection aborted\.', |All connection attempts failed"
+    # curl's statuses for DNS, a connect, a timeout, TLS, an empty reply and a cut one.
+    r"|Command '[\[(']*(?:\S*/)?curl\b[^|]*' returned non-zero exit status (?:[567]|28|35|5[26])\b"
+)
+_DATABASE = re.compile(r"^(?:Operational|Interface|Database|ConnectionDoesNotExist)Error$")
+_CONNECTION_WORDS = re.compile(
+    r"connection (?:refused|reset|failed|error|timed out|timeout|terminated|to server)"
+    r"|connection (?:is |was |already )(?:closed|lost|bad)|(?:lost|terminating) connection"
+    r"|(?:could not|couldn't|can't|cannot|failed to|unable to) connect|(?:resolve|translate) host"
+    r"|server closed the connection|server has gone away|too many (?:connections|clients)"
+    r"|consuming input failed|SSL SYSCALL|no such host|i/o timeout|socket hang up|fetch failed"
+    r"|(?:request|operation|read) timed out",
+    re.I,
+)
+_QUOTED = re.compile(r"""(?<!\w)(?:"[^"\n]*"|'[^'\n]*')""")
+_STATUS_WORDS = re.compile(
+    r"(?:\bHTTP(?:/[\d.]+| error)?|\bstatus(?:[ _]?code)?|\b(?:error|response) code|returned error"
+    r"|\bAPI error)[ :=/]{1,3}([45]\d\d)\b|too many (\d{3}) error responses"
+    r"|\b(?:failed|returned|responded|error)(?: with)?:? (4\d\d|50[0-4]|52\d)"
+    r"(?!\W+(?:expected|wanted|not an?|but|instead)\b)(?=$|[:,]|\.$| [-({])"
+    r"|\b([45]\d\d)\W{1,2}(?:Server Error|Client Error|"
+    + "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 400)
+    + ")",
+    re.I,
+)
+_STATUS_OF_PHRASE = {s.phrase: s.value for s in HTTPStatus if s == 429 or s >= 502}
+_CLIENTS_CLASS = re.compile(r"HTTP|Http|API|Api|Status|Response")
+_LEADING_STATUS = re.compile(r"(?:(?:Server|Client) error '|An error occurred \()?([45]\d\d)\b")
+_AWS_CODE = re.compile(r"An error occurred \((\w+)\) when calling")
+_GRPC = re.compile(r"(?:status = StatusCode\.|^\d\d? (?=[A-Z_]+:))([A-Z_]+)")
+_STATUS_OF_GRPC = {
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNKNOWN": 500,
+    "INTERNAL": 500,
+    "UNAVAILABLE": 503,
+    "DEADLINE_EXCEEDED": 504,
+}
+_TIMEOUT = re.compile(r"^(?:Timeout|Abort)Error$")
+_SOCKET_TIMEOUT = re.compile(r"timed out|.*The (?:read|write|handshake) operation timed out")
+
+
+def outage_among(clues: Sequence[Clue]) -> Halt | Unavailable | None:
+    """`clues` begins with the error that ended the agent. One outage anywhere is enough.
+
+    Had nothing been down, the code that then raised the others would not have run.
+    """
+    outage = None
+    for clue in clues:
+        if _NO_KEY.match(clue.headline):
+            return Halt(f"The agent has no API key ({_shown([clue])})")
+        if clue.origin.startswith("noslip") and "Unavailable" in clue.names:
+            return Unavailable(_shown([clues[0], clue]))
+        if (fault := _fault(clue)) is None or fault == "request":
+            continue
+        said = _shown([clues[0], clue])
+        # Every sample needs the model. Another service may refuse only a few.
+        if _MODEL_SDK.search(clue.origin) and (halt := halt_for(fault, "The provider", said)):
+            return halt
+        outage = outage or Outage(said)
+    return outage
+
+
+def _shown(clues: Iterable[Clue]) -> str:
+    lines = dict.fromkeys(clip(redact(clue.headline), 300) for clue in clues)
+    return ", from ".join(lines)
+
+
+def _fault(clue: Clue) -> Fault | None:
+    if _HANDLERS_OWN.search(clue.origin) or _only_wraps_a_mistake(clue) or _is_staged(clue):
+        return None
+    message = clue.message[:_MESSAGE_CHARACTERS]
+    if _lost_connection(clue, message):
+        return "transient"
+    status, from_sdk = _status(clue, message), _MODEL_SDK.search(clue.origin)
+    if status is None or (status < 400 and not from_sdk) or (status == 409 and not from_sdk):
+        return None
+    return classify(status, f"{message} {clue.codes}")
+
+
+def _only_wraps_a_mistake(clue: Clue) -> bool:
+    """The SDKs and LiteLLM give this name to whatever goes wrong as they send a request."""
+    return "APIConnectionError" in clue.names and bool(clue.cause and clue.cause.is_a(_MISTAKE))
+
+
+def _is_staged(clue: Clue) -> bool:
+    """A mocked tool that raises an error itself is testing how the agent copes."""
+    stack = clue.stack
+    by_mock = len(stack) > 1 and stack[-2].file.endswith("/noslip/agents/tools.py")
+    return by_mock and "raise " in stack[-1].source
+
+
+def _lost_connection(clue: Clue, message: str) -> bool:
+    if "BrokenPipeError" in clue.names:  # a ConnectionError, but also from a child process
+        return waits_on_network(clue.stack)
+    if _names_connection(clue, message) or (not clue.status and _CODE.search(clue.codes)):
+        return True
+    if clue.is_a(_TIMEOUT) and _timed_out_on_network(clue, message):
+        return True
+    if clue.origin.startswith(("httpx", "requests", "urllib3")) and clue.name in _HTTP_CLIENTS_OWN:
+        return True
+    if clue.headline == "TypeError: fetch failed":  # also for a bad address, which a cause names
+        return clue.cause is None
+    if clue.is_a(_MISTAKE) or clue.status:
+        return False
+    if _RETOLD.search(message):
+        return True
+    line = _own_words(clue, message)
+    in_words = not clue.names or clue.is_a(_DATABASE)
+    return bool(
+        _ERRNO.search(line) or _CODE.search(line) or (in_words and _CONNECTION_WORDS.search(line))
+    )
+
+
+def _names_connection(clue: Clue, message: str) -> bool:
+    names = [name for name in clue.names if _CONNECTION.search(name)]
+    if not names or not all(map(_AMBIGUOUS.search, names)):
+        return bool(names)
+    if clue.stack:
+        by_library = not is_users(clue.stack[-1].file)
+    else:  # Node's, or one that was never raised
+        by_library = "node_modules" in clue.origin or ":" not in (clue.origin or ":")
+    text = " ".join([*names, message])
+    return by_library or bool(_TECHNICAL.search(text) or _CONNECTION_WORDS.search(text))
+
+
+def _own_words(clue: Clue, message: str) -> str:
+    line = message.partition("\n")[0]
+    return _QUOTED.sub("", line) if clue.names else line
+
+
+def _timed_out_on_network(clue: Clue, message: str) -> bool:
+    """A timeout names no culprit. What it interrupted does."""
+    if _SOCKET_TIMEOUT.fullmatch(message):
+        return True
+    if clue.cause and "CancelledError" in clue.cause.names and (stack := clue.cause.stack):
+        metered = stack[-1].file.endswith("/noslip/agents/metering/clients.py")
+        return metered or waits_on_network(stack)
+    return waits_on_network(clue.stack) or "undici" in clue.origin  # Node's fetch
+
+
+def _status(clue: Clue, message: str) -> int | None:
+    names = [*clue.names, *_AWS_CODE.findall(message)[:1]]
+    from_sdk = _MODEL_SDK.search(clue.origin)
+    from_provider = from_sdk or _CLOUD_SDK.search(clue.origin)
+    kinds = _STATUS_OF_CLASS | ({401: _BAD_KEY} if from_provider else {})
+    named = (status for status, kind in kinds.items() if any(map(kind.search, names)))
+    if clue.status == 400:  # which is how much of AWS throttles, or refuses a key
+        return next(named, 400)
+    if clue.status or clue.is_a(_MISTAKE):
+        return clue.status
+    if grpc := _GRPC.search(message):
+        return None if "larger than max" in message else _STATUS_OF_GRPC.get(grpc[1])
+    line = message.partition("\n")[0]
+    leading = _LEADING_STATUS.match(line) if from_provider or clue.is_a(_CLIENTS_CLASS) else None
+    if found := leading or _STATUS_WORDS.search(_own_words(clue, message)):
+        return int(found[found.lastindex or 0])
+    if status := next(named, None) or _STATUS_OF_PHRASE.get(line):
+        return status
+    # Without a status of their own, these came in the middle of a stream.
+    return 200 if from_sdk and clue.name in ("APIError", "APIStatusError") else None

@@ -1,0 +1,175 @@
+"""Setting up a bisection of a real repository, and taking it down again."""
+
+import asyncio
+import signal
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from noslip.bisection.ends import BisectRuler
+from noslip.bisection.history import Commit, checkout_of, read_history
+from noslip.bisection.journal import Journal
+from noslip.bisection.messages import Start
+from noslip.bisection.probes import DoesNotRun
+from noslip.bisection.procedure import DEFAULT_CONFIDENCE, inquire
+from noslip.bisection.remote import RemoteAgents
+from noslip.bisection.report import BisectResult, report_of
+from noslip.bisection.sampling import CommitSamples
+from noslip.bisection.worktrees import Worktrees, temporary_worktrees, without_git_redirections
+from noslip.config.project import Project
+from noslip.config.tiers import DEFAULT_TIER, find_tier
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import digest
+from noslip.core.records import USAGE_METRICS
+from noslip.core.text import some
+from noslip.gates.regression import RegressionOptions
+from noslip.providers import Models
+from noslip.runner.execute import Progress
+from noslip.runner.grading import Unmeasurable
+from noslip.runner.spec import SuiteSpec, define_suite
+
+
+@dataclass(frozen=True, kw_only=True)
+class BisectOptions:
+    good: str
+    bad: str
+    suite: str | None = None
+    metric: str | None = None
+    cases: tuple[str, ...] = ()  # default: all
+    tier: str = DEFAULT_TIER  # gives the budget
+    max_calls: int | None = None
+    confidence: float = DEFAULT_CONFIDENCE
+    setup: str | None = None
+    concurrency: int | None = None
+    seed: int | None = None
+    resume: bool = False
+
+
+def bisect(
+    project: Project, request: BisectOptions, progress: Progress | None = None
+) -> BisectResult:
+    with without_git_redirections():
+        checkout = checkout_of(project.root)
+        history = read_history(checkout, request.good, request.bad)
+        with temporary_worktrees(checkout) as worktrees, closing(Journal(project.root)) as journal:
+            return asyncio.run(_bisect(project, request, history, worktrees, journal, progress))
+
+
+async def _bisect(
+    project: Project,
+    request: BisectOptions,
+    history: list[Commit],
+    worktrees: Worktrees,
+    journal: Journal,
+    progress: Progress | None,
+) -> BisectResult:
+    _cancel_when_terminated()
+    limits = find_tier(project.tiers, request.tier).budget
+    async with Models(project) as models:
+        budget = models.gateway.budget
+        budget.limits = limits
+        spec = _define(project, request, models)
+        dataset, gates = spec.dataset, _gates(spec, request.metric)
+        spec.grading.metrics = {
+            name: metric
+            for name, metric in spec.grading.metrics.items()
+            if any(gate.metric == name for gate in gates)  # no judge is paid for nothing
+        }
+        graders = await spec.grading.fingerprints()
+        if spec.grading.obstacle:
+            raise Unmeasurable(spec.grading.obstacle)
+        quarantine = () if request.cases else spec.baseline_state(graders).quarantine
+        quarantined = np.array([case_id in quarantine for case_id in dataset.ids])
+        if quarantined.all():
+            raise NoslipError("Every case is in quarantine. Name some with --case.")
+        # The search reads single scores, so a cascade's have to be the judge's own.
+        cascades = (m.name for m in spec.grading.metrics.values() if m.is_cascade)
+        spec.grading.audit(dict.fromkeys(cascades, 1.0))
+        metrics = {
+            name: msgspec.structs.replace(metric, least_audit=None)
+            for name, metric in (spec.grading.metrics | USAGE_METRICS).items()
+        }
+        ruler = BisectRuler(dataset, metrics, gates, quarantined, project.options.alpha)
+
+        ends = digest([project.path.name, spec.name, history[0].hash, history[-1].hash])
+        measure = digest([dataset.ids, dataset.hashes, graders, sorted(metrics)])
+        if request.resume:
+            seed = journal.resume(ends, measure)
+        else:
+            seed = journal.begin(ends, measure, request.seed)
+
+        def start(commit: Commit, config: Path) -> Start:
+            # An agent that heeds its seed must not repeat one commit's luck at the next.
+            own_seed = int(digest([seed, history.index(commit)]), 16) % 2**31
+            fallback = project.section.data
+            return Start(str(config), spec.name, fallback, list(dataset), own_seed, limits)
+
+        agents = RemoteAgents(worktrees, history, project.path, request.setup, start)
+        samples = CommitSamples(
+            spec,
+            history,
+            agents,
+            journal,
+            budget,
+            request.max_calls,
+            request.concurrency,
+            progress,
+        )
+        try:
+            findings = await inquire(samples, len(history), ruler, seed, request.confidence)
+        except DoesNotRun as error:
+            journal.forget([history[error.commit].hash])
+            raise _end_does_not_run(error, history) from None
+        finally:
+            await agents.close()
+        journal.forget(history[commit].hash for commit in findings.skipped)
+        return report_of(findings, samples, worktrees.checkout, seed)
+
+
+def _cancel_when_terminated() -> None:
+    """A CI service that cancels a job, or a terminal that closes, is treated like Ctrl-C."""
+    task = asyncio.current_task()
+    assert task is not None
+    for name in ("SIGTERM", "SIGHUP"):
+        with suppress(AttributeError, NotImplementedError, RuntimeError):  # Windows, or a thread
+            if signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+
+
+def _define(project: Project, request: BisectOptions, models: Models) -> SuiteSpec:
+    names = list(project.suites([request.suite] if request.suite else []))
+    if len(names) > 1:
+        raise NoslipError(f"Name the suite that got worse with --suite: {', '.join(names)}.")
+    spec = define_suite(project, names[0], models)
+    if unknown := [case for case in request.cases if case not in spec.dataset.positions]:
+        raise NoslipError(f"No case has the id {some(unknown)}.")
+    if request.cases:
+        return replace(spec, dataset=spec.dataset.only(set(request.cases)))
+    return spec
+
+
+def _gates(spec: SuiteSpec, metric: str | None) -> list[RegressionOptions]:
+    """The suite's regression gates, and a default one for what only other gates watch."""
+    metrics = spec.grading.metrics | USAGE_METRICS
+    if metric and metric not in metrics:
+        raise NoslipError(f'There is no metric "{metric}". {suggest(metric, metrics)}')
+    gates = [gate for gate in spec.gates if isinstance(gate, RegressionOptions)]
+    # A ceiling on latency or cost says nothing of how much either may wander below it.
+    meant = [g for g in spec.gates if g in gates or metrics[g.metric].bounds]
+    watched = [metric] if metric else list(dict.fromkeys(g.metric for g in meant or spec.gates))
+    gates = [msgspec.structs.replace(g, tiers=None) for g in gates if g.metric in watched]
+    gates = [g for g in dict.fromkeys(gates) if not g.by or spec.dataset.groups(g.by)]
+    whole = {gate.metric for gate in gates if not gate.by}
+    return gates + [RegressionOptions(metric=name) for name in watched if name not in whole]
+
+
+def _end_does_not_run(error: DoesNotRun, history: list[Commit]) -> NoslipError:
+    end = "BAD" if error.commit else "GOOD"
+    return NoslipError(
+        f"The agent does not run at {end}, {history[error.commit].short}: {error}\n"
+        "A worktree holds only committed files: --setup COMMAND can bring in or build the rest. "
+        f"If the commit itself is broken, choose another as {end}."
+    )

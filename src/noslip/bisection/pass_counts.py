@@ -1,0 +1,78 @@
+"""A loss's samples as passes and fails, which is all that the search reads.
+
+A score or a quantity passes when it is on the good side of a bar that is set for its case, between
+what the two ends showed. That assumes nothing about the shape of its noise, so one slow call or
+one odd grade cannot outvote the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from noslip.bisection.ends import Loss
+from noslip.bisection.probes import Probes
+from noslip.stats.basics import Floats, Indices, Mask, Moments
+
+_MOST_BARS = 100  # the cases that moved most get one
+_VISITS_AT_ENDS = 2
+# Bars stand at many heights, so that each of several steps takes its share of the cases across.
+_BAR_HEIGHTS = 0.15, 0.85
+
+
+class Counts(NamedTuple):
+    passes: Floats
+    visits: Floats
+    spent: Mask  # the cases that have stopped giving scores
+
+
+class Tally:
+    def __init__(self, probes: Probes, loss: Loss, rng: np.random.Generator) -> None:
+        self._probes, self._loss = probes, loss
+        self._block = loss.tries.k if loss.tries else 1
+        self._counts: dict[int, Counts] = {}
+        self._set_aside: dict[int, Indices] = {}
+        self._bars: Floats | None = None
+
+        ends = [self._values(end, None)[loss.cases] for end in (0, probes.last)]
+        good, bad = map(Moments.of, ends)
+        chosen = np.flatnonzero((good.n > 0) & (bad.n > 0))
+        self.worth: Floats = np.ones(len(chosen))  # what each case's fall adds to the loss
+        seen = np.hstack(ends)
+        if loss.metric.bounds is None or not np.isin(seen[~np.isnan(seen)], (0, 1)).all():
+            fall = good.mean - bad.mean
+            moved = np.flatnonzero(np.abs(fall[chosen]) > 1e-12)
+            chosen = chosen[moved[np.argsort(-np.abs(fall[chosen[moved]]))[:_MOST_BARS]]]
+            self.worth = np.abs(fall[chosen])
+            self._bars = bad.mean[chosen] + fall[chosen] * rng.uniform(*_BAR_HEIGHTS, len(chosen))
+            # The samples that set a bar always lie on either side of it, so they prove nothing.
+            self._set_aside = {end: probes.asked(end) for end in (0, probes.last)}
+        self.cases: Indices = loss.cases[chosen]  # positions in the dataset
+
+    async def prepare(self) -> None:
+        """Make up for the samples that were set aside."""
+        for end in list(self._set_aside):
+            await self.visit(end, np.tile(np.arange(len(self.cases)), _VISITS_AT_ENDS))
+            if not self.at(end).visits.any():  # recorded answers: there are no others
+                del self._set_aside[end], self._counts[end]
+
+    async def visit(self, commit: int, cases: Indices) -> None:
+        """`cases` are places in `self.cases`."""
+        try:
+            await self._probes.take(commit, np.repeat(self.cases[cases], self._block))
+        finally:
+            self._counts.pop(commit, None)
+
+    def at(self, commit: int) -> Counts:
+        if commit not in self._counts:
+            since = self._set_aside.get(commit)
+            values = self._values(commit, since)[self.cases]
+            passes = (values > (0.5 if self._bars is None else self._bars[:, None])).sum(1)
+            visits = (~np.isnan(values)).sum(1)
+            asked = (self._probes.asked(commit) - (0 if since is None else since))[self.cases]
+            spent = asked // self._block - visits >= 2
+            self._counts[commit] = Counts(passes.astype(float), visits.astype(float), spent)
+        return self._counts[commit]
+
+    def _values(self, commit: int, since: Indices | None) -> Floats:
+        metric = self._loss.metric
+        return self._loss.values(self._probes.matrix(commit, {metric.name: metric}, since))

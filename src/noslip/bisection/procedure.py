@@ -1,0 +1,43 @@
+"""One bisection from end to end: compare the ends, then search between them."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from noslip.bisection.ends import BisectRuler, Ends, compare_ends
+from noslip.bisection.probes import Commits, Probes
+from noslip.bisection.search import Search, Step
+from noslip.core.errors import Halt
+
+DEFAULT_CONFIDENCE = 0.99
+
+
+@dataclass
+class BisectOutcome:
+    ends: Ends | None = None
+    steps: list[Step] = field(default_factory=list)
+    skipped: dict[int, str] = field(default_factory=dict)
+    halted: str | None = None  # why it had to stop before it was done
+
+
+async def inquire(
+    commits: Commits,
+    count: int,
+    ruler: BisectRuler,
+    seed: int,
+    confidence: float = DEFAULT_CONFIDENCE,
+) -> BisectOutcome:
+    """What it asks for depends only on the seed and the scores, so a replay retraces it."""
+    probes = Probes(commits, count, len(ruler.dataset))
+    findings, search = BisectOutcome(skipped=probes.skipped), None
+    try:
+        findings.ends = await compare_ends(probes, ruler, seed)
+        if findings.ends.loss:
+            probes.followed = findings.ends.loss.metric
+            search = Search(probes, findings.ends.loss, confidence, seed)
+            await search.run()
+    except Halt as halt:
+        findings.halted = str(halt)
+    except asyncio.CancelledError:
+        findings.halted = "The search was interrupted."
+    findings.steps = search.steps() if search else []
+    return findings

@@ -1,0 +1,190 @@
+"""What a bisection found, as data and in words. The last line is the answer."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from noslip.bisection.history import Commit, branch_of
+from noslip.bisection.procedure import BisectOutcome
+from noslip.bisection.sampling import CommitSamples
+from noslip.bisection.search import Step
+from noslip.core.results import GateResult
+from noslip.core.text import clip, plural, some
+
+FORMAT = 1
+_LISTED = 10
+
+Outcome = Literal["commit", "range", "several", "no_loss", "inconclusive", "error"]
+
+
+class Suspect(Struct, frozen=True):
+    hash: str
+    subject: str
+    author: str
+    chance: float
+    skipped: bool
+
+    def __str__(self) -> str:
+        return f'{self.hash[:10]} "{clip(self.subject, 72)}"'
+
+
+class Blame(Struct, frozen=True):
+    """One step of the loss."""
+
+    commits: list[Suspect]  # oldest first; just one when the step is located
+    confidence: float  # that the step is among them
+    share: float  # of the loss
+    cases: list[str]  # the visible cases that clearly fell
+
+
+class BisectResult(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    outcome: Outcome
+    reason: str
+    suite: str
+    good: str
+    bad: str
+    commits: int  # after GOOD, up to BAD
+    gates: list[GateResult]  # BAD against GOOD; the one that decided comes first
+    steps: list[Blame]
+    skipped: dict[str, str]  # why, by commit
+    notes: list[str]
+    calls: int
+    reused: int
+    cost_usd: float
+    seed: int
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.outcome == "error" else 0
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.suite}: {plural(self.commits, 'commit')} after {self.good[:10]}"
+        failed = [gate for gate in self.gates if gate.verdict == "fail"]
+        for gate in (failed or self.gates[:1])[:_LISTED]:
+            yield f"  {_subject(gate)}: " + gate.reason.replace("the baseline's", "GOOD's")
+        for commit, why in self.skipped.items():
+            yield f"  Skipped {commit[:10]}: {clip(why.splitlines()[0], 200)}"
+        for step in self.steps:
+            if step.cases:
+                place = f" at {_place(step)}" if len(self.steps) > 1 else ""
+                yield f"  Cases that got worse{place}: {some(step.cases)}"
+            if len(step.commits) > 1:
+                for suspect in sorted(step.commits, key=lambda s: -s.chance)[:_LISTED]:
+                    yield f"  {suspect.chance:4.0%} {suspect}"
+        yield from (f"  {note}" for note in self.notes)
+        reused = f", and {plural(self.reused, 'sample')} from before" if self.reused else ""
+        cost = f", ${self.cost_usd:.2f}" if self.cost_usd else ""
+        yield f"  {plural(self.calls, 'agent call')}{cost}{reused}; seed {self.seed}"
+        yield ""
+        yield self.reason
+
+
+def report_of(
+    findings: BisectOutcome, samples: CommitSamples, checkout: Path, seed: int
+) -> BisectResult:
+    history = samples.history
+    steps = [_blame(step, findings, samples) for step in findings.steps]
+    outcome, reason = _conclude(findings, steps, samples.same)
+    return BisectResult(
+        outcome=outcome,
+        reason=reason,
+        suite=samples.spec.name,
+        good=history[0].hash,
+        bad=history[-1].hash,
+        commits=len(history) - 1,
+        gates=findings.ends.gates if findings.ends else [],
+        steps=steps,
+        skipped={history[commit].hash: why for commit, why in sorted(findings.skipped.items())},
+        notes=list(_notes(findings, samples, checkout)),
+        calls=samples.calls,
+        reused=samples.reused,
+        cost_usd=samples.budget.usd,
+        seed=seed,
+    )
+
+
+def _blame(step: Step, findings: BisectOutcome, samples: CommitSamples) -> Blame:
+    def suspect(number: int, commit: Commit) -> Suspect:
+        chance = round(step.chances[number], 4)
+        return Suspect(
+            commit.hash, commit.subject, commit.author, chance, number in findings.skipped
+        )
+
+    dataset = samples.spec.dataset
+    return Blame(
+        commits=[suspect(n, samples.history[n]) for n in range(step.good + 1, step.bad + 1)],
+        confidence=round(step.confidence, 4),
+        share=round(step.share, 3),
+        cases=[dataset.ids[case] for case in step.cases if not dataset.held_out[case]],
+    )
+
+
+def _conclude(findings: BisectOutcome, steps: list[Blame], same: str) -> tuple[Outcome, str]:
+    if findings.halted:
+        cause = findings.halted
+        known = "It is not known yet whether the ends differ."
+        if steps:
+            known = f"So far the loss is traced to {' and '.join(map(_place, steps))}."
+        return "error", f"{cause} {known} Run this again with --resume to carry on."
+    assert findings.ends is not None
+    verdict, gate = findings.ends.verdict, findings.ends.gates[0] if findings.ends.gates else None
+    if same and verdict in ("pass", "inconclusive"):
+        return "inconclusive", f"The search could not tell whether a commit did harm. {same}"
+    if verdict == "pass":
+        return "no_loss", "The ends do not differ for the worse, so no commit is to blame."
+    if verdict == "inconclusive":
+        return (
+            "inconclusive",
+            "No loss between the ends is proved or ruled out, so no commit is named.",
+        )
+    if verdict != "fail" or gate is None:
+        cause = gate.reason if gate and verdict == "error" else "No case has a score at GOOD."
+        return "error", f"The ends could not be compared. {cause}"
+    if len(steps) > 1:
+        parts = (
+            f"about {step.share:.0%} of it with {_place(step)} ({_sure(step)})" for step in steps
+        )
+        return "several", f"The loss came in several steps: {'; '.join(parts)}."
+    (step,) = steps
+    if len(step.commits) == 1:
+        return "commit", f"The loss came with {step.commits[0]} ({_sure(step)})."
+    blocked = all(suspect.skipped for suspect in step.commits[:-1])
+    why = "Those before the last were skipped" if blocked else "The samples cannot tell them apart"
+    return "range", f"The loss came with {_place(step)} ({_sure(step)}). {why}."
+
+
+def _notes(findings: BisectOutcome, samples: CommitSamples, checkout: Path) -> Iterator[str]:
+    met, ends = samples.agents.met.values(), findings.ends
+    if borrowed := sum(ready.borrowed for ready in met):
+        yield f"The checkout's agent section served at {plural(borrowed, 'commit')} without one."
+    failed = [gate for gate in ends.gates if gate.verdict == "fail"] if ends else []
+    if any(failed[0].by or gate.metric != failed[0].metric for gate in failed[1:]):
+        yield f"The search followed {_subject(failed[0])}. --metric and --case choose another."
+    if findings.halted:
+        return
+    if any(step.thin for step in findings.steps):
+        yield "Many cases slipped a little, so a smaller step elsewhere could have gone unseen."
+    for step in findings.steps:
+        commit = samples.history[step.bad]
+        merged = step.bad - step.good == 1 and len(commit.parents) > 1
+        if merged and (branch := branch_of(checkout, commit)):
+            command = f"noslip bisect {branch[0][:10]} {branch[1][:10]}"
+            yield f"{commit.short} is a merge. To search what it brought in: {command}"
+
+
+def _subject(gate: GateResult) -> str:
+    measured = f"{gate.metric} {gate.measure}" if gate.measure else gate.metric
+    return f'{measured} on {gate.by} "{gate.slice}"' if gate.by else measured
+
+
+def _place(step: Blame) -> str:
+    first, last = step.commits[0].hash[:10], step.commits[-1].hash[:10]
+    return first if first == last else f"the {len(step.commits)} commits from {first} to {last}"
+
+
+def _sure(step: Blame) -> str:
+    """No model of an agent's noise is good enough to claim more than 99.9%."""
+    return f"confidence {min(step.confidence, 0.999):.1%}"

@@ -1,0 +1,117 @@
+"""A file of answers that people labelled, and a judge's verdicts on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from noslip.agents.outputs import from_envelope
+from noslip.calibration.ratings import Label, Rating, Ratings, read_label
+from noslip.core.errors import AgentFailed, NoslipError, Unavailable
+from noslip.core.files import shown
+from noslip.core.records import Case, Output, Score, as_text
+from noslip.core.text import some
+from noslip.datasets.cases import case_from
+from noslip.datasets.row import Row
+from noslip.datasets.rows import read_rows
+from noslip.graders.base import Grader
+from noslip.graders.model_based.asking import GARBLED
+from noslip.graders.model_based.judge import ORDERS, JudgeOptions
+from noslip.graders.model_based.rubrics import find_rubric
+from noslip.runner.grading import for_each
+
+_PREFERENCES: dict[Label | None, float] = {
+    **dict.fromkeys(("output", "win"), 1.0),
+    **dict.fromkeys(("expected", "loss"), 0.0),
+    "tie": 0.5,
+}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    case: Case
+    output: Output
+    human: float
+
+
+def read_labelled(path: Path, judge: Grader) -> list[Labelled]:
+    """Each row is a case with an answer under "output" and a person's score under "human"."""
+    labelled: list[Labelled] = []
+    for row in read_rows(path, ("output", "human")):
+        case = case_from(row, {})
+        if read_label(case.get("human")) is None:
+            continue
+        if case.fields.keys().isdisjoint(("output", "messages")):
+            raise row.error('there is a label, but no answer under "output".')
+        if not judge.applies_to(case):
+            raise row.error('this judge needs the case\'s "expected". Fill it in.')
+        try:
+            output = from_envelope(case.fields)
+        except AgentFailed as error:
+            raise row.error(f"{error}.") from None
+        labelled.append(Labelled(case, output, _human(row, case, judge)))
+    if len({entry.human for entry in labelled}) < 2:
+        found = "only one label" if labelled else "no label"
+        raise NoslipError(
+            f'{shown(path)} has {found} under "human". To show that a judge tells good answers '
+            "from bad ones, it needs some of each."
+        )
+    return labelled
+
+
+def _options(judge: Grader) -> JudgeOptions:
+    assert isinstance(judge.options, JudgeOptions)
+    return judge.options
+
+
+def _is_graded(judge: Grader) -> bool:
+    options = _options(judge)
+    return options.threshold is None and bool(options.scale or find_rubric(options.rubric).items)
+
+
+def _human(row: Row, case: Case, judge: Grader) -> float:
+    written = case.get("human")
+    value, (low, high) = read_label(written), judge.check.bounds
+    if _options(judge).pairwise:
+        value = _PREFERENCES.get(value, value)
+        wanted, fits = '"output", "expected" or "tie"', value in (0, 0.5, 1)
+    elif _is_graded(judge):
+        wanted = f"a score from {low:g} to {high:g}"
+        worded = low > 0 and not as_text(written).strip()[0].isdigit()  # "pass" is not a 1 of 5
+        fits = isinstance(value, float) and low <= value <= high and not worded
+    else:
+        wanted, fits = '"pass" or "fail"', value in (0, 1)
+    if not fits or not isinstance(value, float):
+        raise row.error(f'for this judge "human" must be {wanted}, not {some([as_text(written)])}.')
+    return value
+
+
+async def rate(judge: Grader, labelled: Sequence[Labelled]) -> tuple[Ratings, float | None]:
+    """The verdicts, and what they cost when they were live. An outage says nothing of a judge."""
+    scores: dict[int, Score] = {}
+
+    async def grade(position: int) -> None:
+        entry = labelled[position]
+        score = scores[position] = await judge.grade(entry.case, entry.output)
+        if score.status == "unmeasured" and GARBLED not in score.details:
+            raise Unavailable(score.reason)
+
+    await for_each(range(len(labelled)), grade)
+    rows = [
+        _rating(entry, scores[position], judge)
+        for position, entry in enumerate(labelled)
+        # To find no claim in an answer is a miss only where people found a fault in it.
+        if scores[position].status != "not_applicable" or entry.human < judge.check.bounds[1]
+    ]
+    prices = [call.cost_usd for score in scores.values() for call in score.model_calls]
+    cost = None if None in prices else sum(price or 0.0 for price in prices)
+    pair = (1.0, 0.0) if _options(judge).pairwise else None
+    return Ratings(rows, judge.check.bounds, pair, _is_graded(judge)), cost
+
+
+def _rating(entry: Labelled, score: Score, judge: Grader) -> Rating:
+    case, length = entry.case, len(entry.output.text)
+    verdicts: tuple[float | None, ...] = (score.value,)
+    if _options(judge).pairwise:
+        verdicts = tuple(score.details.get(ORDERS, (None, None)))
+        length -= len(as_text(case.expected))
+    return Rating(case.id, entry.human, verdicts, length, score.reason, case.held_out)

@@ -1,0 +1,162 @@
+"""Carrying a decision out: the rollback, then the alerts. Each is noted once it has succeeded."""
+
+import asyncio
+import dataclasses
+import os
+import shlex
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from noslip import alerts
+from noslip.agents.command import tail_of
+from noslip.alerts.http import post
+from noslip.alerts.links import repository_name
+from noslip.alerts.options import secret
+from noslip.canary.options import Rollback
+from noslip.canary.verdicts import Look
+from noslip.config.project import Project
+from noslip.config.section import Section
+from noslip.core.errors import NoslipError
+from noslip.core.files import digest
+from noslip.core.masking import redact
+from noslip.core.records import plain, to_json
+from noslip.core.text import clip, map_text, visible
+from noslip.providers.endpoint import check_url
+
+FORMAT = 1
+ROLLBACK = "rollback"
+
+
+class Actions:
+    def __init__(
+        self,
+        project: Project,
+        suite: str,
+        rollback: Rollback | None,
+        say: Callable[[str], None],
+        *,
+        alert: bool,
+    ) -> None:
+        """Raises unless all could be carried out: the moment of a rollback is too late to learn."""
+        self._project, self._suite, self._rollback, self._say = project, suite, rollback, say
+        self._words: list[str] = []
+        self._url, self._headers = "", {}
+        with project.section["canary"][ROLLBACK].blamed():
+            if rollback and rollback.command is not None:
+                self._words = self._find_command(rollback.command)
+            elif rollback:
+                self._url = check_url(rollback.url or secret(rollback.url_env or ""))
+                if rollback.token_env:
+                    self._headers["Authorization"] = f"Bearer {secret(rollback.token_env)}"
+        if alert:
+            alerts.check_ready(project)
+        entries = project.section["alerts"].items() if alert else []
+        self._channels = {f"alert {digest(entry.data)}": entry.data for entry in entries}
+
+    def _find_command(self, command: list[str] | str) -> list[str]:
+        try:
+            name, *rest = shlex.split(command) if isinstance(command, str) else command
+        except ValueError:
+            raise NoslipError("the command is empty, or a quote in it is not closed.") from None
+        root = self._project.root
+        if not (program := shutil.which(root / name if "/" in name or os.sep in name else name)):
+            raise NoslipError(
+                f'"{name}" is not a program that can be run. Check its path and mode.'
+            )
+        return [program, *rest]
+
+    def owed(self, db: sqlite3.Connection, look: Look) -> list[str]:
+        rolls_back = self._rollback and look.verdict == "fail"
+        targets = [*([ROLLBACK] if rolls_back else []), *self._channels] if look.decided else []
+        return [target for target in targets if not delivered(db, look, target)]
+
+    async def carry_out(self, db: sqlite3.Connection, look: Look) -> None:
+        outcome = "Rolled back." if delivered(db, look, ROLLBACK) else ""
+        for target in self.owed(db, look):
+            if target == ROLLBACK:
+                problem = await (self._run(look) if self._words else self._call(look))
+                outcome = f"The rollback failed: {problem}" if problem else "Rolled back."
+                self._say(outcome)
+                done = not problem
+            else:
+                deliveries = await alerts.send(self._only(target), self._alert(look, outcome))
+                for delivery in deliveries:
+                    self._say(str(delivery))
+                done = all(delivery.delivered for delivery in deliveries)
+            if done:
+                note_delivery(db, look, target)
+
+    def _only(self, target: str) -> Project:
+        """So that a channel that is down does not make the others hear it twice."""
+        section = Section({"alerts": [self._channels[target]]}, self._project.section.file)
+        return dataclasses.replace(self._project, section=section)
+
+    def _payload(self, look: Look) -> dict[str, Any]:
+        body = {"format": FORMAT, "suite": self._suite, **plain(look)}
+        body["idempotency_key"] = body.pop("key")
+        return dict(map_text(body, redact))
+
+    def _alert(self, look: Look, outcome: str) -> alerts.Alert:
+        failing = [gate for gate in look.gates if gate.verdict == "fail" and gate.blocking]
+        lines = [f"{gate.title}: {gate.reason}" for gate in failing[:10]] or [look.reason]
+        ended = "failed" if look.verdict == "fail" else "passed"
+        return alerts.Alert(
+            title=f"The canary of {self._suite} {ended}: {look.deployment}",
+            verdict=look.verdict,
+            key=f"{repository_name() or self._project.root.name}/canary/{self._suite}",
+            idempotency_key=look.key,
+            lines=tuple(filter(None, [*lines, outcome])),
+            links=alerts.ci_links(),
+            details=self._payload(look),
+        )
+
+    async def _call(self, look: Look) -> str:
+        headers = self._headers | {"Idempotency-Key": look.key}
+        return (await post(self._url, self._payload(look), headers)).problem
+
+    async def _run(self, look: Look) -> str:
+        """Whatever came from traffic reaches the command as data, never as a word of it."""
+        payload = self._payload(look)
+        variables = {
+            f"NOSLIP_{name.upper()}": clip(visible(payload[name] or ""), 2000)
+            for name in ("suite", "deployment", "previous", "reason", "idempotency_key")
+        }
+        timeout = self._rollback.timeout if self._rollback else None
+        # Files, not pipes: a child that the command leaves behind would hold a pipe open.
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
+            stdin.write(to_json(payload) + b"\n")
+            stdin.seek(0)
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *self._words,
+                    stdin=stdin,
+                    stdout=output,
+                    stderr=output,
+                    cwd=self._project.root,
+                    env=os.environ | variables,
+                )
+            except OSError as error:
+                return f"{error.strerror}."
+            try:
+                status = await asyncio.wait_for(process.wait(), timeout)
+            except TimeoutError:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+                return f"the command ran past its limit of {timeout:g} s."
+            said = tail_of(output).splitlines()[-1:]
+        return ": ".join([f"exit status {status}", *map(clip, map(redact, said))]) if status else ""
+
+
+def note_delivery(db: sqlite3.Connection, look: Look, target: str) -> None:
+    with db:
+        db.execute("INSERT OR IGNORE INTO deliveries VALUES (?, ?)", (look.key, target))
+
+
+def delivered(db: sqlite3.Connection, look: Look, target: str) -> bool:
+    query = "SELECT 1 FROM deliveries WHERE key = ? AND target = ?"
+    return db.execute(query, (look.key, target)).fetchone() is not None

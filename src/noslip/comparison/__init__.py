@@ -1,0 +1,99 @@
+"""`noslip compare`: the gates' verdict on two finished runs, of noslip or of another tool."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from noslip.comparison.finished_suite import NOSLIP, FinishedSuite
+from noslip.comparison.locator import Locator
+from noslip.comparison.options import CompareOptions
+from noslip.comparison.pairing import Committed
+from noslip.comparison.readers import read_results, runs
+from noslip.comparison.verdict import Side, decide, match_suites
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.files import reading
+from noslip.core.results import RunResult
+from noslip.store.database import FOLDER
+from noslip.store.portable import stored_lines
+from noslip.store.runs import COMPARISONS, Store
+
+__all__ = ["CompareOptions", "Locator", "compare", "compare_stored"]
+
+# As noslip writes it, or with its keys sorted.
+_BASELINE_OPENING = re.compile(r'\s*\{\s*("format":\s*\d+,\s*"suite":|"cases":\s*\{)')
+_RUN_ID = re.compile(r"latest|[0-9a-f-]{4,}")
+
+
+async def compare(
+    baseline: str, candidate: str, root: Path, terms: CompareOptions, suites: Sequence[str] = ()
+) -> RunResult:
+    """Each side is a file or a stored run's id. The result is stored under `root`."""
+    first = Locator.parse(baseline)
+    before: Sequence[Side] = (
+        [Committed.read(first.path)] if _is_baseline(first.path) else _read(first, root)
+    )
+    after = _read(Locator.parse(candidate), root)
+    if suites:
+        before = [side for side in before if side.name in suites] if len(before) > 1 else before
+        after = named(after, suites)
+    pairs = match_suites(before, after)
+    for side, recording in pairs if terms.gates else ():
+        name = side.name if isinstance(side, Committed) else recording.name
+        if name not in terms.gates:
+            raise NoslipError(
+                f'The config has no suite "{name}". Name the one whose gates apply with --suite.'
+            )
+    with Store(root) as store:
+        return await decide(pairs, terms, store, root)
+
+
+async def compare_stored(store: Store, baseline: str, candidate: str) -> RunResult:
+    """The verdict on two stored runs, by id. It adds nothing to the store."""
+    before, after = (_stored(store, run, Locator(Path(run))) for run in (baseline, candidate))
+    pairs = match_suites(before, after)
+    with TemporaryDirectory() as scratch, Store(Path(scratch)) as elsewhere:
+        return await decide(pairs, CompareOptions(), elsewhere, Path(scratch))
+
+
+def named(recordings: list[FinishedSuite], suites: Sequence[str]) -> list[FinishedSuite]:
+    """Of a noslip run, these suites; another tool's results take the name."""
+    if recordings[0].tool != NOSLIP:
+        if len(suites) > 1:
+            raise NoslipError(f"{recordings[0].origin} is one suite, so give --suite once.")
+        if not re.fullmatch(r"\w[\w-]*", suites[0]):
+            raise NoslipError(f'"{suites[0]}" names a file, so use only letters, digits, - and _.')
+        recordings[0].name = suites[0]
+    known = {recording.name: recording for recording in recordings}
+    for name in suites:
+        if name not in known:
+            raise NoslipError(
+                f'{recordings[0].origin} has no suite "{name}". {suggest(name, known)}'
+            )
+    return [known[name] for name in dict.fromkeys(suites)]
+
+
+def _is_baseline(path: Path) -> bool:
+    if path.suffix != ".json" or not path.is_file():
+        return False
+    with reading(path) as file:
+        return bool(_BASELINE_OPENING.match(file.read(200)))
+
+
+def _read(reference: Locator, root: Path) -> list[FinishedSuite]:
+    name = str(reference.path)
+    if reference.path.is_file():
+        return read_results(reference)
+    if not _RUN_ID.fullmatch(name) or not (root / FOLDER).exists():
+        raise NoslipError(f"There is no file {name}.")
+    with Store(root) as store:
+        if name == "latest":
+            name = next((run.id for run in store.runs() if run.config != COMPARISONS), name)
+        return _stored(store, store.find(name).id, reference)
+
+
+def _stored(store: Store, run: str, reference: Locator) -> list[FinishedSuite]:
+    found = runs.recordings(stored_lines(store, store.result(run)), reference)
+    if not found or not all(recording.samples for recording in found):
+        raise NoslipError(f"Run {run} holds no samples, so there is nothing to compare.")
+    return found

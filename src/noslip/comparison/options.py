@@ -1,0 +1,106 @@
+"""What a comparison gates, and on which scale."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from noslip.comparison.finished_suite import NOSLIP, FinishedSuite
+from noslip.config.section import Section
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.records import USAGE_METRICS, Metric
+from noslip.core.results import Notice
+from noslip.core.text import clip
+from noslip.datasets.dataset import Dataset
+from noslip.gates import read_gate
+from noslip.gates.base import SMALLEST_GROUP, GateOptions
+
+Bounds = tuple[float, float]
+_SLICE_MIN_EFFECT, _SLICE_DETECT = 0.05, 0.20  # a slice has fewer cases to go on
+
+
+@dataclass(frozen=True)
+class CompareOptions:
+    metrics: Sequence[str] = ()  # default: every score
+    ranges: Mapping[str, Bounds] = field(default_factory=dict)  # by metric, or "" for any other
+    min_effect: float | None = None
+    detect: float | None = None
+    floor: float | None = None
+    gates: Mapping[str, Sequence[Section]] = field(default_factory=dict)  # a config's, by suite
+    on_inconclusive: Literal["warn", "block"] = "warn"
+    alpha: float = 0.01
+    rebaseline: bool = False  # set aside what was edited or removed since the baseline
+
+
+def settle_scales(sides: Sequence[FinishedSuite], terms: CompareOptions) -> list[Notice]:
+    """Give each metric its range, and drop from the recordings those that were not asked for."""
+    known = {name for side in sides for name in side.metrics}
+    for name in [*terms.metrics, *filter(None, terms.ranges)]:
+        if name not in known and name not in USAGE_METRICS:
+            hint = suggest(name, {*known, *USAGE_METRICS})
+            raise NoslipError(f'{sides[-1].origin} has no metric "{name}". {hint}')
+    notices = []
+    for name in sorted(known):
+        if terms.metrics and name not in terms.metrics:
+            _drop(sides, name)
+            continue
+        holders = [side for side in sides if name in side.metrics and side.tool != NOSLIP]
+        bounds = terms.ranges.get(name) or (name != "pass" and terms.ranges.get("")) or (0.0, 1.0)
+        problem = next(filter(None, (_outside(side, name, bounds) for side in holders)), None)
+        if problem and not terms.metrics and all(name in side.extras for side in holders):
+            _drop(sides, name)
+            notices.append(Notice("not_gated", f"{name} is not gated. {problem}"))
+        elif problem:
+            raise NoslipError(problem)
+        else:
+            for side in holders:
+                side.metrics[name] = Metric(name, bounds)
+    return notices
+
+
+def _drop(sides: Iterable[FinishedSuite], name: str) -> None:
+    for side in sides:
+        side.metrics.pop(name, None)
+
+
+def _outside(side: FinishedSuite, name: str, bounds: Bounds) -> str | None:
+    low, high = bounds
+    for samples in side.samples.values():
+        for sample in samples:
+            score = sample.scores.get(name)
+            if score and score.value is not None and not low - 1e-9 <= score.value <= high + 1e-9:
+                return (
+                    f'{side.origin}: the case "{clip(sample.case)}" has {score.value:g} for '
+                    f"{name}, outside {low:g} to {high:g}. Give the scale, as in --range 1:5 or "
+                    f'--range "{name}=0:100".'
+                )
+    return None
+
+
+def gates_for(
+    suite: str,
+    names: Sequence[str],
+    metrics: Mapping[str, Metric],
+    dataset: Dataset,
+    terms: CompareOptions,
+) -> list[GateOptions]:
+    """The config's gates, or else a regression gate on each name, overall and by slice."""
+    if entries := terms.gates.get(suite):
+        gates = [read_gate(entry, metrics) for entry in entries]
+        for gate, entry in zip(gates, entries, strict=True):
+            if gate.by and not dataset.groups(gate.by):
+                raise entry["by"].error(f'no case in these results has a "{gate.by}".')
+        return gates
+    sizes = {"min_effect": terms.min_effect, "detect": terms.detect}
+    given = {key: size for key, size in sizes.items() if size is not None}
+    least = max(_SLICE_MIN_EFFECT, terms.min_effect or 0)
+    wider = {"min_effect": least, "detect": max(_SLICE_DETECT, terms.detect or 0, least)}
+    slices = dataset.groups("slice").values()
+    by_slice = any(SMALLEST_GROUP <= len(cases) < len(dataset) for cases in slices)
+    written: list[dict[str, object]] = []
+    for name in names:
+        written.append({"type": "regression", "metric": name, **given})
+        if by_slice and metrics[name].bounds:
+            written.append({"type": "regression", "metric": name, "by": "slice", **wider})
+        if terms.floor is not None and metrics[name].bounds:
+            written.append({"type": "floor", "metric": name, "min": terms.floor})
+    return [read_gate(Section(gate, "The options"), metrics) for gate in written]

@@ -1,0 +1,79 @@
+"""DeepEval's test runs: `.deepeval/.latest_test_run.json`, and the files of its results folder."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from noslip.comparison.finished_suite import FinishedSuite, content_ids, lost, score_of, slice_of
+from noslip.comparison.locator import Locator
+from noslip.core.records import Case, Score
+
+
+class _Metric(Struct):
+    name: str
+    success: bool | None = None
+    reason: Any = None
+    error: Any = None
+
+
+class _TestCase(Struct, rename="camel"):
+    name: Any = None
+    input: Any = None
+    actual_output: Any = None
+    expected_output: Any = None
+    scenario: Any = None
+    expected_outcome: Any = None
+    turns: list[dict[str, Any]] | None = None
+    success: bool | None = None
+    metrics_data: list[_Metric] | None = None
+    metadata: Any = None
+    additional_metadata: Any = None
+
+    @property
+    def content(self) -> Any:
+        """A conversation is known by its scenario, or else by how the user opens it."""
+        opening = (turn.get("content") for turn in self.turns or () if turn.get("role") == "user")
+        return self.input or self.scenario or next(opening, self.name)
+
+    @property
+    def expected(self) -> Any:
+        return self.expected_output or self.expected_outcome
+
+
+class _Run(Struct, rename="camel"):
+    test_cases: list[_TestCase] = []
+    conversational_test_cases: list[_TestCase] | None = None
+
+
+def read(document: Any, reference: Locator) -> FinishedSuite:
+    run = msgspec.convert(document, _Run)
+    tests = reference.choose(
+        [*run.test_cases, *(run.conversational_test_cases or ())], lambda _: {}, ()
+    )
+    # Most names are row numbers, or those of the pytest function.
+    ids = content_ids((test.content, [test.expected, _given_name(test)]) for test in tests)
+    recording = FinishedSuite(str(reference), "DeepEval", "deepeval")
+    for test, case_id in zip(tests, ids, strict=True):
+        group = slice_of(test.metadata or test.additional_metadata)
+        case = Case(case_id, test.content, test.expected, group)
+        recording.add(case, _scores(test), test.actual_output or test.turns)
+    return recording
+
+
+def _given_name(test: _TestCase) -> Any:
+    return None if re.fullmatch(r"(conversational_)?test_case_\d+", str(test.name)) else test.name
+
+
+def _scores(test: _TestCase) -> dict[str, Score]:
+    """A metric counts by its `success`: for some, such as toxicity, a lower score is better."""
+    scores: dict[str, Score] = {}
+    for metric in test.metrics_data or ():
+        name = metric.name if metric.name not in scores else f"{metric.name} ({len(scores) + 1})"
+        scores[name] = (
+            lost(metric.error) if metric.error else score_of(metric.success, metric.reason)
+        )
+    failed = next((score for score in scores.values() if score.value == 0), None)
+    broken = next((score for score in scores.values() if score.value is None), None)
+    return {"pass": failed or broken or score_of(test.success)} | scores

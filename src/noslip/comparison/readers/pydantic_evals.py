@@ -1,0 +1,65 @@
+"""A pydantic-evals report, as `EvaluationReportAdapter.dump_json` writes it."""
+
+import re
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from noslip.comparison.finished_suite import FinishedSuite, lost, score_of, slice_of
+from noslip.comparison.locator import Locator
+from noslip.core.records import Case, Score
+
+
+class _Evaluation(Struct):
+    value: Any = None
+    reason: Any = None
+
+
+class _BrokenEvaluator(Struct):
+    name: str
+    error_message: str = ""
+
+
+class _Case(Struct):
+    name: str
+    source_case_name: str | None = None  # the same for all of a case's repeats
+    inputs: Any = None
+    expected_output: Any = None
+    metadata: Any = None
+    output: Any = None
+    assertions: dict[str, _Evaluation] = {}
+    scores: dict[str, _Evaluation] = {}
+    metrics: dict[str, Any] = {}
+    task_duration: Any = None
+    evaluator_failures: list[_BrokenEvaluator] = []
+    error_message: str | None = None
+
+    def case(self) -> Case:
+        name = self.source_case_name or self.name
+        return Case(name, self.inputs, self.expected_output, slice_of(self.metadata))
+
+
+class _Report(Struct):
+    cases: list[_Case]
+    failures: list[_Case] = []
+
+
+def read(document: Any, reference: Locator) -> FinishedSuite:
+    report = msgspec.convert(document, _Report)
+    recording = FinishedSuite(str(reference), "pydantic-evals", "pydantic-evals")
+    cases = reference.choose(report.cases, lambda _: {}, ())
+    names = dict.fromkeys(name for case in cases for name in (*case.assertions, *case.scores))
+    for case in cases:
+        scores: dict[str, Score] = {}
+        for broken in case.evaluator_failures:
+            # An evaluator that broke does not say which scores it would have given.
+            scores |= dict.fromkeys(names or [broken.name], lost(broken.error_message))
+        for name, result in (case.assertions | case.scores).items():
+            scores[name] = score_of(result.value, result.reason)
+        usage = {"latency": case.task_duration, "cost": case.metrics.get("cost")}
+        recording.add(case.case(), scores, case.output, usage=usage)
+    for failure in report.failures:
+        recording.add(failure.case(), {}, error=failure.error_message or "the task raised")
+    recording.numbered = any(re.fullmatch(r"Case \d+", case_id) for case_id in recording.cases)
+    return recording

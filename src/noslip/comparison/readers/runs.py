@@ -1,0 +1,55 @@
+"""noslip's own runs, from a portable file or from the store."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from noslip.comparison.finished_suite import NOSLIP, FinishedSuite
+from noslip.comparison.locator import Locator
+from noslip.core.errors import NoslipError
+from noslip.core.records import Case
+from noslip.core.results import SuiteResult
+from noslip.store.portable import CaseLine, Line, RunLine, SampleLine, SuiteLine
+
+
+def recordings(lines: Iterable[Line], reference: Locator) -> list[FinishedSuite]:
+    found: list[FinishedSuite] = []
+    suites: dict[str, SuiteResult] = {}
+    for line in lines:
+        match line:
+            case RunLine(result=result):
+                suites = {suite.name: suite for suite in result.suites}
+            case SuiteLine():
+                found.append(_begin(line, suites.get(line.name), str(reference)))
+            case CaseLine(case=case) if found and case.id in found[-1].cases:
+                found[-1].cases[case.id] = replace(case, split=found[-1].cases[case.id].split)
+            case SampleLine(sample=sample):
+                repeat = len(found[-1].samples.get(sample.case, ()))
+                found[-1].keep(found[-1].cases[sample.case], replace(sample, repeat=repeat))
+    measured = {recording.name for recording in found}
+    for suite in suites.values():
+        if suite.name not in measured and suite.verdict != "skipped":
+            raise NoslipError(f"{reference} has no samples of {suite.name}. {suite.reason}")
+    if not reference.wishes:  # every suite is compared
+        for recording in found:
+            recording.whole_run = True
+        return found
+    return reference.choose(found, lambda recording: {"suite": recording.name}, ["suite"])
+
+
+def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> FinishedSuite:
+    table, scales = line.table, suite.scales if suite else {}
+    gates = suite.gates if suite else ()
+    return FinishedSuite(
+        origin,
+        NOSLIP,
+        line.name,
+        cases={
+            case_id: Case(case_id, None, slice=group, split="holdout" if hidden else None)
+            for case_id, group, hidden in zip(table.ids, table.slices, table.held_out, strict=True)
+        },
+        metrics={name: metric for name, metric in scales.items() if metric.bounds},
+        hashes=dict(zip(table.ids, table.hashes, strict=True)),
+        graders=table.graders,
+        guards=tuple(dict.fromkeys(g.metric for g in gates if g.type == "never")),
+    )

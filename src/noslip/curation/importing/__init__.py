@@ -1,0 +1,86 @@
+"""`noslip dataset import`: another tool's dataset as cases, with a list of what stayed behind."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
+from noslip.core.records import Case
+from noslip.core.text import some
+from noslip.curation.importing import exports, promptfoo
+from noslip.curation.importing.import_result import ImportResult
+from noslip.datasets.cases import as_row
+from noslip.datasets.dataset import whole_hash
+from noslip.datasets.editing import Edit, edited, save
+from noslip.datasets.rows import Row, column_key, format_of, read_rows
+
+_EXPORTS: dict[str, Callable[[Sequence[Row], ImportResult], None]] = {
+    "openai-evals": exports.openai_evals,
+    "deepeval": exports.deepeval,
+    "langsmith": exports.langsmith,
+    "braintrust": exports.braintrust,
+}
+# The first tool that has a column starting with one of its marks wrote the file.
+_MARKS = {
+    "promptfoo": ("__expected", "vars", "assert"),
+    "openai-evals": ("ideal",),
+    "deepeval": ("expected_output", "actual_output", "expected_outcome", "retrieval_context"),
+    "langsmith": ("inputs", "input_"),
+    "braintrust": ("_xact_id", "input"),
+}
+
+
+def import_dataset(
+    source: Path, target: Path, tool: str | None = None, inputs: Sequence[str] = ()
+) -> ImportResult:
+    format_of(target)
+    config = promptfoo.read_config(source) if tool in (None, "promptfoo") else None
+    rows = [] if config else list(read_rows(source, promptfoo.COLUMNS))
+    imported = ImportResult("promptfoo" if config else tool or _recognise(rows, source))
+    if imported.tool == "promptfoo":
+        promptfoo.convert(source, config or rows, imported, inputs)
+    elif inputs:
+        raise NoslipError("--input chooses among promptfoo's variables, and this is not its file.")
+    else:
+        _EXPORTS[imported.tool](rows, imported)
+    imported.cases = _distinct(imported)
+    if not imported.cases:
+        raise NoslipError(
+            f"{shown(source)} holds no case. Left out: {some(imported.left_out) or 'none'}."
+        )
+    if all(case.expected is None for _, case in imported.cases):
+        imported.graders = {}
+    with TemporaryDirectory() as scratch:
+        rows_out = [as_row(case) for _, case in imported.cases]
+        save(target, edited(Path(scratch, target.name), Edit(additions=rows_out)))
+    return imported
+
+
+def _recognise(rows: Sequence[Row], source: Path) -> str:
+    columns = dict.fromkeys(column_key(name) for row in rows for name in row.values)
+    for tool, marks in _MARKS.items():
+        if any(column.startswith(marks) for column in columns):
+            return tool
+    raise NoslipError(
+        f"Cannot tell which tool wrote {shown(source)}, which has {some(columns, 8) or 'no rows'}. "
+        f"Name it with --from: {', '.join(_MARKS)}."
+    )
+
+
+def _distinct(imported: ImportResult) -> list[tuple[Row, Case]]:
+    """Cases that would share an id get their content's hash, so their order plays no part."""
+    variants: dict[str, dict[str, tuple[Row, Case]]] = {}
+    for row, case in imported.cases:
+        alike, content = variants.setdefault(case.id, {}), whole_hash(case)
+        if content in alike:
+            imported.leave(row, "an exact repeat of an earlier case")
+        else:
+            alike[content] = row, case
+    return [
+        (row, case if len(alike) == 1 else replace(case, id=f"{case.id}-{content[:6]}"))
+        for alike in variants.values()
+        for content, (row, case) in alike.items()
+    ]

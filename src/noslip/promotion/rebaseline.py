@@ -1,0 +1,129 @@
+"""`noslip rebaseline`: acknowledge that the ruler changed."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import dropwhile, takewhile
+
+import numpy as np
+
+from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
+from noslip.baseline.file import Baseline
+from noslip.baseline.score_text import ABSENT, write_runs
+from noslip.baseline.state import RulerChange
+from noslip.config.project import Project
+from noslip.core.errors import Halt
+from noslip.core.files import shown
+from noslip.core.masking import redact
+from noslip.core.records import NOT_APPLICABLE
+from noslip.core.text import plural
+from noslip.datasets.dataset import Dataset
+from noslip.providers import Models
+from noslip.runner.grading import for_each, measuring
+from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource, origin_of
+from noslip.runner.spec import SuiteSpec, define_suite
+from noslip.store.runs import Store, StoredRun
+
+# Of a grader's answers. More than a stray unreadable reply means that it is broken or down.
+_MOST_UNGRADED = 0.1
+
+
+async def rebaseline(project: Project, suites: Sequence[str] = ()) -> list[str]:
+    """Returns what was done, in sentences. Nothing is written unless every suite can be."""
+    async with Models(project) as models:
+        specs = [define_suite(project, name, models) for name in project.suites(suites)]
+        with measuring("Nothing was rebaselined"):
+            amendments = {d.name: await _amendment(d) for d in specs}
+    lines = []
+    for name, amendment in amendments.items():
+        if amendment is None:
+            lines.append(f"{name}: the ruler has not changed, so there is nothing to do.")
+            continue
+        path = write_amendment(project.baselines, name, amendment)
+        change = RulerChange(amendment.cases, amendment.graders)
+        lines.append(f"{name}: {change}. Commit {shown(path)}.")
+        lines += [
+            f"  {metric}: the baseline's answers to {plural(len(cases), 'case')} were regraded."
+            if (cases := amendment.regraded.get(metric))
+            else f"  {metric} is unguarded until the next promotion: no answers are at hand."
+            for metric, content in amendment.graders.items()
+            if content
+        ]
+    return lines
+
+
+async def _amendment(spec: SuiteSpec) -> Amendment | None:
+    graders = await spec.grading.fingerprints()
+    if spec.grading.obstacle:
+        raise Halt(spec.grading.obstacle)
+    baseline_state = spec.baseline_state(graders)
+    if not (change := baseline_state.unacknowledged) or baseline_state.baseline is None:
+        return None
+    edited = [metric for metric, content in change.graders.items() if content]
+    histories = {m: await _regrade(spec, baseline_state.baseline, graders, m) for m in edited}
+    return Amendment(
+        format=FORMAT,
+        kind="rebaseline",
+        date=datetime.now(UTC).date().isoformat(),
+        cases=change.cases,
+        graders=change.graders,
+        regraded={metric: history for metric, history in histories.items() if history},
+    )
+
+
+async def _regrade(
+    spec: SuiteSpec, baseline: Baseline, graders: dict[str, str], metric: str
+) -> dict[str, str]:
+    """By case, the window's stored answers under an edited grader, each run in its own place."""
+    name, dataset, grading = spec.name, spec.dataset, spec.grading.only(metric)
+    columns = {run.id: [ABSENT] * len(dataset) for run in baseline.runs}
+    with Store(spec.project.root) as store:
+        at_hand = [run for run in columns if store.table(run, name)]
+        # A model takes money or time for each answer, so it gets the newest run alone.
+        for run in at_hand[-1:] if metric in grading.modelled() else at_hand:
+            source = StoredSource(
+                store,
+                _cheapest(store, run, name, metric, graders[metric]),
+                name,
+                grading,
+                graders,
+                dataset,
+            )
+            columns[run] = await _scores(source, dataset, metric)
+    return {
+        case_id: " ".join(dropwhile(ABSENT.__eq__, runs))
+        for case_id, *runs in zip(dataset.ids, *columns.values(), strict=True)
+        if case_id in baseline.cases and set(runs) - {ABSENT}
+    }
+
+
+def _cheapest(store: Store, run: str, suite: str, metric: str, grader: str) -> StoredRun:
+    """A regrading of the run with this very grader has its scores already."""
+    for later in takewhile(lambda each: each.id != run, store.runs()):
+        table = store.table(later.id, suite) if later.verdict else None
+        if table and table.graders.get(metric) == grader and not table.partial:
+            origin = origin_of(store, later.id, suite)
+            if origin and origin.id == run:
+                return later
+    return store.find(run)
+
+
+async def _scores(source: StoredSource, dataset: Dataset, metric: str) -> list[str]:
+    values = np.full((len(dataset), max(source.available.values(), default=1)), np.nan)
+    places = [(dataset.positions[i], r) for i, n in source.available.items() for r in range(n)]
+    answered, failures = np.zeros(values.shape, bool), []
+
+    async def grade(place: tuple[int, int]) -> None:
+        sample = await source.take(dataset[place[0]], place[1])
+        score = sample.scores.get(metric, NOT_APPLICABLE)
+        answered[place] = score.status == "not_applicable" and not sample.cached
+        if score.value is not None and not sample.cached:  # a cached answer was never evidence
+            values[place] = score.value
+        elif score.status == "unmeasured" and score not in (MASKED, HELD_OUT):
+            failures.append(score.reason)
+            if len(failures) > _MOST_UNGRADED * len(places):
+                raise Halt(
+                    f"{metric} could not grade the baseline's answers: {redact(failures[0])}"
+                )
+
+    await for_each(places, grade)
+    return write_runs(values, answered)

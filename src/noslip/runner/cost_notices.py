@@ -1,0 +1,82 @@
+"""Notices about models, the cache and what the run could not see of its own cost."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from noslip.config.tiers import Tier
+from noslip.core.errors import NoslipError
+from noslip.core.results import Notice, RunRecord, SuiteResult
+from noslip.core.text import plural, some
+from noslip.providers import Models
+from noslip.runner.sampler import Sampler
+from noslip.store.runs import Store
+
+_HEALTHY_RATE = 0.5  # of cache hits; a run with under half of such a rate has collapsed
+_RUNS_SEARCHED = 20
+
+
+def sampling_notices(sampler: Sampler, tier: Tier, result: SuiteResult) -> Iterator[Notice]:
+    now, counts = result.record, result.samples
+    before = next((run.models for run in reversed(result.history) if run.models), ())
+    if now and before and set(now.models) - set(before):
+        yield Notice(
+            "model_changed",
+            f"The agent was served {some(now.models)}, and the baseline {some(before)}.",
+        )
+    if now and counts.cached:
+        live = counts.total - counts.cached
+        yield Notice(
+            "cache",
+            f"{plural(counts.cached, 'sample')} came from the cache, and {live:,} were live.",
+            {"cached": counts.cached, "live": live, "hit_rate": now.cache_rate},
+            warning=False,
+        )
+    options, setting = sampler.agent.options, sampler.agent.setting
+    limited = tier.budget.usd or tier.budget.tokens or (setting and setting.budget.usd)
+    metered = getattr(options, "meter", None)
+    if setting and sampler.unseen_spend and (limited or metered or sampler.unmetered_calls):
+        advice = "Have it report cost_usd or tokens."
+        if metered is not None:
+            advice = "The meter saw no call of theirs." if metered else "Set `meter: true`."
+        yield Notice(
+            "spend_invisible",
+            f"The agent's spend is invisible in {plural(sampler.unseen_spend, 'sample')}, so no "
+            f"cost or budget counts it. {advice}",
+        )
+
+
+def collapse_notices(store: Store, config: str, result: SuiteResult) -> Iterator[Notice]:
+    """For a run that may use the cache. The usual rate is that of its tier's last run."""
+    now = result.record
+    if now is None or now.cache_rate >= _HEALTHY_RATE or not result.samples.total:
+        return
+    same_tier = (run for run in reversed(result.history) if run.tier == now.tier)
+    last = _last_record(store, config, result.name, now) or next(same_tier, None)
+    if last and last.cache_rate >= _HEALTHY_RATE and now.cache_rate < last.cache_rate / 2:
+        yield Notice(
+            "cache_collapsed",
+            f"The cache's hit rate fell from {last.cache_rate:.0%} to {now.cache_rate:.0%}. If no "
+            "prompt or model changed, look for a time or a random id in the requests.",
+            {"before": last.cache_rate, "now": now.cache_rate},
+        )
+
+
+def _last_record(store: Store, config: str, suite: str, now: RunRecord) -> RunRecord | None:
+    for run in store.runs(config)[:_RUNS_SEARCHED]:
+        if run.tier == now.tier and run.id != now.id and run.verdict not in (None, "error"):
+            with suppress(NoslipError):
+                suites = store.result(run.id).suites
+                if record := next((s.record for s in suites if s.name == suite), None):
+                    return record
+    return None
+
+
+def provider_notices(models: Models) -> Iterator[Notice]:
+    for warning in models.floating_aliases():
+        yield Notice("floating_alias", warning)
+    if trouble := models.gateway.cache.trouble:
+        yield Notice("cache_trouble", trouble)
+    for endpoint in models.endpoints():
+        if count := endpoint.retried:
+            said = f"{plural(count, 'failed request')} to {endpoint.name} had to be sent again."
+            yield Notice("retries", said, {"retries": count}, warning=False)

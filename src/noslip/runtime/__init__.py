@@ -1,0 +1,1 @@
+"""Every patch of the interpreter or a library. Each is undone when the last run ends."""
