@@ -64,9 +64,25 @@ def read_baseline_state(
     graders: Mapping[str, str],
     unchecked: Collection[str] = (),
 ) -> BaselineState:
-    """`cases` and `graders` give today's hashes. `unchecked` graders sit this run out."""
     baseline, amendments = read_baseline(folder, suite), read_amendments(folder, suite)
-    quarantine = {i: e for i, e in read_quarantine(folder, suite).items() if cases.get(i) == e.hash}
+    quarantine = read_quarantine(folder, suite)
+    return compare_with_baseline(baseline, cases, graders, unchecked, amendments, quarantine)
+
+
+def compare_with_baseline(
+    baseline: Baseline | None,
+    cases: Mapping[str, str],
+    graders: Mapping[str, str],
+    unchecked: Collection[str] = (),
+    amendments: Mapping[str, Amendment] = {},
+    quarantine: Mapping[str, QuarantineEntry] = {},
+) -> BaselineState:
+    """`cases` and `graders` give the current hashes. `unchecked` graders are not in this run.
+
+    History that the amendments acknowledge as outdated is removed from `baseline`, in place.
+    """
+    amendments = dict(amendments)
+    quarantine = {i: entry for i, entry in quarantine.items() if cases.get(i) == entry.hash}
     change = RulerChange()
     if baseline is None:
         return BaselineState(None, change, amendments, quarantine)

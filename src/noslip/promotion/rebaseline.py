@@ -15,10 +15,11 @@ from noslip.core.errors import Halt
 from noslip.core.files import shown
 from noslip.core.masking import redact
 from noslip.core.records import NOT_APPLICABLE
+from noslip.core.tasks import for_each
 from noslip.core.text import plural
 from noslip.datasets.dataset import Dataset
 from noslip.providers import Models
-from noslip.runner.grading import for_each, measuring
+from noslip.runner.grading import AT_ONCE, measuring
 from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource, origin_of
 from noslip.runner.spec import SuiteSpec, define_suite
 from noslip.store.runs import Store, StoredRun
@@ -125,5 +126,5 @@ async def _scores(source: StoredSource, dataset: Dataset, metric: str) -> list[s
                     f"{metric} could not grade the baseline's answers: {redact(failures[0])}"
                 )
 
-    await for_each(places, grade)
+    await for_each(places, grade, AT_ONCE)
     return write_runs(values, answered)
