@@ -14,7 +14,7 @@ from noslip.config.project import DatasetOptions
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case
 from noslip.datasets import limits
-from noslip.datasets.dataset import load_dataset
+from noslip.datasets.dataset import dataset_from_rows, load_dataset
 from support.case_files import SUFFIXES, load, ruler, write_cases, write_workbook
 
 CASES = [
@@ -305,3 +305,34 @@ def test_public_datasets_load(public_data):
     for folder, column in (("bfcl", "question"), ("bfcl/possible_answer", "ground_truth")):
         options = DatasetOptions(path=f"traces/{folder}/*.json", columns={"input": column})
         assert len(load_dataset(options, public_data)) == 400
+
+
+def test_rows_in_memory_have_the_ids_and_hashes_of_a_file(tmp_path):
+    rows = [
+        {"id": "a", "Input": "Hi", "expected": 1.50, "tags": "x, y", "tone": {"calm": True}},
+        {"input": "same", "expected": "one"},
+        {"input": "same", "expected": "other", "split": "Held out"},
+        {"input": "same", "expected": "one"},
+    ]
+    given, read = dataset_from_rows(rows, "here"), load(write_cases(tmp_path / "c.jsonl", rows))
+    assert len(given) == 3
+    assert (list(given), given.hashes) == (list(read), read.hashes)
+
+
+def test_a_case_in_memory_keeps_its_fields():
+    case = Case("a", "Hi", "Hello", "s", ("t",), "holdout", {"g": {"type": "equals"}}, {"n": 1})
+    assert list(dataset_from_rows([case], "here")) == [case]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"input": "a"}, {"question": "b"}], 'here, case 2: the case has no "input"'),
+        (["text"], "here, case 1: a case must be a mapping"),
+        ([Case("a", 1), Case("a", 2)], 'here, case 2: the id "a" is already used on case 1'),
+        ([], "here: the dataset holds no cases"),
+    ],
+)
+def test_an_error_in_rows_in_memory_names_the_case(rows, message):
+    with pytest.raises(NoslipError, match=message):
+        dataset_from_rows(rows, "here")

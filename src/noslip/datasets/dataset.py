@@ -3,10 +3,10 @@
 import tempfile
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from noslip.core.files import digest, shown
 from noslip.core.records import Case, to_json
 from noslip.datasets.cases import (
     Columns,
+    as_row,
     case_from,
     case_hash,
     derived_id,
@@ -24,6 +25,7 @@ from noslip.datasets.cases import (
     mapped,
     source_columns,
 )
+from noslip.datasets.documents import json_row
 from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_sheet
 
 Placed = tuple[Row, Case]
@@ -119,6 +121,18 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     for file, (names, ids) in parts.items():
         dataset.parts[file] = Part(_renamed(names, options.columns), ids)
     return dataset
+
+
+def dataset_from_rows(rows: Iterable[Mapping[str, Any] | Case], place: str) -> Dataset:
+    """Cases that are given in Python. Each is read as the line of a .jsonl file would be."""
+    placed = []
+    for number, given in enumerate(rows, 1):
+        text = to_json(as_row(given) if isinstance(given, Case) else given).decode()
+        row = json_row(text, place, number, "case")
+        placed.append((row, case_from(row, {})))
+    if not placed:
+        raise NoslipError(f"{place}: the dataset holds no cases, so there is nothing to measure.")
+    return Dataset(distinct_cases(told_apart(lambda: placed)))
 
 
 def _renamed(names: Iterable[str], columns: Columns) -> set[str]:

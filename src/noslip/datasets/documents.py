@@ -82,7 +82,7 @@ def json_rows(path: Path) -> Iterator[Row]:
         with reading(path) as file:
             for number, line in enumerate(bounded_lines(file, name), 1):
                 if not line.isspace():
-                    yield _json_row(line.removeprefix("\ufeff"), name, number)
+                    yield json_row(line.removeprefix("\ufeff"), name, number)
         return
     check_size(path, MAX_WHOLE_BYTES, "Write it as JSON Lines, one case on each line.")
     with reading(path) as file:
@@ -91,15 +91,15 @@ def json_rows(path: Path) -> Iterator[Row]:
     try:
         for start, end in case_spans(text, name):
             number, counted = number + text.count("\n", counted, start), start
-            if end - start > MAX_CASE_CHARACTERS:
-                raise error_at(name, number, TOO_LARGE)
-            yield _json_row(text[start:end], name, number)
+            yield json_row(text[start:end], name, number)
     except RecursionError:
         raise error_at(name, number, TOO_DEEP) from None
 
 
-def _json_row(text: str, file: str, line: int) -> Row:
-    row = Row(file, line, parse_json(text, file, line))
+def json_row(text: str, file: str, line: int, unit: str = "line") -> Row:
+    if len(text) > MAX_CASE_CHARACTERS:
+        raise Row(file, line, {}, unit).error(TOO_LARGE)
+    row = Row(file, line, parse_json(text, file, line), unit)
     if not isinstance(row.values, dict):
         raise row.error(_NOT_A_CASE)
     if may_be_deep(text) and (problem := excess(row.values)):
