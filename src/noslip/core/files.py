@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from glob import escape
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -119,21 +121,34 @@ def digest_file(path: Path) -> str:
     return content.hexdigest()[:16]
 
 
-def _glob(root: Path, pattern: str) -> list[Path]:
-    inner = pattern.removesuffix("/**")
-    if pattern and not Path(inner).parts:  # "." or "./**"
-        return [root]
-    try:
-        return list(root.glob(inner))
-    except (ValueError, NotImplementedError):
-        raise NoslipError(
-            f'"{pattern}" is not a glob from the config\'s folder, such as "src/**/*.py".'
-        ) from None
-
-
 def matching(root: Path, patterns: Iterable[str]) -> list[Path]:
     """The files under `root` that the glob patterns name. A folder stands for all in it."""
-    found = (path for pattern in patterns for path in _glob(root, pattern))
-    files = (file for path in found for file in (path.rglob("*") if path.is_dir() else [path]))
+    files: set[Path] = set()
+    for pattern in patterns:
+        from wcmatch import glob
+
+        if not pattern or Path(pattern).anchor or re.search(r"[^/\\]\*\*|\*\*[^/\\]", pattern):
+            raise NoslipError(
+                f'"{pattern}" is not a glob from the config\'s folder, such as "src/**/*.py".'
+            )
+        names = glob.iglob(
+            _with_contents(pattern), flags=glob.GLOBSTAR | glob.DOTGLOB, root_dir=root
+        )
+        files.update(root / name for name in names)
     unwatched = {"__pycache__", ".git", ".noslip"}
-    return sorted({file for file in files if file.is_file() and unwatched.isdisjoint(file.parts)})
+    return sorted(file for file in files if file.is_file() and unwatched.isdisjoint(file.parts))
+
+
+def matches(path: Path, root: Path, patterns: Iterable[str]) -> bool:
+    """Whether the patterns name this absolute path. It need not exist: git lists deleted files."""
+    from wcmatch import glob
+
+    absolute = (os.path.normpath(Path(escape(str(root)), pattern)) for pattern in patterns)
+    globs = [each for pattern in absolute for each in _with_contents(pattern)]
+    return glob.globmatch(path.as_posix(), globs, flags=glob.GLOBSTAR | glob.DOTGLOB)
+
+
+def _with_contents(pattern: str) -> list[str]:
+    """The pattern, and all in the folders that it names. A backslash escapes nothing."""
+    own = Path(pattern.removesuffix("/**")).as_posix().replace("\\", "\\\\")
+    return [f"{own}/**/*"] if pattern.endswith("/") else [own, f"{own}/**/*"]
