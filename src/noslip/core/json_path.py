@@ -1,12 +1,11 @@
 """Paths into JSON-like data: `order.items[0].sku`, `[-1]`, `[*]`, `[name=search]`, `["a.b"]`."""
 
 import re
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from noslip.core.errors import NoslipError
 from noslip.core.records import as_text
-from noslip.graders.values import as_data
 
 
 class Each(NamedTuple):
@@ -49,26 +48,36 @@ def parse_path(path: str) -> list[Step]:
     return steps
 
 
-def follow(value: Any, steps: list[Step]) -> Any:
-    """What the path leads to, or ABSENT. From an `Each` on, it is a list, which may be empty."""
+def follow(
+    value: Any,
+    steps: list[Step],
+    decode: Callable[[Any], Any] = lambda value: value,
+    *,
+    dotted_indexes: bool = False,
+) -> Any:
+    """What the path leads to, or ABSENT. From an `Each` on, it is a list, which may be empty.
+
+    `decode` is applied to each value before a step into it. With `dotted_indexes`, `items.0` and
+    `items[0]` mean the same.
+    """
     found, several = [value], False
     for step in steps:
-        containers = [_opened(item) for item in found]
+        parents = list(map(decode, found))
         if isinstance(step, Each):
-            lists = [c for c in containers if isinstance(c, list | tuple)]
+            lists = [parent for parent in parents if isinstance(parent, list | tuple)]
             if not (lists or several):
                 return ABSENT
             found, several = [item for items in lists for item in items if step.takes(item)], True
-        elif isinstance(step, int):
-            lists = [c for c in containers if isinstance(c, list | tuple)]
-            found = [items[step] for items in lists if -len(items) <= step < len(items)]
         else:
-            found = [c[step] for c in containers if isinstance(c, dict) and step in c]
+            children = (_child(parent, step, dotted_indexes) for parent in parents)
+            found = [child for child in children if child is not ABSENT]
     return found if several else next(iter(found), ABSENT)
 
 
-def _opened(value: Any) -> Any:
-    """Answers, tool results and spreadsheet cells often hold JSON as text."""
-    with suppress(ValueError):
-        return as_data(value)
-    return value
+def _child(parent: Any, step: str | int, dotted_indexes: bool) -> Any:
+    if dotted_indexes and re.fullmatch(r"-?\d{1,9}", str(step)):
+        step = str(step) if isinstance(parent, dict) else int(step)
+    if isinstance(step, str):
+        return parent.get(step, ABSENT) if isinstance(parent, dict) else ABSENT
+    exists = isinstance(parent, list | tuple) and -len(parent) <= step < len(parent)
+    return parent[step] if exists else ABSENT

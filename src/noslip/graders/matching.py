@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 
 from noslip.core.errors import NoslipError, suggest
+from noslip.core.json_path import ABSENT, Step, follow, parse_path
 from noslip.core.records import to_json
 from noslip.core.text import clip, plural
-from noslip.graders.paths import ABSENT, Step, follow, parse_path
-from noslip.graders.values import same_json
+from noslip.graders.values import data_or_text, same_json
 
 _OPERATORS = {"$one_of": list, "$any_order": list, "$optional": bool}
 
@@ -45,7 +45,9 @@ class Matcher:
             steps: list[Step] = parse_path(key)[1:] if key.startswith("$.") else [key]
             reached.add(steps[0])
             if not self._ignores(key, inner := _join(path, key.removeprefix("$."))):
-                part = follow(actual, steps) if key.startswith("$.") else actual.get(key, ABSENT)
+                part = actual.get(key, ABSENT)
+                if key.startswith("$."):
+                    part = follow(actual, steps, data_or_text)
                 yield from self.differences(part, value, inner)
         for key in actual if self.exact else ():
             if key not in reached and not self._ignores(str(key), inner := _join(path, key)):

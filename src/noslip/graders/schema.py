@@ -8,7 +8,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.text import clip, encodable, map_text
 from noslip.graders.base import GraderContext
 from noslip.graders.reference import given_value, read_value
-from noslip.graders.values import ValueOptions, as_data
+from noslip.graders.values import ValueOptions, data_or_text
 
 _LISTED = 3
 
@@ -18,11 +18,7 @@ class Schema:
         """`home` is the file from which a relative `$ref` starts."""
         import jsonschema_rs
 
-        try:
-            schema = as_data(written)
-        except ValueError:
-            schema = None
-        if not isinstance(schema, dict):
+        if not isinstance(schema := data_or_text(written), dict):
             raise NoslipError("a JSON Schema must be a mapping, or file://PATH of one.")
         self.files: list[Path] = []
         self._schema, self._parts = schema, dict[Path, Any]()

@@ -7,10 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from noslip.core.errors import NoslipError, suggest
+from noslip.core.json_path import ABSENT, Each, Step, follow, parse_path
 from noslip.core.records import Case, Chunk, Output, Score, ToolCall, plain
 from noslip.datasets.rows import column_key
 from noslip.graders.base import Check, unreadable
-from noslip.graders.paths import ABSENT, Each, Step, follow, parse_path
+from noslip.graders.values import data_or_text
 
 _OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
 _OF_TRACE = ("tool_calls", "chunks", "messages", "state")
@@ -32,7 +33,7 @@ def selecting(check: Check, path: str) -> Check:
             whole = getattr(output, _OF_OUTPUT[root])
         else:
             whole = plain(getattr(output.trace, root))
-        if (part := follow(whole, steps)) is ABSENT:
+        if (part := follow(whole, steps, data_or_text)) is ABSENT:
             return unreadable(f"there is no {path}", check.bounds[0])
         return check.score(case, replace(output, value=part))
 
@@ -57,7 +58,7 @@ def against(check: Check, path: str) -> Check:
     field = column_key(root)
 
     def recast(case: Case) -> Case:
-        part = follow(case.get(field), steps)
+        part = follow(case.get(field), steps, data_or_text)
         return replace(case, expected=None if part is ABSENT else part)
 
     return dataclasses.replace(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ from noslip.graders.base import Check, GraderContext, unreadable, verdict
 from noslip.graders.matching import Matcher, literals, validated
 from noslip.graders.reference import discreetly, with_reference
 from noslip.graders.schema import Schema, load_schema
-from noslip.graders.values import STRICT_JSON, ValueOptions, as_data, parse_json
+from noslip.graders.values import STRICT_JSON, ValueOptions, as_data, data_or_text, parse_json
 
 _MOST_TRIES = 1000  # brackets at which `contains-json` looks for JSON
 _LISTED = 3
@@ -63,9 +62,7 @@ def matching_data(
     matcher = options.matcher()
 
     def prepare(reference: Any) -> Any:
-        with suppress(ValueError):
-            reference = as_data(reference)
-        if not isinstance(reference, dict | list):
+        if not isinstance(reference := data_or_text(reference), dict | list):
             raise NoslipError("the reference must be a JSON object or list.")
         return validated(reference)
 

@@ -67,6 +67,13 @@ def as_data(value: Any) -> Any:
         return parse_json(unfenced(value))
 
 
+def data_or_text(value: Any) -> Any:
+    """Answers, tool results and spreadsheet cells often hold JSON as text."""
+    with suppress(ValueError):
+        return as_data(value)
+    return value
+
+
 def as_list(value: Any, comma: str = ",") -> list[Any]:
     """A list, also as a spreadsheet's cell holds one: as JSON, or split by commas or lines."""
     if isinstance(value, str):
