@@ -11,8 +11,9 @@ from noslip.config.project import Project
 from noslip.core.files import digest
 from noslip.core.masking import redact
 from noslip.core.results import GateResult, Notice, RunResult
-from noslip.core.text import clip, printable, some
+from noslip.core.text import clip, printable
 from noslip.reports.markdown import escape, render_markdown
+from noslip.reports.wording import reason_with_cases
 from noslip.runner.changes import path_in_repository
 
 Level = Literal["error", "warning", "notice"]
@@ -56,10 +57,9 @@ def _findings(
     for suite in result.suites:
         for gate in suite.gates:
             if gate.blocking and gate.verdict in ("fail", "inconclusive"):
-                cases = f" Cases: {some(gate.violations)}." if gate.violations else ""
                 title = f"{suite.name}: {gate.title}"
                 line = _line(project, suite.name, gate) if project else None
-                message = f"{gate.verdict.capitalize()}. {gate.reason}{cases}"
+                message = f"{gate.verdict.capitalize()}. {reason_with_cases(gate)}"
                 yield "error" if gate.blocks else "warning", title, message, line
     for suite in result.suites:
         for notice in (notice for notice in suite.notices if notice.warning):

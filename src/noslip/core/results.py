@@ -57,6 +57,11 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return next((verdict for verdict in _PRECEDENCE if verdict in present), "skipped")
 
 
+def blocks(verdict: Verdict, on_inconclusive: Policy) -> bool:
+    """Whether the verdict makes the exit code non-zero."""
+    return on_inconclusive == "block" if verdict == "inconclusive" else verdict in ("fail", "error")
+
+
 class Notice(Struct, frozen=True):
     """Something to know that does not change the verdict. `kind` and `figures` are for programs."""
 
@@ -120,8 +125,7 @@ class GateResult(Struct, frozen=True, kw_only=True):
 
     @property
     def blocks(self) -> bool:
-        undecided = self.counts_as == "inconclusive" and self.on_inconclusive == "block"
-        return self.blocking and (undecided or self.verdict in ("fail", "error"))
+        return self.blocking and blocks(self.counts_as, self.on_inconclusive)
 
 
 class Estimate(Struct, frozen=True):
@@ -222,6 +226,11 @@ class SuiteResult(Struct, frozen=True, kw_only=True):
     record: RunRecord | None = None  # this run, as promotion would remember it
     history: tuple[RunRecord, ...] = ()  # the baseline's runs, oldest first
     changed_files: tuple[str, ...] = ()  # watched files, since the last promotion
+
+    @property
+    def has_own_verdict(self) -> bool:
+        """Whether something other than a gate kept it from passing, such as a changed ruler."""
+        return self.deciding_gate is None and self.verdict != "pass"
 
     @property
     def new_cases_note(self) -> str:

@@ -18,6 +18,7 @@ from noslip.core.results import (
     Policy,
     SuiteResult,
     Verdict,
+    blocks,
     worst,
 )
 from noslip.core.text import plural
@@ -35,6 +36,12 @@ class Conclusion(NamedTuple):
     reason: str
     blocks: bool = False
     deciding: int | None = None  # the place of the gate, or of the suite, that decided
+
+    @classmethod
+    def of(
+        cls, verdict: Verdict, cause: Cause | None, reason: str, on_inconclusive: Policy
+    ) -> "Conclusion":
+        return cls(verdict, cause, reason, blocks(verdict, on_inconclusive))
 
     @classmethod
     def error(cls, cause: Cause, reason: str) -> "Conclusion":
@@ -141,9 +148,9 @@ def _crashes(matrix: ScoreMatrix, gate_set: GateSet, given: Circumstances) -> Co
     outage = gate_set.outage(matrix) if sure else None
     if outage and not mostly_crashed(matrix, gate_set.quarantined, outage.samples):
         return Conclusion.error("outage", f"{outage.describe()}. {reason}")
-    if sure:
-        return Conclusion("fail", "crashed", reason, blocks=True)
-    return Conclusion("inconclusive", "crashed", reason, given.on_inconclusive == "block")
+    return Conclusion.of(
+        "fail" if sure else "inconclusive", "crashed", reason, given.on_inconclusive
+    )
 
 
 def _has_gaps(gates: Sequence[GateResult], matrix: ScoreMatrix) -> bool:
@@ -161,7 +168,9 @@ def roll_up(gates: Sequence[GateResult], on_inconclusive: Policy = "warn") -> Co
     if not blocking:
         why = gates[0].reason if gates else "This tier has none."
         reason = f"No gate could be evaluated. {why}"
-        return Conclusion("inconclusive", "no_gate", reason, on_inconclusive == "block")
+        return Conclusion(
+            "inconclusive", "no_gate", reason, blocks("inconclusive", on_inconclusive)
+        )
     verdict = worst(gates[place].counts_as for place in blocking)
     if verdict == "pass":
         unused = sum(gate.cause == "left_out" for gate in gates)
@@ -176,6 +185,19 @@ def roll_up(gates: Sequence[GateResult], on_inconclusive: Policy = "warn") -> Co
         more = f" (And {plural(len(alike) - 1, 'more gate')}.)" if len(alike) > 1 else ""
         reason = f"{gate.title}: {gate.reason}{more}"
     return Conclusion(verdict, gate.cause, reason, gate.blocks, deciding)
+
+
+def conclude_gates(suite: SuiteResult, gates: Sequence[GateResult]) -> Conclusion:
+    """The verdict of some of a suite's gates. The suite's own verdict applies to all of them."""
+    if suite.has_own_verdict and (suite.blocks or suite.cause != "no_gate"):
+        return Conclusion(suite.verdict, suite.cause, suite.reason, suite.blocks)
+    found = roll_up(gates)
+    if not gates:
+        return found._replace(reason="This tier does not evaluate it.")
+    if found.verdict == "pass":
+        return found
+    gate = gates[found.deciding or 0]
+    return found._replace(verdict=gate.verdict if gate.blocking else "skipped", reason=gate.reason)
 
 
 def _rank(gate: GateResult) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ from typing import get_args
 
 from noslip.core.records import Metric
 from noslip.core.results import Estimate, GateResult, Move, RunResult, SuiteResult, Verdict
-from noslip.core.text import clip, dollars, plural
+from noslip.core.text import clip, dollars, plural, some
 
 NOT_A_PASS = "This is not a pass, but it does not block (exit 0)."
 # Backticks mean code only around what noslip's own sentences put in them.
@@ -100,6 +100,10 @@ def gate_interval(gate: GateResult, metric: Metric | None) -> str:
 def gate_figures(gate: GateResult, metric: Metric | None) -> str:
     """The estimate and its interval, such as "-4.1 pts [-6.0, -2.2]"."""
     return f"{gate_estimate(gate, metric)} {gate_interval(gate, metric)}".strip()
+
+
+def reason_with_cases(gate: GateResult) -> str:
+    return f"{gate.reason} Cases: {some(gate.violations)}." if gate.violations else gate.reason
 
 
 def interval(estimate: Estimate, metric: Metric) -> str:
