@@ -4,7 +4,6 @@ import asyncio
 import os
 import shlex
 import shutil
-import signal
 import tempfile
 from contextlib import suppress
 from typing import IO
@@ -19,16 +18,17 @@ from noslip.agents.outages.handled import (
 )
 from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
+from noslip.agents.trial_runner import is_hang
 from noslip.core.errors import AgentFailed, Halt, NoslipError, Unavailable
+from noslip.core.process import kill
+from noslip.core.process import tail_of as tail_of
 from noslip.core.records import Case, Output, to_json
-from noslip.core.text import tail
 from noslip.runtime.call_context import MOST_PRINTED
 
 EXIT_UNAVAILABLE = 75  # EX_TEMPFAIL
 MAX_ANSWER_BYTES = 32 * 2**20
-_TAIL_CHARACTERS = 4000
-_LAST_WORDS_CHARACTERS = 200_000  # Node prints an error with all that it holds, such as its socket
-_LOOK_SECONDS = 0.1  # between looks at how much a running program has printed
+_ERROR_CHARACTERS = 200_000  # Node prints an error with all that it holds, such as its socket
+_POLL_SECONDS = 0.1  # between checks of how much a running program has printed
 
 
 class CommandOptions(LiveOptions, frozen=True, kw_only=True):
@@ -73,7 +73,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
             raise Unavailable(f"{name} could not be run: {error.strerror}") from None
         finally:
             if probe:
-                stalled = bool(trial.stopped) and probe.quiet_seconds > options.timeout / 2
+                stalled = bool(trial.stopped) and is_hang(probe.quiet_seconds, options.timeout)
                 meter = proxy.address if proxy else ""
                 note_command_calls(trial, probe.calls, ports if stalled else None, meter)
 
@@ -101,7 +101,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
             )
             try:
                 if status := await _wait(process, stdout, stderr):
-                    raise _death(status, stderr)
+                    raise _exit_error(status, stderr)
             except BaseException as error:
                 if process.returncode is None:
                     ports |= connected_ports(process.pid)
@@ -109,7 +109,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
                     note_logged_error(trial, stderr)
                 trial.stderr = tail_of(stderr, MOST_PRINTED)
                 with suppress(AgentFailed):
-                    trial.trace.turn_so_far = _last_words(stdout, error)
+                    trial.trace.turn_so_far = _partial_output(stdout, error)
                 raise
             note_logged_error(trial, stderr)
             return note_tool_errors(trial, _read_answer(stdout))
@@ -133,7 +133,7 @@ async def _wait(process: asyncio.subprocess.Process, stdout: IO[bytes], stderr: 
     """The exit status. A program that prints without end must not fill the disk meanwhile."""
     while True:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_SECONDS):
+            async with asyncio.timeout(_POLL_SECONDS):
                 await process.wait()
         if _size(stdout) > MAX_ANSWER_BYTES:
             raise AgentFailed(f"the answer is over the limit of {MAX_ANSWER_BYTES >> 20} MB")
@@ -147,26 +147,11 @@ def _size(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size
 
 
-async def kill(process: asyncio.subprocess.Process) -> None:
-    """With all that it started, where the system has process groups."""
-    with suppress(ProcessLookupError):
-        if hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL)
-        else:
-            process.kill()
-    await process.wait()
-
-
-def tail_of(log: IO[bytes], characters: int = _TAIL_CHARACTERS) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 8 * characters))
-    return tail(log.read().decode(errors="replace"), characters).strip()
-
-
-def _death(status: int, stderr: IO[bytes]) -> Exception:
+def _exit_error(status: int, stderr: IO[bytes]) -> Exception:
     from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.printed import clues_in
 
-    clues = clues_in(tail_of(stderr, _LAST_WORDS_CHARACTERS))
+    clues = clues_in(tail_of(stderr, _ERROR_CHARACTERS))
     message = f"exit status {status}" + (f": {clues[0].headline}" if clues else "")
     outage = Unavailable(message) if status == EXIT_UNAVAILABLE else outage_among(clues)
     if outage is None or status < 0:  # a signal killed it, whatever it had said before
@@ -180,7 +165,7 @@ def _read_answer(stdout: IO[bytes]) -> Output:
     return from_json(read_document(stdout.read(MAX_ANSWER_BYTES)))
 
 
-def _last_words(stdout: IO[bytes], error: BaseException) -> Output:
+def _partial_output(stdout: IO[bytes], error: BaseException) -> Output:
     """For `never` gates. In an outage, its text is most likely the outage's."""
     if _size(stdout) > MAX_ANSWER_BYTES:
         return Output(tail_of(stdout))

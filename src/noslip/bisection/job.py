@@ -18,13 +18,13 @@ from noslip.bisection.procedure import DEFAULT_CONFIDENCE, inquire
 from noslip.bisection.remote import RemoteAgents
 from noslip.bisection.report import BisectResult, report_of
 from noslip.bisection.sampling import CommitSamples
-from noslip.bisection.worktrees import Worktrees, temporary_worktrees, without_git_redirections
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER, find_tier
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest
 from noslip.core.records import USAGE_METRICS
 from noslip.core.text import some
+from noslip.core.worktrees import Worktrees, temporary_worktrees, without_git_redirections
 from noslip.gates.regression import RegressionOptions
 from noslip.providers import Models
 from noslip.runner.execute import Progress

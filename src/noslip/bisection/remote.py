@@ -12,14 +12,14 @@ from pathlib import Path
 import msgspec
 
 import noslip
-from noslip.agents.command import kill, tail_of
-from noslip.bisection import import_guard
 from noslip.bisection.history import Commit, changed_between
 from noslip.bisection.messages import Answer, Ask, Ready, Start
 from noslip.bisection.probes import AgentHalted, DoesNotRun, Job
-from noslip.bisection.worktrees import Worktrees
+from noslip.core.process import kill, tail_of
 from noslip.core.records import Sample, to_json
 from noslip.core.text import clip
+from noslip.core.worktrees import Worktrees
+from noslip.runtime import import_guard
 
 _MOST_PROCESSES = 4
 _LONGEST_LINE = 2**30

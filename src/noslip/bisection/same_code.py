@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from noslip.agents.base import Agent
-from noslip.bisection.import_guard import CHECKOUT, COPIES, WORKTREE
+from noslip.runtime.import_guard import CHECKOUT, COPIES, WORKTREE
 from noslip.usercode.dependencies import News, absolute, is_code
 from noslip.usercode.native import outside_imports, text_of
 

@@ -14,7 +14,6 @@ import msgspec
 
 from noslip.agents import build_agent
 from noslip.agents.base import AgentContext
-from noslip.bisection.import_guard import CHECKOUT, WORKTREE
 from noslip.bisection.messages import Answer, Ask, Ready, Start
 from noslip.bisection.same_code import Sameness
 from noslip.config.project import Project, ProjectOptions
@@ -29,6 +28,7 @@ from noslip.graders.base import GraderContext
 from noslip.providers import Models
 from noslip.runner.grading import Grading
 from noslip.runner.sampler import Sampler
+from noslip.runtime.import_guard import CHECKOUT, WORKTREE
 
 _PARTING_SECONDS = 3
 

@@ -7,10 +7,9 @@ the branch moves meanwhile.
 import base64
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from noslip.ci.github_api import GitHub, GitHubError
 from noslip.ci.setup import project_name
@@ -19,6 +18,7 @@ from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, StorageError
 from noslip.core.git import git
 from noslip.core.text import visible
+from noslip.core.worktrees import temporary_worktrees
 from noslip.runner.changes import repository_root
 
 Edit = Callable[[Path], list[str]]  # changes a folder of baselines, and says what it did
@@ -48,7 +48,8 @@ async def propose(project: Project, edit: Edit, *, branch: str, push: bool) -> l
     # A closed pull request was rejected, so only an open one is carried on.
     carry = not push and (github is None or await github.open_pull(head) is not None)
     options = [f"--push-option=merge_request.{o}" for o in _MERGE_REQUEST if gitlab and not push]
-    with _git_settings(settings), _worktree(project) as tree:
+    with _git_settings(settings), temporary_worktrees(top) as worktrees:
+        tree = worktrees.add("HEAD", empty=True)
         draft = _Draft(tree, tree / baselines.relative_to(top), remote, branch, head)
         lines, pushed = draft.publish(edit, carry, options)
     if not pushed:
@@ -80,8 +81,8 @@ class _Draft:
             self._git("reset", "--quiet", "--hard", "FETCH_HEAD")
             try:
                 lines = self._apply(edit, carried=carry and self._carry())
-            except Superseded as news:
-                return [str(news)], False
+            except Superseded as superseded:
+                return [str(superseded)], False
             self._git("add", "--all", "--", str(self.baselines))
             if not self._git("diff", "--cached", "--name-only"):
                 return lines, False
@@ -157,15 +158,3 @@ def _git_settings(settings: list[tuple[str, str]]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
-
-
-@contextmanager
-def _worktree(project: Project) -> Iterator[Path]:
-    with TemporaryDirectory() as folder:
-        tree = Path(folder).resolve() / "tree"
-        git(project.root, "worktree", "add", "--quiet", "--detach", "--no-checkout", str(tree))
-        try:
-            yield tree
-        finally:
-            with suppress(NoslipError):
-                git(project.root, "worktree", "remove", "--force", str(tree))

@@ -20,10 +20,10 @@ from distributed import Status, Worker, get_worker
 from msgspec import Struct
 
 from noslip import __version__
-from noslip.agents.command import tail_of
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.workers import COMMAND
 from noslip.core.errors import NoslipError
+from noslip.core.process import tail_of
 from noslip.core.records import to_json
 
 TOPIC = "noslip"  # of the events that say where a task has started

@@ -5,11 +5,11 @@ import subprocess
 import tempfile
 from typing import Any
 
-from noslip.agents.command import kill, tail_of
 from noslip.agents.isolation import notes
 from noslip.agents.isolation.workers import COMMAND, IMPORT_SECONDS, Worker
 from noslip.agents.trial import Trial
 from noslip.core.errors import AgentFailed, NoslipError, Unavailable
+from noslip.core.process import kill, tail_of
 
 
 def try_import(load: notes.Load) -> notes.Ready:

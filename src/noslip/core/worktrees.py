@@ -1,4 +1,4 @@
-"""Temporary worktrees, outside the user's checkout and gone when the search ends."""
+"""Temporary git worktrees, outside the user's checkout and removed afterwards."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from noslip.core.errors import NoslipError
 from noslip.core.git import git
 
-_PREFIX = "noslip-bisect-"
+_PREFIX = "noslip-worktrees-"
 _LOCK, _MARK = "in-use", "made-by-noslip"
 # Git sets these for hooks and `rebase --exec`. Heeding them would check out over the user's index.
 _REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -22,25 +22,16 @@ class Worktrees:
     def __init__(self, checkout: Path, scratch: Path) -> None:
         self.checkout, self.scratch = checkout, scratch
 
-    def add(self, commit: str) -> Path:
+    def add(self, commit: str, *, empty: bool = False) -> Path:
+        """A new worktree at the commit. No hook runs. An `empty` one has no files checked out."""
         folder = self.scratch / commit[:12]
-        no_hooks = f"core.hooksPath={self.scratch / 'no-hooks'}"
+        no_hooks = "-c", f"core.hooksPath={self.scratch / 'no-hooks'}"
+        options = "--quiet", "--detach", "--no-checkout" if empty else "--checkout"
         try:
-            git(
-                self.checkout,
-                "-c",
-                no_hooks,
-                "worktree",
-                "add",
-                "-q",
-                "--detach",
-                str(folder),
-                commit,
-            )
+            git(self.checkout, *no_hooks, "worktree", "add", *options, str(folder), commit)
         except NoslipError as error:
-            cause = str(error).partition(": ")[2]
             raise NoslipError(
-                f"Cannot check out {commit[:10]} in {self.scratch}: {cause}"
+                f"Cannot check out {commit[:10]} in {self.scratch}. {error}"
             ) from None
         return folder
 
@@ -56,8 +47,8 @@ def without_git_redirections() -> Iterator[None]:
 
 @contextmanager
 def temporary_worktrees(checkout: Path) -> Iterator[Worktrees]:
-    _remove_abandoned(checkout)
-    with ExitStack() as stack:
+    with without_git_redirections(), ExitStack() as stack:
+        _remove_abandoned(checkout)
         made = tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
         scratch = Path(stack.enter_context(made)).resolve()
         stack.enter_context(FileLock(scratch / _LOCK))
@@ -82,10 +73,10 @@ def _remove(checkout: Path, scratch: Path) -> None:
 
 
 def _remove_abandoned(checkout: Path) -> None:
-    """What a search that was killed left behind. One that is still running holds its lock."""
+    """What a process that was killed left behind. One that is still running holds its lock."""
     for scratch in {folder.parent for folder in _listed(checkout)}:
         if scratch.exists() and not (scratch / _MARK).exists():
-            continue  # the user's own, under a like name
+            continue  # the user's own, under a similar name
         with suppress(Timeout, OSError):
             with FileLock(scratch / _LOCK, timeout=0):
                 _remove(checkout, scratch)

@@ -1,0 +1,133 @@
+"""Runs one trial of an agent under its time limit. Waiting for a server is not held against it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from noslip.agents.base import Agent
+from noslip.agents.failures import Named, failure_of
+from noslip.agents.outputs import within_limits
+from noslip.agents.trial import Trial
+from noslip.core.errors import Halt, Outage
+from noslip.core.records import Case, Failure, ModelCall, Output
+from noslip.providers import Models, prices
+from noslip.providers.attempt import ATTEMPT, Attempt
+from noslip.providers.budget import Budget
+from noslip.providers.chat import Usage
+from noslip.runtime.call_context import Stopped
+from noslip.usercode.calling import LoopBlocked
+
+_LOOK_AGAIN_SECONDS = 0.1
+
+
+class AgentHalted(Halt):
+    """The agent's side gave up, as on a refused key or a model that no longer exists."""
+
+
+def is_hang(waited: float, timeout: float) -> bool:
+    """An agent that loops is nearly always in some call, but never in one for half of its time."""
+    return waited > timeout / 2
+
+
+async def run_trial(
+    agent: Agent, case: Case, attempt: Attempt, seed: int, budget: Budget
+) -> tuple[Trial, Output]:
+    """When it fails or is cut short, `trial.stopped` says why."""
+    trial = Trial(case.id, attempt.repeat, seed, attempt)
+    if agent.setting:
+        agent.setting.apply(case, trial)
+    token = ATTEMPT.set(attempt)
+    try:
+        return trial, await _TimeLimit(agent, trial, budget).answer(case)
+    except LoopBlocked:  # another sample had the event loop, so this one starts afresh
+        if trial.stopped is None:
+            raise asyncio.CancelledError from None
+        if failure_of(trial.stopped).kind == "timeout":
+            attempt.started, attempt.delay, attempt.again = time.monotonic(), 0.0, True
+            attempt.keys.clear()
+            return await run_trial(agent, case, attempt, seed, budget)
+    except Exception as error:
+        trial.stop(error)
+    finally:
+        ATTEMPT.reset(token)
+    return trial, Output()
+
+
+def full_output(agent: Agent, trial: Trial, output: Output) -> Output:
+    """With what the trial recorded, and prices on the calls that the agent or its spans report."""
+    if trial.stopped and output.value is None:
+        output = trial.trace.so_far("".join(trial.streamed or ()))
+    output, unstorable = within_limits(trial.trace.added_to(output))
+    if unstorable:
+        trial.stop(unstorable)
+    if output.trace.model_calls and not trial.trace.model_calls and agent.available is None:
+        calls = tuple(_priced(call, agent.models) for call in output.trace.model_calls)
+        output = replace(output, trace=replace(output.trace, model_calls=calls))
+    return output
+
+
+def _priced(call: ModelCall, models: Models | None) -> ModelCall:
+    if call.cost_usd is not None or not (call.input_tokens or call.output_tokens):
+        return call
+    usage = Usage(call.input_tokens, call.output_tokens, call.cached_input_tokens)
+    given = models.prices if models else {}
+    return replace(call, cost_usd=prices.cost(usage, (call.model,), given))
+
+
+class _TimeLimit:
+    def __init__(self, agent: Agent, trial: Trial, budget: Budget) -> None:
+        self._agent, self._trial, self._budget = agent, trial, budget
+        self._loop = asyncio.get_running_loop()
+        self._limit: asyncio.Timeout | None = None
+        self._held_up = False  # by a provider, when the time ran out
+
+    async def answer(self, case: Case) -> Output:
+        trial = self._trial
+        trial.on_stop = self._interrupt
+        trial.attempt.patience = self._agent.options.timeout
+        self._look_in(self._agent.options.timeout)
+        try:
+            async with asyncio.timeout(None) as self._limit:
+                return await self._agent.answer(case, trial)
+        except (TimeoutError, Stopped):
+            if trial.stopped is None:
+                raise
+            return Output()
+        finally:
+            self._timer.cancel()
+            self._limit = trial.on_stop = None
+            if trial.on_end:
+                trial.on_end()
+
+    def _look_in(self, seconds: float) -> None:
+        self._timer = self._loop.call_later(min(seconds, self._budget.seconds_left()), self._look)
+
+    def _look(self) -> None:
+        trial, timeout = self._trial, self._agent.options.timeout
+        attempt, now = trial.attempt, time.monotonic()
+        left = timeout - attempt.elapsed()
+        hanging = is_hang(now - min(attempt.in_flight, default=now), timeout)
+        if self._budget.seconds_left() <= 0 and (halt := self._budget.spent()):
+            trial.stop(halt)
+        elif attempt.waiting or left > 0:
+            self._held_up = self._held_up and left <= 0
+            self._look_in(_LOOK_AGAIN_SECONDS if attempt.waiting else left)
+        elif hanging and not trial.unmetered_calls:  # the call will be cut and sent again
+            self._held_up = True
+            self._look_in(_LOOK_AGAIN_SECONDS)
+        elif hanging or self._held_up:
+            trial.stop(Outage(f"the provider gave no reply within the agent's {timeout:g} s"))
+        elif is_hang(trial.network_wait(), timeout):
+            trial.stop(Outage(f"a server gave no reply within the agent's {timeout:g} s"))
+        else:
+            trial.stop(Named(Failure("timeout", f"no answer within {timeout:g} s")))
+
+    def _interrupt(self) -> None:
+        with suppress(RuntimeError):  # the run ended as an abandoned thread got here
+            self._loop.call_soon_threadsafe(self._expire)
+
+    def _expire(self) -> None:
+        if self._limit:
+            self._limit.reschedule(0)
