@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from noslip.agents.trial import Trial
 from noslip.core.files import digest
 from noslip.core.records import RETRIED, Failure, Output
+from noslip.core.sockets import tcp_sockets
 from noslip.runtime.call_context import AMBIENT
 from noslip.runtime.probe.noslip_calls import CANCELLED, ERROR, OPENED, REQUEST, CallWatcher
 from noslip.usercode.loading import Code
@@ -22,8 +23,6 @@ from noslip.usercode.namespaces import Namespace
 
 _MOST_UNREACHABLE = 10  # an agent that browses meets any number
 _TEXT, _EARLIER = "text", "earlier"  # layers whose wording, or address, differs from run to run
-_CONNECTED = ("01", "02")  # in /proc/net/tcp: established, and connecting
-
 
 _Down = dict[tuple[str, str], tuple[str, float]]  # by layer and address: the failure, and when
 _unreachable: WeakKeyDictionary[Code | Namespace, _Down] = WeakKeyDictionary()
@@ -113,14 +112,11 @@ def note_command_calls(
 
 def connected_ports(session: int) -> set[int]:
     """The remote ports of the TCP connections of a session's processes. Only Linux tells."""
-    sockets, ports = set(_open_files(session)), set()
-    for table in ("tcp", "tcp6") if sockets else ():
-        with suppress(OSError):
-            rows = Path(f"/proc/{session}/net/{table}").read_text().splitlines()[1:]
-            for _, _, remote, state, *rest in map(str.split, rows):
-                if state in _CONNECTED and f"socket:[{rest[5]}]" in sockets:
-                    ports.add(int(remote.rpartition(":")[2], 16))
-    return ports
+    files = set(_open_files(session))
+    with suppress(OSError):
+        sockets = tcp_sockets(Path(f"/proc/{session}/net")) if files else ()
+        return {s.remote_port for s in sockets if s.connected and f"socket:[{s.inode}]" in files}
+    return set()
 
 
 def _open_files(session: int) -> Iterator[str]:
