@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from noslip.core.text import clip, visible
+from noslip.reports.html.notebook import render_summary
 from noslip.reports.markdown import escape
 from support.project import Project
 from support.reports import ACTIVE_TEXTS, Page, active_text_run, csv_rows, written
@@ -23,7 +24,8 @@ markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 @pytest.fixture(scope="module")
 def failed(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("active"))
-    assert active_text_run(project).verdict == "fail"
+    project.result = active_text_run(project)
+    assert project.result.verdict == "fail"
     return project
 
 
@@ -81,3 +83,16 @@ def test_in_html(failed):
     assert all(clip(visible(text)) in page.text for text in ACTIVE_TEXTS)
     answers = {detail["now"][0].get("text") for detail in page.tables[0]["details"]}
     assert set(map(visible, ACTIVE_TEXTS)) <= answers
+
+
+def test_in_a_notebook(failed):
+    source = render_summary(failed.result)
+    page = Page(source)
+    assert not CONTROLS.search(source)
+    assert {tag for tag, _ in page.tags} <= OUR_TAGS | {"div", "span", "b", "br"}
+    assert {name for _, attributes in page.tags for name in attributes} == {
+        "style",
+        "class",
+        "open",
+    }
+    assert all(clip(visible(text)) in page.text for text in ACTIVE_TEXTS[:3])

@@ -45,9 +45,8 @@ Cause = Literal[
     "untouched",
 ]
 CURED_BY_PROMOTION: tuple[Cause, ...] = ("no_baseline", "no_history", "empty_baseline", "new_cases")
-ReferenceName = Literal[
-    "window", "anchor", "latest"
-]  # the part of a baseline that a run is held to
+# The part of a baseline that a run is compared with.
+ReferenceName = Literal["window", "anchor", "latest"]
 _PRECEDENCE: tuple[Verdict, ...] = ("fail", "error", "inconclusive", "pass")
 
 
@@ -72,7 +71,7 @@ class Notice(Struct, frozen=True):
 
 
 class Coverage(Struct, frozen=True, kw_only=True):
-    """What became of the cases that a gate speaks for. `new` and `lost` may be estimates."""
+    """Counts of the cases that a gate applies to. `new` and `lost` may be estimates."""
 
     cases: int
     sampled: int
@@ -113,10 +112,13 @@ class GateResult(Struct, frozen=True, kw_only=True):
     violations: tuple[str, ...] = ()  # ids of visible cases that broke a `never` gate
 
     @property
+    def measured(self) -> str:
+        return f"{self.metric} {self.measure}" if self.measure else self.metric
+
+    @property
     def title(self) -> str:
-        measured = f"{self.metric} {self.measure}" if self.measure else self.metric
         group = "" if self.slice is None else f" [{self.by}={self.slice}]"
-        return f"{self.type} {measured}{group}"
+        return f"{self.type} {self.measured}{group}"
 
     @property
     def counts_as(self) -> Verdict:
@@ -143,7 +145,7 @@ class Estimate(Struct, frozen=True):
 
 
 class Move(Struct, frozen=True):
-    """How a slice or a case stands against the baseline, on one metric."""
+    """A slice's or a case's score on one metric, beside the baseline's."""
 
     name: str
     metric: str
@@ -233,7 +235,7 @@ class SuiteResult(Struct, frozen=True, kw_only=True):
         return self.deciding_gate is None and self.verdict != "pass"
 
     @property
-    def new_cases_note(self) -> str:
+    def new_case_scores(self) -> str:
         """No regression gate sees these cases, so the headline gives their score."""
         means = [
             f"{self.scales[name].show(found.mean)} on {name}"
@@ -241,7 +243,11 @@ class SuiteResult(Struct, frozen=True, kw_only=True):
             if found.mean is not None
         ]
         verb = "scores" if self.cases_new == 1 else "score"
-        return f"{plural(self.cases_new, 'new case')} {verb} {', '.join(means[:3])}." * bool(means)
+        return f"{plural(self.cases_new, 'new case')} {verb} {', '.join(means[:3])}" * bool(means)
+
+    @property
+    def new_cases_note(self) -> str:
+        return self.new_case_scores and f"{self.new_case_scores}."
 
 
 class RunResult(Struct, frozen=True, kw_only=True):
@@ -261,6 +267,16 @@ class RunResult(Struct, frozen=True, kw_only=True):
     unmerged_ref: str | None = None  # set when CI ran this off the default branch
     suites: tuple[SuiteResult, ...] = ()
     notices: tuple[Notice, ...] = ()
+
+    def __post_init__(self) -> None:
+        # The first results stored had neither `cause` nor `blocks`.
+        for suite in self.suites:
+            if (
+                self.exit_code
+                and not suite.cause
+                and suite.verdict in ("fail", "error", self.verdict)
+            ):
+                msgspec.structs.force_setattr(suite, "blocks", True)
 
     def to_dict(self) -> dict[str, Any]:
         """The `.json` summary."""

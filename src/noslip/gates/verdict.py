@@ -124,10 +124,8 @@ def _conclude_suite(
         return given.incomplete
     if crashes and crashes.verdict == "error":
         return crashes
-    unmeasured, total = (
-        int((matrix.any_missing() & matrix.taken).sum()),
-        int(matrix.taken.sum()),
-    )
+    unmeasured = int((matrix.any_missing() & matrix.taken).sum())
+    total = int(matrix.taken.sum())
     if by_gates.cause == "unmeasured" or unmeasured == total or _has_gaps(gates, matrix):
         reason = f"{unmeasured:,} of {total:,} samples went unmeasured: {_why(given, 'unmeasured')}"
         return Conclusion.error("unmeasured", reason)
@@ -168,9 +166,7 @@ def roll_up(gates: Sequence[GateResult], on_inconclusive: Policy = "warn") -> Co
     if not blocking:
         why = gates[0].reason if gates else "This tier has none."
         reason = f"No gate could be evaluated. {why}"
-        return Conclusion(
-            "inconclusive", "no_gate", reason, blocks("inconclusive", on_inconclusive)
-        )
+        return Conclusion.of("inconclusive", "no_gate", reason, on_inconclusive)
     verdict = worst(gates[place].counts_as for place in blocking)
     if verdict == "pass":
         unused = sum(gate.cause == "left_out" for gate in gates)

@@ -1,22 +1,21 @@
-"""Results as people and programs read them."""
+"""Reports of a result. outline.py picks the content; here, the writer of each file format."""
 
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
 from noslip.core.errors import NoslipError
+from noslip.core.files import write_json
 from noslip.core.results import RunResult
+from noslip.store.portable import write_run
+from noslip.store.runs import Store
 
-if TYPE_CHECKING:
-    from noslip.store.runs import Store
-
-Writer = Callable[[RunResult, "Store", Path], None]
+Writer = Callable[[RunResult, Store, Path], None]
 
 FORMATS = {
-    ".json": "noslip.reports.summary:write_summary",
-    ".jsonl": "noslip.reports.portable:write_portable",
-    ".html": "noslip.reports.html:write_html",
+    ".json": "noslip.reports:_write_summary",
+    ".jsonl": "noslip.reports:_write_portable",
+    ".html": "noslip.reports.html.report:write_html",
     ".xml": "noslip.reports.junit:write_junit",
     ".md": "noslip.reports.markdown:write_markdown",
     ".csv": "noslip.reports.spreadsheet:write_csv",
@@ -29,3 +28,11 @@ def writer_for(path: Path) -> Writer:
         raise NoslipError(f"{path}: a report's name must end in one of {', '.join(FORMATS)}.")
     writer: Writer = resolve_name(FORMATS[path.suffix.lower()])
     return writer
+
+
+def _write_summary(result: RunResult, store: Store, path: Path) -> None:
+    write_json(path, result.to_dict())
+
+
+def _write_portable(result: RunResult, store: Store, path: Path) -> None:
+    write_run(store, result, path)

@@ -8,9 +8,8 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from noslip.core.files import replacing
 from noslip.core.results import GateResult, RunResult, SuiteResult, Verdict
-from noslip.core.text import clip, plural, visible
-from noslip.reports import outline as digest
-from noslip.reports import wording
+from noslip.core.text import clip, visible
+from noslip.reports import outline, wording
 from noslip.store.runs import Store
 
 _Outcome = Literal["failure", "error", "skipped"] | None  # None is a pass
@@ -28,7 +27,9 @@ class _Test(NamedTuple):
 def write_junit(result: RunResult, store: Store, path: Path) -> None:
     root = Element("testsuites", name="noslip", time=f"{result.seconds:.3f}")
     # A run that stopped at its config has no suite, and an empty report would read as green.
-    whole = SuiteResult(name="run", verdict=result.verdict, reason=result.reason)
+    whole = SuiteResult(
+        name="run", verdict=result.verdict, reason=result.reason, blocks=bool(result.exit_code)
+    )
     for suite in result.suites or [whole]:
         element = SubElement(root, "testsuite", name=visible(suite.name), timestamp=result.started)
         properties = SubElement(element, "properties")
@@ -51,29 +52,27 @@ def write_junit(result: RunResult, store: Store, path: Path) -> None:
 
 
 def _tests(result: RunResult, suite: SuiteResult) -> Iterator[_Test]:
-    gates = [_gate_test(result, suite, gate) for gate in suite.gates]
-    yield from gates
+    yield from (_gate_test(result, suite, gate) for gate in suite.gates)
     # A verdict that no gate carries, such as a changed ruler's, is a test of its own.
-    if not any(gate.blocking and gate.counts_as == suite.verdict for gate in suite.gates):
+    alike = [gate for gate in suite.gates if gate.blocking and gate.counts_as == suite.verdict]
+    if not any(gate.blocks or not suite.blocks for gate in alike):
         outcome = _outcome(suite.verdict, blocks=suite.blocks)
         yield _Test("suite", outcome, suite.verdict, suite.reason, _causes(suite))
 
 
 def _outcome(verdict: Verdict, *, blocks: bool) -> _Outcome:
-    if verdict == "fail" or (verdict != "error" and blocks):
-        return "failure"
-    return "error" if verdict == "error" else None if verdict == "pass" else "skipped"
+    if blocks:
+        return "error" if verdict == "error" else "failure"
+    return None if verdict == "pass" else "skipped"
 
 
 def _gate_test(result: RunResult, suite: SuiteResult, gate: GateResult) -> _Test:
     outcome = _outcome(gate.verdict, blocks=gate.blocks)
-    if outcome and not gate.blocking:
-        outcome = "skipped"
     lines = [wording.gate_figures(gate, suite.scales.get(gate.metric))]
     if outcome == "failure":
         moves = [
             move
-            for move in digest.one_a_case((*suite.broken, *suite.moved))
+            for move in outline.one_a_case((*suite.broken, *suite.moved))
             if move.metric == gate.metric and (gate.by != "slice" or move.slice == gate.slice)
         ][:_CASES_NAMED]
         scale = suite.scales[gate.metric]
@@ -86,7 +85,7 @@ def _gate_test(result: RunResult, suite: SuiteResult, gate: GateResult) -> _Test
 
 def _causes(suite: SuiteResult) -> str:
     return "\n".join(
-        f"{plural(group.count, 'sample')} {group.outcome}: {group.message}\n{group.detail}".strip()
+        f"{wording.failure_count(group)}: {group.message}\n{group.detail}".strip()
         for group in suite.failures[:5]
     )
 

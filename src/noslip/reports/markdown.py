@@ -1,18 +1,20 @@
-"""The report as Markdown, for a pull request's comment or a CI job's summary."""
+"""Lays a result's outline out as Markdown, for a pull request's comment or a CI job's summary."""
 
+import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from noslip.core.files import write_text
-from noslip.core.results import Move, Notice, RunResult, SuiteResult
-from noslip.core.text import clip, plural, printable, some, visible
-from noslip.reports import outline as digest
-from noslip.reports import wording
+from noslip.core.results import Notice, RunResult
+from noslip.core.text import clip, printable, visible
+from noslip.reports.outline import Column, Section, Style, SuiteOutline, outline_of
+from noslip.reports.wording import COMMAND
 from noslip.store.runs import Store
 
 _MARKS = {"pass": "🟢", "fail": "🔴", "error": "🟣", "inconclusive": "🟡", "skipped": "⚪"}
 _ROWS = (20, 5, 1)  # of any one list: the first that lets the report fit
+_GATE_COLUMNS = [Column(title) for title in ("Verdict", "Gate", "Estimate [95%]", "Why")]
 _CUT = "_Cut to fit. The HTML report has the rest._\n"
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.I)
@@ -41,14 +43,10 @@ def render_markdown(result: RunResult, limit: int = 60_000) -> str:
 
 def escape(text: str, width: int = 600) -> str:
     """One line of other people's text that renders as itself, in a table's cell or outside."""
-    parts = wording.COMMAND.split(clip(visible(text), width))
+    parts = COMMAND.split(clip(visible(text), width))
     for index in range(0, len(parts), 2):
         parts[index] = _REFERENCE.sub("\\g<0>\u200b", _MARKUP.sub(r"\\\g<0>", parts[index]))
     return _BLOCK_START.sub(r"\1\\\2", "".join(parts))
-
-
-def _name(text: str) -> str:
-    return f"`{text}`" if re.fullmatch(r"[\w./-]{1,80}", text) else escape(text, 80)
 
 
 def _fenced(text: str, language: str = "text") -> str:
@@ -56,15 +54,8 @@ def _fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A heading that ends in ":" is set to the right."""
-    rule = ["--:" if title.endswith(":") else "---" for title in head]
-    lines = [[title.removesuffix(":") for title in head], rule, *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if len(lines) > 2 else ""
-
-
 def _folded(title: str, body: str) -> str:
-    return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+    return f"<details><summary>{html.escape(printable(title))}</summary>\n\n{body}\n\n</details>"
 
 
 def _notices(notices: Sequence[Notice]) -> Iterator[str]:
@@ -74,84 +65,53 @@ def _notices(notices: Sequence[Notice]) -> Iterator[str]:
 
 
 def _blocks(result: RunResult, rows: int) -> Iterator[str]:
-    yield f"## {_MARKS[result.verdict]} noslip: {result.verdict}"
-    headline = wording.headline(result)
-    yield f"**{escape(headline)}**" if headline else escape(result.reason, 1000)
-    if result.verdict == "inconclusive" and not result.exit_code:
-        yield f"**{wording.NOT_A_PASS}**"
-    yield from _notices(result.notices)
-    for suite in wording.deciding_first(result):
-        yield from _suite(result, suite, rows)
-    yield f"<sub>{escape(wording.provenance(result))}</sub>"
+    outline = outline_of(result, Style(rows, background_rows=rows))
+    headline = outline.headline
+    yield f"## {_MARKS[outline.verdict]} noslip: {outline.verdict}"
+    yield f"**{escape(headline.finding)}**" if headline.finding else escape(headline.reason, 1000)
+    yield headline.consequence and f"**{headline.consequence}**"
+    yield from _notices(outline.notices)
+    for suite in outline.suites:
+        yield from _suite(suite, rows)
+    yield f"<sub>{escape(outline.footer)}</sub>"
 
 
-def _suite(result: RunResult, suite: SuiteResult, rows: int) -> Iterator[str]:
-    alone = len(result.suites) == 1
-    title = escape(suite.name)
-    yield f"### {title}" if alone else f"### {_MARKS[suite.verdict]} {title}: {suite.verdict}"
-    if suite.samples.total:
-        yield escape(wording.effort(suite))
-    if wording.needs_own_reason(result, suite):
-        yield escape(suite.reason, 1000)
+def _suite(suite: SuiteOutline, rows: int) -> Iterator[str]:
+    name, verdict = escape(suite.name), suite.verdict
+    yield f"### {_MARKS[verdict]} {name}: {verdict}" if verdict else f"### {name}"
+    yield escape(suite.effort)
+    yield escape(suite.reason, 1000)
     yield from _notices(suite.notices)
-    yield _table(
-        ["Verdict", "Gate", "Estimate [95%]", "Why"],
-        (
-            [
-                f"{_MARKS[gate.verdict if gate.blocking else 'skipped']}&nbsp;{gate.verdict}",
-                *map(escape, words),
-            ]
-            for gate, *words in digest.gate_lines(suite, rows)
-        ),
-    )
-    if suite.broken:
-        yield f"**Broken: {wording.broken(suite)}**\n\n{_cases(suite, suite.broken, rows)}"
-    if changes := digest.changes(suite):
-        listed = "; ".join(f"{what} {escape(how)}" for what, how in changes.items())
-        yield f"**Changed since the baseline:** {listed}"
-    yield _folded("Metrics", _metrics(suite))
-    slices = _table(
-        ["Slice", "Metric", "Score:", "Cases:"],
-        (
-            [_name(m.name), escape(m.metric), _movement(suite, m), f"{m.cases:,}"]
-            for m in digest.notable_slices(suite)[:rows]
-        ),
-    )
-    yield _folded("Slices that moved most" if suite.history else "Weakest slices", slices)
-    fallen = _cases(suite, suite.moved, rows)
-    yield _folded("Cases that fell most" if suite.history else "Weakest cases", fallen)
-    yield _folded("Quarantined: reported, not gated", _cases(suite, suite.quarantined, rows))
-    for group in suite.failures[:rows]:
-        where = f"In {escape(some(group.cases))}.\n\n" if group.cases else ""
-        cause = _fenced(group.detail[-200 * rows :] or group.message)
-        title = f"**{plural(group.count, 'sample')} {group.outcome}:** {escape(group.message)}"
-        yield f"{title}\n\n{_folded('Where', where + cause)}"
-    if command := digest.rerun_worst(result, suite):
-        yield f"To run one case again:\n\n{_fenced(command, 'sh')}"
+    for section in suite.sections:
+        body = "\n\n".join(filter(None, _body(section, rows)))
+        main = section.prominence == "main"
+        yield f"**{escape(section.title)}**\n\n{body}" if main else _folded(section.title, body)
+    yield suite.rerun and f"To run one case again:\n\n{_fenced(suite.rerun, 'sh')}"
 
 
-def _metrics(suite: SuiteResult) -> str:
-    head = ["Metric", "Mean:", "95% interval", "Baseline:", "Over"]
-    return _table(head, ([escape(cell) for cell in line] for line in digest.metric_lines(suite)))
+def _body(section: Section, rows: int) -> Iterator[str]:
+    yield escape(section.text)
+    yield section.traceback and _folded("Where", _fenced(section.traceback[-200 * rows :]))
+    gates = [
+        [f"{_MARKS[g.verdict if g.blocking else 'skipped']}&nbsp;{g.verdict}", *map(escape, words)]
+        for g, *words in section.gates
+    ]
+    if gates:
+        yield _table(_GATE_COLUMNS, gates)
+    if table := section.table():
+        columns = [column for column, _ in table[0]]
+        yield _table(columns, [[_cell(*cell) for cell in row] for row in table])
+    yield escape(section.footnote)
 
 
-def _movement(suite: SuiteResult, move: Move) -> str:
-    return wording.movement(move, suite.scales[move.metric]).replace(" -> ", "&nbsp;→&nbsp;")
+def _table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> str:
+    rule = ["--:" if column.kind == "number" else "---" for column in columns]
+    lines = [[column.title for column in columns], rule, *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _cases(suite: SuiteResult, moves: Sequence[Move], rows: int) -> str:
-    cases = digest.one_a_case(moves)
-    table = _table(
-        ["Case", "Slice", "Metric", "Score:", "Why"],
-        (
-            [
-                _name(move.name),
-                escape(move.slice or "", 80),
-                escape(move.metric),
-                _movement(suite, move),
-                escape(move.reason, 200),
-            ]
-            for move in cases[:rows]
-        ),
-    )
-    return f"{table}\n\nAnd {len(cases) - rows:,} more." if len(cases) > rows else table
+def _cell(column: Column, text: str) -> str:
+    if column.kind == "name" and re.fullmatch(r"[\w./-]{1,80}", text):
+        return f"`{text}`"
+    text = escape(text, 80 if column.kind in ("name", "label") else 600)
+    return text.replace(" ", "&nbsp;") if column.kind == "number" else text

@@ -1,14 +1,34 @@
-"""What a short report picks out of a suite's result: the terminal's, and a pull request's."""
+"""What a report says of a result, picked and worded as plain data for the renderers to lay out.
+
+To add a section, write a function that returns a `Section` and name it in `_sections`. The
+terminal, Markdown and notebooks then all show it. Nothing here is escaped: renderers do that.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from noslip.core.records import Metric
-from noslip.core.results import Estimate, GateResult, Move, RunResult, SuiteResult
+from noslip.core.results import Estimate, GateResult, Move, Notice, RunResult, SuiteResult, Verdict
 from noslip.core.text import clip, plural, some
 from noslip.reports import wording
 
-_NOTABLE = 0.005  # the least move of a slice that is worth a line
+# Where a report can fold a section it folds the last two. The terminal leaves out the last.
+Prominence = Literal["main", "background", "extra"]
+
+
+class Style(NamedTuple):
+    """What a renderer has room for."""
+
+    rows: int  # of any one list
+    background_rows: int
+    arrow: str = "→"
+
+
+class Column(NamedTuple):
+    title: str
+    kind: Literal["text", "name", "label", "number", "aside"] = "text"
+    prefix: str = ""  # stands in for the title where a table has no heading
+    optional: bool = False  # left out where width is short
 
 
 class GateLine(NamedTuple):
@@ -26,44 +46,144 @@ class MetricLine(NamedTuple):
     denominator: str
 
 
-def gate_lines(suite: SuiteResult, most: int) -> Iterator[GateLine]:
+class Section(NamedTuple):
+    """Its parts are shown in this order. A section with none of them is left out."""
+
+    title: str
+    prominence: Prominence = "main"
+    colour: Verdict | None = None
+    text: str = ""
+    traceback: str = ""
+    gates: Sequence[GateLine] = ()
+    columns: Sequence[Column] = ()
+    rows: Sequence[Sequence[str]] = ()
+    footnote: str = ""
+
+    def table(self, *, narrow: bool = False) -> list[list[tuple[Column, str]]]:
+        """Each cell with its column, without the columns that are empty throughout."""
+        shown = [
+            (at, column)
+            for at, column in enumerate(self.columns)
+            if any(row[at] for row in self.rows) and not (narrow and column.optional)
+        ]
+        return [[(column, row[at]) for at, column in shown] for row in self.rows]
+
+
+class SuiteOutline(NamedTuple):
+    name: str
+    verdict: Verdict | None  # None for the only suite, whose verdict is the run's
+    effort: str
+    reason: str  # empty where the headline or a gate gives it
+    notices: Sequence[Notice]
+    sections: list[Section]
+    rerun: str  # the command that runs its worst case again
+
+
+class Outline(NamedTuple):
+    verdict: Verdict
+    headline: wording.Headline
+    notices: Sequence[Notice]
+    suites: list[SuiteOutline]
+    footer: str
+
+
+def outline_of(result: RunResult, style: Style) -> Outline:
+    # A run that could not start gives every suite the same error, which the headline has.
+    unstarted = result.cause == "stopped" and not any(s.samples.total for s in result.suites)
+    suites = [
+        _suite(result, suite, style, in_headline=unstarted or wording.decides(result, suite))
+        for suite in wording.deciding_first(result)
+    ]
+    suites = [s for s in suites if s.effort or s.reason or s.notices or s.sections]
+    headline, footer = wording.headline(result), wording.provenance(result)
+    return Outline(result.verdict, headline, result.notices, suites, footer)
+
+
+def _suite(result: RunResult, suite: SuiteResult, style: Style, in_headline: bool) -> SuiteOutline:
+    unsaid = suite.verdict == "skipped" or (suite.has_own_verdict and not in_headline)
+    worst = [case for gate in suite.gates for case in gate.violations]
+    worst += [move.name for move in (*suite.broken, *suite.moved)]
+    worth_rerunning = worst and suite.verdict == "fail" and suite.cases > 1
+    return SuiteOutline(
+        name=suite.name,
+        verdict=suite.verdict if len(result.suites) > 1 else None,
+        effort=wording.effort(suite) if suite.samples.total else "",
+        reason=suite.reason if unsaid else "",
+        notices=suite.notices,
+        sections=[s for s in _sections(suite, style) if s.text or s.gates or s.rows or s.footnote],
+        rerun=wording.rerun(result, suite, worst[0]) if worth_rerunning else "",
+    )
+
+
+def _sections(suite: SuiteResult, style: Style) -> Iterator[Section]:
+    broken = Section(f"Broken: {wording.broken(suite)}", colour="fail")
+    yield _with_cases(broken, suite, suite.broken, style)
+    yield Section("Gates", gates=list(_gate_lines(suite, style.rows)))
+    yield from _failures(suite, style.background_rows)
+    if suite.samples.total:
+        yield _metrics(suite)
+    yield _slices(suite, style)
+    yield _worst_cases(suite, style)
+    quarantined = Section("Quarantined as flaky, so not gated", "background")
+    yield _with_cases(quarantined, suite, suite.quarantined, style)
+    yield Section(
+        "Changed since the baseline",
+        "extra" if suite.verdict == "pass" else "main",
+        columns=[Column("What", "aside"), Column("Change")],
+        rows=list(changes(suite, style.arrow).items()),
+    )
+
+
+def _gate_lines(suite: SuiteResult, most: int) -> Iterator[GateLine]:
     """Of a gate's many groups, up to `most` that need attention get a line; the rest share one."""
     families: dict[tuple[object, ...], list[GateResult]] = {}
     for gate in wording.by_urgency(suite.gates):
         family = gate.type, gate.metric, gate.measure, gate.by, gate.verdict, gate.blocking
         families.setdefault(family, []).append(gate)
     for gates in families.values():
-        first = gates[0]
+        first, metric = gates[0], suite.scales.get(gates[0].metric)
         urgent = first.verdict == "fail" or (first.verdict == "inconclusive" and first.blocking)
         if first.by:
-            gates.sort(key=lambda gate: standing(gate, suite.scales.get(gate.metric)))
+            gates = wording.worst_first(gates, metric)
         shown = gates if len(gates) == 1 or not first.by else gates[: most * urgent]
         for gate in shown:
-            yield _own_line(gate, suite.scales.get(gate.metric))
+            yield GateLine(gate, gate.title, wording.gate_figures(gate, metric), gate.reason)
         if rest := gates[len(shown) :]:
-            measured = " ".join(filter(None, (first.type, first.metric, first.measure)))
             count = plural(len(rest), "more group" if shown else "group")
             names = some((gate.slice or "" for gate in rest), 6)
             why = " Too few cases to block." if not first.blocking else ""
             why = f" {first.reason}" if first.verdict == "skipped" else why
-            yield GateLine(first, f"{measured} by {first.by}", count, f"{names}.{why}")
+            title = f"{first.type} {first.measured} by {first.by}"
+            yield GateLine(first, title, count, f"{names}.{why}")
 
 
-def _own_line(gate: GateResult, metric: Metric | None) -> GateLine:
-    figures, reason = wording.gate_figures(gate, metric), gate.reason
-    # A level's reason opens with its estimate, which the figures give already.
-    cases = f" on {plural(gate.cases, 'case')}"
-    if figures and (rest := reason.partition(f"{cases}; ")[2]):
-        figures, reason = figures + cases, rest[0].upper() + rest[1:]
-    return GateLine(gate, gate.title, figures, reason)
+def _failures(suite: SuiteResult, most: int) -> Iterator[Section]:
+    for group in suite.failures[:most]:
+        yield Section(
+            wording.failure_count(group),
+            colour="error",
+            text=group.message,
+            traceback=group.detail,
+            footnote=f"in {some(group.cases)}" if group.cases else "",
+        )
+    if rest := suite.failures[most:]:
+        yield Section("Other failures", footnote=plural(len(rest), "more cause"))
 
 
-def standing(gate: GateResult, metric: Metric | None) -> float:
-    """Lower is worse."""
-    rising = gate.type == "ceiling" or (
-        gate.type == "regression" and metric is not None and not metric.higher_is_better
-    )
-    return (gate.estimate or 0.0) * (-1 if rising else 1)
+def _metrics(suite: SuiteResult) -> Section:
+    lines = list(metric_lines(suite))
+    usual = lines[0].denominator if lines else ""
+    # Gates leave the quarantined cases out, so their figures differ from these.
+    title = f"Metrics, over {usual}{', the quarantined included' * bool(suite.quarantined)}"
+    columns = [
+        Column("Metric"),
+        Column("Mean", "number"),
+        Column("95% interval", "aside"),
+        Column("Baseline", "aside", prefix="was "),
+        Column("Over", "aside"),
+    ]
+    rows = [line._replace(denominator="") if line.denominator == usual else line for line in lines]
+    return Section(title, "background", columns=columns, rows=rows)
 
 
 def metric_lines(suite: SuiteResult) -> Iterator[MetricLine]:
@@ -96,7 +216,7 @@ def measured(suite: SuiteResult) -> list[str]:
     ]
 
 
-def notable_slices(suite: SuiteResult) -> list[Move]:
+def _slices(suite: SuiteResult, style: Style) -> Section:
     """The largest moves either way; without a baseline, the weakest slices."""
 
     def size(move: Move) -> float:
@@ -104,9 +224,58 @@ def notable_slices(suite: SuiteResult) -> list[Move]:
         return abs(move.now - (high if move.before is None else move.before)) / (high - low)
 
     compared = [move for move in suite.slices if move.before is not None] or suite.slices
-    if len({move.name for move in suite.slices}) < 2:
-        return []
-    return sorted((m for m in compared if size(m) >= _NOTABLE), key=size, reverse=True)
+    several = len({move.name for move in suite.slices}) > 1
+    notable = [move for move in compared if several and size(move) >= wording.LEAST_MOVE]
+    columns = [
+        Column("Slice", "name"),
+        Column("Metric", "label"),
+        Column("Score", "number"),
+        Column("Over", "aside"),
+    ]
+    rows = [
+        [move.name, move.metric, _score(suite, move, style), plural(move.cases, "case")]
+        for move in sorted(notable, key=size, reverse=True)[: style.background_rows]
+    ]
+    title = "Slices that moved most" if suite.history else "Weakest slices"
+    return Section(title, "background", columns=columns, rows=rows)
+
+
+def _worst_cases(suite: SuiteResult, style: Style) -> Section:
+    # Beside a pass, or beside cases that broke outright, the largest falls are mostly noise.
+    noise = suite.broken or (suite.verdict == "pass" and suite.history)
+    title = "Cases that fell most" if suite.history else "Weakest cases"
+    section = Section(title, "extra" if noise else "background")
+    return _with_cases(section, suite, one_a_case(suite.moved)[: style.background_rows], style)
+
+
+def _with_cases(
+    section: Section, suite: SuiteResult, moves: Sequence[Move], style: Style
+) -> Section:
+    most = style.rows if section.prominence == "main" else style.background_rows
+    cases = one_a_case(moves)
+    columns = [
+        Column("Case", "name"),
+        Column("Slice", "label", optional=True),
+        Column("Metric", "label"),
+        Column("Score", "number", optional=section.colour == "fail"),  # broken: from all to none
+        Column("Why"),
+    ]
+    rows = [
+        [
+            move.name,
+            move.slice or "",
+            move.metric,
+            _score(suite, move, style),
+            clip(move.reason, 200),
+        ]
+        for move in cases[:most]
+    ]
+    more = f"and {len(cases) - most:,} more" if len(cases) > most else ""
+    return section._replace(columns=columns, rows=rows, footnote=more)
+
+
+def _score(suite: SuiteResult, move: Move, style: Style) -> str:
+    return wording.movement(move, suite.scales[move.metric], style.arrow)
 
 
 def one_a_case(moves: Sequence[Move]) -> list[Move]:
@@ -117,24 +286,16 @@ def one_a_case(moves: Sequence[Move]) -> list[Move]:
     return list(first.values())
 
 
-def changes(suite: SuiteResult) -> dict[str, str]:
+def changes(suite: SuiteResult, arrow: str = "→") -> dict[str, str]:
     """What differs from the baseline's latest run, by its name."""
     if not suite.history or not suite.record:
         return {}
     before, now = suite.history[-1], suite.record
     found = {}
     if before.commit and now.commit and before.commit != now.commit:
-        found["commit"] = f"{before.commit[:7]} -> {now.commit[:7]}"
+        found["commit"] = f"{before.commit[:7]} {arrow} {now.commit[:7]}"
     if before.models and now.models and before.models != now.models:
-        found["model"] = clip(f"{', '.join(before.models)} -> {', '.join(now.models)}", 300)
+        found["model"] = clip(f"{', '.join(before.models)} {arrow} {', '.join(now.models)}", 300)
     if suite.changed_files:
         found["files"] = some(suite.changed_files)
     return found
-
-
-def rerun_worst(result: RunResult, suite: SuiteResult) -> str:
-    """The command that runs a failed suite's worst case again, if there is one."""
-    cases = [case for gate in suite.gates for case in gate.violations]
-    cases += [move.name for move in (*suite.broken, *suite.moved)]
-    useful = cases and suite.verdict == "fail" and suite.cases > 1
-    return wording.rerun(result, suite, cases[0]) if useful else ""

@@ -1,22 +1,59 @@
-"""Figures in words, the same in every report."""
+"""The headline, figures in words and the order of gates, the same in every report and alert."""
 
 import re
 import shlex
 from collections.abc import Iterable
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from noslip.core.records import Metric
-from noslip.core.results import Estimate, GateResult, Move, RunResult, SuiteResult, Verdict
+from noslip.core.results import (
+    Estimate,
+    FailureGroup,
+    GateResult,
+    Move,
+    RunResult,
+    SuiteResult,
+    Verdict,
+)
 from noslip.core.text import clip, dollars, plural, some
 
-NOT_A_PASS = "This is not a pass, but it does not block (exit 0)."
+LEAST_MOVE = 0.005  # of a score's range; less counts as no change
 # Backticks mean code only around what noslip's own sentences put in them.
 COMMAND = re.compile(r"(`(?:noslip [\w -]+|never)`)")
+_SUMMARIES = {
+    "pass": "the agent passed its gates",
+    "fail": "the agent failed",
+    "error": "the agent could not be measured",
+    "inconclusive": "nothing is proved either way",
+    "skipped": "there was nothing to run",
+}
+
+
+class Headline(NamedTuple):
+    finding: str  # the deciding gate's, in a few plain words; empty where only `reason` can say it
+    title: str  # the finding, or else what the verdict means
+    reason: str
+    consequence: str  # of an inconclusive verdict
 
 
 def by_urgency(gates: Iterable[GateResult]) -> list[GateResult]:
     order = get_args(Verdict)
     return sorted(gates, key=lambda gate: (not gate.blocking, order.index(gate.verdict)))
+
+
+def worst_first(gates: Iterable[GateResult], metric: Metric | None) -> list[GateResult]:
+    """Gates of one type on this metric, by their estimates."""
+
+    def goodness(gate: GateResult) -> float:
+        return (gate.estimate or 0.0) * (1 if higher_is_better(gate, metric) else -1)
+
+    return sorted(gates, key=goodness)
+
+
+def higher_is_better(gate: GateResult, metric: Metric | None) -> bool:
+    if gate.type == "regression" and metric:
+        return metric.higher_is_better
+    return gate.type != "ceiling"
 
 
 def deciding_first(result: RunResult) -> list[SuiteResult]:
@@ -29,25 +66,24 @@ def decides(result: RunResult, suite: SuiteResult) -> bool:
     return len(result.suites) == 1 or (place is not None and result.suites[place] is suite)
 
 
-def needs_own_reason(result: RunResult, suite: SuiteResult) -> bool:
-    """Whether neither the headline nor one of its gates says why the suite did not pass."""
-    return not decides(result, suite) and suite.deciding_gate is None and suite.verdict != "pass"
+def headline(result: RunResult, quotes: str = '""') -> Headline:
+    consequence = ""
+    if result.verdict == "inconclusive":
+        warned = "This is not a pass, but it does not block (exit 0)."
+        consequence = "That blocks here." if result.exit_code else warned
+    suite = None if result.deciding_suite is None else result.suites[result.deciding_suite]
+    if suite and suite.deciding_gate is not None:
+        gate = suite.gates[suite.deciding_gate]
+        if finding := _finding(suite, gate, quotes):
+            return Headline(finding, finding, gate.reason, consequence)
+    summary = _SUMMARIES[result.verdict]
+    alone = len(result.suites) == 1
+    title = f"{result.suites[0].name}: {summary}" if alone else summary.capitalize()
+    return Headline("", title, result.reason, consequence)
 
 
-def deciding_gate(result: RunResult) -> tuple[SuiteResult, GateResult] | None:
-    if result.deciding_suite is None:
-        return None
-    suite = result.suites[result.deciding_suite]
-    return None if suite.deciding_gate is None else (suite, suite.gates[suite.deciding_gate])
-
-
-def headline(result: RunResult, quotes: str = '""') -> str | None:
-    """The deciding gate's finding in a few plain words."""
-    if not (found := deciding_gate(result)):
-        return None
-    suite, gate = found
-    metric = suite.scales.get(gate.metric, Metric(gate.metric))
-    name = f"{gate.metric} {gate.measure}" if gate.measure else gate.metric
+def _finding(suite: SuiteResult, gate: GateResult, quotes: str) -> str:
+    metric, name = suite.scales.get(gate.metric, Metric(gate.metric)), gate.measured
     fell, drop = ("fell", "drop") if metric.higher_is_better else ("rose", "rise")
     bar = "" if gate.bar is None else f" of {level(gate.bar, metric)}"
     finding = {
@@ -60,9 +96,9 @@ def headline(result: RunResult, quotes: str = '""') -> str | None:
         ("never", "fail"): f"{name} was violated",
     }.get((gate.type, gate.verdict))
     if not finding or gate.cause not in ("drop", "level", "violation", "undecided"):
-        return None
+        return ""
     group = "" if gate.slice is None else f" in {gate.by} {clip(gate.slice, 60).join(quotes)}"
-    note = suite.new_cases_note.removesuffix(".") if gate.verdict != "fail" else ""
+    note = suite.new_case_scores if gate.verdict != "fail" else ""
     return f"{suite.name}: {finding}{group}{note and f'. {note}'}"
 
 
@@ -120,14 +156,18 @@ def denominator(estimate: Estimate) -> str:
     return ", ".join(parts + [f"{count:,} {why}" for why, count in left_out.items() if count])
 
 
-def movement(move: Move, metric: Metric) -> str:
+def movement(move: Move, metric: Metric, arrow: str = "->") -> str:
     now = level(move.now, metric)
-    return now if move.before is None else f"{level(move.before, metric)} -> {now}"
+    return now if move.before is None else f"{level(move.before, metric)} {arrow} {now}"
 
 
 def broken(suite: SuiteResult) -> str:
     count = len({move.name for move in suite.broken})
     return f"{plural(count, 'case')} that always passed now always fail{'s' * (count == 1)}"
+
+
+def failure_count(group: FailureGroup) -> str:
+    return f"{plural(group.count, 'sample')} {group.outcome}"
 
 
 def effort(suite: SuiteResult) -> str:

@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from noslip.core.errors import NoslipError
 from noslip.core.records import to_json
 from noslip.core.results import RunResult
-from noslip.reports.html import render_report
 from noslip.reports.html.cases import Explorer
 from noslip.reports.html.pages import render
+from noslip.reports.html.report import render_report
 from noslip.store.canary import canary_status
 from noslip.store.runs import Store
 from noslip.viewer.comparison import compared, set_against

@@ -19,7 +19,6 @@ _LONGEST_TEXT = 20_000  # characters of an input or an answer
 _LONGEST_STEP = 4000  # of a tool's result, a chunk, a message or a reason
 _MOST_STEPS = 100  # of each kind, in one trace
 _MOST_ANSWERS = 10  # different ones to one case
-_MOVE = 0.005  # of a score's range; less counts as no change
 
 # The order of the table. A case has the first that applies.
 _STATUSES = (
@@ -206,9 +205,9 @@ def _standing(
             fall, rise = max(fall, -move), max(rise, move)
     if lowest == math.inf:
         return "ungraded", 0.0, lowest
-    if fall >= _MOVE:
+    if fall >= wording.LEAST_MOVE:
         return "worse", fall, lowest
-    if rise >= _MOVE:
+    if rise >= wording.LEAST_MOVE:
         return "better", 0.0, lowest
     return "failing" if lowest <= 0.5 else "partial" if lowest < 1 else "passing", 0.0, lowest
 

@@ -12,9 +12,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from noslip import __version__
-from noslip.core.text import clip, plural, visible
-from noslip.reports import outline as digest
-from noslip.reports import wording
+from noslip.core.text import clip, dollars, plural, visible
+from noslip.reports import outline, wording
 from noslip.reports.html import plots
 
 _STYLES = ("page.css", "plots.css", "cases.css")
@@ -60,15 +59,14 @@ def _environment(package: str) -> Environment:
         lstrip_blocks=True,
     )
     script = f'"use strict";\n{_joined(_SCRIPTS)}'
-    environment.filters.update(
-        clip=clip, level=wording.level, plural=plural, prose=_prose, day=_day, moment=_moment
-    )
+    environment.filters.update(clip=clip, commas="{:,}".format, dollars=dollars, plural=plural)
+    environment.filters.update(level=wording.level, prose=_prose, day=_day, moment=_moment)
     environment.globals.update(
         style=Markup(_joined(_STYLES)),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
-        digest=digest,
+        outline=outline,
         plots=plots,
         wording=wording,
     )

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from noslip.core.records import Metric
-from noslip.core.results import Estimate, GateResult, SuiteResult, Verdict
-from noslip.reports import outline as digest
+from noslip.core.results import Estimate, GateResult, SuiteResult, Verdict, worst
 from noslip.reports import wording
 
 _MARGIN = 0.08  # of an axis, beyond its outermost value
@@ -88,17 +87,18 @@ def gate_plots(gates: Iterable[GateResult], scales: Mapping[str, Metric]) -> lis
 def _gate_plot(gates: list[GateResult], scales: Mapping[str, Metric]) -> GatePlot:
     first = gates[0]
     metric = scales.get(first.metric, Metric(first.metric))
-    gates = wording.by_urgency(sorted(gates, key=lambda gate: digest.standing(gate, metric)))
+    gates = wording.by_urgency(wording.worst_first(gates, metric))
     gates.sort(key=lambda gate: gate.slice is not None)
     values = [value for gate in gates for value in (gate.estimate, gate.low, gate.high, gate.bar)]
     if first.verdict == "skipped" and len({gate.reason for gate in gates}) == 1:
         gates = [replace(first, slice=None)]  # to say it once is enough
-    if all(gate.estimate is None for gate in gates):
-        return GatePlot(gates, metric, None, True)
-    if first.type == "regression":
-        changes = axis([*values, 0.0], _change_label, steps=8)
-        return GatePlot(gates, metric, changes, metric.higher_is_better)
-    return GatePlot(gates, metric, level_axis(values, metric, 8), first.type == "floor")
+    scale = None
+    if any(gate.estimate is not None for gate in gates):
+        change = first.type == "regression"
+        scale = (
+            axis([*values, 0], _change_label, steps=8) if change else level_axis(values, metric, 8)
+        )
+    return GatePlot(gates, metric, scale, wording.higher_is_better(first, metric))
 
 
 class Point(NamedTuple):
@@ -153,10 +153,9 @@ def suite_trend(suite: SuiteResult, name: str, *, held_out: bool = False) -> Tre
         Point((run.holdout if held_out else run.means).get(name), run.id, run.started)
         for run in suite.history
     ]
-    verdicts = [
-        g.verdict for g in wording.by_urgency(suite.gates) if g.metric == name and g.blocking
-    ]
-    verdict: Verdict = verdicts[0] if verdicts and not held_out else "skipped"
+    verdict = worst(
+        g.verdict for g in suite.gates if g.metric == name and g.blocking and not held_out
+    )
     points.append(
         Point(found.mean, suite.record.id, suite.record.started, verdict, found.low, found.high)
     )
