@@ -16,7 +16,7 @@ from noslip.core.records import USAGE_METRICS, Case
 from noslip.datasets.dataset import Dataset
 from noslip.gates.reference import Reference
 from noslip.gates.regression import LATENCY_DEFAULTS, RegressionOptions
-from noslip.planning.simulation import NoAgent, rehearse
+from noslip.planning.simulation import simulate
 from noslip.runner.suite import PreparedSuite
 from worlds import add_night
 
@@ -44,10 +44,10 @@ class Provider:
 
     def verdict(self, slowdown, tier="merge"):
         suite, seed = (
-            PreparedSuite("world", DATASET, NoAgent(), METRICS, [GATE]),
+            PreparedSuite("world", DATASET, METRICS, [GATE]),
             self.rng.integers(2**31),
         )
-        return rehearse(suite, BUILT_IN[tier], self.past, self.agent(slowdown), 0.01, seed).verdict
+        return simulate(suite, BUILT_IN[tier], self.past, self.agent(slowdown), 0.01, seed).verdict
 
 
 def main():

@@ -15,7 +15,7 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.gate_set import alpha_share
 from noslip.gates.reference import Reference
 from noslip.gates.regression import RegressionOptions
-from noslip.planning.simulation import NoAgent, rehearse
+from noslip.planning.simulation import simulate
 from noslip.promotion.window import add_run
 from noslip.runner.suite import PreparedSuite
 
@@ -106,9 +106,7 @@ class World:
             evidence = {name: write_runs(scores[name].reshape(size, -1)) for name in names}
             add_night(baseline, night, cases, evidence, metrics)
         self.names, self.past = names, Reference(baseline, cases.ids)
-        self.suite = PreparedSuite(
-            "world", cases, NoAgent(), metrics, self.gates, BaselineState(baseline)
-        )
+        self.suite = PreparedSuite("world", cases, metrics, self.gates, BaselineState(baseline))
 
     def agent(self, truth, names):
         rng = self.rng
@@ -134,4 +132,4 @@ class World:
         gates = [gate for gate in self.gates if gate.tiers is None or tier in gate.tiers]
         draw, seed = self.agent(truth, self.names), int(self.rng.integers(2**31))
         suite, alpha = replace(self.suite, gates=gates), alpha_share(0.01, gates)
-        return rehearse(suite, BUILT_IN[tier], self.past, draw, alpha, seed)
+        return simulate(suite, BUILT_IN[tier], self.past, draw, alpha, seed)

@@ -136,3 +136,20 @@ def test_a_jobs_time_limit_outlasts_its_tiers_budget(repo):
     repo.configure({"tiers": {"nightly": {"budget": {"minutes": 240}}}})
     repo.cli("ci", "github")
     assert workflow(repo, "noslip-nightly")["jobs"]["gate"]["timeout-minutes"] == 255
+
+
+JUDGE = {"model": "m", "rubric": "Is it kind?", "calibration": {"cases": "labels.csv"}}
+
+
+@pytest.mark.parametrize(
+    "grader",
+    [
+        {"type": "judge"} | JUDGE,
+        {"type": "cascade", "stages": [{"type": "equals"}], "judge": JUDGE},
+        {"type": "all", "of": {"kind": {"type": "judge"} | JUDGE}},
+    ],
+)
+def test_a_calibrated_judge_gets_its_workflow_wherever_it_stands(repo, grader):
+    repo.configure(graders={"kind": grader})
+    assert repo.cli("ci", "github").code == 0
+    assert "schedule" in workflow(repo, "noslip-calibrate")[True]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -189,3 +190,32 @@ def test_a_run_of_some_cases_is_regraded_on_those(project):
     result = project.run(regrade="latest")
     assert (result.exit_code, result.suites[0].metrics["correct"].cases) == (0, 2)
     assert "no answer to 8 cases" in project.cli("promote").text
+
+
+@pytest.mark.parametrize("via_file", [False, True])
+def test_an_agents_own_masked_is_text_like_any_other(project, via_file):
+    project.cases(40)
+    answering(project, "'YES, card [masked]'")
+    project.configure(gates=[{"type": "floor", "metric": "correct", "min": 0.5}])
+    assert project.cli("run", "-o", "run.jsonl").code == 1
+    if via_file:
+        shutil.rmtree(project.root / ".noslip")
+        assert project.cli("ci", "import", "run.jsonl").code == 0
+    project.configure(graders=LENIENT, gates=[{"type": "floor", "metric": "correct", "min": 0.5}])
+    for _ in range(2):  # a regrading is stored too
+        regraded = project.run(regrade=project.run(regrade="latest").id)
+        assert (regraded.verdict, regraded.suites[0].metrics["correct"].mean) == ("pass", 1)
+
+
+def test_a_mask_that_an_earlier_release_stored_is_never_graded(project):
+    project.cases(40)
+    answering(project, "'yes 4111111111111111'")
+    project.configure(graders={"safe": CARD}, gates=NEVER)
+    project.cli("run", "-o", "run.jsonl")
+    stored = (project.root / "run.jsonl").read_text()
+    assert ',"masked":true' in stored
+    project.write("run.jsonl", stored.replace(',"masked":true', "").encode())
+    shutil.rmtree(project.root / ".noslip")
+    project.cli("ci", "import", "run.jsonl")
+    project.configure(graders={"safe": CARD | {"value": r"\d{15}"}}, gates=NEVER)
+    assert project.run(regrade="latest").verdict == "error"

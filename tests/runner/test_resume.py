@@ -96,3 +96,28 @@ def test_resume_without_a_run_starts_one_and_with_other_options_refuses(project,
     assert "no run to resume" in notices(project.run(tier="once", resume=True))["resumed"]
     with pytest.raises(NoslipError, match="other tier"):
         run(project, "pr", resume=True)
+
+
+def test_the_default_tier_is_another_tier_once_it_is_asked_for(project):
+    project.cases(40)
+    project.passing(True)
+    project.configure(gates=FLOOR)
+    first = project.run(tier="pr")
+    done = project.cli("run", "--resume", "--tier", "nightly")
+    assert (done.code, "another tier, pr" in done.text) == (2, True)
+    assert project.run(resume=True).id == first.id
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def test_a_full_run_of_a_sampling_tier_resumes_as_one(project, server):
+    server.script = lambda seen: HANG if seen.number > 10 else "yes"
+    project.cases(40)
+    configure(project, server)
+    with start(project, "--tier", "pr", "--full") as process:
+        wait_until(lambda: len(server.requests) > 12, process)
+        process.terminate()
+        process.communicate()
+    server.script = lambda seen: "yes"
+    resumed = project.run(resume=True)
+    assert (resumed.verdict, resumed.tier, resumed.suites[0].cases_run) == ("pass", "pr", 40)
+    assert project.cli("promote").code == 0

@@ -99,3 +99,27 @@ def test_what_a_shard_masked_stays_masked(project):
 def test_a_bad_shard_is_bad_usage(promoted, arguments):
     assert promoted.cli("run", "--shard", *arguments, "-o", "shard.jsonl").code == 2
     assert "needs -o" in promoted.cli("run", "--shard", "1/2").text
+
+
+def test_merged_shards_warn_as_one_run_does(project):
+    def served_by(model):
+        project.write(
+            "agent.py",
+            f"""
+            from noslip import Output, Trace
+            from noslip.core.records import ModelCall
+            def run(i):
+                return Output("yes", Trace(model_calls=(ModelCall("{model}"),)))
+            """,
+        )
+
+    project.cases(60)
+    served_by("m-1")
+    project.configure({"tiers": {"nightly": {"budget": {"tokens": 10**6}}}})
+    project.baseline()
+    served_by("m-2")
+    whole = project.run(seed=4).to_dict()["suites"][0]["notices"]
+    assert {notice["kind"] for notice in whole} == {"model_changed", "spend_invisible"}
+    project.cli("merge", *(shard(project, index) for index in (1, 2, 3)), "-o", "merged.json")
+    merged = json.loads((project.root / "merged.json").read_text())["suites"][0]["notices"]
+    assert sorted(merged, key=str) == sorted(whole, key=str)

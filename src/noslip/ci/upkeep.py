@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from noslip.baseline.certificate import certificates_path
 from noslip.baseline.file import read_baseline
@@ -14,16 +13,15 @@ from noslip.core.files import replacing
 from noslip.core.results import RunRecord, RunResult
 from noslip.promotion import promote_run
 from noslip.runner.changes import changed_files
-from noslip.store.portable import import_run
-from noslip.store.runs import Store
+from noslip.store.portable import open_run_file
 
 
 @contextmanager
 def promotion(file: Path) -> Iterator[Edit]:
     """`file` is a portable run, so the job that may write never runs the agent."""
-    with TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
-        run = store.find(import_run(store, file))
-        result = store.result(run.id)
+    store, result = open_run_file(file)
+    with store:
+        run = store.find(result.id)
 
         def edit(folder: Path) -> list[str]:
             promoted = list(_promoted(folder, result))

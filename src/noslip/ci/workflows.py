@@ -19,6 +19,7 @@ from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, shown, write_text
 from noslip.runner.changes import path_in_repository
+from noslip.runner.suite_config import SuiteConfig
 from noslip.store.database import FOLDER
 
 # By commit, since a tag can be moved to other code.
@@ -101,9 +102,7 @@ def _facts(project: Project, choices: Choices) -> dict[str, Any]:
         raise NoslipError(f'--python takes a version such as 3.12, not "{python}".')
     channels, name = read_channels(project), setup.project_name(project)
     folder = PurePosixPath(path_in_repository(project.path)).parent
-    graders = (
-        g for suite in project.suites().values() for g in suite["graders"].entries().values()
-    )
+    judges = (j for suite in project.suites() for _, j in SuiteConfig(project, suite).judges())
     canary = setup.named_variables(project.options.canary) if choices.canary else ()
     return {
         "choices": choices,
@@ -119,7 +118,7 @@ def _facts(project: Project, choices: Choices) -> dict[str, Any]:
         "alerts": bool(channels),
         "alert_secrets": sorted({v for channel in channels for v in channel.variables.values()}),
         "canary_secrets": sorted(set(canary)),
-        "calibrated": any(grader["calibration"]["cases"].data for grader in graders),
+        "calibrated": any(judge["calibration"]["cases"].data for judge in judges),
         "minutes": {
             tier: _time_limit(project, tier, least)
             for tier, least in {"pr": 20, "merge": 60, "nightly": 180}.items()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from noslip.comparison.finished_suite import NOSLIP, FinishedSuite
 from noslip.comparison.locator import Locator
@@ -26,7 +25,7 @@ _RUN_ID = re.compile(r"latest|[0-9a-f-]{4,}")
 
 
 async def compare(
-    baseline: str, candidate: str, root: Path, terms: CompareOptions, suites: Sequence[str] = ()
+    baseline: str, candidate: str, root: Path, options: CompareOptions, suites: Sequence[str] = ()
 ) -> RunResult:
     """Each side is a file or a stored run's id. The result is stored under `root`."""
     first = Locator.parse(baseline)
@@ -38,38 +37,34 @@ async def compare(
         before = [side for side in before if side.name in suites] if len(before) > 1 else before
         after = named(after, suites)
     pairs = match_suites(before, after)
-    for side, recording in pairs if terms.gates else ():
-        name = side.name if isinstance(side, Committed) else recording.name
-        if name not in terms.gates:
+    for old, new in pairs if options.gates else ():
+        name = old.name if isinstance(old, Committed) else new.name
+        if name not in options.gates:
             raise NoslipError(
                 f'The config has no suite "{name}". Name the one whose gates apply with --suite.'
             )
     with Store(root) as store:
-        return await decide(pairs, terms, store, root)
+        return decide(pairs, options, store)
 
 
 async def compare_stored(store: Store, baseline: str, candidate: str) -> RunResult:
     """The verdict on two stored runs, by id. It adds nothing to the store."""
     before, after = (_stored(store, run, Locator(Path(run))) for run in (baseline, candidate))
-    pairs = match_suites(before, after)
-    with TemporaryDirectory() as scratch, Store(Path(scratch)) as elsewhere:
-        return await decide(pairs, CompareOptions(), elsewhere, Path(scratch))
+    return decide(match_suites(before, after), CompareOptions())
 
 
-def named(recordings: list[FinishedSuite], suites: Sequence[str]) -> list[FinishedSuite]:
+def named(sides: list[FinishedSuite], suites: Sequence[str]) -> list[FinishedSuite]:
     """Of a noslip run, these suites; another tool's results take the name."""
-    if recordings[0].tool != NOSLIP:
+    if sides[0].tool != NOSLIP:
         if len(suites) > 1:
-            raise NoslipError(f"{recordings[0].origin} is one suite, so give --suite once.")
+            raise NoslipError(f"{sides[0].origin} is one suite, so give --suite once.")
         if not re.fullmatch(r"\w[\w-]*", suites[0]):
             raise NoslipError(f'"{suites[0]}" names a file, so use only letters, digits, - and _.')
-        recordings[0].name = suites[0]
-    known = {recording.name: recording for recording in recordings}
+        sides[0].name = suites[0]
+    known = {side.name: side for side in sides}
     for name in suites:
         if name not in known:
-            raise NoslipError(
-                f'{recordings[0].origin} has no suite "{name}". {suggest(name, known)}'
-            )
+            raise NoslipError(f'{sides[0].origin} has no suite "{name}". {suggest(name, known)}')
     return [known[name] for name in dict.fromkeys(suites)]
 
 
@@ -80,20 +75,20 @@ def _is_baseline(path: Path) -> bool:
         return bool(_BASELINE_OPENING.match(file.read(200)))
 
 
-def _read(reference: Locator, root: Path) -> list[FinishedSuite]:
-    name = str(reference.path)
-    if reference.path.is_file():
-        return read_results(reference)
+def _read(locator: Locator, root: Path) -> list[FinishedSuite]:
+    name = str(locator.path)
+    if locator.path.is_file():
+        return read_results(locator)
     if not _RUN_ID.fullmatch(name) or not (root / FOLDER).exists():
         raise NoslipError(f"There is no file {name}.")
     with Store(root) as store:
         if name == "latest":
             name = next((run.id for run in store.runs() if run.config != COMPARISONS), name)
-        return _stored(store, store.find(name).id, reference)
+        return _stored(store, store.find(name).id, locator)
 
 
-def _stored(store: Store, run: str, reference: Locator) -> list[FinishedSuite]:
-    found = runs.recordings(stored_lines(store, store.result(run)), reference)
-    if not found or not all(recording.samples for recording in found):
+def _stored(store: Store, run: str, locator: Locator) -> list[FinishedSuite]:
+    found = runs.recordings(stored_lines(store, store.result(run)), locator)
+    if not found or not all(side.samples for side in found):
         raise NoslipError(f"Run {run} holds no samples, so there is nothing to compare.")
     return found

@@ -1,11 +1,13 @@
 """What a comparison gates, and on which scale."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from noslip.comparison.finished_suite import NOSLIP, FinishedSuite
+from noslip.config.project import Project
 from noslip.config.section import Section
+from noslip.config.tiers import DEFAULT_TIER
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.records import USAGE_METRICS, Metric
 from noslip.core.results import Notice
@@ -13,6 +15,7 @@ from noslip.core.text import clip
 from noslip.datasets.dataset import Dataset
 from noslip.gates import read_gate
 from noslip.gates.base import SMALLEST_GROUP, GateOptions
+from noslip.runner.suite_config import SuiteConfig
 
 Bounds = tuple[float, float]
 _SLICE_MIN_EFFECT, _SLICE_DETECT = 0.05, 0.20  # a slice has fewer cases to go on
@@ -30,23 +33,39 @@ class CompareOptions:
     alpha: float = 0.01
     rebaseline: bool = False  # set aside what was edited or removed since the baseline
 
+    def with_config(self, project: Project) -> "CompareOptions":
+        """A config gives its alpha and, unless these options ask for others, its nightly gates."""
+        if self.metrics or (self.min_effect, self.detect, self.floor) != (None, None, None):
+            return replace(self, alpha=project.options.alpha)
+        gates = {
+            name: [
+                entry
+                for gate, entry in SuiteConfig(project, name).written_gates
+                if not gate.tiers or DEFAULT_TIER in gate.tiers
+            ]
+            for name in project.suites()
+        }
+        return replace(self, alpha=project.options.alpha, gates=gates)
 
-def settle_scales(sides: Sequence[FinishedSuite], terms: CompareOptions) -> list[Notice]:
-    """Give each metric its range, and drop from the recordings those that were not asked for."""
+
+def settle_scales(sides: Sequence[FinishedSuite], options: CompareOptions) -> list[Notice]:
+    """Give each metric its range, and drop from the sides those that were not asked for."""
     known = {name for side in sides for name in side.metrics}
-    for name in [*terms.metrics, *filter(None, terms.ranges)]:
+    for name in [*options.metrics, *filter(None, options.ranges)]:
         if name not in known and name not in USAGE_METRICS:
             hint = suggest(name, {*known, *USAGE_METRICS})
             raise NoslipError(f'{sides[-1].origin} has no metric "{name}". {hint}')
     notices = []
     for name in sorted(known):
-        if terms.metrics and name not in terms.metrics:
+        if options.metrics and name not in options.metrics:
             _drop(sides, name)
             continue
         holders = [side for side in sides if name in side.metrics and side.tool != NOSLIP]
-        bounds = terms.ranges.get(name) or (name != "pass" and terms.ranges.get("")) or (0.0, 1.0)
+        bounds = (
+            options.ranges.get(name) or (name != "pass" and options.ranges.get("")) or (0.0, 1.0)
+        )
         problem = next(filter(None, (_outside(side, name, bounds) for side in holders)), None)
-        if problem and not terms.metrics and all(name in side.extras for side in holders):
+        if problem and not options.metrics and all(name in side.extras for side in holders):
             _drop(sides, name)
             notices.append(Notice("not_gated", f"{name} is not gated. {problem}"))
         elif problem:
@@ -81,19 +100,19 @@ def gates_for(
     names: Sequence[str],
     metrics: Mapping[str, Metric],
     dataset: Dataset,
-    terms: CompareOptions,
+    options: CompareOptions,
 ) -> list[GateOptions]:
     """The config's gates, or else a regression gate on each name, overall and by slice."""
-    if entries := terms.gates.get(suite):
+    if entries := options.gates.get(suite):
         gates = [read_gate(entry, metrics) for entry in entries]
         for gate, entry in zip(gates, entries, strict=True):
             if gate.by and not dataset.groups(gate.by):
                 raise entry["by"].error(f'no case in these results has a "{gate.by}".')
         return gates
-    sizes = {"min_effect": terms.min_effect, "detect": terms.detect}
+    sizes = {"min_effect": options.min_effect, "detect": options.detect}
     given = {key: size for key, size in sizes.items() if size is not None}
-    least = max(_SLICE_MIN_EFFECT, terms.min_effect or 0)
-    wider = {"min_effect": least, "detect": max(_SLICE_DETECT, terms.detect or 0, least)}
+    least = max(_SLICE_MIN_EFFECT, options.min_effect or 0)
+    wider = {"min_effect": least, "detect": max(_SLICE_DETECT, options.detect or 0, least)}
     slices = dataset.groups("slice").values()
     by_slice = any(SMALLEST_GROUP <= len(cases) < len(dataset) for cases in slices)
     written: list[dict[str, object]] = []
@@ -101,6 +120,6 @@ def gates_for(
         written.append({"type": "regression", "metric": name, **given})
         if by_slice and metrics[name].bounds:
             written.append({"type": "regression", "metric": name, "by": "slice", **wider})
-        if terms.floor is not None and metrics[name].bounds:
-            written.append({"type": "floor", "metric": name, "min": terms.floor})
+        if options.floor is not None and metrics[name].bounds:
+            written.append({"type": "floor", "metric": name, "min": options.floor})
     return [read_gate(Section(gate, "The options"), metrics) for gate in written]

@@ -9,9 +9,13 @@ import numpy as np
 from msgspec import structs
 
 from noslip.baseline.file import FORMAT, Baseline, CaseRecord
-from noslip.baseline.grader_hash import same_grader
 from noslip.baseline.score_text import ABSENT, write_runs
-from noslip.baseline.state import BaselineState, RulerChange, read_baseline_state
+from noslip.baseline.state import (
+    BaselineState,
+    RulerChange,
+    compare_with_baseline,
+    read_baseline_state,
+)
 from noslip.comparison.finished_suite import NO_CONTENT, NOSLIP, OTHER_TOOLS, FinishedSuite, lost
 from noslip.comparison.options import CompareOptions
 from noslip.core.errors import NoslipError
@@ -48,25 +52,25 @@ def tool_of(baseline: Baseline) -> str:
     return next((tool for tool in baseline.graders.values() if tool in OTHER_TOOLS), NOSLIP)
 
 
-def check_grid(recording: FinishedSuite) -> int:
+def check_grid(side: FinishedSuite) -> int:
     """The most repeats of any case."""
-    width = max(map(len, recording.samples.values()), default=1)
-    if width * len(recording.cases) > MAX_GRID:
+    width = max(map(len, side.samples.values()), default=1)
+    if width * len(side.cases) > MAX_GRID:
         raise NoslipError(
-            f"{recording.origin}: {len(recording.cases):,} cases with up to {width:,} repeats "
+            f"{side.origin}: {len(side.cases):,} cases with up to {width:,} repeats "
             f"are over the limit of {MAX_GRID:,} for the two multiplied."
         )
     return width
 
 
-def baseline_of(recording: FinishedSuite) -> Baseline:
+def baseline_of(side: FinishedSuite) -> Baseline:
     """The baseline that promoting this alone would give."""
-    ids, width = list(recording.samples), check_grid(recording)
-    records = {case_id: CaseRecord(recording.hash_of(case_id)) for case_id in ids}
-    for name in [*recording.metrics, *usage_in(recording)]:
+    ids, width = list(side.samples), check_grid(side)
+    records = {case_id: CaseRecord(side.hash_of(case_id)) for case_id in ids}
+    for name in [*side.metrics, *usage_in(side)]:
         values = np.full((len(ids), width), np.nan)
         answered = np.zeros(values.shape, bool)
-        for case, samples in enumerate(recording.samples.values()):
+        for case, samples in enumerate(side.samples.values()):
             values[case, : len(samples)] = [_value(sample, name) for sample in samples]
             if len(samples) > 1:
                 answered[case, : len(samples)] = [sample.complete for sample in samples]
@@ -74,13 +78,13 @@ def baseline_of(recording: FinishedSuite) -> Baseline:
             if text != ABSENT:
                 record.scores[name] = text
     if not any(record.scores for record in records.values()):
-        raise NoslipError(f"{recording.origin} holds no score, so it cannot be the baseline.")
-    graders = {k: v for k, v in recording.graders.items() if k in recording.metrics}
-    return Baseline(suite=recording.name, graders=graders, cases=records)
+        raise NoslipError(f"{side.origin} holds no score, so it cannot be the baseline.")
+    graders = {k: v for k, v in side.graders.items() if k in side.metrics}
+    return Baseline(suite=side.name, graders=graders, cases=records)
 
 
-def usage_in(recording: FinishedSuite) -> list[str]:
-    seen = {name for samples in recording.samples.values() for s in samples for name in s.usage}
+def usage_in(side: FinishedSuite) -> list[str]:
+    seen = {name for samples in side.samples.values() for s in samples for name in s.usage}
     return [name for name in USAGE_METRICS if name in seen]
 
 
@@ -90,7 +94,7 @@ def _value(sample: Sample, name: str) -> float:
 
 
 def pair(
-    baseline: Baseline, path: Path | None, after: FinishedSuite, terms: CompareOptions
+    baseline: Baseline, path: Path | None, after: FinishedSuite, options: CompareOptions
 ) -> tuple[BaselineState, list[Notice]]:
     """Adds to `after`, as unmeasured, what the baseline has and it lacks."""
     notices = []
@@ -104,11 +108,11 @@ def pair(
     elif after.numbered and (moved := _follow_renumbering(baseline, after)):
         message = f"{plural(moved, 'case')} changed number, and kept the baseline's by content."
         notices.append(Notice("renumbered", message, warning=False))
-    baseline_state = _baseline_state(baseline, path, after, terms, alike)
+    baseline_state = _baseline_state(baseline, path, after, options, alike)
     assert baseline_state.baseline is not None
     baseline, change = baseline_state.baseline, baseline_state.unacknowledged
-    if terms.rebaseline and change:
-        _set_aside(baseline, change)
+    if options.rebaseline and change:
+        baseline_state = baseline_state.without_changed()
         notices.append(Notice("rebaselined", f"Left out of the comparison: {change}."))
         change = RulerChange()
     edited: dict[str, str | None] = {case_id: now for case_id, now in change.cases.items() if now}
@@ -128,7 +132,11 @@ def _named(tool: str) -> str:
 
 
 def _baseline_state(
-    baseline: Baseline, path: Path | None, after: FinishedSuite, terms: CompareOptions, alike: bool
+    baseline: Baseline,
+    path: Path | None,
+    after: FinishedSuite,
+    options: CompareOptions,
+    alike: bool,
 ) -> BaselineState:
     """Where a side does not say what a case or grader was, it counts as unchanged."""
     hashes = {case_id: after.hash_of(case_id) for case_id in after.samples}
@@ -138,28 +146,11 @@ def _baseline_state(
             hashes[case_id] = before
     graders = {name: (after if alike else baseline).graders.get(name, "") for name in after.metrics}
     unchecked = set(after.graders.keys() - after.metrics.keys())  # there, but not gated
-    if terms.metrics:
-        unchecked |= baseline.graders.keys() - set(terms.metrics)
+    if options.metrics:
+        unchecked |= baseline.graders.keys() - set(options.metrics)
     if path:
         return read_baseline_state(path.parent, path.stem, hashes, graders, unchecked)
-    change = RulerChange(
-        {i: hashes.get(i) for i, record in baseline.cases.items() if hashes.get(i) != record.hash},
-        {
-            name: graders.get(name)
-            for name, content in baseline.graders.items()
-            if name not in unchecked and not same_grader(graders.get(name), content)
-        },
-    )
-    return BaselineState(baseline, change)
-
-
-def _set_aside(baseline: Baseline, change: RulerChange) -> None:
-    for case_id in change.cases:
-        del baseline.cases[case_id]
-    for record in baseline.cases.values():
-        for name in change.graders:
-            record.scores.pop(name, None)
-            record.anchor.pop(name, None)
+    return compare_with_baseline(baseline, hashes, graders, unchecked)
 
 
 def _follow_renumbering(baseline: Baseline, after: FinishedSuite) -> int:
@@ -215,12 +206,12 @@ def distinct(names: list[str], baseline: Baseline | None, after: FinishedSuite) 
     return list(seen.values())
 
 
-def rename_metric(recording: FinishedSuite, name: str) -> None:
-    """For a recording with a single metric."""
-    ((old, metric),) = recording.metrics.items()
-    recording.metrics = {name: structs.replace(metric, name=name)}
-    recording.graders = {name: recording.tool}
-    for samples in recording.samples.values():
+def rename_metric(side: FinishedSuite, name: str) -> None:
+    """For a side with a single metric."""
+    ((old, metric),) = side.metrics.items()
+    side.metrics = {name: structs.replace(metric, name=name)}
+    side.graders = {name: side.tool}
+    for samples in side.samples.values():
         for sample in samples:
             if old in sample.scores:
                 sample.scores[name] = sample.scores.pop(old)

@@ -5,8 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from shlex import quote
 
-from msgspec import structs
-
 from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
 from noslip.baseline.file import baseline_path
 from noslip.baseline.state import read_baseline_state
@@ -27,27 +25,26 @@ from noslip.store.runs import Store
 
 
 async def promote_file(
-    file: str, root: Path, folder: Path, terms: CompareOptions, suite: str | None = None
+    file: str, root: Path, folder: Path, options: CompareOptions, suite: str | None = None
 ) -> list[Promotion]:
-    reference = Locator.parse(file)
-    if reference.path.suffix.lower() == ".jsonl" and is_run(reference.path):
-        if suite or reference.wishes:
+    locator = Locator.parse(file)
+    if locator.path.suffix.lower() == ".jsonl" and is_run(locator.path):
+        if suite or locator.wishes:
             raise NoslipError("A noslip run is promoted whole, under its own suites' names.")
         with Store(root) as store:  # its own gates have already spoken
-            return promote_run(store, store.find(import_run(store, reference.path)), folder)
-    committed, recording = _sides(reference, folder, suite)
-    mark = _mark(reference, recording.tool)
+            return promote_run(store, store.find(import_run(store, locator.path)), folder)
+    committed, side = _sides(locator, folder, suite)
+    mark = _mark(locator, side.tool)
     if committed and any(run.code == mark for run in committed.baseline.runs):
-        raise _refusal(reference, "it is already promoted")
+        raise _refusal(locator, "it is already promoted")
     with Store(root) as store:
-        result = await decide([(committed, recording)], terms, store, root, tier="nightly")
-        table = store.table(result.id, recording.name)
+        result = decide([(committed, side)], options, store, tier="nightly", code=mark)
+        table = store.table(result.id, side.name)
         if result.exit_code or table is None:
-            raise _refusal(reference, _why(result, reference))
+            raise _refusal(locator, _why(result, locator))
         if table.partial:
-            raise _refusal(reference, f"{table.partial}. Promote a whole, fresh run")
-        store.finish_run(_marked(result, mark))
-        amendment = _acknowledge(folder, recording.name, table) if terms.rebaseline else None
+            raise _refusal(locator, f"{table.partial}. Promote a whole, fresh run")
+        amendment = _acknowledge(folder, side.name, table) if options.rebaseline else None
         try:
             return promote_run(store, store.find(result.id), folder)
         finally:
@@ -59,63 +56,56 @@ async def accept_file(
     file: str,
     root: Path,
     folder: Path,
-    terms: CompareOptions,
+    options: CompareOptions,
     suite: str | None,
     reason: str,
     up_to: float | None,
 ) -> list[str]:
     """Allow the drops by which the file fails its baseline. Returns what was done."""
-    committed, recording = _sides(Locator.parse(file), folder, suite)
+    committed, side = _sides(Locator.parse(file), folder, suite)
     if committed is None:
-        path = shown(baseline_path(folder, recording.name))
+        path = shown(baseline_path(folder, side.name))
         raise NoslipError(f"There is no baseline {path}. Name another with --suite.")
     with Store(root) as store:
-        result = await decide([(committed, recording)], terms, store, root)
+        result = decide([(committed, side)], options, store)
         if result.verdict == "error" and result.cause != "lost_scores":
             raise NoslipError(f"No drop could be measured in {file}. {result.reason}")
-        return accept_result(store, result, folder, reason, [recording.name], up_to)
+        return accept_result(store, result, folder, reason, [side.name], up_to)
 
 
 def _sides(
-    reference: Locator, folder: Path, suite: str | None
+    locator: Locator, folder: Path, suite: str | None
 ) -> tuple[Committed | None, FinishedSuite]:
-    found = read_results(reference)
+    found = read_results(locator)
     if len(found) > 1 and not suite:
-        raise NoslipError(f"{reference} holds several suites. Choose one with --suite.")
-    (recording,) = named(found, [suite or found[0].name])
-    path = baseline_path(folder, recording.name)
+        raise NoslipError(f"{locator} holds several suites. Choose one with --suite.")
+    (side,) = named(found, [suite or found[0].name])
+    path = baseline_path(folder, side.name)
     committed = Committed.read(path) if path.exists() else None
-    if committed and tool_of(committed.baseline) != recording.tool:
+    if committed and tool_of(committed.baseline) != side.tool:
         raise NoslipError(
-            f"{shown(path)} holds another tool's results than {reference}. Use another --suite."
+            f"{shown(path)} holds another tool's results than {locator}. Use another --suite."
         )
-    return committed, recording
+    return committed, side
 
 
-def _refusal(reference: Locator, why: str) -> NoslipError:
-    return NoslipError(f"{reference} cannot be promoted: {why.removesuffix('.')}.")
+def _refusal(locator: Locator, why: str) -> NoslipError:
+    return NoslipError(f"{locator} cannot be promoted: {why.removesuffix('.')}.")
 
 
-def _why(result: RunResult, reference: Locator) -> str:
+def _why(result: RunResult, locator: Locator) -> str:
     why = f"its verdict is {result.verdict}. {result.reason}"
     if result.verdict == "fail":
-        why += f' If the drop is deliberate, run `noslip accept "REASON" {quote(str(reference))}`'
+        why += f' If the drop is deliberate, run `noslip accept "REASON" {quote(str(locator))}`'
     return why
 
 
-def _mark(reference: Locator, tool: str) -> str:
+def _mark(locator: Locator, tool: str) -> str:
     """Tells this run from every other. Two nights' tables can be equal, so their time counts."""
-    with reference.path.open("rb") as file:
+    with locator.path.open("rb") as file:
         content = hashlib.file_digest(file, "sha256").hexdigest()
-    written = reference.path.stat().st_mtime_ns if tool == TABLE else None
-    return digest([content, reference.wishes, written])
-
-
-def _marked(result: RunResult, mark: str) -> RunResult:
-    (suite,) = result.suites
-    assert suite.record is not None
-    record = structs.replace(suite.record, code=mark)
-    return structs.replace(result, suites=(structs.replace(suite, record=record),))
+    written = locator.path.stat().st_mtime_ns if tool == TABLE else None
+    return digest([content, locator.wishes, written])
 
 
 def _acknowledge(folder: Path, suite: str, table: CaseTable) -> Path | None:

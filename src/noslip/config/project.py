@@ -1,8 +1,8 @@
 """The top of noslip.yaml. Agents, graders, gates and models validate their own sections."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,6 +48,8 @@ class Project:
     section: Section
     options: ProjectOptions
     tiers: dict[str, Tier]
+    # By suite, the cases that were given in Python, in place of the files that `dataset` names.
+    cases: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     @property
     def root(self) -> Path:

@@ -157,6 +157,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     cached: bool = False  # the answer is a replay, so no new evidence
     spent_usd: float = 0.0  # paid in this run, graders included
     failed_calls: dict[str, str] = {}  # the agent's own, by a hash of the address and the error
+    masked: bool | None = None  # whether "[masked]" in the output is noslip's, if it is there
 
     @property
     def complete(self) -> bool:

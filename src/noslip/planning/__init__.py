@@ -20,8 +20,8 @@ from noslip.gates.level import FloorOptions, LevelOptions
 from noslip.gates.never import NeverOptions
 from noslip.gates.reference import Reference
 from noslip.gates.regression import RegressionOptions
-from noslip.planning.simulated_agent import stand_in
-from noslip.planning.simulation import NoAgent, Rehearsal, rehearse
+from noslip.planning.simulated_agent import simulated_agent
+from noslip.planning.simulation import SimulatedRun, simulate
 from noslip.providers import Models
 from noslip.runner.spec import SuiteSpec, define_suite
 from noslip.runner.suite import PreparedSuite
@@ -30,8 +30,8 @@ from noslip.stats.level import cases_to_prove
 
 _POWER = 0.9
 _LADDER_STEP = 1.15
-# Rehearsals of an unchanged agent. Large suites get fewer, and their runs vary less.
-_MOST_REHEARSALS, _FEWEST_REHEARSALS, _CASE_REHEARSALS = 200, 20, 200_000
+# Simulations of an unchanged agent. Large suites get fewer, and their runs vary less.
+_MOST_SIMULATIONS, _FEWEST_SIMULATIONS, _CASE_SIMULATIONS = 200, 20, 200_000
 
 
 class Reach(Struct, frozen=True):
@@ -84,62 +84,67 @@ async def plan_project(
 
 class _Planner:
     def __init__(self, spec: SuiteSpec, every: Sequence[SuiteSpec], seed: int) -> None:
-        self._definition, self._every = spec, every
+        self._spec, self._every = spec, every
         self._rng = np.random.default_rng(seed)
-        dataset, metrics = spec.dataset, spec.grading.metrics | USAGE_METRICS
+        dataset, metrics = spec.dataset, spec.metrics
         hashes = dict(zip(dataset.ids, dataset.hashes, strict=True))
         folder = spec.project.baselines
         baseline_state = read_baseline_state(folder, spec.name, hashes, {}, unchecked=metrics)
-        self._past = Reference(baseline_state.baseline, dataset.ids, baseline_state.allowances)
+        self._reference = Reference(baseline_state.baseline, dataset.ids, baseline_state.allowances)
         self._runs = baseline_state.baseline.runs if baseline_state.baseline else []
         self._forecasts = {
             metric: forecast
             for metric in {metrics[gate.metric] for gate in spec.gates}
-            if (forecast := self._past.forecasts(metric).get("window"))
+            if (forecast := self._reference.forecasts(metric).get("window"))
         }
         self._forecasts = dict(sorted(self._forecasts.items(), key=lambda item: item[0].name))
         known = {metric.name: metric for metric in self._forecasts}
-        self._suite = PreparedSuite(spec.name, dataset, NoAgent(), known, [], baseline_state)
+        self._suite = PreparedSuite(spec.name, dataset, known, [], baseline_state)
         self._count = min(
-            max(_CASE_REHEARSALS // len(dataset), _FEWEST_REHEARSALS), _MOST_REHEARSALS
+            max(_CASE_SIMULATIONS // len(dataset), _FEWEST_SIMULATIONS), _MOST_SIMULATIONS
         )
         self._noise: dict[tuple[str, str | None], float] = {}  # in the tier that has least
 
     def plan(self, tiers: Sequence[str]) -> SuitePlan:
-        spec = self._definition
+        spec = self._spec
         plans = [self._plan_tier(tier) for tier in tiers] if self._runs else []
         warnings = [*_unprovable(spec), *self._lost_in_noise(), *self._cut_short(tiers)]
         if not self._runs:
             warnings.append("There is no baseline to take the noise from. Run and promote first.")
-        elif self._forecasts and all((past.n < 2).all() for past in self._forecasts.values()):
+        elif self._forecasts and all(
+            (forecast.n < 2).all() for forecast in self._forecasts.values()
+        ):
             warnings.append("One sample a case shows no noise, so these figures are too hopeful.")
         return SuitePlan(spec.name, len(spec.dataset), len(self._runs), plans, warnings)
 
-    def _rehearse(
+    def _simulate(
         self, name: str, gates: Sequence[GateOptions], worse: tuple[Metric, Indices, float] | None
-    ) -> Rehearsal:
-        project = self._definition.project
+    ) -> SimulatedRun:
+        project = self._spec.project
         alpha = alpha_share(
             project.options.alpha, [g for d in self._every for g in d.gates_of(name)]
         )
         needed = {gate.metric for gate in gates}
-        forecasts = {m: past for m, past in self._forecasts.items() if m.name in needed}
-        spotless = {gate.metric for gate in gates if gate.type == "never"}
-        draw, seed = stand_in(forecasts, self._rng, worse, spotless), int(self._rng.integers(2**31))
+        forecasts = {m: forecast for m, forecast in self._forecasts.items() if m.name in needed}
+        perfect = {gate.metric for gate in gates if gate.type == "never"}
+        draw, seed = (
+            simulated_agent(forecasts, self._rng, worse, perfect),
+            int(self._rng.integers(2**31)),
+        )
         tier, metrics = project.tiers[name], self._suite.metrics
-        audits = self._definition.audits(name, tier)
+        audits = self._spec.audits(name, tier)
         raised = {m: structs.replace(metrics[m], audit=audits[m]) for m in audits.keys() & metrics}
         suite = replace(self._suite, gates=gates, metrics=metrics | raised)
-        return rehearse(suite, tier, self._past, draw, alpha, seed)
+        return simulate(suite, tier, self._reference, draw, alpha, seed)
 
     def _plan_tier(self, name: str) -> TierPlan:
-        spec, tier = self._definition, self._definition.project.tiers[name]
+        spec, tier = self._spec, self._spec.project.tiers[name]
         usable = self._suite.metrics.keys() - spec.left_out_by(name, tier)
         gates = [gate for gate in spec.gates_of(name) if gate.metric in usable]
         verdicts, waves = [], []
         changes: dict[tuple[str, str | None], list[float]] = {}
         for _ in range(self._count):
-            run = self._rehearse(name, gates, None)
+            run = self._simulate(name, gates, None)
             verdicts.append(run.verdict)
             waves.append(run.waves)
             for gate in run.gates:
@@ -161,7 +166,7 @@ class _Planner:
         )
 
     def _spending(self, runs: list[list[int]]) -> Spending:
-        at_once = self._definition.options.agent.get("concurrency", AgentOptions().concurrency)
+        at_once = self._spec.options.agent.get("concurrency", AgentOptions().concurrency)
         calls = float(np.mean([sum(waves) for waves in runs]))
         rounds = float(np.mean([sum(math.ceil(w / at_once) for w in waves) for waves in runs]))
         latency, price = self._runs[-1].means.get("latency"), self._runs[-1].usd_per_sample
@@ -169,12 +174,12 @@ class _Planner:
 
     def _reach(self, tier: str, gate: RegressionOptions, gates: Sequence[GateOptions]) -> Reach:
         """Climbs a ladder of drops, leaving each rung as soon as it has been missed too often."""
-        metric, dataset = self._suite.metrics[gate.metric], self._definition.dataset
+        metric, dataset = self._suite.metrics[gate.metric], self._spec.dataset
         everything = {"": list(range(len(dataset)))}
         members = dataset.groups(gate.by).values() if gate.by else everything.values()
         groups = [np.array(m) for m in members if not gate.by or len(m) >= SMALLEST_GROUP]
         tries, size = (
-            max(self._count // 5, _FEWEST_REHEARSALS),
+            max(self._count // 5, _FEWEST_SIMULATIONS),
             max(gate.min_effect, gate.to_detect / 4),
         )
         most = float(self._forecasts[metric].mean.mean()) if metric.bounds else 10.0
@@ -183,7 +188,7 @@ class _Planner:
             misses = 0
             for attempt in range(tries):
                 worse = metric, groups[attempt % len(groups)], size
-                misses += self._rehearse(tier, [gate, *beside], worse).verdict != "fail"
+                misses += self._simulate(tier, [gate, *beside], worse).verdict != "fail"
                 if misses > (1 - _POWER) * tries + 1e-9:
                     break
             else:
@@ -194,7 +199,7 @@ class _Planner:
 
     def _cut_short(self, names: Sequence[str]) -> Iterator[str]:
         """Tiers whose limits end before a `never` gate has seen every case."""
-        spec, cases = self._definition, len(self._definition.dataset)
+        spec, cases = self._spec, len(self._spec.dataset)
         for name in names:
             tier, gates = spec.project.tiers[name], spec.gates_of(name)
             if not any(isinstance(gate, NeverOptions) and not gate.tag for gate in gates):
@@ -207,7 +212,7 @@ class _Planner:
                 )
 
     def _lost_in_noise(self) -> Iterator[str]:
-        for gate in self._definition.gates:
+        for gate in self._spec.gates:
             noise = Z95 * self._noise.get((gate.metric, gate.by), 0.0)
             if isinstance(gate, RegressionOptions) and gate.min_effect < noise:
                 size = self._suite.metrics[gate.metric].show_change

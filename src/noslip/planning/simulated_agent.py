@@ -1,4 +1,4 @@
-"""Agents that the baseline could have come from, to rehearse a tier on."""
+"""Agents that the baseline could have come from, to simulate a tier on."""
 
 from collections.abc import Collection, Mapping
 
@@ -11,17 +11,17 @@ from noslip.stats.basics import TINY, Floats, Indices
 from noslip.stats.forecast import Forecast
 
 
-def stand_in(
+def simulated_agent(
     forecasts: Mapping[Metric, Forecast],
     rng: np.random.Generator,
     worse: tuple[Metric, Indices, float] | None = None,
-    spotless: Collection[str] = (),
+    perfect: Collection[str] = (),
 ) -> Draw:
     """`worse` gives a metric, the cases on which it falls, and by how much on average.
 
-    The other `spotless` metrics always get full marks, as under a `never` gate they must.
+    The other `perfect` metrics always get full marks, as under a `never` gate they must.
     """
-    truths = {metric: _truth(past, rng) for metric, past in forecasts.items()}
+    truths = {metric: _truth(forecast, rng) for metric, forecast in forecasts.items()}
     if worse:
         metric, cases, size = worse
         level = truths[metric][cases]
@@ -30,31 +30,31 @@ def stand_in(
 
     def draw(cases: Indices) -> dict[str, Floats]:
         return {
-            metric.name: natural(metric, _samples(past, truths[metric][cases], cases, rng))
-            if metric.name not in spotless or (worse and worse[0] == metric)
+            metric.name: natural(metric, _samples(forecast, truths[metric][cases], cases, rng))
+            if metric.name not in perfect or (worse and worse[0] == metric)
             else natural(metric, np.ones(len(cases)))
-            for metric, past in forecasts.items()
+            for metric, forecast in forecasts.items()
         }
 
     return draw
 
 
-def _truth(past: Forecast, rng: np.random.Generator) -> Floats:
+def _truth(forecast: Forecast, rng: np.random.Generator) -> Floats:
     """Each case's real level on one night, given what the baseline saw."""
-    night = rng.normal(0, np.sqrt(past.night))
-    if not past.bounded:
-        return rng.normal(past.expected, np.sqrt(past.doubt)) + night
-    level = _beta(past.expected, past.doubt, rng)
+    night = rng.normal(0, np.sqrt(forecast.night))
+    if not forecast.bounded:
+        return rng.normal(forecast.expected, np.sqrt(forecast.doubt)) + night
+    level = _beta(forecast.expected, forecast.doubt, rng)
     unsteady = level * (1 - level)  # a night moves the cases that can move
     return np.clip(level + night * unsteady / max(float(unsteady.mean()), 0.01), 0, 1)
 
 
-def _samples(past: Forecast, level: Floats, cases: Indices, rng: np.random.Generator) -> Floats:
-    if not past.bounded:
-        return rng.normal(level, np.sqrt(past.noise[cases]))
-    if past.pass_or_fail:
+def _samples(forecast: Forecast, level: Floats, cases: Indices, rng: np.random.Generator) -> Floats:
+    if not forecast.bounded:
+        return rng.normal(level, np.sqrt(forecast.noise[cases]))
+    if forecast.pass_or_fail:
         return (rng.random(len(level)) < level).astype(float)
-    return _beta(level, past.noise[cases], rng)
+    return _beta(level, forecast.noise[cases], rng)
 
 
 def _beta(mean: Floats, variance: Floats, rng: np.random.Generator) -> Floats:

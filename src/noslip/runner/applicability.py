@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from noslip.core.errors import NoslipError
+from noslip.core.json_path import parse_path
 from noslip.core.text import some
 from noslip.datasets.dataset import Dataset
 from noslip.datasets.rows import column_key
 from noslip.graders.base import Grader
-from noslip.graders.paths import parse_path
 
 # Columns that noslip itself reads, and that are therefore no misnamed reference.
 _STANDARD = {"id", "input", "slice", "tags", "split", "graders", "turns", "user", "mocks", "clock"}

@@ -17,7 +17,7 @@ from noslip.runner.spec import SuiteSpec
 from noslip.runner.suite import PreparedSuite
 
 
-def held_to_baseline(suite: PreparedSuite, spec: SuiteSpec, request: RunOptions) -> PreparedSuite:
+def check_baseline(suite: PreparedSuite, spec: SuiteSpec, options: RunOptions) -> PreparedSuite:
     project, baseline_state = spec.project, suite.baseline_state
     stale_after = project.options.stale_after_days
     notices = [*suite.notices, *baseline_notices(baseline_state, len(spec.dataset), stale_after)]
@@ -31,14 +31,14 @@ def held_to_baseline(suite: PreparedSuite, spec: SuiteSpec, request: RunOptions)
     if baseline_state.baseline or not any(gate.type == "regression" for gate in suite.gates):
         return suite
     orphans = orphan_notices(project, suite.name)
-    if not _gates_a_change(project, request):
+    if not _gates_a_change(project, options):
         return replace(suite, notices=[*notices, *orphans])
-    if request.allow_new_suites and request.base and _is_added(project, suite.name, request.base):
+    if options.allow_new_suites and options.base and _is_added(project, suite.name, options.base):
         return replace(suite, notices=[*notices, *orphans], awaits_promotion=True)
     path = shown(baseline_path(project.baselines, suite.name))
     reason = (
         f"There is no baseline {path}, so a regression could not be seen. Restore it, merge the "
-        "pull request that promotes it, or commit one made by `noslip run` and `noslip promote`."
+        "pull options that promotes it, or commit one made by `noslip run` and `noslip promote`."
     )
     error = Conclusion.error("no_baseline", " ".join([reason, *(n.message for n in orphans)]))
     if all(gate.type == "regression" for gate in suite.gates):
@@ -58,11 +58,11 @@ def orphan_notices(project: Project, suite: str) -> list[Notice]:
     return [Notice("orphaned_baseline", message)]
 
 
-def _gates_a_change(project: Project, request: RunOptions) -> bool:
+def _gates_a_change(project: Project, options: RunOptions) -> bool:
     """As opposed to a run that can become the first baseline, or a look at some answers."""
-    if request.full or request.cases or request.regrade or request.tier == DEFAULT_TIER:
+    if options.full or options.cases or options.regrade or options.tier == DEFAULT_TIER:
         return False
-    return request.tier in BUILT_IN or project.tiers[request.tier].sequential
+    return options.tier in BUILT_IN or project.tiers[options.tier].sequential
 
 
 def _is_added(project: Project, suite: str, base: str) -> bool:

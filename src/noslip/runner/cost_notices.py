@@ -1,28 +1,25 @@
 """Notices about models, the cache and what the run could not see of its own cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from noslip.config.tiers import Tier
 from noslip.core.errors import NoslipError
 from noslip.core.results import Notice, RunRecord, SuiteResult
-from noslip.core.text import plural, some
+from noslip.core.text import plural
 from noslip.providers import Models
 from noslip.runner.sampler import Sampler
 from noslip.store.runs import Store
 
 _HEALTHY_RATE = 0.5  # of cache hits; a run with under half of such a rate has collapsed
 _RUNS_SEARCHED = 20
+_INVISIBLE = "spend_invisible"
 
 
 def sampling_notices(sampler: Sampler, tier: Tier, result: SuiteResult) -> Iterator[Notice]:
     now, counts = result.record, result.samples
-    before = next((run.models for run in reversed(result.history) if run.models), ())
-    if now and before and set(now.models) - set(before):
-        yield Notice(
-            "model_changed",
-            f"The agent was served {some(now.models)}, and the baseline {some(before)}.",
-        )
     if now and counts.cached:
         live = counts.total - counts.cached
         yield Notice(
@@ -35,30 +32,49 @@ def sampling_notices(sampler: Sampler, tier: Tier, result: SuiteResult) -> Itera
     limited = tier.budget.usd or tier.budget.tokens or (setting and setting.budget.usd)
     metered = getattr(options, "meter", None)
     if setting and sampler.unseen_spend and (limited or metered or sampler.unmetered_calls):
-        advice = "Have it report cost_usd or tokens."
-        if metered is not None:
-            advice = "The meter saw no call of theirs." if metered else "Set `meter: true`."
-        yield Notice(
-            "spend_invisible",
-            f"The agent's spend is invisible in {plural(sampler.unseen_spend, 'sample')}, so no "
-            f"cost or budget counts it. {advice}",
-        )
+        yield _invisible_spend(sampler.unseen_spend, None if metered is None else bool(metered))
 
 
-def collapse_notices(store: Store, config: str, result: SuiteResult) -> Iterator[Notice]:
+def _invisible_spend(samples: int, metered: bool | None) -> Notice:
+    """`metered` is None for a kind of agent that has no meter."""
+    advice, figures = "Have it report cost_usd or tokens.", {"samples": float(samples)}
+    if metered is not None:
+        advice = "The meter saw no call of theirs." if metered else "Set `meter: true`."
+        figures["metered"] = float(metered)
+    return Notice(
+        _INVISIBLE,
+        f"The agent's spend is invisible in {plural(samples, 'sample')}, so no cost or budget "
+        f"counts it. {advice}",
+        figures,
+    )
+
+
+def merged_spend_notice(notices: Sequence[Notice]) -> list[Notice]:
+    """The notices of several shards, with their counts of invisible spend added up."""
+    counted = [n for n in notices if n.kind == _INVISIBLE and n.figures]
+    if not counted:
+        return list(notices)
+    samples, metered = sum(n.figures["samples"] for n in counted), counted[0].figures.get("metered")
+    total = _invisible_spend(int(samples), None if metered is None else bool(metered))
+    return [*(notice for notice in notices if notice not in counted), total]
+
+
+def with_cache_notice(result: SuiteResult, store: Store, config: str) -> SuiteResult:
     """For a run that may use the cache. The usual rate is that of its tier's last run."""
     now = result.record
     if now is None or now.cache_rate >= _HEALTHY_RATE or not result.samples.total:
-        return
+        return result
     same_tier = (run for run in reversed(result.history) if run.tier == now.tier)
     last = _last_record(store, config, result.name, now) or next(same_tier, None)
     if last and last.cache_rate >= _HEALTHY_RATE and now.cache_rate < last.cache_rate / 2:
-        yield Notice(
+        notice = Notice(
             "cache_collapsed",
             f"The cache's hit rate fell from {last.cache_rate:.0%} to {now.cache_rate:.0%}. If no "
             "prompt or model changed, look for a time or a random id in the requests.",
             {"before": last.cache_rate, "now": now.cache_rate},
         )
+        return replace(result, notices=(*result.notices, notice))
+    return result
 
 
 def _last_record(store: Store, config: str, suite: str, now: RunRecord) -> RunRecord | None:

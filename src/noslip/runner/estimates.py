@@ -9,9 +9,7 @@ from noslip.core.records import Metric
 from noslip.core.results import Audit, Estimate, Move
 from noslip.gates.level import weighted_level
 from noslip.gates.score_matrix import natural, oriented
-from noslip.runner.gate_setup import GateSetup
-from noslip.runner.run_totals import RunTotals
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.evaluation import SuiteEvaluation
 from noslip.stats.basics import Floats, Indices, Mask, Moments
 
 _MOST_MOVED = 20
@@ -19,21 +17,23 @@ _BEYOND_CHANCE = 5  # times as many as chance explains, so that most of those li
 
 
 class Estimates:
-    def __init__(self, suite: PreparedSuite, plan: GateSetup, totals: RunTotals) -> None:
-        self._suite, self._plan, self._totals = suite, plan, totals
+    def __init__(self, evaluation: SuiteEvaluation) -> None:
+        self._evaluation, suite = evaluation, evaluation.suite
+        self._dataset, self._matrix = suite.dataset, evaluation.matrix
+        self._reference, self._totals = evaluation.reference, evaluation.totals
         self.graded = [metric for metric in suite.metrics.values() if metric.bounds]
         self.held_out: Mask = np.array(suite.dataset.held_out)
         self.now: dict[str, Floats] = {}  # each case's mean, or NaN
         self.before: dict[str, Floats] = {}
         for name, metric in suite.metrics.items():
-            moments = Moments.of(plan.matrix.values[name])
+            moments = Moments.of(self._matrix.values[name])
             self.now[name] = np.where(moments.n > 0, moments.mean, np.nan)
-            if window := plan.past.forecasts(metric).get("window"):
+            if window := self._reference.forecasts(metric).get("window"):
                 self.before[name] = np.where(window.known, natural(metric, window.mean), np.nan)
 
     def estimate(self, metric: Metric, cases: Mask | Indices | slice = slice(None)) -> Estimate:
-        matrix, past = self._plan.matrix, self._plan.past
-        values, expected = matrix.values[metric.name][cases], past.expected(metric)
+        matrix, reference = self._matrix, self._reference
+        values, expected = matrix.values[metric.name][cases], reference.expected(metric)
         expected = None if expected is None else expected[cases]
         scores = oriented(metric, matrix.corrected(metric.name, values, cases))
         found = weighted_level(metric, scores, matrix.inclusion[cases], expected)
@@ -43,10 +43,10 @@ class Estimates:
             if all(map(math.isfinite, ends := found.interval())):
                 low, high = sorted(natural(metric, end) for end in ends)
                 low = low if metric.bounds else max(low, 0.0)
-        correction = past.audit(metric).correction if metric.is_cascade else 0.0
+        correction = reference.audit(metric).correction if metric.is_cascade else 0.0
         levels = {
-            reference: _level(metric, forecast.mean[cases][forecast.known[cases]], correction)
-            for reference, forecast in past.forecasts(metric).items()
+            name: _level(metric, forecast.mean[cases][forecast.known[cases]], correction)
+            for name, forecast in reference.forecasts(metric).items()
             if forecast.known[cases].any()
         }
         scored, taken = ~np.isnan(values), matrix.taken[cases]
@@ -66,7 +66,7 @@ class Estimates:
     def audits(self) -> dict[str, Audit]:
         found = {}
         for metric in (metric for metric in self.graded if metric.is_cascade):
-            cases = Moments.of(self._plan.matrix.corrections_of(metric))
+            cases = Moments.of(self._matrix.corrections_of(metric))
             if cases.n.any():
                 correction = round(float(cases.mean[cases.n > 0].mean()), 6)
                 found[metric.name] = Audit(
@@ -85,7 +85,7 @@ class Estimates:
                 low=found.low,
                 high=found.high,
             )
-            for name, cases in self._suite.dataset.groups("slice").items()
+            for name, cases in self._dataset.groups("slice").items()
             for metric in self.graded
             if (found := self.estimate(metric, np.array(cases))).mean is not None
         ]
@@ -101,15 +101,17 @@ class Estimates:
         return (*fresh, *(move for m in self._compared() for move in self._still_broken(m)))
 
     def _listed(self, metric: Metric) -> Mask:
-        listed, positions = ~self._plan.quarantined & ~self.held_out, self._suite.dataset.positions
-        accepted = self._suite.baseline_state.accepted_broken(metric.name) & positions.keys()
+        listed, positions = ~self._evaluation.quarantined & ~self.held_out, self._dataset.positions
+        accepted = (
+            self._evaluation.suite.baseline_state.accepted_broken(metric.name) & positions.keys()
+        )
         listed[[positions[case] for case in accepted]] = False
         return listed
 
     def _still_broken(self, metric: Metric) -> Iterator[Move]:
-        dataset, now = self._suite.dataset, oriented(metric, self.now[metric.name])
+        dataset, now = self._dataset, oriented(metric, self.now[metric.name])
         low, high = metric.bounds or (0.0, 1.0)
-        marked = self._plan.past.broken(metric) & self._listed(metric) & ~(now > 1e-9)
+        marked = self._reference.broken(metric) & self._listed(metric) & ~(now > 1e-9)
         for case in np.flatnonzero(marked).tolist():
             said = self._totals.reason(dataset.ids[case], metric.name)
             reason = f"broken before this change: {said or 'no score in this run'}"
@@ -121,9 +123,9 @@ class Estimates:
         for metric in self.graded:
             now = oriented(metric, self.now[metric.name])
             before = oriented(metric, self.before[metric.name]) if metric in self._compared() else 1
-            fall = np.nan_to_num(before - now) * ~self._plan.quarantined * ~self.held_out
+            fall = np.nan_to_num(before - now) * ~self._evaluation.quarantined * ~self.held_out
             if metric in self._compared():
-                fall *= ~self._is_broken(metric) & ~self._plan.past.broken(metric)
+                fall *= ~self._is_broken(metric) & ~self._reference.broken(metric)
             worst = np.zeros(len(fall), bool)
             worst[np.argsort(-fall, kind="stable")[:_MOST_MOVED]] = True
             moves.extend(self._moves(metric, worst & (fall > 1e-6)))
@@ -131,7 +133,7 @@ class Estimates:
 
     def quarantined(self) -> tuple[Move, ...]:
         return tuple(
-            m for metric in self.graded for m in self._moves(metric, self._plan.quarantined)
+            m for metric in self.graded for m in self._moves(metric, self._evaluation.quarantined)
         )
 
     def _compared(self) -> list[Metric]:
@@ -140,15 +142,15 @@ class Estimates:
     def _is_broken(self, metric: Metric) -> Mask:
         before, now = (oriented(metric, side[metric.name]) for side in (self.before, self.now))
         solid, matrix = (
-            (before >= 1 - 1e-9) & ~self._plan.past.broken(metric),
-            self._plan.matrix,
+            (before >= 1 - 1e-9) & ~self._reference.broken(metric),
+            self._matrix,
         )
         broken: Mask = solid & (now <= 1e-9)
-        if outage := self._plan.gate_set.outage(matrix):
+        if outage := self._evaluation.gate_set.outage(matrix):
             broken &= (matrix.taken & ~outage.samples).any(1)
         # A run that stops early tries most cases once, and a few of those fail by chance.
         once = matrix.taken.sum(1) == 1
-        expected = self._plan.past.expected(metric)
+        expected = self._reference.expected(metric)
         assert expected is not None
         by_chance = float((1 - expected[solid & once]).sum())
         if matrix.taken.shape[1] > 1 and (broken & once).sum() < _BEYOND_CHANCE * by_chance:
@@ -157,7 +159,7 @@ class Estimates:
 
     def _moves(self, metric: Metric, chosen: Mask) -> Iterator[Move]:
         dataset, now, before = (
-            self._suite.dataset,
+            self._dataset,
             self.now[metric.name],
             self.before.get(metric.name),
         )

@@ -1,13 +1,12 @@
 """`noslip merge`: one verdict on the samples of all a run's shards."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import structs
 
 from noslip.baseline.grader_hash import same_grader
 from noslip.config.project import Project
@@ -15,17 +14,21 @@ from noslip.config.tiers import find_tier
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, shown
 from noslip.core.masking import MASK
-from noslip.core.records import USAGE_METRICS, Case, Sample, to_json
-from noslip.core.results import CaseTable, RunResult, SuiteResult
+from noslip.core.records import USAGE_METRICS, Sample, to_json
+from noslip.core.results import CaseTable, Notice, RunResult, SuiteResult
 from noslip.core.text import plural, some
 from noslip.providers import Models
-from noslip.runner.baseline_checks import held_to_baseline
-from noslip.runner.resume import Setup
-from noslip.runner.session import Session
+from noslip.runner.base_review import change_notices, with_review
+from noslip.runner.baseline_checks import check_baseline
+from noslip.runner.cost_notices import merged_spend_notice
+from noslip.runner.finished_samples import evaluate_samples
+from noslip.runner.header import RunHeader
+from noslip.runner.notices import FROM_SCORES
+from noslip.runner.resume import RunSetup
 from noslip.runner.spec import SuiteSpec, define_suite
 from noslip.runner.suite import PreparedSuite
 from noslip.runner.watch import merge_loaded
-from noslip.store.portable import import_run
+from noslip.store.portable import CaseLine, RunLine, SampleLine, SuiteLine, read_run
 from noslip.store.runs import Store
 
 
@@ -35,96 +38,113 @@ class Unmergeable(NoslipError):
     exit_code = 3
 
 
-@dataclass(frozen=True)
 class _Shard:
-    path: Path
-    result: RunResult
-    setup: Setup
-    index: int
-    count: int
+    """A shard's file, checked to its end. Its samples stay on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.tables: dict[str, CaseTable] = {}
+        self.counts: dict[str, Counter[str]] = {}  # of samples, by suite and case
+        self.masked_cases: list[tuple[str, bytes]] = []  # by content hash
+        if not path.exists():
+            raise Unmergeable(f"The shard {shown(path)} is missing.")
+        if path.suffix.lower() != ".jsonl":
+            raise NoslipError(f"{shown(path)} is no shard. Write each with `-o FILE.jsonl`.")
+        try:
+            opening = self._scan()
+        except NoslipError as error:
+            raise Unmergeable(str(error)) from None
+        self.result = opening.result
+        outcomes: list[RunResult | SuiteResult] = [self.result, *self.result.suites]
+        if stopped := next((each for each in outcomes if each.verdict == "error"), None):
+            raise Unmergeable(f"The shard {shown(path)} did not finish: {stopped.reason}")
+        try:
+            setup = msgspec.convert(opening.setup, RunSetup)
+        except msgspec.ValidationError:
+            setup = None
+        if setup is None or setup.request.shard is None:
+            raise Unmergeable(f"{shown(path)} is no shard: it was not run with --shard.")
+        self.options, self.parts = setup.request, setup.parts
+        self.index, self.count = setup.request.shard
+
+    def _scan(self) -> RunLine:
+        hashes, counts = dict[str, str](), Counter[str]()
+        for line in read_run(self.path):
+            match line:
+                case RunLine():
+                    opening = line
+                case SuiteLine(name=name, table=table):
+                    self.tables[name], counts = table, self.counts.setdefault(name, Counter())
+                    hashes = dict(zip(table.ids, table.hashes, strict=True))
+                case CaseLine(case=case) if case.id in hashes and MASK.encode() in to_json(case):
+                    self.masked_cases.append((hashes[case.id], to_json(case)))
+                case SampleLine(sample=sample):
+                    counts[sample.case] += 1
+        return opening
+
+    def samples(self) -> Iterator[tuple[str, Sample]]:
+        suite = ""
+        for line in read_run(self.path):
+            if isinstance(line, SuiteLine):
+                suite = line.name
+            elif isinstance(line, SampleLine):
+                yield suite, line.sample
 
     @property
     def identity(self) -> dict[str, object]:
         """What all the shards of one run have in common."""
-        request = self.setup.request
         return {
             "the number of shards": self.count,
-            "the tier": request.tier,
-            "the repeats": request.repeats,
+            "the tier": self.options.tier,
+            "the repeats": self.options.repeats,
             "the suites": sorted(suite.name for suite in self.result.suites),
             "the commit": self.result.commit,
-            **self.setup.parts,
+            **self.parts,
         }
 
 
-class _Replay:
-    concurrency = 1
-
-    def __init__(self, store: Store, suite: str, tables: dict[str, CaseTable]) -> None:
-        self._store, self._suite = store, suite
-        self._runs = {case: run for run, table in tables.items() for case in table.ids}
-        self.available = Counter(s.case for run in tables for s in store.samples(run, suite))
-
-    async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
-        sample = self._store.sample(self._runs[case.id], self._suite, case.id, repeat)
-        assert sample is not None  # `available` counted it
-        return sample
-
-
-async def merge(project: Project, paths: Sequence[Path]) -> RunResult:
-    with TemporaryDirectory() as folder, Store(Path(folder)) as parts, Store(project.root) as store:
-        shards = _whole_run([_read(parts, path) for path in paths])
-        first = shards[0]
-        suites, skipped = [], []
-        async with Models(project) as models:
-            for result in first.result.suites:
-                if result.verdict == "skipped":
-                    skipped.append(result)
-                    continue
-                tables = {s.result.id: parts.table(s.result.id, result.name) for s in shards}
-                found = {run: table for run, table in tables.items() if table}
-                spec = define_suite(project, result.name, models)
-                suites.append(await _suite(spec, first, result, parts, found))
-                _keep_masks(parts, store, list(found.values()))
-        request = replace(first.setup.request, shard=None, repeats=None, resume=False)
-        tier = replace(find_tier(project.tiers, request.tier), sampling="all", max_minutes=None)
-        session = Session(project.path, store, tier, request, project.options.alpha)
-        # The same shards always make the same run, which can then be promoted only once.
-        session.id = (
-            f"{first.result.id.rpartition('-')[0]}-{digest([s.result.id for s in shards])[:6]}"
+async def merge(project: Project, paths: Sequence[Path], base: str | None = None) -> RunResult:
+    review = change_notices(project, base)
+    shards = _whole_run([_Shard(path) for path in paths])
+    first, header = shards[0].result, _header(project, shards)
+    skipped = [result for result in first.suites if result.verdict == "skipped"]
+    async with Models(project) as models:
+        suites = [
+            await _suite(define_suite(project, result.name, models), result, shards)
+            for result in first.suites
+            if result not in skipped
+        ]
+    tier = structs.replace(find_tier(project.tiers, first.tier), sampling="all")
+    samples = (pair for shard in shards for pair in shard.samples())
+    with Store(project.root) as store:
+        store.begin_run(header.id, header.config, header.started, header.tier)
+        # What a shard masked in a case must not come back from the dataset's own copy.
+        store.add_samples([], [], [case for shard in shards for case in shard.masked_cases])
+        results = evaluate_samples(
+            suites, samples, tier, project.options.alpha, header.record, store
         )
-        session.started = min(shard.result.started for shard in shards)
-        session.notices = [*{n.message: n for s in shards for n in s.result.notices}.values()]
-        merged = await session.run(suites, skipped)
-        # Where and on what the samples were taken is the shards' to say, not this machine's.
-        unmerged = merged.unmerged_ref or next(
-            filter(None, (s.result.unmerged_ref for s in shards)), None
-        )
-        seconds = max(shard.result.seconds for shard in shards)
-        merged = replace(merged, commit=first.result.commit, unmerged_ref=unmerged, seconds=seconds)
+        notices = {notice.message: notice for shard in shards for notice in shard.result.notices}
+        merged = header.result([*results, *skipped], notices.values())
+        merged = structs.replace(merged, seconds=max(shard.result.seconds for shard in shards))
+        merged = with_review(merged, review, store) if base else merged
         store.finish_run(merged)
-        return merged
+    return merged
 
 
-def _read(parts: Store, path: Path) -> _Shard:
-    if not path.exists():
-        raise Unmergeable(f"The shard {shown(path)} is missing.")
-    if path.suffix.lower() != ".jsonl":
-        raise NoslipError(f"{shown(path)} is no shard. Write each with `-o FILE.jsonl`.")
-    try:
-        result = parts.result(import_run(parts, path))
-    except NoslipError as error:
-        raise Unmergeable(str(error)) from None
-    outcomes: list[RunResult | SuiteResult] = [result, *result.suites]
-    if stopped := next((each for each in outcomes if each.verdict == "error"), None):
-        raise Unmergeable(f"The shard {shown(path)} did not finish: {stopped.reason}")
-    try:
-        setup = msgspec.convert(parts.setup(result.id), Setup)
-    except msgspec.ValidationError:
-        setup = None
-    if setup is None or setup.request.shard is None:
-        raise Unmergeable(f"{shown(path)} is no shard: it was not run with --shard.")
-    return _Shard(path, result, setup, *setup.request.shard)
+def _header(project: Project, shards: Sequence[_Shard]) -> RunHeader:
+    """Where and on what the samples were taken is the shards' to say, not this machine's."""
+    results = [shard.result for shard in shards]
+    first = results[0]
+    here = RunHeader.begin(project.path, first.tier, first.seed)
+    refs = [here.unmerged_ref, *(result.unmerged_ref for result in results)]
+    return replace(
+        here,
+        # The same shards always make the same run, which can then be promoted only once.
+        id=f"{first.id.rpartition('-')[0]}-{digest([result.id for result in results])[:6]}",
+        started=min(result.started for result in results),
+        commit=first.commit,
+        unmerged_ref=next(filter(None, refs), None),
+    )
 
 
 def _whole_run(shards: list[_Shard]) -> list[_Shard]:
@@ -145,48 +165,49 @@ def _whole_run(shards: list[_Shard]) -> list[_Shard]:
     return [seen[index] for index in sorted(seen)]
 
 
-async def _suite(
-    spec: SuiteSpec,
-    shard: _Shard,
-    result: SuiteResult,
-    parts: Store,
-    tables: dict[str, CaseTable],
-) -> PreparedSuite:
-    dataset, grading, table = spec.dataset, spec.grading, next(iter(tables.values()))
-    graded = grading.metrics.keys() & result.scales.keys()
-    remembered = spec.remembered  # before `left_out` is replaced below
-    left_out = grading.metrics.keys() - graded
+async def _suite(spec: SuiteSpec, result: SuiteResult, shards: Sequence[_Shard]) -> PreparedSuite:
+    """`result` is the first shard's."""
+    name, dataset, grading = spec.name, spec.dataset, spec.grading
+    tables = [shard.tables[name] for shard in shards if name in shard.tables]
+    available = {i: n for shard in shards for i, n in shard.counts.get(name, {}).items()}
+    baseline_metrics = spec.baseline_metrics  # before `left_out` is replaced below
+    left_out = grading.metrics.keys() - result.scales.keys()
     grading.leave_out_models()  # their versions are the shards' to say; asking would cost a call
-    ran = sorted(pair for t in tables.values() for pair in zip(t.ids, t.hashes, strict=True))
+    ran = sorted(pair for table in tables for pair in zip(table.ids, table.hashes, strict=True))
+    same_cases = ran == list(zip(dataset.ids, dataset.hashes, strict=True))
     graders = (await grading.fingerprints()).items()
-    same_graders = all(same_grader(now, table.graders.get(name)) for name, now in graders)
-    if not same_graders or ran != list(zip(dataset.ids, dataset.hashes, strict=True)):
+    if not same_cases or not all(same_grader(now, tables[0].graders.get(m)) for m, now in graders):
         raise Unmergeable(
-            f'The shards ran other cases or graders than "{result.name}" has here. '
+            f'The shards ran other cases or graders than "{name}" has here. '
             "Merge them in a checkout of the commit that they ran."
         )
+    if missing := [case for case in dataset.ids if case not in available]:
+        raise Unmergeable(f'The shards hold no sample of {some(missing)} in "{name}".')
     grading.left_out = left_out
-    baseline_state, gates = spec.baseline_state(table.graders), spec.gates_of(shard.result.tier)
+    gates = spec.gates_of(shards[0].result.tier)
     suite = PreparedSuite(
-        name=result.name,
+        name=name,
         dataset=dataset,
-        source=_Replay(parts, result.name, tables),
         metrics=result.scales | USAGE_METRICS,
         gates=[gate for gate in gates if gate.metric not in left_out],
-        baseline_state=baseline_state,
-        graders=table.graders,
-        files=table.files,
-        loaded=lambda: merge_loaded([table.loaded for table in tables.values()]),
+        baseline_state=spec.baseline_state(tables[0].graders),
+        available=available,
+        graders=tables[0].graders,
+        files=tables[0].files,
+        loaded=merge_loaded([table.loaded for table in tables]),
         code=result.record.code if result.record else "",
-        remembered=remembered,
+        baseline_metrics=baseline_metrics,
         left_out=[gate for gate in gates if gate.metric in left_out],
         partial="its tier left out its judges" if left_out else None,
         awaits_promotion=True,
     )
-    return held_to_baseline(suite, spec, shard.setup.request)
+    suite = check_baseline(suite, spec, shards[0].options)
+    return replace(suite, notices=[*suite.notices, *_observed(suite, shards)])
 
 
-def _keep_masks(parts: Store, store: Store, tables: Sequence[CaseTable]) -> None:
-    """What a shard masked in a case must not come back from the dataset's own copy."""
-    bodies = ((content, to_json(parts.case(content))) for t in tables for content in t.hashes)
-    store.add_samples([], [], [pair for pair in bodies if MASK.encode() in pair[1]])
+def _observed(suite: PreparedSuite, shards: Sequence[_Shard]) -> list[Notice]:
+    """What the shards noticed while they ran, and the merged scores cannot show."""
+    known = {*FROM_SCORES, *(notice.kind for notice in suite.notices)}
+    results = (each for shard in shards for each in shard.result.suites if each.name == suite.name)
+    notices = [notice for each in results for notice in each.notices if notice.kind not in known]
+    return list({notice.message: notice for notice in merged_spend_notice(notices)}.values())

@@ -1,7 +1,7 @@
 """Warnings about a suite that do not change its verdict."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,16 +9,18 @@ import numpy as np
 from noslip.baseline.quarantine import LARGEST_SHARE
 from noslip.baseline.state import BaselineState
 from noslip.core.records import Metric
-from noslip.core.results import Cause, Notice
-from noslip.core.text import clip, plural
+from noslip.core.results import Cause, Notice, RunRecord
+from noslip.core.text import clip, plural, some
 from noslip.gates.score_matrix import oriented
 from noslip.runner.estimates import Estimates
-from noslip.runner.gate_setup import GateSetup
+from noslip.runner.evaluation import SuiteEvaluation
 from noslip.stats.basics import TINY, Z95, z_for
 from noslip.stats.drop import paired_drop
 
 _SURPRISING = z_for(0.005)
 _EXPECTED_FAILURES = 7  # seeing none of this many happens by luck under once in 1,000 runs
+# The kinds that `score_notices` and `model_notices` give, which hold only for a whole suite.
+FROM_SCORES = ("failed_calls", "holdout_gap", "suddenly_perfect", "model_changed")
 
 
 def baseline_notices(
@@ -48,19 +50,21 @@ def baseline_notices(
         )
 
 
-def score_notices(plan: GateSetup, figures: Estimates, cause: Cause | None) -> Iterator[Notice]:
-    if cause != "outage" and (outage := plan.gate_set.outage(plan.matrix)):
+def score_notices(
+    evaluation: SuiteEvaluation, estimates: Estimates, cause: Cause | None
+) -> Iterator[Notice]:
+    if cause != "outage" and (outage := evaluation.gate_set.outage(evaluation.matrix)):
         said = f"{outage.describe()}. Only a `never` gate can fail on their account."
         yield Notice("failed_calls", said)
-    for metric in figures.graded:
-        if figures.held_out.any() and _pulls_away(metric, plan, figures):
+    for metric in estimates.graded:
+        if estimates.held_out.any() and _pulls_away(metric, evaluation, estimates):
             yield Notice(
                 "holdout_gap",
                 f"{metric.name} on the visible cases has pulled away from the held-out ones. "
                 "The agent may be fitted to the visible cases.",
             )
-        values = oriented(metric, plan.matrix.values[metric.name])
-        expected, scored = plan.past.expected(metric), ~np.isnan(values)
+        values = oriented(metric, evaluation.matrix.values[metric.name])
+        expected, scored = evaluation.reference.expected(metric), ~np.isnan(values)
         if expected is None or not (values[scored] >= 1).all():
             continue
         if np.nansum((1 - expected) * scored.any(1)) >= _EXPECTED_FAILURES:
@@ -71,24 +75,33 @@ def score_notices(plan: GateSetup, figures: Estimates, cause: Cause | None) -> I
             )
 
 
-def _pulls_away(metric: Metric, plan: GateSetup, figures: Estimates) -> bool:
+def model_notices(served: Collection[str], history: Sequence[RunRecord]) -> Iterator[Notice]:
+    before = next((run.models for run in reversed(history) if run.models), ())
+    if before and set(served) - set(before):
+        yield Notice(
+            "model_changed",
+            f"The agent was served {some(served)}, and the baseline {some(before)}.",
+        )
+
+
+def _pulls_away(metric: Metric, evaluation: SuiteEvaluation, estimates: Estimates) -> bool:
     """Whether the visible cases score more than the held-out ones, or have gained more."""
-    sides = ~figures.held_out, figures.held_out
-    visible, hidden = (figures.estimate(metric, side) for side in sides)
+    sides = ~estimates.held_out, estimates.held_out
+    visible, hidden = (estimates.estimate(metric, side) for side in sides)
     if visible.mean is None or visible.low is None or hidden.mean is None or hidden.high is None:
         return False
     error = math.hypot(visible.mean - visible.low, hidden.high - hidden.mean) / Z95
     if visible.mean - hidden.mean > _SURPRISING * error:
         return True
-    past = plan.past.forecasts(metric).get("window")
-    if past is None:
+    window = evaluation.reference.forecasts(metric).get("window")
+    if window is None:
         return False
     values, inclusion = (
-        oriented(metric, plan.matrix.values[metric.name]),
-        plan.matrix.inclusion,
+        oriented(metric, evaluation.matrix.values[metric.name]),
+        evaluation.matrix.inclusion,
     )
-    shared = (side & past.known for side in sides)
-    shown, held = (paired_drop(past.take(s), values[s], inclusion[s]) for s in shared)
+    shared = (side & window.known for side in sides)
+    shown, held = (paired_drop(window.take(s), values[s], inclusion[s]) for s in shared)
     if not shown or not held or shown.estimate >= 0:
         return False
     # Held-out cases are a sample: they may lack the kind of case that improved.

@@ -4,11 +4,9 @@ import secrets
 
 from msgspec import Struct, field
 
-from noslip.config.tiers import DEFAULT_TIER
-
 
 class RunOptions(Struct, frozen=True, kw_only=True):
-    tier: str = DEFAULT_TIER
+    tier: str = ""  # default: that of the resumed run, or else nightly
     suites: tuple[str, ...] = ()  # default: all
     cases: tuple[str, ...] = ()  # default: all
     repeats: int | None = None

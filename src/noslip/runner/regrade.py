@@ -62,9 +62,9 @@ class StoredSource:
             seen = {
                 n: s for n, s in sample.scores.items() if s.violated and n in self._grading.guards
             }
-            gone = lost or MASK.encode() in to_json([sample.output, sample.failure])
+            gone = lost or sample.masked or MASK.encode() in to_json(sample.failure)
             return replace(sample, scores=scores | seen if gone else scores)
-        if lost or MASK.encode() in to_json(sample.output):
+        if lost or sample.masked:
             return replace(sample, scores=self._without_regrading(sample, held_out=lost))
         kept = {name: score for name, score in sample.scores.items() if name in self._unchanged}
         kept = earlier.scores if earlier else kept
@@ -97,16 +97,16 @@ def _same_cases(table: CaseTable, dataset: Dataset) -> set[str]:
     return {i for i, _ in today.intersection(zip(table.ids, table.hashes, strict=True))}
 
 
-def regraded(suite: PreparedSuite, reference: str, grading: Grading) -> PreparedSuite:
-    """The suite with a stored run in place of its agent, on the cases that the run answered."""
+def regraded(
+    suite: PreparedSuite, store: Store, reference: str, grading: Grading
+) -> tuple[PreparedSuite, StoredSource]:
+    """The suite on the cases that a stored run answered, and that run in place of its agent."""
     project = grading.context.project
-    store = Store(project.root)
     run = store.find(reference, project.path.name)
     if reference == "latest":
         runs = store.runs(project.path.name)
         run = next((each for each in runs if _took_answers(store, each, suite.name)), run)
     source = StoredSource(store, run, suite.name, grading, suite.graders, suite.dataset)
-    source.shows_tools = bool(suite.sampler and suite.sampler.shows_tools)
     if not source.available:
         raise NoslipError(f'Run {run.id} holds no answer to a present case of "{suite.name}".')
     result, origin = store.result(run.id), origin_of(store, run.id, suite.name)
@@ -131,18 +131,17 @@ def regraded(suite: PreparedSuite, reference: str, grading: Grading) -> Prepared
         advice = "To keep the change, run `noslip rebaseline`: it regrades the baseline too."
         notices.append(Notice("ruler_changed", f"The ruler changed: {change}. {advice}"))
         baseline_state = baseline_state.without_changed()
-    return dataclasses.replace(
+    suite = dataclasses.replace(
         suite,
         dataset=dataset,
-        source=source,
-        sampler=None,
+        available=source.available,
         baseline_state=baseline_state,
         files=source.table.files,
         partial=partial,
         origin=origin,
         notices=notices,
-        afterwords=[lambda _: grading.notices()],
     )
+    return suite, source
 
 
 def origin_of(store: Store, run: str, suite: str) -> RunRecord | None:

@@ -4,7 +4,7 @@ Waves depend on the seed and the scores alone, so the stored samples, fed throug
 schedule, lead to the very place where the run stopped.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,24 +15,23 @@ from msgspec.structs import replace
 
 from noslip.agents.base import without_isolation
 from noslip.config.project import Project
-from noslip.config.tiers import DEFAULT_TIER
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, digest_files
 from noslip.core.git import git
-from noslip.core.masking import MASK
-from noslip.core.records import Case, Sample, to_json
+from noslip.core.records import Case, Sample
 from noslip.core.results import Notice
 from noslip.core.text import plural
 from noslip.providers.budget import Budget
+from noslip.runner.execute import SampleSource
+from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
-from noslip.runner.sampler import Sampler
-from noslip.runner.suite import PreparedSuite, Source
+from noslip.runner.suite import PreparedSuite
 from noslip.store.runs import Store, StoredRun
 
 _AFRESH = "Run without --resume to start afresh."
 
 
-class Setup(Struct, frozen=True):
+class RunSetup(Struct, frozen=True):
     """What a later process must know of a run."""
 
     request: RunOptions
@@ -41,14 +40,14 @@ class Setup(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierRun:
     run: StoredRun
-    setup: Setup
+    setup: RunSetup
 
-    def request(self, asked: RunOptions) -> RunOptions:
+    def options(self, asked: RunOptions) -> RunOptions:
         stored = self.setup.request
         given = {
-            "tier": asked.tier != DEFAULT_TIER,
+            "tier": asked.tier,
             "suites": asked.suites,
             "cases": asked.cases,
             "repeats": asked.repeats,
@@ -57,20 +56,28 @@ class Earlier:
         }
         for name in filter(given.get, given):
             if getattr(asked, name) != getattr(stored, name):
-                raise NoslipError(f"Run {self.run.id} was started with other {name}. {_AFRESH}")
+                other = f"another tier, {stored.tier}" if name == "tier" else f"other {name}"
+                raise NoslipError(f"Run {self.run.id} was started with {other}. {_AFRESH}")
         concurrency = asked.concurrency or stored.concurrency
         return replace(stored, concurrency=concurrency, cache=stored.cache and asked.cache)
 
-    def check(self, parts: Mapping[str, str]) -> None:
-        """A suite that could not be built, then or now, has no parts to compare."""
-        known = self.setup.parts
+    def resume(
+        self, setup: RunSetup, suites: Sequence[LiveSuite], store: Store, budget: Budget
+    ) -> Notice:
+        """Put this run's stored samples in front of each suite's source."""
+        # A suite that could not be built, then or now, has no parts to compare.
+        known, parts = self.setup.parts, setup.parts
         if changed := [name for name in parts if known.get(name, parts[name]) != parts[name]]:
             raise NoslipError(
                 f"Run {self.run.id} cannot be resumed, since its samples would be of another "
                 f"agent or ruler. This changed meanwhile: {', '.join(changed[:3])}. {_AFRESH}"
             )
-
-    def notice(self, kept: int) -> Notice:
+        kept = 0
+        for live in suites:
+            if live.sampler:
+                live.sampler.resumed = True
+            source = _ResumedSource(live.source, store, self.run.id, live.suite.name, budget)
+            live.source, kept = source, kept + source.kept
         if self.run.verdict in (None, "error"):
             said = f"Carried on run {self.run.id}, which had {plural(kept, 'sample')}."
         else:
@@ -78,11 +85,11 @@ class Earlier:
         return Notice("resumed", said, {"samples": kept}, warning=False)
 
 
-def find_earlier(store: Store, config: str) -> Earlier | None:
+def find_earlier(store: Store, config: str) -> EarlierRun | None:
     """The latest `noslip run` of this config."""
     for run in store.runs(config):
         with suppress(msgspec.ValidationError):  # other commands store runs too
-            return Earlier(run, msgspec.convert(store.setup(run.id), Setup))
+            return EarlierRun(run, msgspec.convert(store.setup(run.id), RunSetup))
     return None
 
 
@@ -123,17 +130,17 @@ def _tracked_files(config: Path) -> dict[str, str]:
     return {"a file that git tracks": digest([index, edits])}
 
 
-class Resumed:
+class _ResumedSource:
     """A source that answers from the stored run where it can."""
 
-    def __init__(self, source: Source, store: Store, run: str, suite: str, budget: Budget) -> None:
+    def __init__(
+        self, source: SampleSource, store: Store, run: str, suite: str, budget: Budget
+    ) -> None:
         self._source, self._store, self._place = source, store, (run, suite)
-        self.concurrency, self.available = source.concurrency, source.available
+        self.concurrency = source.concurrency
         self.kept = 0
-        if isinstance(source, Sampler):
-            source.resumed = True
         for sample in store.samples(run, suite):
-            if _stands(sample):
+            if _is_reusable(sample):
                 self.kept += 1
                 budget.charge(sample.spent_usd, _paid_tokens(sample))
 
@@ -142,16 +149,16 @@ class Resumed:
             earlier = self._store.sample(*self._place, case.id, repeat)
             if earlier and (earlier.complete or earlier.violated):
                 return earlier
-            if earlier and (case.held_out or not _stands(earlier)):
+            if earlier and (case.held_out or not _is_reusable(earlier)):
                 earlier = None
         return await self._source.take(case, repeat, earlier)
 
 
-def _stands(sample: Sample) -> bool:
+def _is_reusable(sample: Sample) -> bool:
     """An answer that was masked before it was stored cannot be graded again."""
     if sample.complete or sample.violated:
         return True
-    return sample.outcome == "scored" and MASK.encode() not in to_json(sample.output)
+    return sample.outcome == "scored" and not sample.masked
 
 
 def _paid_tokens(sample: Sample) -> int:

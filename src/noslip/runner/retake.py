@@ -1,7 +1,7 @@
 """A change is never red on answers replayed from a run that was not promoted.
 
 Such a run may have been a bad night of the provider's. The suite is then gated again: the
-samples that are beyond doubt stand, and the rest are taken live.
+samples that were live or promoted stand, and the rest are taken live.
 """
 
 from dataclasses import replace
@@ -11,48 +11,47 @@ from msgspec import structs
 from noslip.core.records import Case, Sample
 from noslip.core.results import Notice
 from noslip.core.text import plural
+from noslip.runner.sampler import Sampler
 from noslip.runner.suite import PreparedSuite
 from noslip.store.runs import Store
 
 
-class Retaking:
-    """A source that answers from the stored run, but for the doubtful samples."""
+class RetakeSource:
+    """A source that answers from the stored run, except for the unpromoted replays."""
 
-    available = None
-
-    def __init__(self, suite: PreparedSuite, store: Store, run: str) -> None:
-        assert suite.sampler is not None
-        self._sampler, self._store, self._place = suite.sampler, store, (run, suite.name)
-        self.concurrency = suite.source.concurrency
+    def __init__(self, sampler: Sampler, store: Store, run: str, suite: str) -> None:
+        self._sampler, self._store, self._place = sampler, store, (run, suite)
+        self.concurrency = sampler.concurrency
         self._spent: dict[tuple[str, int], float] = {}  # on the samples not yet asked for again
-        self.doubtful: set[tuple[str, int]] = set()
-        for sample in store.samples(run, suite.name):
+        self.unpromoted: set[tuple[str, int]] = set()
+        for sample in store.samples(run, suite):
             self._spent[place := (sample.case, sample.repeat)] = sample.spent_usd
             if sample.cached and place not in self._sampler.promoted_replays:
-                self.doubtful.add(place)
+                self.unpromoted.add(place)
 
     def is_needed(self, suite: PreparedSuite) -> bool:
         """A violation that was seen live is red whatever the rest would show."""
         guards = [suite.metrics[gate.metric] for gate in suite.gates if gate.type == "never"]
-        sound = (
+        trusted = (
             sample
             for sample in (self._store.samples(*self._place) if guards else ())
-            if (sample.case, sample.repeat) not in self.doubtful
+            if (sample.case, sample.repeat) not in self.unpromoted
         )
-        return bool(self.doubtful) and not any(s.violates(m) for s in sound for m in guards)
+        return bool(self.unpromoted) and not any(s.violates(m) for s in trusted for m in guards)
 
-    def applied_to(self, suite: PreparedSuite) -> PreparedSuite:
+    def begin(self, suite: PreparedSuite) -> PreparedSuite:
         self._sampler.stop_replaying()
+        count = len(self.unpromoted)
         said = (
-            f"{plural(len(self.doubtful), 'cached sample')} came from a run that was not promoted. "
+            f"{plural(count, 'cached sample')} came from a run that was not promoted. "
             "They would have blocked this one, so they were set aside for live samples."
         )
-        notice = Notice("replays_retaken", said, {"samples": len(self.doubtful)}, warning=False)
-        return replace(suite, source=self, notices=(*suite.notices, notice))
+        notice = Notice("replays_retaken", said, {"samples": count}, warning=False)
+        return replace(suite, notices=(*suite.notices, notice))
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         place = case.id, repeat
-        if earlier is None and place in self._spent and place not in self.doubtful:
+        if earlier is None and place in self._spent and place not in self.unpromoted:
             stored = self._store.sample(*self._place, *place)
             if stored and stored.complete:
                 del self._spent[place]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from noslip.config.project import Project
-from noslip.config.tiers import RunBudget, find_tier
+from noslip.config.tiers import RunBudget, Tier, find_tier
 from noslip.core.errors import NoslipError
 from noslip.runner.options import RunOptions
 from noslip.runner.suite import PreparedSuite
@@ -19,19 +19,19 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def with_shard_tier(project: Project, request: RunOptions) -> Project:
+def with_shard_tier(project: Project, options: RunOptions) -> Project:
     """The shards share the tier's budget, and none has a verdict to block on.
 
     Their answers are live, since `merge` could not take a doubtful cached one again.
     """
-    assert request.shard
-    tier, count = find_tier(project.tiers, request.tier), request.shard[1]
+    assert options.shard
+    tier, count = find_tier(project.tiers, options.tier), options.shard[1]
     if tier.sequential:
         raise NoslipError(
-            f"The {request.tier} tier stops when its gates are decided, which one shard cannot "
+            f"The {options.tier} tier stops when its gates are decided, which one shard cannot "
             "know. Shard a tier that runs every case, or add --full."
         )
-    if request.cases or request.regrade:
+    if options.cases or options.regrade:
         raise NoslipError("--shard cannot go with --case or --regrade.")
     budget = RunBudget(
         usd=tier.budget.usd and tier.budget.usd / count,
@@ -39,16 +39,17 @@ def with_shard_tier(project: Project, request: RunOptions) -> Project:
         minutes=tier.budget.minutes,
     )
     tier = msgspec.structs.replace(tier, budget=budget, on_inconclusive="warn", cache=False)
-    return replace(project, tiers=project.tiers | {request.tier: tier})
+    return replace(project, tiers=project.tiers | {options.tier: tier})
 
 
-def shard_of(suite: PreparedSuite, index: int, count: int, repeats: int) -> PreparedSuite:
-    """Dealt like cards, slice by slice, so that every shard gets its share of the slow ones."""
-    dataset = suite.dataset
+def shard_of(suite: PreparedSuite, options: RunOptions, tier: Tier) -> PreparedSuite:
+    """Round-robin within each slice, so that every shard gets its share of the slow ones."""
+    assert options.shard
+    dataset, (index, count) = suite.dataset, options.shard
     if len(dataset) < count:
         raise NoslipError(f'"{suite.name}" has fewer cases than the {count} shards. Use fewer.')
     order = sorted(range(len(dataset)), key=lambda case: dataset.slices[case] or "")
-    tries = (gate.tries(repeats) for gate in suite.gates)
+    tries = (gate.tries(options.repeats or tier.repeats) for gate in suite.gates)
     return replace(
         suite,
         dataset=dataset.only([dataset.ids[case] for case in order[index - 1 :: count]]),

@@ -1,56 +1,48 @@
-"""From a suite's section of the config to a suite that can run. Nothing here calls an agent."""
+"""A suite with its cases, graders and gates loaded and validated. Nothing here calls an agent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from noslip.agents import build_agent
-from noslip.agents.base import Agent, AgentContext, without_isolation
+from noslip.agents.base import Agent, AgentContext
 from noslip.baseline.state import BaselineState, read_baseline_state
-from noslip.config.project import Project, SuiteOptions
+from noslip.config.project import Project
 from noslip.config.section import Section
 from noslip.config.tiers import Tier
 from noslip.core.errors import suggest
-from noslip.core.files import digest, digest_files, matching
-from noslip.core.records import USAGE_METRICS
-from noslip.datasets.dataset import Dataset, load_dataset
-from noslip.gates import default_gates, read_gate
+from noslip.core.records import USAGE_METRICS, Metric
+from noslip.datasets.dataset import Dataset, dataset_from_rows, load_dataset
+from noslip.gates import check_gate, default_gates, parse_gate
 from noslip.gates.base import GateOptions
 from noslip.gates.never import NeverOptions
 from noslip.gates.regression import RegressionOptions
 from noslip.graders.base import GraderContext
 from noslip.providers import Models
-from noslip.runner.answer_cache import Reuse
-from noslip.runner.cost_notices import sampling_notices
 from noslip.runner.grading import Grading
-from noslip.runner.options import RunOptions
-from noslip.runner.regrade import regraded
-from noslip.runner.sampler import Sampler
-from noslip.runner.suite import PreparedSuite
-from noslip.runner.watch import record_loaded
-from noslip.usercode.dependencies import News
+from noslip.runner.suite_config import SuiteConfig
 
 
 @dataclass(frozen=True)
-class SuiteSpec:
-    """A suite's cases, graders and gates, validated: all that a job without an agent needs."""
-
-    name: str
-    project: Project
-    section: Section
-    options: SuiteOptions
+class SuiteSpec(SuiteConfig):
     dataset: Dataset
     grading: Grading
-    gates: list[GateOptions]  # of every tier
+    checked_gates: list[GateOptions]
 
     @property
-    def remembered(self) -> frozenset[str]:
+    def gates(self) -> list[GateOptions]:
+        """The default ones include the graders that only single cases bring."""
+        return self.checked_gates
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return self.grading.metrics | USAGE_METRICS
+
+    @property
+    def baseline_metrics(self) -> frozenset[str]:
         """The metrics that a baseline keeps by case, whichever of them a tier leaves out."""
         regressions = (gate.metric for gate in self.gates if gate.type == "regression")
         return frozenset({*self.grading.metrics, *self.grading.left_out, *regressions})
-
-    def gates_of(self, tier: str) -> list[GateOptions]:
-        return [gate for gate in self.gates if gate.tiers is None or tier in gate.tiers]
 
     def left_out_by(self, name: str, tier: Tier) -> set[str]:
         """The judges that this tier does not run."""
@@ -72,6 +64,7 @@ class SuiteSpec:
         return shares
 
     def baseline_state(self, graders: dict[str, str]) -> BaselineState:
+        """`graders` are today's hashes."""
         hashes = dict(zip(self.dataset.ids, self.dataset.hashes, strict=True))
         folder, unchecked = self.project.baselines, self.grading.left_out
         return read_baseline_state(folder, self.name, hashes, graders, unchecked)
@@ -86,23 +79,34 @@ class SuiteSpec:
         return [self.project.path, *self.dataset.files, *agent.files, *graders, *committed]
 
 
-def define_suite(project: Project, name: str, models: Models) -> SuiteSpec:
-    section = project.suites([name])[name]
-    options = section.parse(SuiteOptions)
-    with section["dataset"].blamed():
-        dataset = load_dataset(options.dataset, project.root)
-    entries = section["gates"].items()
-    guards = [entry["metric"].data for entry in entries if entry["type"].data == "never"]
+def define_suite(
+    project: Project, name: str, models: Models, live_gates: Section | None = None
+) -> SuiteSpec:
+    """For live traffic, any `live_gates` replace the suite's own."""
+    config = SuiteConfig(project, name)
+    section, dataset = config.section, _load_dataset(config)
+    live = [(parse_gate(entry), entry) for entry in live_gates.items()] if live_gates else []
+    guards = [gate.metric for gate, _ in (*config.written_gates, *live) if gate.type == "never"]
     grading = Grading(section["graders"], dataset, GraderContext(project, name, models), guards)
-    if not grading.metrics and not entries:
+    written, metrics = live or config.written_gates, grading.metrics | USAGE_METRICS
+    if not grading.metrics and not written:
         raise section.error(f'"{name}" has no graders. Add one: graders: {{ok: {{type: equals}}}}.')
-    metrics = grading.metrics | USAGE_METRICS
-    gates = [_checked(read_gate(entry, metrics), entry, project, dataset) for entry in entries]
-    gates = gates or default_gates(metrics)
-    return SuiteSpec(name, project, section, options, dataset, grading, gates)
+    for gate, entry in written:
+        check_gate(gate, entry, metrics)
+        if live_gates is None:  # traffic has fields and tags that no case need have
+            _check_applies(gate, entry, project, dataset)
+    gates = [gate for gate, _ in written] or default_gates(metrics)
+    return SuiteSpec(project, name, dataset, grading, gates)
 
 
-def _checked(gate: GateOptions, entry: Section, project: Project, dataset: Dataset) -> GateOptions:
+def _load_dataset(config: SuiteConfig) -> Dataset:
+    if config.name in config.project.cases:
+        return dataset_from_rows(config.project.cases[config.name], config.section.file)
+    with config.section["dataset"].blamed():
+        return load_dataset(config.options.dataset, config.project.root)
+
+
+def _check_applies(gate: GateOptions, entry: Section, project: Project, dataset: Dataset) -> None:
     """A gate that can never apply would be green by accident."""
     for tier in gate.tiers or ():
         if tier not in project.tiers:
@@ -113,68 +117,13 @@ def _checked(gate: GateOptions, entry: Section, project: Project, dataset: Datas
     if isinstance(gate, NeverOptions) and gate.tag and gate.tag not in dataset.groups("tags"):
         hint = suggest(gate.tag, dataset.groups("tags"))
         raise entry["tag"].error(f'no case has the tag "{gate.tag}". {hint}')
-    return gate
 
 
-def check_pins(project: Project, every: Sequence[SuiteSpec]) -> None:
+def check_pins(project: Project, specs: Sequence[SuiteSpec]) -> None:
     """A misspelt `always` would quietly pin nothing."""
     for name, tier in project.tiers.items():
         for tag in tier.pinned_tags:
-            tags = {tag for spec in every for tag in spec.dataset.groups("tags")}
+            tags = {tag for spec in specs for tag in spec.dataset.groups("tags")}
             if tag not in tags:
                 place = project.section["tiers"][name]["always"]
                 raise place.error(f'no case has the tag "{tag}". {suggest(tag, tags)}')
-
-
-def _inputs(agent: Agent, root: Path) -> str:
-    loaded = News(agent.observers, root).take()
-    return digest(loaded.files) if loaded and loaded.files else ""
-
-
-async def build_suite(
-    spec: SuiteSpec, agent: Agent, tier: Tier, request: RunOptions, run: str | None = None
-) -> PreparedSuite:
-    """Given the `run`'s id, calls are cached under it."""
-    grading, dataset, root = spec.grading, spec.dataset, spec.project.root
-    grading.context.lottery.seed = request.seed
-    grading.leave_out(spec.left_out_by(request.tier, tier))
-    if agent.models:
-        agent.models.limit(tier.budget)
-    graders = await grading.fingerprints()
-    files = digest_files(root, [*agent.files, *matching(root, spec.options.watch)])
-    gates, baseline_state = spec.gates_of(request.tier), spec.baseline_state(graders)
-    if baseline_state.baseline and not request.regrade:
-        grading.audit(spec.audits(request.tier, tier, request.repeats))
-    code = digest([without_isolation(spec.options.agent), files])
-    journal = f"{run}/{spec.name}" if run else ""
-    reuse = Reuse(journal, tier.cache and request.cache, request.cache, code, spec.project)
-    sampler = Sampler(agent, grading, request.seed, request.concurrency, reuse)
-    sampler.promoted = (
-        {run.id for run in baseline_state.baseline.runs} if baseline_state.baseline else set()
-    )
-    metrics = grading.metrics | USAGE_METRICS
-    if any(metrics[gate.metric].reads for gate in gates if gate.metric in metrics):
-        sampler.shows_tools = agent.shows_tools()
-    partial = f"the {request.tier} tier left out its judges" if grading.left_out else None
-    if request.cases:
-        dataset, partial = dataset.only(request.cases), "it ran only chosen cases"
-    suite = PreparedSuite(
-        name=spec.name,
-        dataset=dataset,
-        source=sampler,
-        metrics=metrics,
-        gates=[gate for gate in gates if gate.metric not in grading.left_out],
-        baseline_state=baseline_state,
-        graders=graders,
-        files=files,
-        loaded=lambda: None if sampler.resumed or request.regrade else record_loaded(spec, agent),
-        code=code,
-        remembered=spec.remembered,
-        left_out=[gate for gate in gates if gate.metric in grading.left_out],
-        partial=partial,
-        sampler=sampler,
-        inputs=lambda: "" if tier.sequential else _inputs(agent, root),
-        awaits_promotion=not tier.sequential,
-        afterwords=[lambda _: grading.notices(), lambda r: sampling_notices(sampler, tier, r)],
-    )
-    return regraded(suite, request.regrade, grading) if request.regrade else suite

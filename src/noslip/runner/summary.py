@@ -4,41 +4,29 @@ import numpy as np
 from msgspec.structs import replace
 
 from noslip.baseline.score_text import write_runs
-from noslip.config.tiers import Tier
-from noslip.core.results import (
-    CaseTable,
-    Estimate,
-    RunRecord,
-    SampleCounts,
-    SuiteResult,
-)
+from noslip.core.results import CaseTable, Estimate, RunRecord, SampleCounts, SuiteResult
 from noslip.core.text import plural
 from noslip.gates.outages import failure_shares
 from noslip.gates.score_matrix import ScoreMatrix
 from noslip.gates.verdict import Circumstances, Conclusion, evaluate, left_out
 from noslip.runner.estimates import Estimates
-from noslip.runner.gate_setup import GateSetup
-from noslip.runner.notices import score_notices
-from noslip.runner.run_totals import RunTotals
+from noslip.runner.evaluation import SuiteEvaluation
+from noslip.runner.notices import model_notices, score_notices
 from noslip.runner.suite import PreparedSuite
 from noslip.stats.basics import Floats
 
 
+def without_samples(suite: PreparedSuite, why: Conclusion) -> SuiteResult:
+    return replace(why.of_suite(suite.name), notices=tuple(suite.notices))
+
+
 def summarise(
-    suite: PreparedSuite,
-    plan: GateSetup,
-    tier: Tier,
-    totals: RunTotals,
-    halted: Conclusion | None,
-    run: RunRecord,
+    evaluation: SuiteEvaluation, run: RunRecord, halted: Conclusion | None = None
 ) -> tuple[SuiteResult, CaseTable]:
-    matrix, figures, failures = (
-        plan.matrix,
-        Estimates(suite, plan, totals),
-        totals.failures(),
-    )
+    suite, matrix, totals = evaluation.suite, evaluation.matrix, evaluation.totals
+    estimates, failures = Estimates(evaluation), totals.failures()
     circumstances = Circumstances(
-        on_inconclusive=tier.on_inconclusive,
+        on_inconclusive=evaluation.tier.on_inconclusive,
         failures=failures,
         incomplete=halted or suite.incomplete,
         left_out=[
@@ -48,7 +36,9 @@ def summarise(
         awaits_promotion=suite.awaits_promotion,
         gated_elsewhere=suite.gated_elsewhere,
     )
-    conclusion, gates = evaluate(plan.gate_set, matrix, plan.schedule.stage, circumstances)
+    conclusion, gates = evaluate(
+        evaluation.gate_set, matrix, evaluation.schedule.stage, circumstances
+    )
     if conclusion.cause == "no_gate" and not gates and suite.partial:
         conclusion = conclusion._replace(reason=f"No gate was applied: {suite.partial}.")
     counts = SampleCounts(
@@ -57,13 +47,15 @@ def summarise(
         crashed=int(matrix.crashed.sum()),
         unmeasured=totals.incomplete,
     )
-    new = plan.past.new
-    metrics = {name: figures.estimate(metric) for name, metric in suite.metrics.items()}
-    split = figures.graded if figures.held_out.any() else []
-    visible = {metric.name: figures.estimate(metric, ~figures.held_out) for metric in split}
-    holdout = {metric.name: figures.estimate(metric, figures.held_out) for metric in split}
+    new = evaluation.reference.new
+    metrics = {name: estimates.estimate(metric) for name, metric in suite.metrics.items()}
+    split = estimates.graded if estimates.held_out.any() else []
+    visible = {metric.name: estimates.estimate(metric, ~estimates.held_out) for metric in split}
+    holdout = {metric.name: estimates.estimate(metric, estimates.held_out) for metric in split}
     baseline = suite.baseline_state.baseline
     known = baseline.files if baseline else suite.files
+    models, history = tuple(sorted(totals.models)), tuple(baseline.runs) if baseline else ()
+    notices = score_notices(evaluation, estimates, conclusion.cause)
     result = replace(
         conclusion.of_suite(suite.name),
         cases=len(suite.dataset),
@@ -74,53 +66,53 @@ def summarise(
         metrics=metrics,
         scales=suite.metrics,
         gates=tuple(gates),
-        broken=figures.broken(),
-        slices=figures.slices(),
-        moved=figures.moved(),
+        broken=estimates.broken(),
+        slices=estimates.slices(),
+        moved=estimates.moved(),
         failures=failures,
-        quarantined=figures.quarantined(),
+        quarantined=estimates.quarantined(),
         visible=visible,
         holdout=holdout,
-        new={metric.name: figures.estimate(metric, new) for metric in figures.graded if new.any()},
-        notices=(*suite.notices, *score_notices(plan, figures, conclusion.cause)),
+        new={
+            metric.name: estimates.estimate(metric, new) for metric in estimates.graded if new.any()
+        },
+        notices=(*suite.notices, *notices, *model_notices(models, history)),
         record=replace(
             run,
             code=suite.code,
-            inputs=suite.inputs(),
-            models=tuple(sorted(totals.models)),
+            models=models,
             means=_means(metrics),
             holdout=_means(holdout),
             usd_per_sample=float(f"{totals.spent_usd / max(counts.total, 1):.4g}"),
             cache_rate=round(totals.cached_model_calls / max(totals.model_calls, 1), 3),
             passed=conclusion.verdict == "pass",
             failed_calls=failure_shares(matrix),
-            audits=figures.audits(),
+            audits=estimates.audits(),
         ),
-        history=tuple(baseline.runs) if baseline else (),
+        history=history,
         changed_files=tuple(sorted({name for name, _ in known.items() ^ suite.files.items()})),
     )
     if result.verdict in ("pass", "inconclusive") and (note := result.new_cases_note):
         result = replace(result, reason=f"{result.reason} {note}")
     if suite.origin:
         record = replace(
-            suite.origin, means=_means(metrics), holdout=_means(holdout), audits=figures.audits()
+            suite.origin, means=_means(metrics), holdout=_means(holdout), audits=estimates.audits()
         )
         result = replace(result, record=record)
-    later = (notice for afterword in suite.afterwords for notice in afterword(result))
-    return replace(result, notices=(*result.notices, *later)), _table(suite, matrix, figures)
+    return result, _table(suite, matrix, estimates)
 
 
 def _means(estimates: dict[str, Estimate]) -> dict[str, float]:
     return {name: float(f"{e.mean:.6g}") for name, e in estimates.items() if e.mean is not None}
 
 
-def _table(suite: PreparedSuite, matrix: ScoreMatrix, figures: Estimates) -> CaseTable:
+def _table(suite: PreparedSuite, matrix: ScoreMatrix, estimates: Estimates) -> CaseTable:
     dataset, baseline_state = suite.dataset, suite.baseline_state
     fresh = matrix.taken & ~matrix.cached
     evidence = {
         name: write_runs(np.where(fresh, values, np.nan), fresh & ~matrix.missing[name])
         for name, values in matrix.values.items()
-        if name in suite.remembered
+        if name in suite.baseline_metrics
     }
     partial = suite.partial
     if not partial and (unrun := int((~matrix.taken.any(1)).sum())):
@@ -142,12 +134,12 @@ def _table(suite: PreparedSuite, matrix: ScoreMatrix, figures: Estimates) -> Cas
         hashes=dataset.hashes,
         slices=dataset.slices,
         held_out=dataset.held_out,
-        now={name: _column(means) for name, means in figures.now.items()},
-        before={name: _column(means) for name, means in figures.before.items()},
+        now={name: _column(means) for name, means in estimates.now.items()},
+        before={name: _column(means) for name, means in estimates.before.items()},
         evidence=evidence,
         graders=suite.graders,
         files=suite.files,
-        loaded=suite.loaded(),
+        loaded=suite.loaded,
         amendments=list(baseline_state.amendments),
         restart=restart,
         partial=partial,

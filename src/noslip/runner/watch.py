@@ -8,7 +8,6 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from noslip.agents.base import Agent
 from noslip.baseline.file import read_baseline
@@ -19,10 +18,8 @@ from noslip.core.text import some
 from noslip.datasets.dataset import dataset_options
 from noslip.runner.answer_cache import native_inputs
 from noslip.runner.changes import repository_root, touches
+from noslip.runner.spec import SuiteSpec
 from noslip.usercode.dependencies import ABSENT, OWN, Loaded, News, absolute, is_code, joined
-
-if TYPE_CHECKING:
-    from noslip.runner.spec import SuiteSpec
 
 # They say which packages are installed.
 _MANIFEST = re.compile(
@@ -34,7 +31,7 @@ _PROSE = (".md", ".rst", ".txt", "")
 _ABOUT_THE_PROJECT = ("README", "CHANGELOG", "CONTRIBUTING", "LICENSE", "DOCS")
 
 
-def check_watch(spec: "SuiteSpec", changed: Sequence[Path] | None = None) -> None:
+def check_watch(spec: SuiteSpec, changed: Sequence[Path] | None = None) -> None:
     """A misspelt pattern would never fire. One whose last file this change deletes has fired."""
     root, watch = spec.project.root, spec.options.watch
     with spec.section["watch"].blamed():
@@ -43,7 +40,7 @@ def check_watch(spec: "SuiteSpec", changed: Sequence[Path] | None = None) -> Non
             raise NoslipError(f"watch matches no file: {some(idle)}. Correct or remove it.")
 
 
-def may_skip(spec: "SuiteSpec", agent: Agent, changed: Sequence[Path]) -> bool:
+def may_skip(spec: SuiteSpec, agent: Agent, changed: Sequence[Path]) -> bool:
     root, watch = spec.project.root, spec.options.watch
     if not watch:
         return False
@@ -53,7 +50,7 @@ def may_skip(spec: "SuiteSpec", agent: Agent, changed: Sequence[Path]) -> bool:
     listed = {Path(path) for path in paths if path.endswith(("/", "\\"))}
     own = [*spec.own_files(agent), *(set(map(Path, paths)) - listed)]
     # The dataset's pattern too: one of its files may be gone.
-    patterns = [*watch, dataset_options(spec.options.dataset).path]
+    patterns = [*watch, *filter(None, [dataset_options(spec.options.dataset).path])]
     if touches(changed, root, patterns, own) or any(_relists(p, listed) for p in changed):
         return False
     if not (agent.observers or spec.grading.context.observers):
@@ -68,7 +65,7 @@ def may_skip(spec: "SuiteSpec", agent: Agent, changed: Sequence[Path]) -> bool:
     return bool(known) or _only_documents(changed, root)
 
 
-def record_loaded(spec: "SuiteSpec", agent: Agent) -> LoadedFiles | None:
+def record_loaded(spec: SuiteSpec, agent: Agent) -> LoadedFiles | None:
     """For the baseline, after a run. None where it is not needed, or not all is known."""
     if not spec.options.watch or not (loaded := _loaded(spec, agent)).complete:
         return None
@@ -94,13 +91,13 @@ def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
     return LoadedFiles(known[0].setup, joined(Loaded(part.files) for part in known).files)
 
 
-def _loaded(spec: "SuiteSpec", agent: Agent) -> Loaded:
+def _loaded(spec: SuiteSpec, agent: Agent) -> Loaded:
     observers = [*agent.observers, *spec.grading.context.observers]
     loaded = News(observers, spec.project.root).take() or Loaded()
     return Loaded({n: old for n, old in loaded.files.items() if old != OWN}, loaded.complete)
 
 
-def _setup(spec: "SuiteSpec") -> str:
+def _setup(spec: SuiteSpec) -> str:
     section = spec.section
     return digest([section["agent"].data, section["graders"].data, spec.dataset.hashes])
 

@@ -18,6 +18,8 @@ _EARLIER_RUNS = """
 
 def forget_held_out(store: Store, run: str, suite: str, table: CaseTable) -> None:
     """`table` is this run's. A case is known by its id or its content, as either may be edited."""
+    if not any(table.held_out):
+        return
     config = store.one("SELECT config FROM runs WHERE id = ?", run)
     earlier = list(store.read(_EARLIER_RUNS, suite, run, config, COMPARISONS))
     if config == COMPARISONS or not earlier:

@@ -17,8 +17,11 @@ from msgspec.structs import replace
 
 from noslip.core.errors import NoslipError
 from noslip.core.files import reading, replacing, shown
+from noslip.core.masking import MASK
 from noslip.core.records import Case, Sample, to_json
 from noslip.core.results import CaseTable, RunResult
+from noslip.store.held_out import forget_held_out
+from noslip.store.privacy import with_mask_assumed
 from noslip.store.runs import Store
 
 FORMAT = 1
@@ -117,6 +120,8 @@ def read_run(path: Path) -> Iterator[Line]:
             elif isinstance(line, SampleLine):
                 if line.sample.case not in known:
                     raise _damaged(path, number, "the sample is of no known case")
+                if MASK in text:
+                    line.sample = with_mask_assumed(line.sample)
                 samples += 1
             yield line
     raise NoslipError(f"{shown(path)} was cut short. Write it again with `noslip report -o`.")
@@ -137,6 +142,7 @@ def import_run(store: Store, path: Path) -> str:
                 case SuiteLine(name=name, table=table):
                     suite = store.begin_suite(result.id, name)
                     store.finish_suite(result.id, name, table)
+                    forget_held_out(store, result.id, name, table)
                     hashes = dict(zip(table.ids, table.hashes, strict=True))
                 case CaseLine(case=case) if case.id in hashes:
                     cases.append((hashes[case.id], to_json(case)))
@@ -145,6 +151,12 @@ def import_run(store: Store, path: Path) -> str:
         store.add_samples(samples, cases)
     store.finish_run(result)
     return result.id
+
+
+def open_run_file(path: Path) -> tuple[Store, RunResult]:
+    """A portable run in a temporary store of its own, for what reads a run by case."""
+    store = Store.temporary()
+    return store, store.result(import_run(store, path))
 
 
 def _check_opening(path: Path, text: str) -> None:

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from noslip.core.credentials import is_ordinary
-from noslip.core.masking import Masker, masker_with
+from noslip.core.masking import MASK, Masker, masker_with
 from noslip.core.pii import find_secrets
-from noslip.core.records import Case, Failure, ModelCall, Output, Sample, Trace
+from noslip.core.records import Case, Failure, ModelCall, Output, Sample, Trace, to_json
 from noslip.core.storable import Copier
 from noslip.core.text import map_text
 
@@ -50,6 +50,19 @@ def masked(sample: Sample, masker: Masker) -> Sample:
     output = _masked_record(sample.output, masker)
     calls = {key: masker.mask(text) for key, text in sample.failed_calls.items()}
     return replace(sample, output=output, scores=scores, failure=failure, failed_calls=calls)
+
+
+def with_mask_stated(sample: Sample, original: Sample) -> Sample:
+    """Says whether a mask in the output is noslip's doing, or the agent's own text."""
+    if sample.masked or MASK.encode() not in (output := to_json(sample.output)):
+        return sample
+    return replace(sample, masked=output != to_json(original.output))
+
+
+def with_mask_assumed(sample: Sample) -> Sample:
+    """For a stored sample. Format 1 did not say whose a mask is, so it counts as noslip's."""
+    unstated = sample.masked is None and MASK.encode() in to_json(sample.output)
+    return replace(sample, masked=True) if unstated else sample
 
 
 def masked_case(case: Case, masker: Masker) -> Case:

@@ -1,6 +1,7 @@
 """Runs, their samples, and the cases that they ran."""
 
 import sqlite3
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -9,9 +10,11 @@ import msgspec
 
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
+from noslip.core.masking import MASK
 from noslip.core.records import Case, Sample, to_json
 from noslip.core.results import CaseTable, RunResult
 from noslip.store.database import FOLDER, connect, connect_when_full, storage_errors
+from noslip.store.privacy import with_mask_assumed
 from noslip.store.rewriting import keep_reserve
 
 T = TypeVar("T")
@@ -57,6 +60,11 @@ class Store:
         self.root, self.path = root, root / FOLDER / "runs.db"
         self._db = (connect_when_full if to_prune else connect)(self.path, MIGRATIONS)
 
+    @staticmethod
+    def temporary() -> "Store":
+        """One that belongs to no project, and is gone when it is closed or collected."""
+        return _TemporaryStore()
+
     @classmethod
     def beside(cls, config: Path) -> Self:
         """The store of a config file or its folder, for commands that must not start one."""
@@ -93,7 +101,7 @@ class Store:
         with storage_errors(self.path):
             return msgspec.json.decode(stored, type=shape)
 
-    def begin_run(self, run: str, config: str, started: str, tier: str, setup: Any) -> None:
+    def begin_run(self, run: str, config: str, started: str, tier: str, setup: Any = None) -> None:
         """`setup` is what a later process must know to carry the run on."""
         sql = "INSERT OR IGNORE INTO runs (id, config, started, tier, setup) VALUES (?,?,?,?,?)"
         self.write((sql, [(run, config, started, tier, to_json(setup))]))
@@ -125,14 +133,13 @@ class Store:
     def finish_suite(self, run: str, suite: str, table: CaseTable) -> None:
         sql = "UPDATE suites SET case_table = ? WHERE run = ? AND name = ?"
         self.write((sql, [(to_json(table), run, suite)]))
-        if any(table.held_out):
-            from noslip.store.held_out import forget_held_out
-
-            forget_held_out(self, run, suite, table)
 
     def finish_run(self, result: RunResult) -> None:
         sql = "UPDATE runs SET verdict = ?, result = ? WHERE id = ?"
         self.write((sql, [(result.verdict, to_json(result), result.id)]))
+        self._keep_reserve()
+
+    def _keep_reserve(self) -> None:
         keep_reserve(self.path)
 
     def mark_promoted(self, run: str) -> None:
@@ -161,7 +168,9 @@ class Store:
         return found[0]
 
     def setup(self, run: str) -> Any:
-        return self._decoded(self.one("SELECT setup FROM runs WHERE id = ?", run), object)
+        return self._decoded(
+            self.one("SELECT setup FROM runs WHERE id = ?", run) or b"null", object
+        )
 
     def result(self, run: str) -> RunResult:
         return self.result_as(run, RunResult)
@@ -187,12 +196,13 @@ class Store:
             *one_case,
         )
         with storage_errors(self.path):
-            yield from (_samples.decode(row[0]) for row in rows)
+            yield from (_sample(row[0]) for row in rows)
 
     def sample(self, run: str, suite: str, case: str, repeat: int) -> Sample | None:
         sql = "SELECT sample FROM samples WHERE (suite, case_id, repeat) = (?, ?, ?)"
         stored = self.one(sql, self._suite(run, suite), case, repeat)
-        return None if stored is None else self._decoded(stored, Sample)
+        with storage_errors(self.path):
+            return None if stored is None else _sample(stored)
 
     def case(self, content_hash: str) -> Case | None:
         """A case's content; its id and slice are the run's to give. None if it is held out."""
@@ -204,6 +214,22 @@ class Store:
         with storage_errors(self.path):
             self._db.execute("VACUUM")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+class _TemporaryStore(Store):
+    def __init__(self) -> None:
+        self.root = self.path = Path("a temporary database")
+        self._db = sqlite3.connect("", check_same_thread=False)  # SQLite deletes its file
+        self._db.executescript(";".join(MIGRATIONS.values()))
+        weakref.finalize(self, self._db.close)
+
+    def _keep_reserve(self) -> None:
+        """It is never pruned."""
+
+
+def _sample(stored: bytes) -> Sample:
+    sample = _samples.decode(stored)
+    return with_mask_assumed(sample) if MASK.encode() in stored else sample
 
 
 def remove_runs(path: Path, runs: Collection[str]) -> int:

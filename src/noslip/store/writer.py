@@ -3,8 +3,10 @@
 import asyncio
 import time
 
-from noslip.core.masking import Masker, SecretScanner
+from noslip.core.masking import MASK, Masker, SecretScanner
 from noslip.core.records import Case, Sample, to_json
+from noslip.core.results import CaseTable
+from noslip.store.held_out import forget_held_out
 from noslip.store.privacy import (
     errors_in,
     masked,
@@ -12,17 +14,20 @@ from noslip.store.privacy import (
     masker_for,
     scores_only,
     sensitive_text,
+    with_mask_stated,
 )
 from noslip.store.runs import Store
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
+_MASK = MASK.encode()
 _UNBATCHED = 16  # the first samples, so that a short run that gets stuck loses none
 _QUICK_SECONDS = 0.005  # no paid call is this quick
 
 
 class SampleWriter:
     def __init__(self, store: Store, run: str, suite: str) -> None:
-        self._store, self._suite = store, store.begin_suite(run, suite)
+        self._store, self._place = store, (run, suite)
+        self._suite = store.begin_suite(run, suite)
         self._scanner = SecretScanner()
         self._samples: list[tuple[int, str, int, bytes]] = []
         self._cases: list[tuple[str, bytes]] = []
@@ -33,16 +38,18 @@ class SampleWriter:
         self._failure: Exception | None = None
 
     def add(self, case: Case, content_hash: str, sample: Sample) -> Sample:
-        """Store the sample, and return it as it was stored: safe to show."""
+        """Queue the sample, and return it as it will be stored: safe to show."""
         if case.held_out:
             sample = scores_only(sample)
         if sample.failure:  # the agent may have changed a key in the environment by now
             self._scanner.refresh()
-        body, masker = to_json(sample), self._scanner.masker
+        original, body, masker = sample, to_json(sample), self._scanner.masker
         sensitive = bool(sensitive_text(sample))
         if sensitive or errors_in(sample) or masker.found_in(body):
             sample = masked(sample, masker := masker_for(sample))
             body = to_json(sample)
+        if _MASK in body:
+            body = to_json(sample := with_mask_stated(sample, original))
         self._samples.append((self._suite, sample.case, sample.repeat, body))
         if not case.held_out and (sensitive or content_hash not in self._known_cases):
             self._add_case(case, content_hash, masker, sensitive=sensitive)
@@ -50,11 +57,16 @@ class SampleWriter:
         due = self._added <= _UNBATCHED or time.monotonic() - self._flushed > _BATCH_SECONDS
         if due or self._failure:
             self.flush()
-        elif sample.usage.get("latency", 0) > _QUICK_SECONDS and not sample.cached:
+        return sample
+
+    def flush_soon(self, sample: Sample) -> None:
+        """In a live run, where the next sample may be long in coming."""
+        if not self._samples:
+            return
+        if sample.usage.get("latency", 0) > _QUICK_SECONDS and not sample.cached:
             asyncio.get_running_loop().call_soon(self._flush_later)  # with those that end now too
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_later)
-        return sample
 
     def _add_case(self, case: Case, content_hash: str, masker: Masker, *, sensitive: bool) -> None:
         self._known_cases.add(content_hash)
@@ -79,3 +91,8 @@ class SampleWriter:
         self._store.add_samples(self._samples, self._cases, self._masked_cases)
         self._samples, self._cases, self._masked_cases = [], [], []
         self._flushed = time.monotonic()
+
+    def finish(self, table: CaseTable) -> None:
+        self.flush()
+        self._store.finish_suite(*self._place, table)
+        forget_held_out(self._store, *self._place, table)

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from noslip.config.project import Project
-from noslip.config.section import Section
 from noslip.core.text import some
-from noslip.gates import KINDS
 from noslip.gates.base import GateOptions
-from noslip.gates.regression import RegressionOptions
+from noslip.runner.suite_config import SuiteConfig
 
 # Each bar, with the sign of a move that makes it easier.
 _BARS = {"min": -1, "max": 1, "min_effect": 1, "to_detect": 1}
@@ -24,16 +22,16 @@ def loosenings(before: Project, after: Project) -> Iterator[str]:
     if after.baselines != before.baselines:
         yield f"takes its baselines from another folder, {after.options.baselines}"
     yield from _tiers(before, after)
-    suites = after.suites()
-    for name, old in before.suites().items():
-        if (new := suites.get(name)) is None:
+    for name in before.suites():
+        if name not in after.suites():
             yield f"removes the suite {name}"
             continue
-        yield from _gates(name, _read_gates(old), _read_gates(new), before)
-        for metric in sorted(old["graders"].entries().keys() & new["graders"].entries().keys()):
-            if _grader(before, old["graders"][metric]) != _grader(after, new["graders"][metric]):
+        old, new = SuiteConfig(before, name), SuiteConfig(after, name)
+        yield from _gates(name, old.gates, new.gates, before)
+        for metric in sorted(old.graders.keys() & new.graders.keys()):
+            if _grader(old, metric) != _grader(new, metric):
                 yield f"alters the grader {metric} of {name}, which needs `noslip rebaseline`"
-        was, now = old["watch"].data or [], new["watch"].data or []
+        was, now = old.options.watch, new.options.watch
         if now and (not was or set(was) - set(now)):
             yield f"narrows what {name} watches to {some(now)}"
 
@@ -48,18 +46,11 @@ def _tiers(before: Project, after: Project) -> Iterator[str]:
                 yield f"relaxes the {name} tier: {key} goes {move}"
 
 
-def _grader(project: Project, grader: Section) -> tuple[Any, ...]:
-    """Its options, and the model behind the name that it gives."""
-    name = grader["model"].data
-    return grader.data, isinstance(name, str) and project.section["models"][name]["model"].data
-
-
-def _read_gates(suite: Section) -> list[GateOptions]:
-    """Without the graders at hand. A gate of no known type is the run's to report."""
-    entries = suite["gates"].items()
-    if not entries:
-        return [RegressionOptions(metric=name) for name in suite["graders"].entries()]
-    return [e.parse(KINDS[e["type"].data][0]) for e in entries if str(e["type"].data) in KINDS]
+def _grader(suite: SuiteConfig, metric: str) -> tuple[Any, ...]:
+    """Its options, and the model behind each name that it or its judges give."""
+    grader, models = suite.graders[metric], suite.project.section["models"]
+    parts = [grader, *(judge for name, judge in suite.judges() if name == metric)]
+    return grader.data, [models[str(part["model"].data)]["model"].data for part in parts]
 
 
 def _gates(
@@ -67,13 +58,15 @@ def _gates(
 ) -> Iterator[str]:
     for gate in old:
         title = f'"{gate.type} {gate.metric}{f" by {gate.by}" if gate.by else ""}" of {suite}'
-        heirs = [heir for heir in new if _measure(heir) == _measure(gate)]
-        if not heirs:
+        successors = [other for other in new if _measure(other) == _measure(gate)]
+        if not successors:
             yield f"removes the gate {title}"
             continue
         left = []
         for tier in gate.tiers or project.tiers:
-            moves = [list(_eased(gate, h)) for h in heirs if h.tiers is None or tier in h.tiers]
+            moves = [
+                list(_eased(gate, g)) for g in successors if g.tiers is None or tier in g.tiers
+            ]
             if not moves:
                 left.append(tier)
             elif eased := min(moves, key=len):
