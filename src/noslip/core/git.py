@@ -23,9 +23,8 @@ def git(folder: Path, *arguments: str) -> str:
     except OSError as error:
         raise NoslipError(f"Cannot run git: {error.strerror}.") from None
     if done.returncode:
-        raise NoslipError(
-            f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}"
-        )
+        command = next(word for word in arguments if word[0] != "-" and "=" not in word)
+        raise NoslipError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout.decode(errors="replace")
 
 

@@ -142,6 +142,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     message: str
     detail: str = ""  # a traceback, or the end of a command's stderr
     log: str = ""  # more of what the agent printed: for `never` gates, and not stored
+    printed_at: int | None = None  # the line of `detail` that heads what the agent printed
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):

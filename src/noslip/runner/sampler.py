@@ -1,31 +1,25 @@
 """One sample: get the agent's answer, name the outcome, grade it, and count what it cost."""
 
-import asyncio
 import dataclasses
-import time
 from collections.abc import Iterable, Set
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent
-from noslip.agents.failures import UNMEASURED, failure_of, trial_failure
+from noslip.agents.failures import UNMEASURED, trial_failure
 from noslip.agents.outages.handled import failed_calls
-from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
+from noslip.agents.trial_runner import AgentHalted, full_output, run_trial
 from noslip.core.errors import Halt
 from noslip.core.masking import redact
 from noslip.core.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
-from noslip.providers import prices
 from noslip.providers.attempt import ATTEMPT, Attempt
-from noslip.providers.chat import Usage
 from noslip.providers.gateway import Gateway, unpriced
 from noslip.providers.health import Health, down_message
 from noslip.runner.answer_cache import AnswerCache, Reuse
 from noslip.runner.grading import Grading
-from noslip.runner.timeout import SampleTimeout
 from noslip.store.privacy import sensitive_text
-from noslip.usercode.calling import LoopBlocked
 
 _NO_REUSE = Reuse()
 
@@ -41,7 +35,6 @@ class Sampler:
     ) -> None:
         self.agent, self.grading, self._seed, self._reuse = agent, grading, seed, reuse
         self.concurrency = concurrency or agent.options.concurrency
-        self.available = agent.available
         self.resumed = False  # so any sample may have been begun before
         self.promoted: Set[str] = frozenset()  # the runs whose cached answers may fail a gate
         self.promoted_replays: set[tuple[str, int]] = set()  # by case and repeat
@@ -50,7 +43,6 @@ class Sampler:
         self.unseen_spend = 0  # answers that came without a sign of what they cost
         models = agent.models
         self._gateway = models.gateway if models else Gateway(Path())
-        self._prices = models.prices if models else {}
         self._health = Health()
         self._answers = AnswerCache.of(agent, reuse)
 
@@ -71,7 +63,7 @@ class Sampler:
         sample = await self._grade(case, sample, attempt)
         if sample.failure and sample.failure.kind == "halted":
             kept = sample.spent_usd or sample.violated
-            raise _halt(sample.failure.message, sample if kept else None)
+            raise _halt(AgentHalted, sample.failure.message, sample if kept else None)
         return sample
 
     def stop_replaying(self) -> None:
@@ -92,7 +84,7 @@ class Sampler:
                 case.id, sample.repeat, "unmeasured", paid_for, spent_usd=sample.spent_usd
             )
             lost = replace(lost, failure=Failure("halted", str(halt)))
-            raise _halt(str(halt), lost if lost.spent_usd and not kept else None) from None
+            raise _halt(Halt, str(halt), lost if lost.spent_usd and not kept else None) from None
         finally:
             ATTEMPT.reset(token)
         paid = (c for name, s in scores.items() if s is not kept.get(name) for c in s.model_calls)
@@ -114,14 +106,12 @@ class Sampler:
             cached = cached or any(call.cached for call in output.trace.model_calls)
             usage = usage_of(output, latency)
             return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
-        trial, output = await self._run(case, attempt)
-        seconds = trial.attempt.latency() if self.available is None else None  # not of a lookup
-        if trial.stopped and output.value is None:
-            output = trial.trace.so_far("".join(trial.streamed or ()))
-        output, unstorable = within_limits(trial.trace.added_to(output))
-        if unstorable:
-            trial.stop(unstorable)
-        output = self._settle(trial, output)
+        trial, output = await run_trial(self.agent, case, attempt, self._seed, self._gateway.budget)
+        live = self.agent.available is None  # a recorded answer was timed and paid for long ago
+        seconds = attempt.latency() if live else None
+        output = full_output(self.agent, trial, output)
+        if live:
+            self._charge(trial, output)
         if self.shows_tools:
             output = replace(output, traced=True)
         usage = usage_of(output, seconds)
@@ -146,48 +136,16 @@ class Sampler:
             failed_calls=failed_calls(trial, failure),
         )
 
-    async def _run(self, case: Case, attempt: Attempt) -> tuple[Trial, Output]:
-        trial = Trial(case.id, attempt.repeat, self._seed, attempt)
-        if self.agent.setting:
-            self.agent.setting.apply(case, trial)
-        token = ATTEMPT.set(attempt)
-        try:
-            return trial, await SampleTimeout(self.agent, trial, self._gateway.budget).answer(case)
-        except LoopBlocked:  # another sample had the event loop, so this one starts afresh
-            if trial.stopped is None:
-                raise asyncio.CancelledError from None
-            if failure_of(trial.stopped).kind == "timeout":
-                attempt.started, attempt.delay, attempt.again = time.monotonic(), 0.0, True
-                attempt.keys.clear()
-                return await self._run(case, attempt)
-        except Exception as error:
-            trial.stop(error)
-        finally:
-            ATTEMPT.reset(token)
-        return trial, Output()
-
-    def _settle(self, trial: Trial, output: Output) -> Output:
-        """Price what the agent or its spans report, and charge what the gateway has not."""
-        calls, budget = output.trace.model_calls, self._gateway.budget
-        if self.available is not None:  # a recorded answer was paid for long ago
-            return output
-        if calls and not trial.trace.model_calls:
-            calls = tuple(map(self._priced, calls))
-            output = replace(output, trace=replace(output.trace, model_calls=calls))
-            unknown = [call.model for call in calls if call.cost_usd is None]
-            if unknown and output.cost_usd is None and (budget.limits.usd or trial.max_usd):
-                trial.stop(Halt(unpriced(unknown[0])))
-        if budget.counts_spend:
-            metered = trial.trace.model_calls
+    def _charge(self, trial: Trial, output: Output) -> None:
+        """Charge what the agent or its spans report, and the gateway has not charged already."""
+        budget, metered = self._gateway.budget, trial.trace.model_calls
+        if output.cost_usd is None and not metered and (budget.limits.usd or trial.max_usd):
+            unknown = (call.model for call in output.trace.model_calls if call.cost_usd is None)
+            if (model := next(unknown, None)) is not None:
+                trial.stop(Halt(unpriced(model)))
+        if output.cost_usd or output.tokens or output.trace.model_calls:
             tokens = (_tokens(output) or 0) - sum(c.input_tokens + c.output_tokens for c in metered)
             budget.charge(max(0.0, _agents_spend(output) - _paid(metered)), max(0, tokens))
-        return output
-
-    def _priced(self, call: ModelCall) -> ModelCall:
-        if call.cost_usd is not None or not (call.input_tokens or call.output_tokens):
-            return call
-        usage = Usage(call.input_tokens, call.output_tokens, call.cached_input_tokens)
-        return replace(call, cost_usd=prices.cost(usage, (call.model,), self._prices))
 
     def _note_outage(self, failure: Failure | None, attempt: Attempt) -> Failure | None:
         """An agent that calls its provider by itself gets a quick stop too."""
@@ -200,8 +158,8 @@ class Sampler:
         return failure
 
 
-def _halt(message: str, sample: Sample | None) -> Halt:
-    halt = Halt(redact(message))
+def _halt(kind: type[Halt], message: str, sample: Sample | None) -> Halt:
+    halt = kind(redact(message))
     halt.sample = sample
     return halt
 
