@@ -3,10 +3,13 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from noslip.gates.verdict import conclude_gates
+from noslip.reports.assertion import explain
 from noslip.reports.markdown import render_markdown
 from support.reports import ONCE, Page, csv_rows, shop, shop_agent, written
 
@@ -148,6 +151,43 @@ def test_a_broken_config_is_no_empty_junit_report(project):
     assert project.cli("run", "-o", "r.xml", "-o", "r.html").code == 2
     assert ElementTree.parse(project.root / "r.xml").getroot().get("errors") == "1"
     assert "suits" in Page((project.root / "r.html").read_text(encoding="utf-8")).text
+
+
+def test_an_error_that_stops_every_suite_is_said_once(project):
+    suite = {"dataset": "absent.jsonl", "agent": {"python": "agent:run"}}
+    project.passing("True")
+    project.configure({"suites": {"a": suite, "b": suite}})
+    assert project.cli("run", "-o", "r.md").code == 2
+    page = (project.root / "r.md").read_text(encoding="utf-8")
+    assert sum("absent" in line for line in page.split("\n")) == 1
+
+
+@pytest.mark.parametrize(
+    ("verdict", "code", "outcome"),
+    [("error", 3, "error"), ("inconclusive", 4, "failure"), ("inconclusive", 0, "skipped")],
+)
+def test_junit_follows_the_exit_code_of_a_result_stored_without_causes(
+    project, verdict, code, outcome
+):
+    stored = Path(__file__).parents[1] / "formats/1/run.jsonl"
+    first, rest = stored.read_text(encoding="utf-8").split("\n", 1)
+    head = json.loads(first)
+    head["result"] |= {"verdict": verdict, "exit_code": code}
+    head["result"]["suites"][0] |= {"verdict": verdict, "gates": []}
+    project.write("run.jsonl", f"{json.dumps(head, separators=(',', ':'))}\n{rest}")
+    root = ElementTree.fromstring(written(project, "report.xml", "run.jsonl").encode())
+    assert [case[0].tag for case in root.iter("testcase")] == [outcome]
+
+
+def test_a_crash_is_named_in_the_test_of_a_gate_that_did_not_fail(project):
+    project.cases(40)
+    project.configure(ONCE, gates=[FLOOR, {"type": "never", "metric": "correct"}])
+    project.passing("1 / 0")
+    result = project.run()
+    (suite,) = result.suites
+    for gate in suite.gates:
+        assert conclude_gates(suite, [gate]).blocks
+        assert "fail: Every sample crashed: ZeroDivisionError" in explain(result, suite, [gate])
 
 
 def test_csv_has_a_row_for_each_sample(project, red):

@@ -12,7 +12,7 @@ from noslip.core.files import digest
 from noslip.core.masking import redact
 from noslip.core.results import GateResult, Notice, RunResult
 from noslip.core.text import clip, printable
-from noslip.reports.markdown import escape, render_markdown
+from noslip.reports.markdown import render_markdown, render_unmeasured
 from noslip.reports.wording import reason_with_cases
 from noslip.runner.changes import path_in_repository
 
@@ -36,7 +36,7 @@ def annotation(
 
 
 def annotations(result: RunResult, project: Project | None) -> list[str]:
-    """Lines for stdout. GitHub shows ten of a level, so the weightiest come first."""
+    """Lines for stdout. GitHub shows ten of a level, so the most important come first."""
     file = path_in_repository(project.path) if project else None
     found = list(_findings(result, project))
     return [
@@ -127,9 +127,7 @@ def report_unmeasured(
     project: Project, passes: bool, title: str, paragraphs: Sequence[str], notices: Sequence[Notice]
 ) -> list[str]:
     """Say in the summary why nothing was measured. Returns the annotations."""
-    text = "".join(f"{escape(paragraph)}\n\n" for paragraph in paragraphs)
-    warnings = "".join(f"> [!WARNING]\n> {escape(notice.message)}\n\n" for notice in notices)
-    _append("GITHUB_STEP_SUMMARY", f"## ⚪ noslip: {title}\n\n{text}{warnings}")
+    _append("GITHUB_STEP_SUMMARY", render_unmeasured(title, paragraphs, notices))
     file = path_in_repository(project.path)
     return [
         *(annotation("notice" if passes else "error", f"noslip: {title}", p) for p in paragraphs),

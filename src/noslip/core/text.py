@@ -1,4 +1,4 @@
-"""Other people's text stays text: escaping it, cutting it short, and counting in words."""
+"""Text for output: escaping control characters, cutting it short, plurals and amounts."""
 
 import re
 from collections.abc import Callable, Iterable

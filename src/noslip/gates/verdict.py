@@ -1,4 +1,4 @@
-"""The one rule: from scores, a baseline and gates to a verdict. It reads and writes nothing.
+"""Combines gates into a suite's verdict, and suites into a run's. It reads and writes nothing.
 
 `pass` means that every blocking gate passed on enough of its cases.
 """
@@ -35,7 +35,7 @@ class Conclusion(NamedTuple):
     cause: Cause | None
     reason: str
     blocks: bool = False
-    deciding: int | None = None  # the place of the gate, or of the suite, that decided
+    deciding: int | None = None  # the index of the gate, or of the suite, that decided
 
     @classmethod
     def of(
@@ -64,13 +64,13 @@ class Conclusion(NamedTuple):
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What bears on a suite's verdict beside its scores."""
+    """What a suite's verdict depends on beside its scores."""
 
     on_inconclusive: Policy = "warn"
     failures: Sequence[FailureGroup] = ()  # the commonest first
     incomplete: Conclusion | None = None  # evidence is known to be absent; only a fail outranks it
     left_out: Sequence[GateResult] = ()  # the gates that this tier does not apply
-    awaits_promotion: bool = False  # so the lack of a baseline must not stop it from becoming one
+    awaits_promotion: bool = False  # the run may be the first baseline, so lacking one only warns
     gated_elsewhere: bool = False  # as a shard is, and the baseline's side of a comparison
 
 
@@ -80,7 +80,7 @@ class Evaluation(NamedTuple):
 
 
 def left_out(gate: GateOptions, reason: str) -> GateResult:
-    """A gate that does not belong to this kind of run, and so has no say in it."""
+    """A gate that does not belong to this kind of run, and so does not affect its verdict."""
     return GateResult(
         type=gate.type,
         metric=gate.metric,
@@ -97,9 +97,9 @@ def evaluate(
     stage: Stage,
     circumstances: Circumstances | None = None,
 ) -> Evaluation:
-    given = circumstances or Circumstances()
-    gates = [*gate_set.results(matrix, stage, given.on_inconclusive), *given.left_out]
-    if given.awaits_promotion:
+    context = circumstances or Circumstances()
+    gates = [*gate_set.results(matrix, stage, context.on_inconclusive), *context.left_out]
+    if context.awaits_promotion:
         gates = [
             replace(gate, on_inconclusive="warn") if gate.cause in CURED_BY_PROMOTION else gate
             for gate in gates
@@ -107,56 +107,59 @@ def evaluate(
     if matrix.taken.any() and matrix.timed_out[matrix.taken].all():
         reason = "Every sample timed out"
         gates = [replace(g, verdict="error", cause="timed_out", reason=f"{reason}.") for g in gates]
-        return Evaluation(Conclusion.error("timed_out", f"{reason}: {_why(given)}."), gates)
-    return Evaluation(_conclude_suite(gates, matrix, gate_set, given), gates)
+        return Evaluation(
+            Conclusion.error("timed_out", f"{reason}: {_commonest_cause(context)}."), gates
+        )
+    return Evaluation(_conclude_suite(gates, matrix, gate_set, context), gates)
 
 
 def _conclude_suite(
-    gates: Sequence[GateResult], matrix: ScoreMatrix, gate_set: GateSet, given: Circumstances
+    gates: Sequence[GateResult], matrix: ScoreMatrix, gate_set: GateSet, context: Circumstances
 ) -> Conclusion:
-    by_gates = roll_up(gates, given.on_inconclusive)
-    crashes = None if given.gated_elsewhere else _crashes(matrix, gate_set, given)
+    by_gates = roll_up(gates, context.on_inconclusive)
+    crashes = None if context.gated_elsewhere else _crashes(matrix, gate_set, context)
     if crashes and crashes.verdict == "fail" and by_gates.cause != "violation":
         return crashes
     if by_gates.verdict == "fail":
         return by_gates
-    if given.incomplete:
-        return given.incomplete
+    if context.incomplete:
+        return context.incomplete
     if crashes and crashes.verdict == "error":
         return crashes
     unmeasured = int((matrix.any_missing() & matrix.taken).sum())
     total = int(matrix.taken.sum())
     if by_gates.cause == "unmeasured" or unmeasured == total or _has_gaps(gates, matrix):
-        reason = f"{unmeasured:,} of {total:,} samples went unmeasured: {_why(given, 'unmeasured')}"
+        why = _commonest_cause(context, "unmeasured")
+        reason = f"{unmeasured:,} of {total:,} samples went unmeasured: {why}"
         return Conclusion.error("unmeasured", reason)
     return crashes if crashes and by_gates.verdict == "pass" else by_gates
 
 
-def _why(given: Circumstances, outcome: str = "crashed") -> str:
-    return next((f.message for f in given.failures if f.outcome == outcome), "no cause is known")
+def _commonest_cause(context: Circumstances, outcome: str = "crashed") -> str:
+    return next((f.message for f in context.failures if f.outcome == outcome), "no cause is known")
 
 
-def _crashes(matrix: ScoreMatrix, gate_set: GateSet, given: Circumstances) -> Conclusion | None:
-    """A baseline may hold as many crashes, and a `never` gate sees no violation in one."""
+def _crashes(matrix: ScoreMatrix, gate_set: GateSet, context: Circumstances) -> Conclusion | None:
+    """Gates can miss these: the baseline may crash as often, and a crash violates no `never`."""
     if (sure := mostly_crashed(matrix, gate_set.quarantined)) is None:
         return None
     crashed, total = int(matrix.crashed.sum()), int(matrix.taken.sum())
     count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
-    reason = f"{count} crashed: {_why(given)}"
+    reason = f"{count} crashed: {_commonest_cause(context)}"
     outage = gate_set.outage(matrix) if sure else None
     if outage and not mostly_crashed(matrix, gate_set.quarantined, outage.samples):
         return Conclusion.error("outage", f"{outage.describe()}. {reason}")
     return Conclusion.of(
-        "fail" if sure else "inconclusive", "crashed", reason, given.on_inconclusive
+        "fail" if sure else "inconclusive", "crashed", reason, context.on_inconclusive
     )
 
 
 def _has_gaps(gates: Sequence[GateResult], matrix: ScoreMatrix) -> bool:
-    """Whether a case has no score at all on a metric that no gate has weighed."""
-    weighed = {gate.metric for gate in gates if gate.blocking and gate.verdict != "skipped"}
+    """Whether a case has no score at all on a metric that no gate has checked."""
+    checked = {gate.metric for gate in gates if gate.blocking and gate.verdict != "skipped"}
     return any(
         (matrix.missing[name].any(1) & np.isnan(matrix.values[name]).all(1)).any()
-        for name in ({gate.metric for gate in gates} - weighed) & matrix.values.keys()
+        for name in ({gate.metric for gate in gates} - checked) & matrix.values.keys()
     )
 
 
@@ -172,13 +175,13 @@ def roll_up(gates: Sequence[GateResult], on_inconclusive: Policy = "warn") -> Co
         unused = sum(gate.cause == "left_out" for gate in gates)
         others = f" {plural(unused, 'other gate')} did not apply here." if unused else ""
         return Conclusion(verdict, "cleared", f"{plural(len(blocking), 'gate')} passed.{others}")
-    alike = [place for place in blocking if gates[place].counts_as == verdict]
-    deciding = min(alike, key=lambda place: _rank(gates[place]))
+    tied = [place for place in blocking if gates[place].counts_as == verdict]
+    deciding = min(tied, key=lambda place: _rank(gates[place]))
     gate = gates[deciding]
     if all(gates[place].verdict == "skipped" for place in blocking):
         reason = f"No gate could be evaluated. {gate.reason}"
     else:
-        more = f" (And {plural(len(alike) - 1, 'more gate')}.)" if len(alike) > 1 else ""
+        more = f" (And {plural(len(tied) - 1, 'more gate')}.)" if len(tied) > 1 else ""
         reason = f"{gate.title}: {gate.reason}{more}"
     return Conclusion(verdict, gate.cause, reason, gate.blocks, deciding)
 
@@ -197,7 +200,7 @@ def conclude_gates(suite: SuiteResult, gates: Sequence[GateResult]) -> Conclusio
 
 
 def _rank(gate: GateResult) -> tuple[float, ...]:
-    """What blocks says most, then a violation or a gap in coverage, then the worst named slice."""
+    """First what blocks, then a violation or a gap in coverage, then the worst named slice."""
     return (
         not gate.blocks,
         gate.cause != "violation",
@@ -212,14 +215,16 @@ def conclude_run(suites: Sequence[SuiteResult]) -> Conclusion:
     verdict = worst(suite.verdict for suite in suites)
     if verdict == "skipped":
         return Conclusion(verdict, "untouched", "The change touches no suite, so nothing was run.")
-    alike = [place for place, suite in enumerate(suites) if suite.verdict == verdict]
-    deciding = min(alike, key=lambda place: not suites[place].blocks)
+    tied = [place for place, suite in enumerate(suites) if suite.verdict == verdict]
+    deciding = min(tied, key=lambda place: not suites[place].blocks)
     suite, skipped = suites[deciding], sum(suite.verdict == "skipped" for suite in suites)
     if verdict == "pass" and len(suites) > 1:
         reason = f"All {len(suites)} suites passed."
         if skipped:
-            reason = f"{plural(len(alike), 'suite')} passed, and {skipped} skipped as untouched."
-        news = "".join(f" {each.name}: {note}" for each in suites if (note := each.new_cases_note))
-        return Conclusion(verdict, suite.cause, reason + news)
+            reason = f"{plural(len(tied), 'suite')} passed, and {skipped} skipped as untouched."
+        new_cases = "".join(
+            f" {each.name}: {note}" for each in suites if (note := each.new_cases_note)
+        )
+        return Conclusion(verdict, suite.cause, reason + new_cases)
     reason = suite.reason if len(suites) - skipped == 1 else f"{suite.name}: {suite.reason}"
     return Conclusion(verdict, suite.cause, reason, suite.blocks, deciding)

@@ -8,7 +8,7 @@ from pathlib import Path
 from noslip.core.files import write_text
 from noslip.core.results import Notice, RunResult
 from noslip.core.text import clip, printable, visible
-from noslip.reports.outline import Column, Section, Style, SuiteOutline, outline_of
+from noslip.reports.outline import Column, OutlineOptions, ReportSection, SuiteOutline, outline_of
 from noslip.reports.wording import COMMAND
 from noslip.store.runs import Store
 
@@ -41,6 +41,12 @@ def render_markdown(result: RunResult, limit: int = 60_000) -> str:
     return "".join([*kept, _CUT])[:limit]
 
 
+def render_unmeasured(title: str, paragraphs: Sequence[str], notices: Sequence[Notice]) -> str:
+    """In place of a report, where nothing was run."""
+    blocks = f"## {_MARKS['skipped']} noslip: {title}", *map(escape, paragraphs), *_notices(notices)
+    return "".join(f"{block}\n\n" for block in blocks if block)
+
+
 def escape(text: str, width: int = 600) -> str:
     """One line of other people's text that renders as itself, in a table's cell or outside."""
     parts = COMMAND.split(clip(visible(text), width))
@@ -65,7 +71,7 @@ def _notices(notices: Sequence[Notice]) -> Iterator[str]:
 
 
 def _blocks(result: RunResult, rows: int) -> Iterator[str]:
-    outline = outline_of(result, Style(rows, background_rows=rows))
+    outline = outline_of(result, OutlineOptions(rows, background_rows=rows))
     headline = outline.headline
     yield f"## {_MARKS[outline.verdict]} noslip: {outline.verdict}"
     yield f"**{escape(headline.finding)}**" if headline.finding else escape(headline.reason, 1000)
@@ -89,7 +95,7 @@ def _suite(suite: SuiteOutline, rows: int) -> Iterator[str]:
     yield suite.rerun and f"To run one case again:\n\n{_fenced(suite.rerun, 'sh')}"
 
 
-def _body(section: Section, rows: int) -> Iterator[str]:
+def _body(section: ReportSection, rows: int) -> Iterator[str]:
     yield escape(section.text)
     yield section.traceback and _folded("Where", _fenced(section.traceback[-200 * rows :]))
     gates = [
@@ -101,7 +107,7 @@ def _body(section: Section, rows: int) -> Iterator[str]:
     if table := section.table():
         columns = [column for column, _ in table[0]]
         yield _table(columns, [[_cell(*cell) for cell in row] for row in table])
-    yield escape(section.footnote)
+    yield section.footnote and f"<sub>{escape(section.footnote)}</sub>"
 
 
 def _table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> str:

@@ -1,6 +1,6 @@
 """What a report says of a result, picked and worded as plain data for the renderers to lay out.
 
-To add a section, write a function that returns a `Section` and name it in `_sections`. The
+To add a section, write a function that returns a `ReportSection` and name it in `_sections`. The
 terminal, Markdown and notebooks then all show it. Nothing here is escaped: renderers do that.
 """
 
@@ -16,7 +16,7 @@ from noslip.reports import wording
 Prominence = Literal["main", "background", "extra"]
 
 
-class Style(NamedTuple):
+class OutlineOptions(NamedTuple):
     """What a renderer has room for."""
 
     rows: int  # of any one list
@@ -46,7 +46,7 @@ class MetricLine(NamedTuple):
     denominator: str
 
 
-class Section(NamedTuple):
+class ReportSection(NamedTuple):
     """Its parts are shown in this order. A section with none of them is left out."""
 
     title: str
@@ -75,7 +75,7 @@ class SuiteOutline(NamedTuple):
     effort: str
     reason: str  # empty where the headline or a gate gives it
     notices: Sequence[Notice]
-    sections: list[Section]
+    sections: list[ReportSection]
     rerun: str  # the command that runs its worst case again
 
 
@@ -87,11 +87,11 @@ class Outline(NamedTuple):
     footer: str
 
 
-def outline_of(result: RunResult, style: Style) -> Outline:
+def outline_of(result: RunResult, options: OutlineOptions) -> Outline:
     # A run that could not start gives every suite the same error, which the headline has.
     unstarted = result.cause == "stopped" and not any(s.samples.total for s in result.suites)
     suites = [
-        _suite(result, suite, style, in_headline=unstarted or wording.decides(result, suite))
+        _suite(result, suite, options, in_headline=unstarted or wording.decides(result, suite))
         for suite in wording.deciding_first(result)
     ]
     suites = [s for s in suites if s.effort or s.reason or s.notices or s.sections]
@@ -99,7 +99,9 @@ def outline_of(result: RunResult, style: Style) -> Outline:
     return Outline(result.verdict, headline, result.notices, suites, footer)
 
 
-def _suite(result: RunResult, suite: SuiteResult, style: Style, in_headline: bool) -> SuiteOutline:
+def _suite(
+    result: RunResult, suite: SuiteResult, options: OutlineOptions, in_headline: bool
+) -> SuiteOutline:
     unsaid = suite.verdict == "skipped" or (suite.has_own_verdict and not in_headline)
     worst = [case for gate in suite.gates for case in gate.violations]
     worst += [move.name for move in (*suite.broken, *suite.moved)]
@@ -110,27 +112,29 @@ def _suite(result: RunResult, suite: SuiteResult, style: Style, in_headline: boo
         effort=wording.effort(suite) if suite.samples.total else "",
         reason=suite.reason if unsaid else "",
         notices=suite.notices,
-        sections=[s for s in _sections(suite, style) if s.text or s.gates or s.rows or s.footnote],
+        sections=[
+            s for s in _sections(suite, options) if s.text or s.gates or s.rows or s.footnote
+        ],
         rerun=wording.rerun(result, suite, worst[0]) if worth_rerunning else "",
     )
 
 
-def _sections(suite: SuiteResult, style: Style) -> Iterator[Section]:
-    broken = Section(f"Broken: {wording.broken(suite)}", colour="fail")
-    yield _with_cases(broken, suite, suite.broken, style)
-    yield Section("Gates", gates=list(_gate_lines(suite, style.rows)))
-    yield from _failures(suite, style.background_rows)
+def _sections(suite: SuiteResult, options: OutlineOptions) -> Iterator[ReportSection]:
+    broken = ReportSection(f"Broken: {wording.broken(suite)}", colour="fail")
+    yield _with_cases(broken, suite, suite.broken, options)
+    yield ReportSection("Gates", gates=list(_gate_lines(suite, options.rows)))
+    yield from _failures(suite, options.background_rows)
     if suite.samples.total:
         yield _metrics(suite)
-    yield _slices(suite, style)
-    yield _worst_cases(suite, style)
-    quarantined = Section("Quarantined as flaky, so not gated", "background")
-    yield _with_cases(quarantined, suite, suite.quarantined, style)
-    yield Section(
+    yield _slices(suite, options)
+    yield _worst_cases(suite, options)
+    quarantined = ReportSection("Quarantined as flaky, so not gated", "background")
+    yield _with_cases(quarantined, suite, suite.quarantined, options)
+    yield ReportSection(
         "Changed since the baseline",
         "extra" if suite.verdict == "pass" else "main",
         columns=[Column("What", "aside"), Column("Change")],
-        rows=list(changes(suite, style.arrow).items()),
+        rows=list(changes(suite, options.arrow).items()),
     )
 
 
@@ -157,9 +161,9 @@ def _gate_lines(suite: SuiteResult, most: int) -> Iterator[GateLine]:
             yield GateLine(first, title, count, f"{names}.{why}")
 
 
-def _failures(suite: SuiteResult, most: int) -> Iterator[Section]:
+def _failures(suite: SuiteResult, most: int) -> Iterator[ReportSection]:
     for group in suite.failures[:most]:
-        yield Section(
+        yield ReportSection(
             wording.failure_count(group),
             colour="error",
             text=group.message,
@@ -167,10 +171,10 @@ def _failures(suite: SuiteResult, most: int) -> Iterator[Section]:
             footnote=f"in {some(group.cases)}" if group.cases else "",
         )
     if rest := suite.failures[most:]:
-        yield Section("Other failures", footnote=plural(len(rest), "more cause"))
+        yield ReportSection("Other failures", footnote=plural(len(rest), "more cause"))
 
 
-def _metrics(suite: SuiteResult) -> Section:
+def _metrics(suite: SuiteResult) -> ReportSection:
     lines = list(metric_lines(suite))
     usual = lines[0].denominator if lines else ""
     # Gates leave the quarantined cases out, so their figures differ from these.
@@ -183,7 +187,7 @@ def _metrics(suite: SuiteResult) -> Section:
         Column("Over", "aside"),
     ]
     rows = [line._replace(denominator="") if line.denominator == usual else line for line in lines]
-    return Section(title, "background", columns=columns, rows=rows)
+    return ReportSection(title, "background", columns=columns, rows=rows)
 
 
 def metric_lines(suite: SuiteResult) -> Iterator[MetricLine]:
@@ -216,7 +220,7 @@ def measured(suite: SuiteResult) -> list[str]:
     ]
 
 
-def _slices(suite: SuiteResult, style: Style) -> Section:
+def _slices(suite: SuiteResult, options: OutlineOptions) -> ReportSection:
     """The largest moves either way; without a baseline, the weakest slices."""
 
     def size(move: Move) -> float:
@@ -233,25 +237,25 @@ def _slices(suite: SuiteResult, style: Style) -> Section:
         Column("Over", "aside"),
     ]
     rows = [
-        [move.name, move.metric, _score(suite, move, style), plural(move.cases, "case")]
-        for move in sorted(notable, key=size, reverse=True)[: style.background_rows]
+        [move.name, move.metric, _score(suite, move, options), plural(move.cases, "case")]
+        for move in sorted(notable, key=size, reverse=True)[: options.background_rows]
     ]
     title = "Slices that moved most" if suite.history else "Weakest slices"
-    return Section(title, "background", columns=columns, rows=rows)
+    return ReportSection(title, "background", columns=columns, rows=rows)
 
 
-def _worst_cases(suite: SuiteResult, style: Style) -> Section:
+def _worst_cases(suite: SuiteResult, options: OutlineOptions) -> ReportSection:
     # Beside a pass, or beside cases that broke outright, the largest falls are mostly noise.
     noise = suite.broken or (suite.verdict == "pass" and suite.history)
     title = "Cases that fell most" if suite.history else "Weakest cases"
-    section = Section(title, "extra" if noise else "background")
-    return _with_cases(section, suite, one_a_case(suite.moved)[: style.background_rows], style)
+    section = ReportSection(title, "extra" if noise else "background")
+    return _with_cases(section, suite, one_a_case(suite.moved)[: options.background_rows], options)
 
 
 def _with_cases(
-    section: Section, suite: SuiteResult, moves: Sequence[Move], style: Style
-) -> Section:
-    most = style.rows if section.prominence == "main" else style.background_rows
+    section: ReportSection, suite: SuiteResult, moves: Sequence[Move], options: OutlineOptions
+) -> ReportSection:
+    most = options.rows if section.prominence == "main" else options.background_rows
     cases = one_a_case(moves)
     columns = [
         Column("Case", "name"),
@@ -265,7 +269,7 @@ def _with_cases(
             move.name,
             move.slice or "",
             move.metric,
-            _score(suite, move, style),
+            _score(suite, move, options),
             clip(move.reason, 200),
         ]
         for move in cases[:most]
@@ -274,8 +278,8 @@ def _with_cases(
     return section._replace(columns=columns, rows=rows, footnote=more)
 
 
-def _score(suite: SuiteResult, move: Move, style: Style) -> str:
-    return wording.movement(move, suite.scales[move.metric], style.arrow)
+def _score(suite: SuiteResult, move: Move, options: OutlineOptions) -> str:
+    return wording.movement(move, suite.scales[move.metric], options.arrow)
 
 
 def one_a_case(moves: Sequence[Move]) -> list[Move]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from noslip.reports.wording import duration
 
 if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
+    from rich.progress import Progress
 
 _BAR_SECONDS = 0.1
 _LOG_SECONDS = 10
@@ -21,7 +21,6 @@ class ProgressDisplay:
         self._shown = time.monotonic()
         self._began: dict[str, float] = {}
         self._bar: Progress | None = None
-        self._task: TaskID | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -45,14 +44,13 @@ class ProgressDisplay:
             print(f"{suite}: {status}", file=sys.stderr, flush=True)
 
     def _draw(self, suite: str, done: int, planned: int, status: str) -> None:
-        if self._bar is None or self._task is None:
+        if self._bar is None:
             from rich.console import Console
             from rich.progress import BarColumn, Progress, SpinnerColumn
 
             columns = SpinnerColumn(), "{task.description}", BarColumn(), "{task.fields[status]}"
             self._bar = Progress(*columns, console=Console(stderr=True), transient=True)
-            self._task = self._bar.add_task(suite, status=status)
+            self._bar.add_task(suite, status=status)
             self._bar.start()
-        self._bar.update(
-            self._task, description=suite, completed=done, total=planned, status=status
-        )
+        (task,) = self._bar.task_ids
+        self._bar.update(task, description=suite, completed=done, total=planned, status=status)

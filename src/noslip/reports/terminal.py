@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from noslip.core.results import Notice, RunResult
 from noslip.core.text import clip
 from noslip.reports.layout import Cell, Page
-from noslip.reports.outline import Column, Section, Style, SuiteOutline, outline_of
+from noslip.reports.outline import Column, OutlineOptions, ReportSection, SuiteOutline, outline_of
 
 _COLOURS = {
     "pass": "green",
@@ -20,7 +20,7 @@ _CELL_WIDTHS = {"name": 36, "label": 24}
 
 
 def print_report(result: RunResult) -> None:
-    outline = outline_of(result, Style(rows=8, background_rows=5, arrow="->"))
+    outline = outline_of(result, OutlineOptions(rows=8, background_rows=5, arrow="->"))
     page, colour, headline = Page(), _COLOURS[outline.verdict], outline.headline
     badge = Cell(f" {outline.verdict.upper()} ", f"bold reverse {colour}")
     first, *rest = (f"{headline.finding}." if headline.finding else headline.reason).split("\n")
@@ -67,7 +67,7 @@ def _suite(page: Page, suite: SuiteOutline) -> None:
         page.block(4, suite.rerun)
 
 
-def _section(page: Page, section: Section) -> None:
+def _section(page: Page, section: ReportSection) -> None:
     _heading(page, section.title, _COLOURS[section.colour])
     if not section.traceback.rstrip().endswith(section.text):  # as Python's repeat the message
         page.row(4, Cell(section.text))

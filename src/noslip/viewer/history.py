@@ -20,7 +20,7 @@ _LONGEST_TREND = 400  # runs: over a year of nights
 _LEAST_SHARE = 0.1  # of a suite's cases; a run of fewer, as with --case, says nothing of its level
 
 
-class _Gate(Struct, gc=False):
+class _GateSummary(Struct, gc=False):
     metric: str
     by: str | None
     slice: str | None
@@ -28,13 +28,13 @@ class _Gate(Struct, gc=False):
     blocking: bool
 
 
-class _Slice(Struct, gc=False):
+class _SliceSummary(Struct, gc=False):
     name: str
     metric: str
     now: float
 
 
-class _Suite(Struct):
+class _SuiteSummary(Struct):
     """As much of a `SuiteResult` as this page needs."""
 
     name: str
@@ -44,14 +44,14 @@ class _Suite(Struct):
     metrics: dict[str, Estimate]
     holdout: dict[str, Estimate]
     scales: dict[str, Metric]
-    gates: list[_Gate]
-    slices: list[_Slice]
+    gates: list[_GateSummary]
+    slices: list[_SliceSummary]
 
 
 class _ResultSummary(Struct):
     reason: str
     commit: str | None
-    suites: list[_Suite]
+    suites: list[_SuiteSummary]
 
 
 class Card(NamedTuple):
@@ -116,7 +116,7 @@ class History:
         for name, metric in self._scales.items():
             whole = [suite.metrics.get(name) for _, suite in self.series]
             held_out = [suite.holdout.get(name) for _, suite in self.series]
-            marks = [next(iter(trouble.values()), None) for trouble in self._trouble(name)]
+            marks = [next(iter(red.values()), None) for red in self._red_gates(name)]
             for title, estimates in ((name, whole), (f"{name}, held out", held_out)):
                 values = [found.mean if found else None for found in estimates]
                 if metric.bounds or any(values):
@@ -126,7 +126,7 @@ class History:
     def slice_cards(self) -> list[Card]:
         """On one scale, so that a slice's noise does not look like another's fall."""
         name, groups = self.chosen["metric"], self.slices.items
-        metric, troubles = self._scales[name], self._trouble(name)
+        metric, red_by_run = self._scales[name], self._red_gates(name)
         levels = [
             {s.name: s.now for s in suite.slices if s.metric == name} for _, suite in self.series
         ]
@@ -136,14 +136,14 @@ class History:
                 group,
                 metric,
                 [run.get(group) for run in levels],
-                [trouble.get(("slice", group)) for trouble in troubles],
+                [red.get(("slice", group)) for red in red_by_run],
                 scale=scale,
             )
             for group in groups
         )
         return list(filter(None, cards))
 
-    def _trouble(self, metric: str) -> list[dict[tuple[str | None, str | None], Verdict]]:
+    def _red_gates(self, metric: str) -> list[dict[tuple[str | None, str | None], Verdict]]:
         """For each run, the groups on which a gate of this metric failed, then those in error."""
         return [
             {

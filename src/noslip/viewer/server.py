@@ -12,6 +12,7 @@ from socketserver import ThreadingTCPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from noslip.core.errors import NoslipError
+from noslip.core.sockets import tcp_sockets
 from noslip.store.runs import Store
 from noslip.viewer import routes
 
@@ -100,10 +101,5 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _accounts(local_port: int, remote_port: int) -> set[int]:
     """Who owns the sockets with these ends, as far as the system says. Linux does."""
-    ends = f":{local_port:04X}", f":{remote_port:04X}"
-    return {
-        int(rest[4])
-        for table in _SOCKET_TABLES.glob("tcp*")
-        for _, local, remote, *rest in map(str.split, table.read_text().splitlines()[1:])
-        if (local[-5:], remote[-5:]) == ends
-    }
+    ends = local_port, remote_port
+    return {s.user_id for s in tcp_sockets(_SOCKET_TABLES) if (s.local_port, s.remote_port) == ends}

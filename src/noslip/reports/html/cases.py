@@ -58,7 +58,7 @@ class Explorer:
         if not table or not suite.samples.total:
             return None
         if against:
-            table = _set_against(table, store.table(against, suite.name))
+            table = _with_baseline_from(table, store.table(against, suite.name))
         return cls(store, result, suite, table)
 
     @cached_property
@@ -83,7 +83,7 @@ class Explorer:
     def rows(self) -> list[CaseRow]:
         """The cases that ran, the worst first."""
         suite, table = self.suite, self.table
-        named = self._troubled()
+        named = self._crashed_or_unmeasured()
         named |= {move.name: "broken" for move in suite.broken}
         named |= {case: "violated" for gate in suite.gates for case in gate.violations}
         quarantined = {move.name for move in suite.quarantined}
@@ -95,7 +95,7 @@ class Explorer:
             if case not in named and all(column[at] is None for column in table.now.values()):
                 continue
             pairs = [(metric, now[at], before[at]) for metric, now, before in columns]
-            status, fall, lowest = _standing(pairs)
+            status, fall, lowest = _status_by_scores(pairs)
             status = min(status, named.get(case, status), key=_STATUSES.index)
             scores = [score and round(score, 4) for _, *pair in pairs for score in pair]
             row = CaseRow(case, table.slices[at], status, int(case in quarantined), scores)
@@ -103,7 +103,7 @@ class Explorer:
             ranked.append((order, row))
         return [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
 
-    def _troubled(self) -> dict[str, str]:
+    def _crashed_or_unmeasured(self) -> dict[str, str]:
         counts, found = self.suite.samples, dict[str, str]()
         if counts.crashed or counts.unmeasured:
             for sample in self.store.samples(self.result.id, self.suite.name):
@@ -129,7 +129,7 @@ class Explorer:
     def _answers(self, run: str, case: str) -> list[dict[str, Any]]:
         """Samples that differ only in time and cost count as one answer. The worst comes first."""
         alike: dict[bytes, dict[str, Any]] = {}
-        for sample in sorted(self.store.samples(run, self.suite.name, case), key=self._merit):
+        for sample in sorted(self.store.samples(run, self.suite.name, case), key=self._mean_score):
             answer = _answer(sample, self.suite.scales)
             key = to_json(answer)
             if key not in alike:
@@ -139,7 +139,7 @@ class Explorer:
         answers = list(alike.values())
         return answers[:-1][: _MOST_ANSWERS - 1] + answers[-1:]
 
-    def _merit(self, sample: Sample) -> float:
+    def _mean_score(self, sample: Sample) -> float:
         scores = ((metric, sample.scores.get(metric.name)) for metric in self.graders)
         shares = [_share(m, s.value) for m, s in scores if s and s.value is not None]
         return sum(shares) / len(shares) if shares else 0.999  # no score: just short of a pass
@@ -155,16 +155,16 @@ class Explorer:
             "baseline": self._baseline and self._baseline[0],
             "rows": self.rows,
         }
-        yield _inert(to_json(head)[:-1] + b',"details":[')
+        yield _script_safe(to_json(head)[:-1] + b',"details":[')
         for index, row in enumerate(self.rows):
-            piece = _inert(b"," * bool(index) + to_json(self.detail(row.id)))
+            piece = _script_safe(b"," * bool(index) + to_json(self.detail(row.id)))
             yield piece
             if (room := room - len(piece)) <= 0:
                 break
         yield Markup("]}")
 
 
-def _set_against(table: CaseTable, other: CaseTable | None) -> CaseTable:
+def _with_baseline_from(table: CaseTable, other: CaseTable | None) -> CaseTable:
     """The table with the other's scores as its baseline, hiding what either holds out."""
     if other is None:
         return replace(table, before={})
@@ -183,7 +183,7 @@ def _set_against(table: CaseTable, other: CaseTable | None) -> CaseTable:
     )
 
 
-def _inert(json: bytes) -> Markup:
+def _script_safe(json: bytes) -> Markup:
     """Only "<" can end a script element, or change how its end is found."""
     return Markup(json.replace(b"<", rb"\u003c").decode())
 
@@ -193,7 +193,7 @@ def _share(metric: Metric, value: float) -> float:
     return (value - low) / (high - low)
 
 
-def _standing(
+def _status_by_scores(
     pairs: Iterable[tuple[Metric, float | None, float | None]],
 ) -> tuple[str, float, float]:
     """A case's status by its scores, its largest fall, and its lowest score."""

@@ -2,9 +2,9 @@
 
 from noslip.core.results import RunResult
 from noslip.reports.html.pages import render
-from noslip.reports.outline import Style, outline_of
+from noslip.reports.outline import OutlineOptions, outline_of
 
 
 def render_summary(result: RunResult) -> str:
-    outline = outline_of(result, Style(rows=8, background_rows=8))
+    outline = outline_of(result, OutlineOptions(rows=8, background_rows=8))
     return "".join(render("notebook.html", report=outline))

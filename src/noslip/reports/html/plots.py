@@ -1,13 +1,13 @@
 """Where the marks of each plot go, in hundredths of its width or height."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from noslip.core.records import Metric
-from noslip.core.results import Estimate, GateResult, SuiteResult, Verdict, worst
+from noslip.core.results import Estimate, GateResult, Move, SuiteResult, Verdict, worst
 from noslip.reports import wording
 
 _MARGIN = 0.08  # of an axis, beyond its outermost value
@@ -101,6 +101,23 @@ def _gate_plot(gates: list[GateResult], scales: Mapping[str, Metric]) -> GatePlo
     return GatePlot(gates, metric, scale, wording.higher_is_better(first, metric))
 
 
+class SlicePlot(NamedTuple):
+    moves: list[Move]
+    metric: Metric
+    axis: Axis | None  # None when every slice has the same score, now and before
+    failed: set[str | None]
+
+
+def slice_plots(suite: SuiteResult) -> Iterator[SlicePlot]:
+    red = [gate for gate in suite.gates if gate.verdict == "fail" and gate.by == "slice"]
+    for name, metric in suite.scales.items():
+        if moves := [move for move in suite.slices if move.metric == name]:
+            levels = {x for move in moves for x in (move.now, move.before) if x is not None}
+            ends = [x for move in moves for x in (move.low, move.high) if x is not None]
+            scale = slice_axis([*levels, *ends], metric, 8) if len(levels) > 1 else None
+            yield SlicePlot(moves, metric, scale, {g.slice for g in red if g.metric == name})
+
+
 class Point(NamedTuple):
     value: float | None
     run: str
@@ -130,7 +147,7 @@ def references(found: Estimate, metric: Metric) -> dict[str, float]:
 def trend(
     points: Sequence[Point], metric: Metric, last: Estimate | None, scale: Axis | None = None
 ) -> Trend | None:
-    """Runs stand evenly apart, oldest first, against the baseline that the last one had."""
+    """Runs are evenly spaced, oldest first, against the baseline that the last one had."""
     known = [(point.value, point) for point in points if point.value is not None]
     if len(known) < 2:  # one run is no trend
         return None

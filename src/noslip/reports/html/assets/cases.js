@@ -33,11 +33,11 @@ class Explorer {
         cell: (row) => scoreCell(row.scores[2 * index], row.scores[2 * index + 1], bounds),
       })),
       { title: "Input", width: "minmax(0, 1.2fr)", ...text("", (row) => row.detail?.input?.slice(0, 200)) },
-      { title: "Why", width: "minmax(0, 1fr)", ...text(".note", (row) => this.complaint(row)) },
+      { title: "Why", width: "minmax(0, 1fr)", ...text(".note", (row) => this.worstReason(row)) },
     ].filter(Boolean);
   }
 
-  complaint(row) {
+  worstReason(row) {
     const worst = row.detail?.now?.[0];
     const short = worst?.scores?.find(([name, value]) => !["pass", "skipped"].includes(scoreTone(this.data, name, value)));
     const reason = worst?.failure?.[0] ?? short?.[2] ?? "";
