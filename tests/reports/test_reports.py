@@ -9,8 +9,10 @@ from xml.etree import ElementTree
 import pytest
 
 from noslip.gates.verdict import conclude_gates
+from noslip.reports import writer_for
 from noslip.reports.assertion import explain
 from noslip.reports.markdown import render_markdown
+from noslip.store.runs import Store
 from support.reports import ONCE, Page, csv_rows, shop, shop_agent, written
 
 FORMATS = ["html", "md", "xml", "csv"]
@@ -188,6 +190,14 @@ def test_a_crash_is_named_in_the_test_of_a_gate_that_did_not_fail(project):
     for gate in suite.gates:
         assert conclude_gates(suite, [gate]).blocks
         assert "fail: Every sample crashed: ZeroDivisionError" in explain(result, suite, [gate])
+
+
+@pytest.mark.parametrize("kind", [*FORMATS, "json", "jsonl"])
+def test_a_result_that_was_never_stored_can_be_written(project, red, kind):
+    path = project.root / f"report.{kind}"
+    with Store.temporary() as store:
+        writer_for(path)(red, store, path)
+    assert ("score.correct" if kind == "csv" else red.id) in path.read_text(encoding="utf-8")
 
 
 def test_csv_has_a_row_for_each_sample(project, red):
