@@ -9,8 +9,7 @@ from contextlib import closing
 import pytest
 import time_machine
 
-from noslip.canary import grading as marking
-from noslip.canary import intake
+from noslip.canary import grading, pipeline
 from noslip.store.canary import canary_status, database_path, dequeue, queued_cases
 from support.model_server import Fault, ModelServer
 from support.traffic import BAD, GOOD, GRADERS, NEVER, REGRESSION, configure, rollbacks, rows
@@ -248,7 +247,7 @@ def test_stored_text_expires(project):
 
 
 def test_only_the_latest_scores_are_kept(project, monkeypatch):
-    monkeypatch.setattr(intake, "MOST_OBSERVATIONS", 50)
+    monkeypatch.setattr(pipeline, "MOST_OBSERVATIONS", 50)
     configure(project)
     watch(project, rows(120, {"v1": 1}))
     with closing(sqlite3.connect(database_path(project.root, "main"))) as db:
@@ -310,7 +309,7 @@ def test_a_judges_outage_is_an_error_and_its_work_is_made_up(project, fault):
 
 
 def test_a_running_canary_recovers_from_a_halted_judge(project, monkeypatch):
-    monkeypatch.setattr(marking, "FIRST_PAUSE", 0.0)
+    monkeypatch.setattr(grading, "FIRST_PAUSE", 0.0)
     with ModelServer(lambda seen: Fault(401) if seen.number < 3 else fair(seen)) as server:
         judged(project, server)
         assert watch(project, rows(120, {"v1": 1, "v2": 0.1})).code == 1

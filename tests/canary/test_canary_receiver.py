@@ -18,6 +18,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from prometheus_client.parser import text_string_to_metric_families
 
 from noslip.store.canary import canary_status
 from support.traffic import (
@@ -144,8 +145,8 @@ def test_requests_are_checked_and_bounded(project, monkeypatch):
         assert canary.request("/healthz")[0] == 200
         assert canary.request("/metrics")[0] == 401
         metrics = canary.request("/metrics", **key)[1].decode()
-        assert 'noslip_canary_traces_total{suite="main",outcome="received"} 9\n' in metrics
-        assert 'noslip_canary_requests_total{suite="main",code="413"} 2\n' in metrics
+        assert 'noslip_canary_traces_total{outcome="received",suite="main"} 9.0\n' in metrics
+        assert 'noslip_canary_requests_total{code="413",suite="main"} 2.0\n' in metrics
         kept = b"".join(file.read_bytes() for file in project.root.glob(".noslip/canary/*.db*"))
         assert b"question 0" in kept
         assert b"crumbs" not in kept
@@ -153,6 +154,43 @@ def test_requests_are_checked_and_bounded(project, monkeypatch):
         if sys.platform != "win32":
             canary.process.send_signal(signal.SIGTERM)
             assert canary.wait() == 0
+
+
+def test_metrics_are_the_canarys_alone_and_a_deployments_name_stays_a_label(project):
+    configure(project, gates=[{"type": "floor", "metric": "helpful", "min": 0.8}])
+    name = 'v2"} 1 \\'
+    with Listening(project) as canary:
+        canary.post(export([chat(0)], name))
+        eventually(lambda: any(g.cases for s in canary_status(project.root) for g in s.gates))
+        families = text_string_to_metric_families(canary.request("/metrics")[1].decode())
+    samples = [sample for family in families for sample in family.samples]
+    assert {sample.labels.pop("suite") for sample in samples} == {"main"}
+    found = {s.name.removeprefix("noslip_canary_"): (s.labels, s.value) for s in samples}
+    del found["traces_total"]
+    assert found == {
+        "verdict": ({"deployment": name, "verdict": "fail"}, 0),
+        "gate_estimate": ({"deployment": name, "gate": "floor helpful"}, 1),
+        "conversations_total": ({"deployment": name}, 1),
+        "requests_total": ({"code": "200"}, 1),
+        "queue_bytes": ({}, 0),
+        "queued_failures": ({}, 0),
+        "spent_today_usd": ({}, 0),
+    }
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send the signal")
+@pytest.mark.parametrize("inherited", [signal.default_int_handler, signal.SIG_IGN])
+def test_an_interrupt_stops_a_standing_watch_also_in_the_background(project, inherited):
+    configure(project)
+    before = signal.signal(signal.SIGINT, inherited)  # a script's `&` ignores it
+    try:
+        listening = Listening(project)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    with listening as canary:
+        canary.process.send_signal(signal.SIGINT)
+        assert canary.wait() == 0
+    assert "Traces: none." in "".join(canary.lines)
 
 
 def test_silence_is_no_pass(project):

@@ -1,31 +1,29 @@
-"""Carrying a decision out: the rollback, then the alerts. Each is noted once it has succeeded."""
+"""Acting on a decision: the rollback, then the alerts. Each is recorded once it has succeeded."""
 
 import asyncio
 import dataclasses
 import os
 import shlex
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from noslip import alerts
-from noslip.agents.command import tail_of
 from noslip.alerts.http import post
 from noslip.alerts.links import repository_name
 from noslip.alerts.options import secret
 from noslip.canary.options import Rollback
-from noslip.canary.verdicts import Look
 from noslip.config.project import Project
 from noslip.config.section import Section
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest
 from noslip.core.masking import redact
+from noslip.core.process import kill, tail_of
 from noslip.core.records import plain, to_json
 from noslip.core.text import clip, map_text, visible
 from noslip.providers.endpoint import check_url
+from noslip.store.canary.results import Look, ResultTables
 
 FORMAT = 1
 ROLLBACK = "rollback"
@@ -41,13 +39,13 @@ class Actions:
         *,
         alert: bool,
     ) -> None:
-        """Raises unless all could be carried out: the moment of a rollback is too late to learn."""
+        """Raises if an action is misconfigured: the moment of a rollback is too late to learn."""
         self._project, self._suite, self._rollback, self._say = project, suite, rollback, say
-        self._words: list[str] = []
+        self._command: list[str] = []
         self._url, self._headers = "", {}
         with project.section["canary"][ROLLBACK].blamed():
             if rollback and rollback.command is not None:
-                self._words = self._find_command(rollback.command)
+                self._command = self._find_command(rollback.command)
             elif rollback:
                 self._url = check_url(rollback.url or secret(rollback.url_env or ""))
                 if rollback.token_env:
@@ -69,16 +67,18 @@ class Actions:
             )
         return [program, *rest]
 
-    def owed(self, db: sqlite3.Connection, look: Look) -> list[str]:
+    def pending(self, results: ResultTables, look: Look) -> list[str]:
         rolls_back = self._rollback and look.verdict == "fail"
         targets = [*([ROLLBACK] if rolls_back else []), *self._channels] if look.decided else []
-        return [target for target in targets if not delivered(db, look, target)]
+        return [target for target in targets if target not in results.delivered(look)]
 
-    async def carry_out(self, db: sqlite3.Connection, look: Look) -> None:
-        outcome = "Rolled back." if delivered(db, look, ROLLBACK) else ""
-        for target in self.owed(db, look):
+    async def deliver(self, results: ResultTables, look: Look) -> None:
+        outcome = "Rolled back." if ROLLBACK in results.delivered(look) else ""
+        for target in self.pending(results, look):
             if target == ROLLBACK:
-                problem = await (self._run(look) if self._words else self._call(look))
+                problem = await (
+                    self._run_command(look) if self._command else self._call_webhook(look)
+                )
                 outcome = f"The rollback failed: {problem}" if problem else "Rolled back."
                 self._say(outcome)
                 done = not problem
@@ -88,7 +88,7 @@ class Actions:
                     self._say(str(delivery))
                 done = all(delivery.delivered for delivery in deliveries)
             if done:
-                note_delivery(db, look, target)
+                results.save_delivery(look, target)
 
     def _only(self, target: str) -> Project:
         """So that a channel that is down does not make the others hear it twice."""
@@ -114,11 +114,11 @@ class Actions:
             details=self._payload(look),
         )
 
-    async def _call(self, look: Look) -> str:
+    async def _call_webhook(self, look: Look) -> str:
         headers = self._headers | {"Idempotency-Key": look.key}
         return (await post(self._url, self._payload(look), headers)).problem
 
-    async def _run(self, look: Look) -> str:
+    async def _run_command(self, look: Look) -> str:
         """Whatever came from traffic reaches the command as data, never as a word of it."""
         payload = self._payload(look)
         variables = {
@@ -132,7 +132,7 @@ class Actions:
             stdin.seek(0)
             try:
                 process = await asyncio.create_subprocess_exec(
-                    *self._words,
+                    *self._command,
                     stdin=stdin,
                     stdout=output,
                     stderr=output,
@@ -144,19 +144,11 @@ class Actions:
             try:
                 status = await asyncio.wait_for(process.wait(), timeout)
             except TimeoutError:
-                with suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
+                await kill(process)
                 return f"the command ran past its limit of {timeout:g} s."
-            said = tail_of(output).splitlines()[-1:]
-        return ": ".join([f"exit status {status}", *map(clip, map(redact, said))]) if status else ""
-
-
-def note_delivery(db: sqlite3.Connection, look: Look, target: str) -> None:
-    with db:
-        db.execute("INSERT OR IGNORE INTO deliveries VALUES (?, ?)", (look.key, target))
-
-
-def delivered(db: sqlite3.Connection, look: Look, target: str) -> bool:
-    query = "SELECT 1 FROM deliveries WHERE key = ? AND target = ?"
-    return db.execute(query, (look.key, target)).fetchone() is not None
+            last_line = tail_of(output).splitlines()[-1:]
+        return (
+            ": ".join([f"exit status {status}", *map(clip, map(redact, last_line))])
+            if status
+            else ""
+        )

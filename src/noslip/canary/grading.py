@@ -1,7 +1,5 @@
 """Grading sampled turns. An outage postpones a grader's work, and never scores anything."""
 
-import asyncio
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -9,28 +7,31 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from noslip.canary.conversations import BATCH, NOT_APPLICABLE, Turn, today
 from noslip.canary.gate_set import AUDITED, CHECKED, CORRECTED
-from noslip.canary.inbox import Sealer, count, counter
-from noslip.canary.intake import BATCH, NOT_APPLICABLE, Scores, Turn, today
+from noslip.canary.inbox import SecretHidingCodec
 from noslip.canary.options import CanaryOptions
 from noslip.canary.ruler import LiveRuler
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.masking import redact
 from noslip.core.pii import mask_personal
-from noslip.core.records import NO_TRACE, Case, Output, Sample, Score, as_text, plain, to_json
+from noslip.core.records import NO_TRACE, Case, Output, Sample, Score, as_text, plain
 from noslip.core.storable import LARGEST_FIGURE
+from noslip.core.tasks import for_each
 from noslip.core.text import clip
 from noslip.datasets.cases import derived_id
 from noslip.gates.coverage import why_unseen
 from noslip.graders.base import OUTAGE, Grader, outage, unmeasured
 from noslip.runner.sampler import usage_of
 from noslip.runner.unfinished import checked, scanned
+from noslip.store.canary.database import CanaryStore
+from noslip.store.canary.traffic import PendingTurn
 from noslip.store.privacy import masked, masked_case, masker_for
 
 FIRST_PAUSE = 5.0  # seconds before a grader that is down is tried again; it doubles
 _LONGEST_PAUSE = 300.0
 _TRIES = 3
-_DOWN_AFTER = 3  # different turns in a row; fewer may be poison to the judge
+_DOWN_AFTER = 3  # different turns in a row; with fewer, the fault may lie in those turns
 _PARTS = ("answer", "tool_calls", "steps", "chunks", "messages", "trace")
 _FULLY_AUDITED = 2000  # turns of a deployment: enough for most comparisons to be decided
 _MOST_FAILURES = 1000
@@ -39,7 +40,7 @@ _NO_ANSWER = "no answer was recorded (for traces, turn on content capture)"
 
 
 @dataclass
-class _Health:
+class _CircuitBreaker:
     """A grader that is down is left alone for a pause, and then tried again."""
 
     failing: set[int] = field(default_factory=set)  # turns, since the last success
@@ -59,44 +60,39 @@ class _Health:
 
 
 @dataclass
-class _Job:
-    id: int
-    conversation: str
-    deployment: str
-    size: int
+class _GradingJob:
+    stored: PendingTurn
     turn: Turn
-    settled: Scores
-    tries: int
     scores: dict[str, Score] = field(default_factory=dict)  # of this try
 
 
 class LiveGrading:
     def __init__(
         self,
-        db: sqlite3.Connection,
+        store: CanaryStore,
         ruler: LiveRuler,
-        sealer: Sealer,
+        codec: SecretHidingCodec,
         options: CanaryOptions,
         warn: Callable[[str], None],
     ) -> None:
-        self._db, self._ruler, self._sealer, self._options = db, ruler, sealer, options
-        self._warn = warn
-        self._health = {name: _Health() for name in ruler.graders}
+        self._store, self._traffic, self._codec = store, store.traffic, codec
+        self._ruler, self._options, self._warn = ruler, options, warn
+        self._health = {name: _CircuitBreaker() for name in ruler.graders}
         self._decoder = msgspec.json.Decoder(Turn)
         self._spent = 0.0
         self._graded: Counter[str] = Counter()  # turns, by deployment
         self.last_cause = ""  # of a turn going unmeasured
 
     def spent_today(self) -> float:
-        return counter(self._db, f"usd {today()}")
+        return self._traffic.counter(f"usd {today()}")
 
-    def stalled(self, deployment: str | None) -> dict[str, str]:
+    def obstacles(self, deployment: str | None) -> dict[str, str]:
         """Why each metric that cannot be measured at present cannot."""
         found = {n: f"{n} is unmeasured: {h.reason}" for n, h in self._health.items() if h.reason}
         if self.spent_today() >= (limit := self._options.daily_budget.usd):
             costly = (name for name, grader in self._ruler.graders.items() if grader.check.costly)
             found |= dict.fromkeys(costly, f"Today's budget of ${limit:g} is spent.")
-        shown = {part for part in _PARTS if counter(self._db, f"shown {part} {deployment}")}
+        shown = {part for part in _PARTS if self._traffic.counter(f"shown {part} {deployment}")}
         for metric in self._ruler.metrics.values() if "answer" in shown else ():
             if reason := why_unseen(metric, shown):
                 found[metric.name] = reason
@@ -105,56 +101,39 @@ class LiveGrading:
     async def grade_batch(self) -> bool:
         """False when no turn was due."""
         costly = any(grader.check.costly for grader in self._ruler.graders.values())
-        rows = self._db.execute(
-            "SELECT id, conversation, deployment, body, scores, tries FROM turns "
-            "WHERE due <= ? ORDER BY due LIMIT ?",
-            (time.time() + 1e-3, 4 * self._options.concurrency if costly else BATCH),
-        ).fetchall()
-        if not rows:
+        most = 4 * self._options.concurrency if costly else BATCH
+        if not (due := self._traffic.due_turns(time.time() + 1e-3, most)):
             return False
         jobs = [
-            _Job(key, conversation, deployment, len(body), self._read(body), _scores(scores), tries)
-            for key, conversation, deployment, body, scores, tries in rows
+            _GradingJob(stored, self._codec.decode(stored.body, self._decoder)) for stored in due
         ]
         await self._check_models()
         self._spent = before = self.spent_today()
-        self._set_audits(jobs)
-        waiting = iter(jobs)
-
-        async def work() -> None:
-            for job in waiting:
-                await self._grade(job)
-
-        await asyncio.gather(*(work() for _ in range(self._options.concurrency)))
+        self._set_audits(due)
+        await for_each(jobs, self._grade, self._options.concurrency)
         for name in self._health:
-            self._diagnose(name, jobs)
-        with self._db:
-            count(self._db, {f"usd {today()}": self._spent - before})
-            count(self._db, Counter(part for job in jobs for part in _shown(job)))
-            count(self._db, {"bytes": -sum(job.size for job in jobs if self._record(job))})
-            self._db.execute(
-                "DELETE FROM failures WHERE rowid <= (SELECT max(rowid) FROM failures) - ?",
-                (_MOST_FAILURES,),
-            )
+            self._update_health(name, jobs)
+        with self._store.transaction():
+            self._traffic.counts[f"usd {today()}"] += self._spent - before
+            failures = [case for job in jobs if (case := self._record(job))]
+            self._store.results.add_failures(failures, time.time(), _MOST_FAILURES)
         return True
 
     async def _check_models(self) -> None:
         """Nothing is graded by a model whose version is not known."""
         if any(health.reason and not health.paused for health in self._health.values()):
-            await self._ruler.renew()
+            await self._ruler.reconnect()
+        results = self._store.results
         for name, health in self._health.items():
             try:
-                if not health.paused and (version := await self._ruler.check_model(name, self._db)):
+                if not health.paused and (version := await self._ruler.check_model(name, results)):
                     self._warn(f"{name} is now graded by {version}: earlier scores are set aside.")
             except (Halt, Unavailable) as error:
                 health.go_down(str(error))
 
-    def _read(self, body: bytes) -> Turn:
-        return self._decoder.decode(self._sealer.open(body))
-
-    async def _grade(self, job: _Job) -> None:
+    async def _grade(self, job: _GradingJob) -> None:
         for name, grader in self._ruler.graders.items():
-            if self._ruler.key(name) in job.settled:
+            if self._ruler.key(name) in job.stored.scores:
                 continue
             if job.turn.error:
                 job.scores[name] = await self._crashed(grader, job.turn, self._health[name])
@@ -165,7 +144,7 @@ class LiveGrading:
             elif not self._health[name].paused:
                 job.scores[name] = await self._ask(grader, job.turn, self._health[name])
 
-    async def _crashed(self, grader: Grader, turn: Turn, health: _Health) -> Score:
+    async def _crashed(self, grader: Grader, turn: Turn, health: _CircuitBreaker) -> Score:
         score, errors = Score(grader.check.bounds[0], f"crashed: {turn.error}"), [turn.error or ""]
         if grader.guards and not health.paused:
             try:
@@ -174,15 +153,15 @@ class LiveGrading:
                 health.go_down(str(halt))
         return await scanned(score, grader, turn.case, errors)
 
-    def _set_audits(self, jobs: Collection[_Job]) -> None:
+    def _set_audits(self, turns: Collection[PendingTurn]) -> None:
         """A regression gate sees a cascade only through its audits, so at first all are audited."""
-        self._graded.update(job.deployment for job in jobs)
-        young = any(self._graded[job.deployment] <= _FULLY_AUDITED for job in jobs)
+        self._graded.update(turn.deployment for turn in turns)
+        early = any(self._graded[turn.deployment] <= _FULLY_AUDITED for turn in turns)
         affordable = self._spent < self._options.daily_budget.usd
         for name, share in self._ruler.compared_cascades.items():
-            self._ruler.lottery.audit[name] = 1.0 if young and affordable else share
+            self._ruler.lottery.audit[name] = 1.0 if early and affordable else share
 
-    async def _ask(self, grader: Grader, turn: Turn, health: _Health) -> Score:
+    async def _ask(self, grader: Grader, turn: Turn, health: _CircuitBreaker) -> Score:
         try:
             score = await grader.grade(turn.case, turn.output)
         except Halt as halt:
@@ -194,23 +173,25 @@ class LiveGrading:
                 self._warn(f'No price is known for "{call.model}", so daily_budget.usd misses it.')
         return score
 
-    def _diagnose(self, name: str, jobs: Collection[_Job]) -> None:
+    def _update_health(self, name: str, jobs: Collection[_GradingJob]) -> None:
         health = self._health[name]
         asked = [j for j in jobs if name in j.scores and not j.turn.error]
-        outages = {job.id: job.scores[name].reason for job in asked if _is_outage(job.scores[name])}
+        outages = {j.stored.id: j.scores[name].reason for j in asked if _is_outage(j.scores[name])}
         if not health.paused and any(job.scores[name].status == "scored" for job in asked):
-            self._health[name] = _Health()
+            self._health[name] = _CircuitBreaker()
         elif outages:
             health.failing.update(list(outages)[: max(_DOWN_AFTER - len(health.failing), 0)])
             if len(health.failing) >= _DOWN_AFTER:
                 health.go_down(next(iter(outages.values())))
 
-    def _record(self, job: _Job) -> bool:
-        """Store what this try settled. True when the turn owes nothing more."""
-        ruler, turn, settled = self._ruler, job.turn, job.settled
-        if not job.tries:
+    def _record(self, job: _GradingJob) -> Case | None:
+        """Store the scores that this try made final. A failure is returned, for the dataset."""
+        ruler, turn, settled = self._ruler, job.turn, job.stored.scores
+        for part in turn.output.shown() | (set() if turn.error else {"answer"}):
+            self._traffic.counts[f"shown {part} {job.stored.deployment}"] += 1
+        if not job.stored.tries:
             seen = usage_of(turn.output, None) if turn.output.value is not None else {}
-            for name in ruler.quantities & seen.keys():
+            for name in ruler.usage_metrics & seen.keys():
                 settled[name] = seen[name] if 0 <= seen[name] < LARGEST_FIGURE else None
         final = {name: s for name, s in job.scores.items() if self._is_final(job, name, s)}
         for name, score in final.items():
@@ -228,83 +209,51 @@ class LiveGrading:
                 settled[key + CORRECTED] = settled[key]
                 if score.correction and score.status == "scored":
                     settled[key + CORRECTED] += score.correction
-        self._keep_evidence(job, final)
-        owed = [name for name in ruler.graders if ruler.key(name) not in settled]
-        if owed:
-            retry = min(self._health[name].until for name in owed)
-            self._db.execute(
-                "UPDATE turns SET scores = ?, tries = tries + 1, due = max(due, ?) WHERE id = ?",
-                (to_json(settled), retry, job.id),
-            )
-            return False
-        self._db.execute(
-            "UPDATE turns SET scores = ?, tries = tries + 1, due = NULL, body = NULL WHERE id = ?",
-            (to_json(settled), job.id),
-        )
-        self._db.execute(  # a closed conversation may have waited for this turn
-            "UPDATE conversations SET closes = ? WHERE id = ? AND closes IS NULL",
-            (time.time(), job.conversation),
-        )
-        return True
+        if pending := [name for name in ruler.graders if ruler.key(name) not in settled]:
+            retry = min(self._health[name].until for name in pending)
+            self._traffic.postpone_turn(job.stored, retry)
+        else:
+            self._traffic.finish_turn(job.stored, time.time())
+        failed = [name for name, score in final.items() if self._note_failure(job, name, score)]
+        return _failure_case(job, final, failed) if failed and turn.case.input is not None else None
 
-    def _is_final(self, job: _Job, name: str, score: Score) -> bool:
+    def _is_final(self, job: _GradingJob, name: str, score: Score) -> bool:
         if score.status != "unmeasured" or job.turn.output.value is None:
             return True
-        return job.tries + 1 >= _TRIES and not (_is_outage(score) and self._health[name].reason)
-
-    def _keep_evidence(self, job: _Job, scores: dict[str, Score]) -> None:
-        """Violations for the gates, and failures for the dataset."""
-        turn, failed = job.turn, []
-        for name, score in scores.items():
-            low, high = self._ruler.graders[name].check.bounds
-            if score.status == "unmeasured":
-                sample = Sample("", 0, "scored", Output(), {name: score})
-                hidden = masked(sample, masker_for(sample))
-                self.last_cause = clip(mask_personal(f"{name}: {hidden.scores[name].reason}"), 300)
-            if score.status != "scored" or score.value is None:
-                continue
-            guards = name in self._ruler.guards
-            violated = guards and score.violates((low, high), answered=not turn.error)
-            if violated:
-                self._db.execute(
-                    "INSERT OR IGNORE INTO violations VALUES (?, ?, ?, ?)",
-                    (job.deployment, self._ruler.key(name), turn.case.id, time.time()),
-                )
-            if violated or score.value < (low + high) / 2:
-                failed.append(name)
-        if failed and turn.case.input is not None:
-            case = self._as_case(job, scores, failed)
-            self._db.execute(
-                "INSERT OR REPLACE INTO failures VALUES (?, ?, ?)",
-                (case.id, to_json(case), time.time()),
-            )
-
-    def _as_case(self, job: _Job, scores: dict[str, Score], failed: list[str]) -> Case:
-        turn = job.turn
-        sample = Sample(
-            "", 0, "scored", msgspec.structs.replace(turn.output, trace=NO_TRACE), scores
+        return job.stored.tries + 1 >= _TRIES and not (
+            _is_outage(score) and self._health[name].reason
         )
-        hidden = masker_for(sample)
-        sample = masked(sample, hidden)
-        found = {
-            "answer": sample.output.value,
-            "failed": "; ".join(f"{name}: {sample.scores[name].reason}" for name in failed),
-            "deployment": job.deployment,
-        }
-        asked = masked_case(Case("", turn.case.input), hidden).input
-        asked, group, found = mask_personal(plain([asked, turn.case.slice, found]))
-        found = {key: as_text(value)[:_LONGEST_NOTE] for key, value in found.items()}
-        return Case(derived_id(asked), asked, slice=group, tags=("canary",), fields=found)
+
+    def _note_failure(self, job: _GradingJob, name: str, score: Score) -> bool:
+        """Whether the turn failed this grader. A violation is stored for its gate."""
+        if score.status == "unmeasured":
+            sample = Sample("", 0, "scored", Output(), {name: score})
+            hidden = masked(sample, masker_for(sample))
+            self.last_cause = clip(mask_personal(f"{name}: {hidden.scores[name].reason}"), 300)
+        if score.status != "scored" or score.value is None:
+            return False
+        turn, (low, high) = job.turn, self._ruler.graders[name].check.bounds
+        if name in self._ruler.guards and score.violates((low, high), answered=not turn.error):
+            deployment, key = job.stored.deployment, self._ruler.key(name)
+            self._store.results.add_violation(deployment, key, turn.case.id, time.time())
+            return True
+        return score.value < (low + high) / 2
 
 
-def _shown(job: _Job) -> list[str]:
-    """Counters of what the deployment's traffic lets noslip see."""
-    parts = job.turn.output.shown() | (set() if job.turn.error else {"answer"})
-    return [f"shown {part} {job.deployment}" for part in parts]
-
-
-def _scores(stored: bytes) -> Scores:
-    return msgspec.json.decode(stored, type=Scores)
+def _failure_case(job: _GradingJob, scores: dict[str, Score], failed: list[str]) -> Case:
+    turn = job.turn
+    sample = Sample("", 0, "scored", msgspec.structs.replace(turn.output, trace=NO_TRACE), scores)
+    hidden = masker_for(sample)
+    sample = masked(sample, hidden)
+    found = {
+        "answer": sample.output.value,
+        "failed": "; ".join(f"{name}: {sample.scores[name].reason}" for name in failed),
+        "deployment": job.stored.deployment,
+    }
+    asked = masked_case(Case("", turn.case.input), hidden).input
+    asked, group, found = mask_personal(plain([asked, turn.case.slice, found]))
+    found = {key: as_text(value)[:_LONGEST_NOTE] for key, value in found.items()}
+    return Case(derived_id(asked), asked, slice=group, tags=("canary",), fields=found)
 
 
 def _is_outage(score: Score) -> bool:

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,21 +18,21 @@ from noslip.canary.service import CanaryRequest, Service
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.text import some
-from noslip.gates.verdict import EXIT_CODES, roll_up
-from noslip.store.canary import CanaryStatus, database_path, open_database
-from noslip.store.database import storage_errors
+from noslip.gates.verdict import Conclusion, roll_up
+from noslip.store.canary.database import database_path, open_store
+from noslip.store.canary.results import CanaryStatus
 
 _WARNINGS_A_MINUTE = 10
 
 
-class Outcome(NamedTuple):
+class CanaryOutcome(NamedTuple):
     status: CanaryStatus
     exit_code: int
 
 
 async def run_canary(
     project: Project, request: CanaryRequest, say: Callable[[str], None]
-) -> Outcome:
+) -> CanaryOutcome:
     options = read_options(project)
     suite = _choose_suite(project, request.suite or options.suite)
     if request.new and request.new == request.previous:
@@ -49,22 +49,20 @@ async def run_canary(
         ruler = await stack.enter_async_context(LiveRuler(project, suite))
         root = project.root if acting else Path(stack.enter_context(tempfile.TemporaryDirectory()))
         path = database_path(root, suite)
-        stack.enter_context(storage_errors(path))
-        db = stack.enter_context(closing(open_database(path)))
+        store = stack.enter_context(open_store(path))
         try:
             stack.enter_context(FileLock(path.with_suffix(".lock"), timeout=0))
         except Timeout:
             raise NoslipError(f'A canary of "{suite}" is running already in this folder.') from None
-        warn, named = _Warnings(say), Rollout(request.new, request.previous)
+        warn, named = _RateLimitedWarnings(say), Rollout(request.new, request.previous)
         for warning in ruler.warnings():
             say(warning)
-        pipeline = Pipeline(db, suite, ruler, options, project.options.alpha, named, warn)
-        look = await Service(pipeline, actions, options, request, say, warn).run(address)
-        # The look's own verdict may be more cautious than its gates', as on too little traffic.
-        gates = roll_up(look.gates, ruler.on_inconclusive)
-        waits = gates.blocks if gates.verdict == look.verdict else ruler.on_inconclusive == "block"
-        blocks = waits if look.verdict == "inconclusive" else look.verdict != "pass"
-        return Outcome(pipeline.publish(), EXIT_CODES[look.verdict] if blocks else 0)
+        pipeline = Pipeline(store, ruler, options, named, warn)
+        look = await Service(pipeline, actions, request, say, warn).run(address)
+        conclusion = roll_up(look.gates, ruler.on_inconclusive)
+        if conclusion.verdict != look.verdict:  # more cautious, as on too little traffic
+            conclusion = Conclusion.of(look.verdict, None, look.reason, ruler.on_inconclusive)
+        return CanaryOutcome(pipeline.publish(), conclusion.exit_code)
 
 
 def _choose_suite(project: Project, name: str | None) -> str:
@@ -74,7 +72,7 @@ def _choose_suite(project: Project, name: str | None) -> str:
     return next(iter(suites))
 
 
-class _Warnings:
+class _RateLimitedWarnings:
     """Says each thing once a minute, and only a few, however often traffic repeats it."""
 
     def __init__(self, say: Callable[[str], None]) -> None:

@@ -1,25 +1,25 @@
-"""One suite's canary: each step moves stored traffic a stage on, and looks at the evidence."""
+"""The stages of one suite's canary, joined: sample, grade, count, and look at the evidence."""
 
 import math
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from noslip.canary.actions import ROLLBACK, delivered
+from noslip.canary.actions import ROLLBACK
+from noslip.canary.conversations import Conversations, today
+from noslip.canary.decisions import Decisions, timestamp
 from noslip.canary.grading import LiveGrading
-from noslip.canary.inbox import Inbox, counter
-from noslip.canary.intake import Intake, today
+from noslip.canary.inbox import Inbox
 from noslip.canary.options import CanaryOptions
 from noslip.canary.rollout import Rollout
 from noslip.canary.ruler import LiveRuler
 from noslip.canary.traffic import Labelling
-from noslip.canary.verdicts import Look, Verdicts, now
-from noslip.core.records import to_json
-from noslip.store.canary import CanaryStatus
+from noslip.store.canary.database import CanaryStore
+from noslip.store.canary.results import CanaryStatus, Look
 
+MOST_OBSERVATIONS = 100_000  # a restart replays them, in a few seconds
 OUTCOMES = (
     "received",
     "sampled",
@@ -35,103 +35,105 @@ _EXPIRY_SECONDS = 60
 class Pipeline:
     def __init__(
         self,
-        db: sqlite3.Connection,
-        suite: str,
+        store: CanaryStore,
         ruler: LiveRuler,
         options: CanaryOptions,
-        alpha: float,
         named: Rollout,
         warn: Callable[[str], None],
     ) -> None:
-        self.db, self._suite, self._ruler, self._options = db, suite, ruler, options
-        ruler.recall_models(db)
+        self.store, self._ruler, self.options = store, ruler, options
+        ruler.model_changes = store.results.model_changes()
         labelling = Labelling(options.columns, {gate.by for gate in ruler.gates if gate.by})
-        self.inbox = Inbox(db, options.settle_seconds, labelling.keys)
-        self._intake = Intake(db, self.inbox, labelling, options)
-        self._marking = LiveGrading(db, ruler, self.inbox.sealer, options, warn)
-        self.verdicts = Verdicts(db, ruler, alpha, named, options.min_conversations)
+        self.inbox = Inbox(store.traffic, options.settle_seconds, labelling.keys)
+        self._conversations = Conversations(store, self.inbox, labelling, options)
+        self._grading = LiveGrading(store, ruler, self.inbox.codec, options, warn)
+        self.decisions = Decisions(store, ruler, named, options.min_conversations)
         self.latest = Look(verdict="inconclusive", reason="No conversation has been graded.")
         self._observed: Counter[str | None] = Counter()
         self._expired = -math.inf
-        with db:  # what an outage postponed is worth a try at once
-            db.execute("UPDATE turns SET due = at WHERE due > at")
+        with store.transaction():  # what an outage postponed is worth a try at once
+            store.traffic.resume_turns()
 
-    def admit_all(self) -> None:
+    def sample_all(self) -> None:
         """No more spans will come."""
-        while self._intake.admit(math.inf):
+        while self._conversations.sample(math.inf):
             pass
 
     def reset(self) -> None:
         """Forget all of the new deployment, with the traffic that the last start left ungraded."""
-        self.admit_all()
-        self.verdicts.reset()
-        self._intake.discard(self.verdicts.rollout.new)
+        self.sample_all()
+        deployment = self.decisions.restart()
+        with self.store.transaction():
+            self.store.results.forget(deployment)
+            self.store.traffic.forget(deployment)
 
     async def step(self, *, ending: bool = False) -> bool:
         """False when there was nothing to do. When `ending`, no conversation goes on."""
-        admitted = self._intake.admit(time.time())
-        graded = await self._marking.grade_batch()
+        sampled = self._conversations.sample(time.time())
+        graded = await self._grading.grade_batch()
         keys = [self._ruler.key(name) for name in self._ruler.graders]
-        closed, observations = self._intake.observe(math.inf if ending else time.time(), keys)
-        self.verdicts.add(observations)
+        until = math.inf if ending else time.time()
+        closed, observations = self._conversations.close(until, keys)
+        self.decisions.add(observations)
         self._observed.update(observation.deployment for observation in observations)
-        return admitted or graded or closed
+        return sampled or graded or closed
 
     @property
     def observed(self) -> int:
         """Conversations of the new deployment that this process has counted."""
-        return self._observed[self.verdicts.rollout.new]
+        return self._observed[self.decisions.rollout.new]
 
     @property
     def arrived(self) -> int:
         """Turns of the new deployment that came to this process, and not to an earlier one."""
-        return self._intake.fresh[self.verdicts.rollout.new]
+        return self._conversations.new_turns[self.decisions.rollout.new]
 
     def look(self, *, last: bool = False, may_pass: bool = True) -> Look:
-        stalled = self._marking.stalled
+        obstacles = self._grading.obstacles
         try:
-            look = self.verdicts.look(stalled, last=last, may_pass=may_pass)
+            look = self.decisions.look(obstacles, last=last, may_pass=may_pass)
         finally:  # the retention limit holds even while no look can be had
             if time.monotonic() > self._expired + _EXPIRY_SECONDS:
-                self._intake.expire(self.verdicts.rollout)
-                self._expired = time.monotonic()
-        cause = self._marking.last_cause
-        if look.verdict == "inconclusive" and self._out_of_budget(look.deployment):
-            limit = self._options.daily_budget.conversations
+                self._expire()
+        cause = self._grading.last_cause
+        undecided = look.verdict == "inconclusive"
+        if undecided and self._conversations.is_over_budget(look.deployment, today()):
+            limit = self.options.daily_budget.conversations
             reason = f"Today's budget of {limit:,} conversations is spent. {look.reason}"
             look = replace(look, verdict="error", reason=reason)
-        elif look.verdict == "error" and cause and not stalled(look.deployment):
+        elif look.verdict == "error" and cause and not obstacles(look.deployment):
             look = replace(look, reason=f"{look.reason} Latest cause: {cause}")
         self.latest = look
         return look
 
-    def _out_of_budget(self, deployment: str | None) -> bool:
-        query = "SELECT 1 FROM deployments WHERE name = ? AND day = ? AND today >= ?"
-        limit = self._options.daily_budget.conversations
-        return self.db.execute(query, (deployment, today(), limit)).fetchone() is not None
+    def _expire(self) -> None:
+        """Delete text and ids past the retention limit, and scores that are no longer of use."""
+        now, self._expired = time.time(), time.monotonic()
+        before = now - self.options.retention_days * 86_400
+        with self.store.transaction():
+            self.store.results.expire(before, self.decisions.rollout, MOST_OBSERVATIONS)
+            self.store.traffic.expire(before, now)
 
     def status(self) -> CanaryStatus:
-        look = self.latest
+        look, traffic, results = self.latest, self.store.traffic, self.store.results
         return CanaryStatus(
-            suite=self._suite,
+            suite=self._ruler.suite,
             verdict=look.verdict,
             reason=look.reason,
-            updated=now(),
+            updated=timestamp(),
             deployment=look.deployment,
             previous=look.previous,
             decided=look.decided,
-            rolled_back=delivered(self.db, look, ROLLBACK),
-            graded={found.name: found.conversations for found in self.verdicts.deployments()},
+            rolled_back=ROLLBACK in results.delivered(look),
+            graded={found.name: found.conversations for found in traffic.deployments()},
             gates=look.gates,
             scales={gate.metric: self._ruler.metrics[gate.metric] for gate in look.gates},
-            traces={name: int(counter(self.db, name)) for name in OUTCOMES},
-            spent_usd=self._marking.spent_today(),
-            queued=self.db.execute("SELECT count(*) FROM failures").fetchone()[0],
+            traces={name: int(traffic.counter(name)) for name in OUTCOMES},
+            spent_usd=self._grading.spent_today(),
+            queued=results.count_failures(),
         )
 
     def publish(self) -> CanaryStatus:
         """For `noslip view`."""
-        status = self.status()
-        with self.db:
-            self.db.execute("INSERT OR REPLACE INTO status VALUES (0, ?)", (to_json(status),))
+        self.store.results.save_status(status := self.status())
         return status

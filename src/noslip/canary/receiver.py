@@ -6,7 +6,6 @@ import hmac
 import io
 import ipaddress
 import os
-import sqlite3
 import zlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
@@ -15,13 +14,12 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from noslip.canary.inbox import Arrival, Inbox, counter
+from noslip.canary.inbox import Arrival
 from noslip.canary.options import ReceiverOptions
-from noslip.canary.prometheus import exposition
+from noslip.canary.pipeline import Pipeline
 from noslip.core.credentials import declare_secret
-from noslip.core.errors import NoslipError
+from noslip.core.errors import NoslipError, StorageError
 from noslip.core.records import to_json
-from noslip.store.canary import CanaryStatus, durable_transaction
 from noslip.traces.documents import decode
 from noslip.traces.exports import spans_from_json, spans_from_protobuf
 from noslip.traces.spans import Span
@@ -69,17 +67,10 @@ class _Refusal(Exception):
 
 
 class Receiver:
-    def __init__(
-        self,
-        db: sqlite3.Connection,
-        inbox: Inbox,
-        options: ReceiverOptions,
-        status: Callable[[], CanaryStatus],
-        warn: Callable[[str], None],
-    ) -> None:
-        self._db, self._inbox, self._options = db, inbox, options
-        self._status, self._warn = status, warn
-        self._limit = int(options.max_body_mb * 2**20)
+    def __init__(self, pipeline: Pipeline, warn: Callable[[str], None]) -> None:
+        self._store, self._inbox, self._status = pipeline.store, pipeline.inbox, pipeline.status
+        self._options, self._warn = pipeline.options.receiver, warn
+        self._limit = int(self._options.max_body_mb * 2**20)
         self._token: str | None = None
         self._in_flight = 0  # bytes
         self._responses: Counter[int] = Counter()
@@ -113,8 +104,11 @@ class Receiver:
     async def _metrics(self, request: web.Request) -> web.Response:
         if not self._has_token(request):
             return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
-        text = exposition(self._status(), self._responses, counter(self._db, "bytes"))
-        return web.Response(text=text, headers={"Content-Type": "text/plain; version=0.0.4"})
+        from noslip.canary.prometheus import CanaryMetrics
+
+        metrics = CanaryMetrics(self._status(), self._responses, self._store.traffic.queue_bytes())
+        body = metrics.exposition()
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     def _has_token(self, request: web.Request) -> bool:
         if self._token is None:
@@ -144,21 +138,21 @@ class Receiver:
         encoding = request.headers.get("Content-Encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
             raise _Refusal(415, "compress with gzip or deflate, or not at all.")
-        if counter(self._db, "bytes") >= self._options.max_queue_mb * 2**20:
+        if self._store.traffic.queue_bytes() >= self._options.max_queue_mb * 2**20:
             raise _Refusal(429, "the queue is full. Grading is behind: lower canary.rate.")
-        body = self._inflated(await self._read(request), encoding)
-        self._waiting += list(self._inbox.of_spans(_spans(body, request.content_type)))
-        self._commit = self._commit or asyncio.create_task(self._store())
+        body = self._decompressed(await self._read(request), encoding)
+        self._waiting += list(self._inbox.from_spans(_spans(body, request.content_type)))
+        self._commit = self._commit or asyncio.create_task(self._save())
         try:
             await asyncio.shield(self._commit)
-        except sqlite3.Error as error:
+        except StorageError as error:
             raise _Refusal(503, f"the traces could not be stored: {error}.") from None
 
-    async def _store(self) -> None:
+    async def _save(self) -> None:
         """Requests that arrive while one commit waits for the disk share the next."""
         arrivals, self._waiting, self._commit = self._waiting, [], None
-        with durable_transaction(self._db):
-            self._inbox.put(arrivals, spread=True)
+        with self._store.durable_transaction():
+            self._inbox.put(arrivals, shuffle=True)
 
     def _too_large(self) -> _Refusal:
         return _Refusal(
@@ -184,7 +178,7 @@ class Receiver:
             self._in_flight -= len(body)
         return bytes(body)
 
-    def _inflated(self, body: bytes, encoding: str) -> bytes:
+    def _decompressed(self, body: bytes, encoding: str) -> bytes:
         try:
             if encoding == "gzip":
                 body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(self._limit + 1)

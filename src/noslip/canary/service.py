@@ -1,4 +1,4 @@
-"""The canary at work: feeding the pipeline from its sources until it is time to stop."""
+"""The canary's main loop: feeding the pipeline from its sources until it is time to stop."""
 
 import asyncio
 import signal
@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from noslip.canary.actions import Actions
-from noslip.canary.inbox import count, counter
-from noslip.canary.options import CanaryOptions
+from noslip.canary.deployment_step import DeploymentStep
 from noslip.canary.pipeline import Pipeline
-from noslip.canary.rollout import Ambiguous
+from noslip.canary.rollout import AmbiguousRollout
 from noslip.canary.sources import read_file, read_stdin
-from noslip.canary.step import DeploymentStep
-from noslip.canary.verdicts import Look
 from noslip.core.errors import NoslipError
+from noslip.store.canary.results import Look
 
 if TYPE_CHECKING:
     from noslip.canary.receiver import Address
@@ -47,31 +45,31 @@ class Service:
         self,
         pipeline: Pipeline,
         actions: Actions,
-        options: CanaryOptions,
         request: CanaryRequest,
         say: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
-        self._pipeline, self._actions, self._db = pipeline, actions, pipeline.db
-        self._options, self._request, self._say, self._warn = options, request, say, warn
+        self._pipeline, self._actions, self._store = pipeline, actions, pipeline.store
+        self._options, self._request, self._say, self._warn = pipeline.options, request, say, warn
         self._delivery: asyncio.Task[None] | None = None
-        self._attempted = "", 0.0  # the decision last carried out, and when
+        self._attempted = "", 0.0  # the decision last delivered, and when
         self._reported: tuple[object, float] = None, 0.0
         self._published = 0.0
-        self._step = None
-        if request.until_decided:
-            self._step = DeploymentStep(pipeline, options, named=bool(request.new))
+        named = bool(request.new)
+        self._step = DeploymentStep(pipeline, named=named) if request.until_decided else None
 
     async def run(self, address: "Address | None") -> Look:
         pipeline, request, step = self._pipeline, self._request, self._step
         if request.reset or (step and step.inherits_a_verdict()):
             pipeline.reset()
-        with self._db:  # all or nothing, so that a file can be mended and given again
+        with (
+            self._store.transaction()
+        ):  # all or nothing, so that a file can be corrected and given again
             for path in request.files:
                 arrivals = read_file(path, pipeline.inbox, self._options.columns)
                 pipeline.inbox.put(arrivals, recorded=True)
         if request.files:
-            pipeline.admit_all()
+            pipeline.sample_all()
         end = await self._follow(address) if address or request.stdin else "input"
         if end == "input":
             await self._drain()
@@ -81,18 +79,18 @@ class Service:
         if self._delivery:
             await self._delivery
         if self._attempted[0] != pipeline.latest.key:
-            await self._actions.carry_out(self._db, pipeline.latest)
+            await self._actions.deliver(self._store.results, pipeline.latest)
         look = pipeline.latest
-        if step and not self._actions.owed(self._db, look):
+        if step and not self._actions.pending(self._store.results, look):
             step.finish(look)
-        if look.decided and look.key not in pipeline.verdicts.made:
+        if look.decided and look.key not in pipeline.decisions.made:
             self._say(f"This was decided earlier. To judge {look.deployment} afresh, use --reset.")
         return look
 
     async def _drain(self) -> None:
         """Finish all that is stored, since no more will come."""
         pipeline, step = self._pipeline, self._step
-        pipeline.admit_all()
+        pipeline.sample_all()
         while await pipeline.step(ending=True):
             # The rest may hold a violation, so only a fail can be final before the end.
             look = pipeline.look(may_pass=False)
@@ -106,8 +104,8 @@ class Service:
             return
         if step and look.verdict == "fail":
             pipeline.latest = step.with_an_earlier_fail(look)
-        elif not (pipeline.inbox.offered or pipeline.observed or look.verdict == "fail"):
-            pipeline.latest = look.withdrawn("error", "The input held no traffic.")
+        elif not (pipeline.inbox.received or pipeline.observed or look.verdict == "fail"):
+            pipeline.latest = look.undecided("error", "The input held no traffic.")
 
     async def _follow(self, address: "Address | None") -> End:
         """Work on live traffic, and say what ended that."""
@@ -118,8 +116,7 @@ class Service:
             if address:
                 from noslip.canary.receiver import Receiver
 
-                pipeline, options = self._pipeline, self._options.receiver
-                receiver = Receiver(self._db, pipeline.inbox, options, pipeline.status, self._warn)
+                receiver = Receiver(self._pipeline, self._warn)
                 url = await stack.enter_async_context(receiver.serving(address))
                 self._say(f"Listening on {url}/v1/traces")
             ends[asyncio.create_task(self._work())] = "decision"
@@ -140,15 +137,15 @@ class Service:
     async def _read(self) -> None:
         inbox, limit = self._pipeline.inbox, self._options.receiver.max_queue_mb * 2**20
 
-        def complain(error: NoslipError) -> None:
+        def on_error(error: NoslipError) -> None:
             self._warn(f"Not graded: {error}")
-            with self._db:
-                count(self._db, {"unreadable": 1})
+            with self._store.transaction():
+                self._store.traffic.counts["unreadable"] += 1
 
-        async for arrivals in read_stdin(inbox, self._options.columns, complain):
-            with self._db:
+        async for arrivals in read_stdin(inbox, self._options.columns, on_error):
+            with self._store.transaction():
                 inbox.put(arrivals)
-            while counter(self._db, "bytes") >= limit:
+            while self._store.traffic.queue_bytes() >= limit:
                 await asyncio.sleep(_IDLE_SECONDS)
 
     async def _work(self) -> None:
@@ -157,7 +154,7 @@ class Service:
             if busy or time.monotonic() > self._published + 1:
                 try:
                     look = pipeline.look(may_pass=not step or step.may_pass())
-                except Ambiguous as problem:
+                except AmbiguousRollout as problem:
                     if self._request.until_decided:
                         raise
                     look = pipeline.latest = Look(verdict="error", reason=str(problem))
@@ -192,10 +189,10 @@ class Service:
         if self._delivery:
             self._delivery.result()
         key, when = self._attempted
-        rested = look.key != key or time.monotonic() > when + _REDELIVERY_SECONDS
-        if rested and self._actions.owed(self._db, look):
+        due = look.key != key or time.monotonic() > when + _REDELIVERY_SECONDS
+        if due and self._actions.pending(self._store.results, look):
             self._attempted = look.key, time.monotonic()
-            self._delivery = asyncio.create_task(self._actions.carry_out(self._db, look))
+            self._delivery = asyncio.create_task(self._actions.deliver(self._store.results, look))
 
 
 @contextmanager

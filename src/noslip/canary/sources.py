@@ -20,7 +20,7 @@ from noslip.traces.documents import documents
 from noslip.traces.exports import is_export, spans_from_json
 from noslip.traces.otel import Interaction
 
-Complain = Callable[[NoslipError], None]
+OnError = Callable[[NoslipError], None]
 _READ_AHEAD = 256  # records; beyond that the writer of the pipe waits
 
 
@@ -30,14 +30,14 @@ def read_file(path: Path, inbox: Inbox, columns: Mapping[str, str]) -> Iterator[
 
 
 async def read_stdin(
-    inbox: Inbox, columns: Mapping[str, str], complain: Complain
+    inbox: Inbox, columns: Mapping[str, str], on_error: OnError
 ) -> AsyncIterator[list[Arrival]]:
     """A stream may run for weeks, so a bad line is reported and passed over."""
     loop = asyncio.get_running_loop()
     ready: asyncio.Queue[Arrival | Exception | None] = asyncio.Queue()
     room = threading.Semaphore(_READ_AHEAD)
 
-    def hand_over(item: Arrival | Exception | None) -> None:
+    def enqueue(item: Arrival | Exception | None) -> None:
         room.acquire()
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(ready.put_nowait, item)
@@ -46,18 +46,18 @@ async def read_stdin(
         try:
             # Not sys.stdin: Python cannot exit while a thread waits inside its buffer.
             stream = io.open(os.dup(0), encoding="utf-8-sig", errors="replace")  # noqa: SIM115, UP020
-            for arrival in _arrivals(stream, "standard input", inbox, columns, hand_over):
-                hand_over(arrival)
+            for arrival in _arrivals(stream, "standard input", inbox, columns, enqueue):
+                enqueue(arrival)
         except Exception as error:
-            hand_over(error)
-        hand_over(None)
+            enqueue(error)
+        enqueue(None)
 
     threading.Thread(target=read, daemon=True).start()
     while True:
         items = [await ready.get(), *(ready.get_nowait() for _ in range(ready.qsize()))]
         for item in items:
             if isinstance(item, NoslipError):
-                complain(item)
+                on_error(item)
             elif isinstance(item, Exception):
                 raise item
         yield [item for item in items if isinstance(item, Arrival)]
@@ -71,7 +71,7 @@ def _arrivals(
     name: str,
     inbox: Inbox,
     columns: Mapping[str, str],
-    complain: Complain | None,
+    on_error: OnError | None,
 ) -> Iterator[Arrival]:
     history = hashlib.sha256()
 
@@ -79,9 +79,9 @@ def _arrivals(
         try:
             return turn_from_row(row, columns)
         except NoslipError as error:
-            if complain is None or (turn := unanswered(row, columns)) is None:
+            if on_error is None or (turn := unanswered(row, columns)) is None:
                 raise
-            complain(error)
+            on_error(error)
             return turn
 
     def from_row(row: Row) -> Arrival:
@@ -90,7 +90,7 @@ def _arrivals(
         turn, content = turn_of(row), to_json(row.values)
         history.update(content)
         key = hashlib.sha256(content) if turn.trace_id else history
-        return inbox.of_turn(key.hexdigest()[:32], turn)
+        return inbox.from_turn(key.hexdigest()[:32], turn)
 
     def from_document(line: int, document: Any) -> Iterator[Arrival]:
         place = Row(name, line, {})
@@ -99,17 +99,17 @@ def _arrivals(
                 spans = spans_from_json(document)
             except NoslipError as error:
                 raise place.error(str(error)) from None
-            yield from inbox.of_spans(spans)
+            yield from inbox.from_spans(spans)
             return
         for values in document if isinstance(document, list) else [document]:
             if not isinstance(values, dict):
                 raise place.error('a record is an object, such as {"input": ..., "output": ...}.')
             yield from_row(Row(name, line, values))
 
-    for line, document in documents(lines, name, complain):
+    for line, document in documents(lines, name, on_error):
         try:
             yield from from_document(line, document)
         except NoslipError as error:
-            if complain is None:
+            if on_error is None:
                 raise
-            complain(error)
+            on_error(error)

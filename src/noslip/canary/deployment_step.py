@@ -6,59 +6,64 @@ must neither end this step nor roll anything back while the next deployment is a
 
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
-from noslip.canary.actions import delivered, note_delivery
 from noslip.canary.gate_set import NOTABLE_LOSS
-from noslip.canary.inbox import PATIENCE
-from noslip.canary.options import CanaryOptions
+from noslip.canary.inbox import TRACE_TIMEOUT
 from noslip.canary.pipeline import Pipeline
-from noslip.canary.rollout import Ambiguous, is_reused
-from noslip.canary.verdicts import Look
+from noslip.canary.rollout import AmbiguousRollout, is_role_name
+from noslip.store.canary.results import Look
 
-# Noted like deliveries. A step that began to end with a decision, and did not finish, was killed.
+# Stored like deliveries. A step that began to end with a decision, and did not finish, was killed.
 _ENDING, _ENDED = "step ending", "step ended"
 
 
 class DeploymentStep:
-    def __init__(self, pipeline: Pipeline, options: CanaryOptions, *, named: bool) -> None:
-        self._pipeline, self._db = pipeline, pipeline.db
-        self._options, self._named = options, named
+    def __init__(self, pipeline: Pipeline, *, named: bool) -> None:
+        """`named` is whether `--new` was given."""
+        self._pipeline, self._results = pipeline, pipeline.store.results
+        self._options, self._named = pipeline.options, named
         self._started = time.monotonic()
 
     def may_pass(self) -> bool:
         """Traces without an answer are counted last, so an early pass would see only the others."""
         inbox = self._pipeline.inbox
-        notable = 1 + int(NOTABLE_LOSS * inbox.offered)
-        return time.monotonic() > self._started + 2 * PATIENCE or inbox.overdue(notable) < notable
+        notable = 1 + int(NOTABLE_LOSS * inbox.received)
+        waited = time.monotonic() > self._started + 2 * TRACE_TIMEOUT
+        return waited or inbox.incomplete(notable) < notable
 
     def inherits_a_verdict(self) -> bool:
         """Whether a past rollout was judged under the name that this one has, such as `canary`."""
-        with suppress(Ambiguous):
-            if (past := self._pipeline.verdicts.baseline_state()) and is_reused(past.deployment):
-                return past.is_older_than(self._options.max_minutes)
+        with suppress(AmbiguousRollout):
+            if (earlier := self._pipeline.decisions.stored()) and is_role_name(earlier.deployment):
+                return self._is_old(earlier)
         return False
 
     def ends_with(self, look: Look) -> bool:
         if ends := look.decided is not None and self._is_this_rollouts(look):
-            note_delivery(self._db, look, _ENDING)
+            self._results.save_delivery(look, _ENDING)
         return ends
 
     def _is_this_rollouts(self, decision: Look) -> bool:
-        if decision.key in self._pipeline.verdicts.made:
+        if decision.key in self._pipeline.decisions.made:
             return True
         if decision.verdict == "pass":
-            return self._named and not is_reused(decision.deployment)
+            return self._named and not is_role_name(decision.deployment)
         still_serving = self._pipeline.arrived >= self._options.min_conversations
-        return self._named or still_serving or self._was_cut_short(decision)
+        return self._named or still_serving or self._was_killed(decision)
 
-    def _was_cut_short(self, decision: Look) -> bool:
-        began, ended = (delivered(self._db, decision, mark) for mark in (_ENDING, _ENDED))
-        return began and not ended and not decision.is_older_than(self._options.max_minutes)
+    def _was_killed(self, decision: Look) -> bool:
+        marks = self._results.delivered(decision)
+        return _ENDING in marks and _ENDED not in marks and not self._is_old(decision)
+
+    def _is_old(self, decision: Look) -> bool:
+        age = datetime.now(UTC) - datetime.fromisoformat(str(decision.decided))
+        return age.total_seconds() > 60 * self._options.max_minutes
 
     def finish(self, look: Look) -> None:
         """All that the decision called for is done."""
         if look.decided:
-            note_delivery(self._db, look, _ENDED)
+            self._results.save_delivery(look, _ENDED)
 
     def waiting(self, earlier: Look) -> Look:
         ended = "failed" if earlier.verdict == "fail" else "passed"
@@ -66,19 +71,19 @@ class DeploymentStep:
             f"{earlier.deployment} {ended} at {earlier.decided}, and no newer deployment has "
             "appeared. --reset judges it afresh."
         )
-        return earlier.withdrawn("inconclusive", reason)
+        return earlier.undecided("inconclusive", reason)
 
     def with_an_earlier_fail(self, fail: Look) -> Look:
         """No more traffic will come. The fail stands if what came was about that deployment."""
         if self._pipeline.arrived or self._pipeline.inbox.repeated:
             return fail
-        return fail.withdrawn("error", self.waiting(fail).reason)
+        return fail.undecided("error", self.waiting(fail).reason)
 
     def interrupted(self, look: Look) -> Look:
         if self.ends_with(look):
             return look
         reason = (self.waiting(look) if look.decided else look).reason
-        return look.withdrawn("error", f"Stopped undecided. {reason}")
+        return look.undecided("error", f"Stopped undecided. {reason}")
 
     def out_of_time(self, look: Look) -> Look:
         if self.ends_with(look) or look.verdict == "error":
@@ -87,5 +92,5 @@ class DeploymentStep:
             return self.with_an_earlier_fail(look)
         if not self._pipeline.observed:
             minutes = self._options.max_minutes
-            return look.withdrawn("error", f"Nothing was graded in {minutes:g} minutes.")
+            return look.undecided("error", f"Nothing was graded in {minutes:g} minutes.")
         return self.waiting(look) if look.decided else look

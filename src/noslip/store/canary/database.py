@@ -1,15 +1,14 @@
-"""A canary's database, one for each suite, and what other commands read from it."""
+"""Opening a canary's database: its schema, its transactions, and what other commands read."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-from msgspec import Struct
-
-from noslip.core.records import Case, Metric
-from noslip.core.results import GateResult, Verdict
+from noslip.core.errors import StorageError
+from noslip.core.records import Case
+from noslip.store.canary.results import CanaryStatus, ResultTables
+from noslip.store.canary.traffic import TrafficTables
 from noslip.store.database import FOLDER, connect, storage_errors
 from noslip.store.rewriting import files_of
 
@@ -65,25 +64,6 @@ MIGRATIONS = {
 }
 
 
-class CanaryStatus(Struct, frozen=True, kw_only=True):
-    """Where a canary stood at its last look. Times are ISO 8601, UTC."""
-
-    suite: str
-    verdict: Verdict
-    reason: str
-    updated: str
-    deployment: str | None = None  # the one being judged
-    previous: str | None = None  # the one that it is compared with
-    decided: str | None = None  # when the verdict became final
-    rolled_back: bool = False  # the rollback action has succeeded
-    graded: dict[str, int] = {}  # conversations, by deployment
-    gates: tuple[GateResult, ...] = ()
-    scales: dict[str, Metric] = {}
-    traces: dict[str, int] = {}  # by what became of them
-    spent_usd: float = 0.0  # today
-    queued: int = 0  # failures that wait for `noslip dataset add`
-
-
 def database_path(root: Path, suite: str) -> Path:
     return root / FOLDER / "canary" / f"{suite}.db"
 
@@ -102,46 +82,58 @@ def open_database(path: Path) -> sqlite3.Connection:
     return db
 
 
-@contextmanager
-def durable_transaction(db: sqlite3.Connection) -> Iterator[None]:
-    """It survives a power cut. The others need not wait for the disk, as they can be redone."""
-    db.execute("PRAGMA synchronous = FULL")
-    try:
-        with db:
+class CanaryStore:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db, self.traffic, self.results = db, TrafficTables(db), ResultTables(db)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.traffic.counts.clear()
+        with self._db:
             yield
-    finally:
-        db.execute("PRAGMA synchronous = NORMAL")
+            self._db.executemany(
+                "INSERT INTO counters VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + ?",
+                [(name, change, change) for name, change in self.traffic.counts.items() if change],
+            )
+
+    @contextmanager
+    def durable_transaction(self) -> Iterator[None]:
+        """It survives a power cut. The others need not wait for the disk, as they can be redone."""
+        self._db.execute("PRAGMA synchronous = FULL")
+        try:
+            with self.transaction():
+                yield
+        except sqlite3.Error as error:
+            raise StorageError(str(error)) from None
+        finally:
+            self._db.execute("PRAGMA synchronous = NORMAL")
+
+
+@contextmanager
+def open_store(path: Path) -> Iterator[CanaryStore]:
+    with storage_errors(path), closing(open_database(path)) as db:
+        yield CanaryStore(db)
 
 
 def queued_cases(root: Path, suite: str) -> list[Case]:
     """Production's failures, masked, oldest first."""
-    with _existing(database_path(root, suite)) as db:
-        rows = db.execute("SELECT body FROM failures ORDER BY rowid") if db else ()
-        return [msgspec.json.decode(body, type=Case) for (body,) in rows]
+    if not (path := database_path(root, suite)).exists():
+        return []
+    with open_store(path) as store:
+        return store.results.failures()
 
 
 def dequeue(root: Path, suite: str, ids: Iterable[str]) -> None:
-    with _existing(database_path(root, suite)) as db:
-        if db:
-            db.executemany("DELETE FROM failures WHERE id = ?", ((case,) for case in ids))
+    if (path := database_path(root, suite)).exists():
+        with open_store(path) as store, store.transaction():
+            store.results.remove_failures(ids)
 
 
 def canary_status(root: Path) -> list[CanaryStatus]:
     """One for each suite that has had a canary."""
     found = []
     for path in sorted(database_path(root, "any").parent.glob("*.db")):
-        with _existing(path) as db:
-            query = "SELECT body, (SELECT count(*) FROM failures) FROM status"
-            for body, queued in db.execute(query) if db else ():
-                status = msgspec.json.decode(body, type=CanaryStatus)
-                found.append(msgspec.structs.replace(status, queued=queued))
+        with open_store(path) as store:
+            if status := store.results.status():
+                found.append(status)
     return found
-
-
-@contextmanager
-def _existing(path: Path) -> Iterator[sqlite3.Connection | None]:
-    if not path.exists():
-        yield None
-        return
-    with storage_errors(path), closing(open_database(path)) as db, db:
-        yield db
