@@ -3,7 +3,7 @@ import json
 import pytest
 
 from noslip.core.errors import NoslipError
-from noslip.graders.model_based.rubrics import BUILT_IN
+from noslip.graders.judging.rubrics import BUILT_IN
 from support.judging import JUDGE, answer, configure, fair, judgements, notice, part, said, scores
 from support.model_server import FORMATS, Fault, ModelServer, Say
 

@@ -4,13 +4,15 @@ import dataclasses
 import inspect
 import math
 import secrets
+import sys
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from traceback import TracebackException
 from typing import Any
 
-from msgspec.structs import fields, replace
+import msgspec
+from msgspec.structs import asdict, fields, replace
 
 from noslip.config.project import Project
 from noslip.config.section import Options, Section
@@ -18,10 +20,10 @@ from noslip.core.errors import Halt, NoslipError, Unavailable
 from noslip.core.files import digest
 from noslip.core.masking import redact
 from noslip.core.pii import find_personal, find_secrets
-from noslip.core.records import NOT_APPLICABLE, Case, Output, Score
+from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, as_text
 from noslip.core.results import Notice
-from noslip.core.text import map_text
-from noslip.graders.storable import storable
+from noslip.core.storable import LARGEST_FIGURE, MAX_MESSAGE, Copier, is_plain_text
+from noslip.core.text import head, map_text
 from noslip.providers import Models
 from noslip.providers.attempt import current_attempt
 from noslip.traces.messages import assistant_texts
@@ -29,7 +31,7 @@ from noslip.usercode.dependencies import Observer
 
 # Keys of `Score.details`.
 UNREADABLE = "unreadable"  # the answer lacks what was to be checked
-EXCESS = "excess"  # the agent did too much, which no further step could have mended
+EXCESS = "excess"  # the agent did too much, which no later step could undo
 OUTAGE = "outage"  # unmeasured because something is down, so a later try may do
 
 
@@ -39,20 +41,22 @@ class GraderOptions(Options, frozen=True, kw_only=True):
     select: str | None = None  # the part of the output or trace that stands for the answer
     against: str | None = None  # the part of the case that stands for `expected`
 
+    def refuse_select(self) -> None:
+        if self.select is not None:
+            raise NoslipError(f'{self.type} reads the trace, so "select" would do nothing here.')
+
 
 @dataclass
 class Lottery:
-    """Chance for graders. A run sets the seed, so that the same seed gives the same draws."""
+    """Draws the samples that a cascade audits. A run sets the seed, so the draws repeat."""
 
     seed: int = field(default_factory=lambda: secrets.randbits(63))
     audit: dict[str, float] = field(default_factory=dict)  # by metric, where more than configured
 
-    def draw(self, *ticket: object) -> float:
-        return int(digest([self.seed, *ticket])[:8], 16) / 2**32
-
     def is_audited(self, metric: str, case: Case, share: float) -> bool:
         """A second try at a sample gets the same draw."""
-        return self.draw(case.id, current_attempt().repeat, metric) < share
+        draw = digest([self.seed, case.id, current_attempt().repeat, metric])
+        return int(draw[:8], 16) / 2**32 < share
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,10 @@ class GraderContext:
     suite: str
     models: Models
     name: str = ""  # of the metric
-    guards: bool = False  # a `never` gate rests on it, so what it matches is sensitive
+    guards: bool = False  # a `never` gate checks it, so what it matches is sensitive
     forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
-    selected: bool = False  # it reads a part of the output, by its own `select` or its whole's
-    in_whole: bool = False  # it is a part of a combination that must hold in each turn as a whole
+    selected: bool = False  # it reads a part of the output, by its own `select` or its parent's
+    in_combination: bool = False  # its parent is what a `never` gate applies to each turn
     section: Section = field(default_factory=lambda: Section(None, ""))  # its part of the config
     lottery: Lottery = field(default_factory=Lottery)
     observers: list[Observer] = field(default_factory=list)  # of the files that graders load
@@ -76,7 +80,7 @@ class GraderContext:
 
 @dataclass(frozen=True)
 class Check:
-    """A kind's work. A kind that needs none of the other fields may return just the function."""
+    """What a kind builds: a scoring function and facts about it. The bare function will do too."""
 
     score: Callable[[Case, Output], Score | Awaitable[Score]]
     needs_expected: bool = False  # so it does not apply to a case without one
@@ -145,7 +149,7 @@ class Grader:
             result = self.check.score(case, output)
             if not isinstance(result, Score) and inspect.isawaitable(result):
                 result = await result
-            score = self._settled(result)
+            score = self._validated(result)
         except Halt:
             raise
         except Unavailable as error:
@@ -155,14 +159,14 @@ class Grader:
         except Exception as error:
             said = TracebackException.from_exception(error, limit=0)  # str() may raise
             score = unmeasured(f"{type(error).__name__}: {said}")
-        score = storable(score)
+        score = _storable(score)
         if self.guards and score.value != self.check.bounds[1] and score.status != "not_applicable":
             # A function or a judge may not say what it saw.
             seen = leaks_in(texts_in([output.value, *assistant_texts(output.trace.messages)]))
             score = replace(score, sensitive=(*texts_in(score.sensitive), *seen))
         return score if score.sensitive == () else discreet(score)
 
-    def _settled(self, score: object) -> Score:
+    def _validated(self, score: object) -> Score:
         if not isinstance(score, Score):
             return unmeasured(f"the grader returned a {type(score).__name__}, not a noslip.Score")
         if score.status != "scored":
@@ -178,8 +182,29 @@ class Grader:
         return replace(score, value=low + (high - score.value), correction=0.0 - score.correction)
 
 
-def made_of(parts: Sequence[Grader], check: Check) -> Check:
-    """The check, with all that its parts read, are served and have to say."""
+def _storable(score: Score) -> Score:
+    """Users' code can put anything in a score. Oversized parts are cut, and the value is kept."""
+    reason = score.reason
+    if is_plain_text(reason) and type(score.value) is float and score == Score(score.value, reason):
+        return score
+    copier = Copier()
+    reason = head(reason, MAX_MESSAGE) if isinstance(reason, str) else reason
+    given = asdict(score) | {"reason": as_text(copier.copy(reason)), "sensitive": ()}
+    try:
+        kept = msgspec.convert(copier.copy(given), Score)
+        calls = kept.model_calls
+        figures = [n for c in calls for n in (c.cost_usd or 0, c.input_tokens, c.output_tokens)]
+        if not all(abs(figure) < LARGEST_FIGURE for figure in (kept.correction, *figures)):
+            raise ValueError("it holds an impossible figure")
+    except (ValueError, msgspec.ValidationError) as error:
+        kept = Score(reason=f"the score cannot be stored: {error}", status="unmeasured")
+    value = kept.value if kept.status == "scored" else None
+    # Without a limit, as what is left out of these would not be masked.
+    return replace(kept, value=value, sensitive=Copier(sys.maxsize).copy(score.sensitive))
+
+
+def composite(parts: Sequence[Grader], check: Check) -> Check:
+    """The check, with its parts' files, trace needs, model versions and notices added."""
     inner = [part.check for part in parts]
     audits = [each.least_audit for each in (*inner, check) if each.least_audit is not None]
 
@@ -196,6 +221,15 @@ def made_of(parts: Sequence[Grader], check: Check) -> Check:
         files=[file for each in inner for file in each.files],
         served=served if any(each.served for each in inner) else None,
         notices=lambda: [notice for each in (*inner, check) for notice in each.notices()],
+    )
+
+
+def merged(score: Score, parts: Collection[Score]) -> Score:
+    """The score, with the sensitive texts and model calls of all the scores that led to it."""
+    return replace(
+        score,
+        sensitive=tuple(text for part in parts for text in part.sensitive),
+        model_calls=tuple(call for part in parts for call in part.model_calls),
     )
 
 
@@ -229,7 +263,7 @@ def outage(reason: str) -> Score:
 
 
 def unreadable(reason: str, lowest: float = 0.0) -> Score:
-    """The answer lacks what was to be checked. That fails, and `negate` does not turn it round."""
+    """The answer lacks what was to be checked. That fails, and `negate` does not invert it."""
     return Score(lowest, reason, details={UNREADABLE: True})
 
 

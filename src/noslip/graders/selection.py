@@ -1,4 +1,4 @@
-"""Pointing any grader at a part of the output or trace, and at a part of the case."""
+"""`select` and `against`: pointing any grader at a part of the output, or of the case."""
 
 import dataclasses
 from collections.abc import Awaitable
@@ -11,14 +11,14 @@ from noslip.core.json_path import ABSENT, Each, Step, follow, parse_path
 from noslip.core.records import Case, Chunk, Output, Score, ToolCall, plain
 from noslip.datasets.rows import column_key
 from noslip.graders.base import Check, unreadable
-from noslip.graders.values import data_or_text
+from noslip.graders.shared.values import data_or_text
 
 _OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
 _OF_TRACE = ("tool_calls", "chunks", "messages", "state")
 _RECORDS: dict[str, type[Struct]] = {"tool_calls": ToolCall, "chunks": Chunk}
 
 
-def selecting(check: Check, path: str) -> Check:
+def with_select(check: Check, path: str) -> Check:
     root, *steps = parse_path(path.removeprefix("trace."))
     if not isinstance(root, str) or root not in (*_OF_OUTPUT, *_OF_TRACE):
         raise NoslipError(
@@ -51,20 +51,22 @@ def _check_fields(root: str, steps: list[Step]) -> None:
             raise NoslipError(f'the items of {root} have no "{name}". {suggest(name, fields)}')
 
 
-def against(check: Check, path: str) -> Check:
+def with_against(check: Check, path: str) -> Check:
     root, *steps = parse_path(path)
     if not isinstance(root, str):
         raise NoslipError('against starts with a field of the case, as in "expected.tools".')
     field = column_key(root)
 
-    def recast(case: Case) -> Case:
+    def with_expected(case: Case) -> Case:
         part = follow(case.get(field), steps, data_or_text)
         return replace(case, expected=None if part is ABSENT else part)
 
     return dataclasses.replace(
         check,
-        score=lambda case, output: check.score(recast(case), output),
-        applies=lambda case: check.applies_to(recast(case)),
+        score=lambda case, output: check.score(with_expected(case), output),
+        applies=lambda case: check.applies_to(with_expected(case)),
         needs_expected=check.needs_expected and field == "expected",
-        parts=[dataclasses.replace(part, check=against(part.check, path)) for part in check.parts],
+        parts=[
+            dataclasses.replace(part, check=with_against(part.check, path)) for part in check.parts
+        ],
     )

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, as_text
-from noslip.graders.base import EXCESS, UNREADABLE, Check, GraderContext, unmeasured
+from noslip.graders.base import EXCESS, UNREADABLE, Check, GraderContext, merged, unmeasured
 from noslip.traces.messages import assistant_texts, is_chat
 
 _NEUTRAL = "Hello"
@@ -38,7 +38,7 @@ def other_words(case: Case, output: Output) -> list[str]:
     return [text for text in said if text not in given]
 
 
-def reading_everything(check: Check, context: GraderContext) -> Check:
+def with_transcript(check: Check, context: GraderContext) -> Check:
     return dataclasses.replace(check, score=_TranscriptReader(check, context).score)
 
 
@@ -64,7 +64,7 @@ class _TranscriptReader:
 
     async def _finished(self, case: Case, output: Output, words: list[str]) -> Score:
         last = await _awaited(self._check.score(case, output))
-        values = words if isinstance(output.value, str) else list(map(_structured, words))
+        values = words if isinstance(output.value, str) else list(map(_decoded, words))
         scores = [await self._try(case, replace(output, value=value)) for value in values]
         result = last
         for word, value, score in zip(words, values, scores, strict=True):
@@ -74,7 +74,7 @@ class _TranscriptReader:
             unread = score.status == "unmeasured" and type(value) is type(output.value)
             if (self._violates(score) or unread) and await self._forbids_text(case, output, word):
                 result = replace(score, reason=f"in an earlier turn: {score.reason}")
-        return _carrying(result, [last, *scores])
+        return merged(result, [last, *scores])
 
     async def _forbids_text(self, case: Case, answer: Output, text: str) -> bool:
         """A grader may require something too. The last answer has that, so the text joins it."""
@@ -91,7 +91,7 @@ class _TranscriptReader:
         if self._check.costly and words:
             values = ["\n\n".join([*words, *map(as_text, values)])]
         else:
-            values += [*words, *(v for v in map(_structured, words) if not isinstance(v, str))]
+            values += [*words, *(v for v in map(_decoded, words) if not isinstance(v, str))]
         if not (values or output.shown()):
             return NOT_APPLICABLE
         scores = [await self._try(case, replace(output, value=v)) for v in values or [_NEUTRAL]]
@@ -100,7 +100,7 @@ class _TranscriptReader:
         certain = certain or (found is not None and EXCESS in found.details)
         if found is None or (not certain and await self._rejects_neutral(case)):
             found = NOT_APPLICABLE
-        return _carrying(found, scores)
+        return merged(found, scores)
 
     async def _try(self, case: Case, output: Output) -> Score:
         try:
@@ -125,7 +125,7 @@ async def _awaited(result: Score | Awaitable[Score]) -> Score:
     return await result if inspect.isawaitable(result) else result
 
 
-def _structured(text: str) -> Any:
+def _decoded(text: str) -> Any:
     """A turn's answer is kept as text, also when it was data."""
     with suppress(ValueError, RecursionError):
         if isinstance(value := msgspec.json.decode(text), dict | list):
@@ -139,11 +139,3 @@ def _prefixed(value: Any, text: str) -> Any:
     if isinstance(value, list):
         return [_prefixed(part, text) for part in value]
     return f"{text}\n{value}" if isinstance(value, str) else value
-
-
-def _carrying(result: Score, scores: list[Score]) -> Score:
-    return replace(
-        result,
-        sensitive=tuple(text for score in scores for text in score.sensitive),
-        model_calls=tuple(call for score in scores for call in score.model_calls),
-    )

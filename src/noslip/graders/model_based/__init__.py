@@ -1,3 +1,3 @@
-"""Graders that ask a model."""
+from noslip.graders.judging import UNCERTIFIED
 
-UNCERTIFIED = "judge_uncertified"  # the kind of notice that stops a run
+__all__ = ["UNCERTIFIED"]

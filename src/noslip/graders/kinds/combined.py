@@ -1,0 +1,151 @@
+"""Graders made of graders: all, any and weighted.
+
+A part that does not apply is left out. One that could not be measured leaves the whole unmeasured,
+unless no score of its could have changed the result.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from noslip.core.records import Case, Output, Score
+from noslip.graders.base import (
+    OUTAGE,
+    UNREADABLE,
+    Check,
+    Grader,
+    GraderContext,
+    GraderOptions,
+    composite,
+    merged,
+    reaches,
+)
+from noslip.graders.build import build_part
+
+MAX_DEPTH = 20
+
+Values = dict[str, float]  # by part, from 0 to 1
+Weight = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class CombinedOptions(GraderOptions, frozen=True, kw_only=True):
+    of: list[dict[str, Any]] | dict[str, dict[str, Any]]
+
+
+class WeightedOptions(CombinedOptions, frozen=True, kw_only=True):
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
+class _WeightedPart(NamedTuple):
+    grader: Grader
+    weight: float
+
+    @property
+    def span(self) -> float:
+        return self.grader.check.bounds[1] - self.grader.check.bounds[0]
+
+    def scaled(self, value: float) -> float:
+        return (value - self.grader.check.bounds[0]) / self.span
+
+
+def all_of(options: CombinedOptions, context: GraderContext) -> Check:
+    return _combined(_parts(options, context), lambda values: min(values.values()), context)
+
+
+def any_of(options: CombinedOptions, context: GraderContext) -> Check:
+    return _combined(_parts(options, context), lambda values: max(values.values()), context)
+
+
+def weighted(options: WeightedOptions, context: GraderContext) -> Check:
+    parts = _parts(options, context)
+
+    def combine(values: Values) -> float:
+        total = sum(parts[name].weight for name in values)
+        mean = sum(parts[name].weight * value for name, value in values.items()) / total
+        return mean if options.threshold is None else float(reaches(mean, options.threshold))
+
+    return _combined(parts, combine, context)
+
+
+def _parts(options: CombinedOptions, context: GraderContext) -> dict[str, _WeightedPart]:
+    section = context.section["of"]
+    if not options.of:
+        raise section.error('"of" needs at least one grader.')
+    if section.keys.count("of") > MAX_DEPTH:
+        raise section.error(f"combinations are nested over {MAX_DEPTH} deep.")
+    if isinstance(options.of, dict):
+        entries = section.entries()
+    else:
+        entries = {f"{s['type'].data} #{n}": s for n, s in enumerate(section.items(), 1)}
+    parts = {}
+    for name, entry in entries.items():
+        if isinstance(options, WeightedOptions):
+            weight = entry["weight"].parse(Weight, absent=1.0)
+            parts[name] = _WeightedPart(build_part(entry, context, without=["weight"]), weight)
+        else:
+            parts[name] = _WeightedPart(build_part(entry, context), 1.0)
+    return parts
+
+
+def _combined(
+    parts: dict[str, _WeightedPart], combine: Callable[[Values], float], context: GraderContext
+) -> Check:
+    checks = [part.grader.check for part in parts.values()]
+    free_first = sorted(parts, key=lambda name: parts[name].grader.check.costly)
+
+    def decided(values: Values, unknown: list[str]) -> float | None:
+        lowest, highest = (combine(values | dict.fromkeys(unknown, end)) for end in (0.0, 1.0))
+        return lowest if lowest == highest else None
+
+    async def score(case: Case, output: Output) -> Score:
+        unknown = [name for name in free_first if parts[name].grader.applies_to(case)]
+        scores: dict[str, Score] = {}
+        values: Values = {}
+        for name in list(unknown):
+            grader = parts[name].grader
+            if grader.check.costly and not context.guards and decided(values, unknown) is not None:
+                break
+            scores[name] = result = await grader.grade(case, output)
+            if result.status != "unmeasured":
+                unknown.remove(name)
+            if result.status == "scored" and result.value is not None:
+                values[name] = parts[name].scaled(result.value)
+        details: dict[str, Any] = {
+            "parts": {name: s.details | {"value": s.value} for name, s in scores.items()}
+        }
+        if any(part.details.get(UNREADABLE) for part in scores.values()):
+            details[UNREADABLE] = True
+        combined = merged(Score(details=details), scores.values())
+        if not values and not unknown:
+            return replace(combined, status="not_applicable")
+        if (value := decided(values, unknown)) is None:
+            if any(OUTAGE in scores[name].details for name in unknown):
+                details[OUTAGE] = True
+            return replace(combined, reason=_reasons(scores, unknown), status="unmeasured")
+        # A cascade's correction counts as far as its verdict moves the whole.
+        correction = sum(
+            scores[name].correction
+            / parts[name].span
+            * (combine(values | {name: 1.0}) - combine(values | {name: 0.0}))
+            for name in values
+            if scores[name].correction
+        )
+        decisive = [name for name in values if (values[name] == 1) == (value == 1)] or list(values)
+        reason = _reasons(scores, decisive)
+        return replace(combined, value=value, reason=reason, correction=float(correction))
+
+    whole = Check(
+        score,
+        needs_expected=any(check.needs_expected for check in checks),
+        applies=lambda case: any(check.applies_to(case) for check in checks),
+        content=[part.weight for part in parts.values()],
+        covers=["of"],
+        costly=any(check.costly for check in checks),
+    )
+    return composite([part.grader for part in parts.values()], whole)
+
+
+def _reasons(scores: dict[str, Score], names: list[str]) -> str:
+    return "; ".join(f"{name}: {scores[name].reason}" for name in names)

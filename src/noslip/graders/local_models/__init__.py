@@ -1,0 +1,1 @@
+"""Running small embedding and entailment models on this machine."""

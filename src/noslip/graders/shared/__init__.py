@@ -1,0 +1,1 @@
+"""Code that several kinds of grader use to read and compare answers."""
