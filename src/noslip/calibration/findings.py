@@ -56,7 +56,7 @@ class Calibration(Struct, frozen=True, kw_only=True):
         return self.weighted_kappa or self.kappa
 
 
-def examine(name: str, ratings: Ratings, unlabelled: Sequence[float] = ()) -> Calibration:
+def measure_agreement(name: str, ratings: Ratings, unlabelled: Sequence[float] = ()) -> Calibration:
     """`unlabelled` are the judge's scores of further cases, beside those among the ratings."""
     rows = _labelled(ratings)
     codes: dict[Label | None, int] = {}
@@ -64,7 +64,7 @@ def examine(name: str, ratings: Ratings, unlabelled: Sequence[float] = ()) -> Ca
     judge = np.array([[codes.setdefault(v, len(codes)) for v in row.verdicts] for row in rows])
     people, scores = _scores(ratings, rows)
     read = ~np.isnan(scores).any(1) & ~np.isnan(people)
-    distance = 1 - hits(ratings)
+    distance = 1 - match_rates(ratings)
     weighted = rank = judge_rate = corrected = None
     rest = np.array([*unlabelled, *_unlabelled(ratings)], float)
     if ratings.bounds:
@@ -85,7 +85,7 @@ def examine(name: str, ratings: Ratings, unlabelled: Sequence[float] = ()) -> Ca
         name=name,
         cases=len(rows),
         unreadable=sum(v is None for row in rows for v in row.verdicts),
-        accuracy=agreement.share(hits(ratings)),
+        accuracy=agreement.share(match_rates(ratings)),
         kappa=agreement.kappa(human, judge),
         weighted_kappa=weighted,
         spearman=rank,
@@ -100,7 +100,7 @@ def examine(name: str, ratings: Ratings, unlabelled: Sequence[float] = ()) -> Ca
     )
 
 
-def hits(ratings: Ratings) -> Floats:
+def match_rates(ratings: Ratings) -> Floats:
     """For each labelled case, the share of the judge's verdicts that match the label."""
     return np.array([r.verdicts.count(r.human) / len(r.verdicts) for r in _labelled(ratings)])
 
@@ -145,7 +145,7 @@ def _length_bias(
     return agreement.spearman_within(lengths[known], scores[known], people[known].round(1))
 
 
-def _named(ratings: Ratings, value: Label | None) -> str:
+def _display_label(ratings: Ratings, value: Label | None) -> str:
     if ratings.bounds == (0, 1) and isinstance(value, float):
         if ratings.pair:
             return {1.0: "win", 0.0: "loss"}.get(value, "tie")
@@ -164,7 +164,9 @@ def _confusion(ratings: Ratings, rows: Sequence[Rating]) -> dict[str, dict[str, 
     counts = Counter((binned(row.human), binned(v)) for row in rows for v in row.verdicts)
     table: dict[str, dict[str, int]] = {}
     for human, judge in sorted(counts, key=lambda cell: (order(cell[0]), order(cell[1]))):
-        table.setdefault(_named(ratings, human), {})[_named(ratings, judge)] = counts[human, judge]
+        table.setdefault(_display_label(ratings, human), {})[_display_label(ratings, judge)] = (
+            counts[human, judge]
+        )
     return table
 
 
@@ -173,8 +175,8 @@ def _worst(ratings: Ratings, rows: Sequence[Rating], distance: Floats) -> list[D
     return [
         Disagreement(
             row.id,
-            _named(ratings, row.human),
-            " then ".join(_named(ratings, value) for value in row.verdicts),
+            _display_label(ratings, row.human),
+            " then ".join(_display_label(ratings, value) for value in row.verdicts),
             clip(redact(row.reason), 300),
         )
         for row in [row for row in wrong if not row.held_out][:_WORST]

@@ -9,6 +9,7 @@ from noslip.calibration.ratings import Label, Rating, Ratings, read_label
 from noslip.core.errors import AgentFailed, NoslipError, Unavailable
 from noslip.core.files import shown
 from noslip.core.records import Case, Output, Score, as_text
+from noslip.core.tasks import for_each
 from noslip.core.text import some
 from noslip.datasets.cases import case_from
 from noslip.datasets.row import Row
@@ -17,7 +18,7 @@ from noslip.graders.base import Grader
 from noslip.graders.model_based.asking import GARBLED
 from noslip.graders.model_based.judge import ORDERS, JudgeOptions
 from noslip.graders.model_based.rubrics import find_rubric
-from noslip.runner.grading import for_each
+from noslip.runner.grading import AT_ONCE
 
 _PREFERENCES: dict[Label | None, float] = {
     **dict.fromkeys(("output", "win"), 1.0),
@@ -27,15 +28,15 @@ _PREFERENCES: dict[Label | None, float] = {
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledAnswer:
     case: Case
     output: Output
     human: float
 
 
-def read_labelled(path: Path, judge: Grader) -> list[Labelled]:
+def read_labelled(path: Path, judge: Grader) -> list[LabelledAnswer]:
     """Each row is a case with an answer under "output" and a person's score under "human"."""
-    labelled: list[Labelled] = []
+    labelled: list[LabelledAnswer] = []
     for row in read_rows(path, ("output", "human")):
         case = case_from(row, {})
         if read_label(case.get("human")) is None:
@@ -48,7 +49,7 @@ def read_labelled(path: Path, judge: Grader) -> list[Labelled]:
             output = from_envelope(case.fields)
         except AgentFailed as error:
             raise row.error(f"{error}.") from None
-        labelled.append(Labelled(case, output, _human(row, case, judge)))
+        labelled.append(LabelledAnswer(case, output, _human_score(row, case, judge)))
     if len({entry.human for entry in labelled}) < 2:
         found = "only one label" if labelled else "no label"
         raise NoslipError(
@@ -68,7 +69,7 @@ def _is_graded(judge: Grader) -> bool:
     return options.threshold is None and bool(options.scale or find_rubric(options.rubric).items)
 
 
-def _human(row: Row, case: Case, judge: Grader) -> float:
+def _human_score(row: Row, case: Case, judge: Grader) -> float:
     written = case.get("human")
     value, (low, high) = read_label(written), judge.check.bounds
     if _options(judge).pairwise:
@@ -85,7 +86,9 @@ def _human(row: Row, case: Case, judge: Grader) -> float:
     return value
 
 
-async def rate(judge: Grader, labelled: Sequence[Labelled]) -> tuple[Ratings, float | None]:
+async def grade_labelled(
+    judge: Grader, labelled: Sequence[LabelledAnswer]
+) -> tuple[Ratings, float | None]:
     """The verdicts, and what they cost when they were live. An outage says nothing of a judge."""
     scores: dict[int, Score] = {}
 
@@ -95,7 +98,7 @@ async def rate(judge: Grader, labelled: Sequence[Labelled]) -> tuple[Ratings, fl
         if score.status == "unmeasured" and GARBLED not in score.details:
             raise Unavailable(score.reason)
 
-    await for_each(range(len(labelled)), grade)
+    await for_each(range(len(labelled)), grade, AT_ONCE)
     rows = [
         _rating(entry, scores[position], judge)
         for position, entry in enumerate(labelled)
@@ -108,7 +111,7 @@ async def rate(judge: Grader, labelled: Sequence[Labelled]) -> tuple[Ratings, fl
     return Ratings(rows, judge.check.bounds, pair, _is_graded(judge)), cost
 
 
-def _rating(entry: Labelled, score: Score, judge: Grader) -> Rating:
+def _rating(entry: LabelledAnswer, score: Score, judge: Grader) -> Rating:
     case, length = entry.case, len(entry.output.text)
     verdicts: tuple[float | None, ...] = (score.value,)
     if _options(judge).pairwise:

@@ -1,8 +1,6 @@
 """People's labels beside a judge's verdicts, and the file that can hold both."""
 
-import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +15,10 @@ from noslip.core.text import some
 from noslip.datasets.cases import label, mapped
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.rows import read_rows
+from noslip.datasets.score_cells import read_score
 
 Label = float | str
 
-_WORDS = dict.fromkeys(("pass", "passed", "true", "yes"), 1.0)
-_WORDS |= dict.fromkeys(("fail", "failed", "false", "no"), 0.0)
-_BLANKS = {"n/a", "#n/a", "na", "nan", "null", "-"}
 _TIES = {"tie", "draw", "equal", "both", "neither", "tie (bothbad)"}
 _SUMMARIES = {"total", "grand total", "sum", "average", "mean"}
 _NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+")
@@ -42,20 +38,12 @@ class Rating:
 class Ratings:
     rows: Sequence[Rating]
     bounds: tuple[float, float] | None = None  # of the scores; None when the labels are names
-    pair: tuple[Label, Label] | None = None  # for the answer that the first order shows first, last
+    pair: tuple[Label, Label] | None = None  # the labels of the answers shown first and last
     graded: bool = False  # the scores are a scale, on which near misses count
 
 
 def read_label(value: Any) -> Label | None:
-    """Labels match whatever their case and spaces; `1`, `1.0`, `yes` and `PASS` are one label."""
-    text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().split())
-    if not text or text in _BLANKS:
-        return None
-    try:
-        number = float(text)
-    except ValueError:
-        return _WORDS.get(text.removesuffix("."), "tie" if text in _TIES else text)
-    return number if math.isfinite(number) else None
+    return "tie" if (found := read_score(value)) in _TIES else found
 
 
 def read_verdicts(path: Path, column: str = "judge") -> Ratings:
@@ -126,7 +114,7 @@ def _length(row: Row, suffix: str) -> float | None:
 
 
 def _mostly_scores(ratings: Sequence[Rating]) -> bool:
-    """Then a stray word is a slip, unless both sides use it, as with yes, no and maybe."""
+    """Then a stray word is a mistake, unless both sides use it, as with yes, no and maybe."""
     words = {rating.human for rating in ratings if isinstance(rating.human, str)}
     shared = any(rating.verdicts[0] in words for rating in ratings)
     scores = sum(isinstance(rating.human, float) for rating in ratings)

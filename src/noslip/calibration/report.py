@@ -66,12 +66,12 @@ def _figures(found: Calibration) -> Iterator[tuple[str, str]]:
     if found.positional_agreement:
         yield "same in both orders", _figure(found.positional_agreement, ".1%")
     if first := found.first_position:
-        leaning = _leaning(first, 0.5, "the answer shown last", "the answer shown first")
-        yield "first shown wins", _figure(first, ".1%") + leaning
+        note = _bias_note(first, 0.5, "the answer shown last", "the answer shown first")
+        yield "first shown wins", _figure(first, ".1%") + note
     if bias := found.length_bias:
         yield (
             "length bias",
-            _figure(bias, "+.2f") + _leaning(bias, 0, "short answers", "long answers"),
+            _figure(bias, "+.2f") + _bias_note(bias, 0, "short answers", "long answers"),
         )
     if rate := found.corrected_rate:
         name, form = ("mean", ".3g") if found.weighted_kappa else ("pass rate", ".1%")
@@ -94,7 +94,7 @@ def _figure(figure: Figure | None, form: str) -> str:
     return f"{figure.value:{form}}  ({figure.low:{form}} to {figure.high:{form}})"
 
 
-def _leaning(figure: Figure, fair: float, under: str, over: str) -> str:
+def _bias_note(figure: Figure, fair: float, under: str, over: str) -> str:
     if figure.low <= fair <= figure.high:
         return ""
     return f": it favours {over if figure.value > fair else under}"

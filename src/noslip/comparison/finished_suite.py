@@ -1,6 +1,5 @@
 """One suite's finished samples, whichever tool took them."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from noslip.core.records import (
 from noslip.core.storable import MAX_MESSAGE
 from noslip.core.text import clip, head
 from noslip.datasets.cases import case_hash, derived_id, label
+from noslip.datasets.score_cells import read_score
 
 NOSLIP, TABLE = "noslip", "table"
 OTHER_TOOLS = ("promptfoo", "Inspect", "DeepEval", "pydantic-evals", TABLE)
@@ -29,8 +29,6 @@ MAX_SAMPLES = 2_000_000
 NO_CONTENT = case_hash(Case("", None))  # the hash of a case that is known by its id alone
 
 _NO_OUTPUT = Output()
-_WORDS = dict.fromkeys(("true", "yes", "pass", "passed"), 1.0)
-_WORDS |= dict.fromkeys(("false", "no", "fail", "failed"), 0.0)
 _SLICE_NAMES = ("slice", "category")
 
 
@@ -66,7 +64,7 @@ class FinishedSuite:
         for name in scores:
             if name not in self.metrics:
                 self.metrics[name], self.graders[name] = Metric(name), self.tool
-        figures = {k: n for k, v in (usage or {}).items() if (n := number(v)) is not None}
+        figures = {k: n for k, v in (usage or {}).items() if isinstance(n := read_score(v), float)}
         sample = Sample(
             case.id,
             len(self.samples.get(case.id, ())),
@@ -101,19 +99,9 @@ def metric_name(name: str) -> str:
     return f"{name} score" if name in USAGE_METRICS else name
 
 
-def number(value: Any) -> float | None:
-    """A finite number from a number, a truth value, or the text of either."""
-    if isinstance(value, str) and (word := value.strip().lower()) in _WORDS:
-        return _WORDS[word]
-    try:
-        return found if math.isfinite(found := float(value)) else None
-    except (TypeError, ValueError, OverflowError):
-        return None
-
-
 def score_of(value: Any, reason: Any = None) -> Score:
     """What cannot be read as a score is no zero."""
-    if (found := number(value)) is None:
+    if not isinstance(found := read_score(value), float):
         return lost(reason or f"the score {as_text(value) or 'null'} is not a number")
     return Score(found, head(as_text(plain(reason)), MAX_MESSAGE))
 
@@ -128,7 +116,7 @@ def slice_of(metadata: Any) -> str | None:
 
 
 def content_ids(entries: Iterable[tuple[Any, Any]]) -> list[str]:
-    """A readable id for each input. The second value parts different cases that share one."""
+    """A readable id for each input. The second value tells apart different cases that share one."""
     keyed = [(content, derived_id(content), derived_id(rest)) for content, rest in entries]
     variants: dict[str, set[str]] = {}
     for _, key, rest in keyed:

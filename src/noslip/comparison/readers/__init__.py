@@ -1,4 +1,4 @@
-"""A file of results, or a stored run, as recordings. The content tells which tool wrote it."""
+"""A file of results, or a stored run, as finished suites. The content tells which tool wrote it."""
 
 from typing import Any
 
@@ -19,63 +19,63 @@ _OPENING_CHARACTERS = 4096
 _TOOLS_KEYS = {"stats", "eval", "testRunData", "testCases", "name", "failures", "suites"}
 
 
-def read_results(reference: Locator) -> list[FinishedSuite]:
-    """One recording for each suite; only noslip's own runs can have several."""
+def read_results(locator: Locator) -> list[FinishedSuite]:
+    """One for each suite; only noslip's own runs can have several."""
     try:
-        found = _read(reference)
+        found = _read(locator)
     except (msgspec.ValidationError, RecursionError) as error:
-        raise NoslipError(f"{reference} is not as its tool writes it: {error}.") from None
-    if not found or not all(recording.samples for recording in found):
-        raise NoslipError(f"{reference} holds no results, so there is nothing to compare.")
+        raise NoslipError(f"{locator} is not as its tool writes it: {error}.") from None
+    if not found or not all(finished.samples for finished in found):
+        raise NoslipError(f"{locator} holds no results, so there is nothing to compare.")
     return found
 
 
-def _read(reference: Locator) -> list[FinishedSuite]:
-    path, suffix = reference.path, reference.path.suffix.lower()
+def _read(locator: Locator) -> list[FinishedSuite]:
+    path, suffix = locator.path, locator.path.suffix.lower()
     if suffix == ".eval":
-        return [inspect.read_archive(reference)]
+        return [inspect.read_archive(locator)]
     if FORMATS.get(suffix) != "json":
-        return [table.read(reference)]
+        return [table.read(locator)]
     if is_run(path):
-        return runs.recordings(read_run(path), reference)
+        return runs.recordings(read_run(path), locator)
     if suffix != ".json" and has_case_per_line(path):
         first = next(read_rows(path), None)
         if first and {"success", "provider", "vars"} <= first.values.keys():
-            return [promptfoo.read([row.values for row in read_rows(path)], reference)]
-        return [table.read(reference)]
-    return [_read_document(reference) or table.read(reference)]
+            return [promptfoo.read([row.values for row in read_rows(path)], locator)]
+        return [table.read(locator)]
+    return [_read_document(locator) or table.read(locator)]
 
 
-def _read_document(reference: Locator) -> FinishedSuite | None:
+def _read_document(locator: Locator) -> FinishedSuite | None:
     """None for a table, which is told without building it: it has a lower limit of its own."""
-    with reading(reference.path) as file:
+    with reading(locator.path) as file:
         if file.read(_OPENING_CHARACTERS).lstrip().startswith("["):
             return None
         file.seek(0)
         first, second = (file.readline(MAX_CASE_CHARACTERS) for _ in range(2))
         if first.rstrip().endswith("}") and second.startswith("{"):  # JSON Lines under .json
             return None
-        check_size(reference.path, MAX_DOCUMENT_BYTES, "Write fewer results to one file.")
-        if _wraps_table(reference.path.read_bytes()):
+        check_size(locator.path, MAX_DOCUMENT_BYTES, "Write fewer results to one file.")
+        if _wraps_table(locator.path.read_bytes()):
             return None
-        document: Any = parse_json(first + second + file.read(), str(reference.path))
+        document: Any = parse_json(first + second + file.read(), str(locator.path))
     del first
     match document:
         case {"results": {"results": list()}} | {"results": list(), "stats": _}:
-            return promptfoo.read(document, reference)
+            return promptfoo.read(document, locator)
         case {"eval": {"task": _}}:
-            return inspect.read_log(document, reference)
+            return inspect.read_log(document, locator)
         case {"testRunData": dict(run)} | ({"testCases": list()} as run):
-            return deepeval.read(run, reference)
+            return deepeval.read(run, locator)
         case {"cases": [{"assertions": _}, *_]} | {"cases": [], "failures": list()}:
-            return pydantic_evals.read(document, reference)
+            return pydantic_evals.read(document, locator)
         case {"format": _, "verdict": _, "suites": _}:
             raise NoslipError(
-                f"{reference} is a run's summary, which has no cases. "
+                f"{locator} is a run's summary, which has no cases. "
                 "Write the whole run with `-o FILE.jsonl`."
             )
         case {"format": _, "suite": _, "cases": dict()}:
-            raise NoslipError(f"{reference} is a baseline, so it can only come first.")
+            raise NoslipError(f"{locator} is a baseline, so it can only come first.")
     return None
 
 

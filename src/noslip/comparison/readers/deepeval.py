@@ -47,19 +47,19 @@ class _Run(Struct, rename="camel"):
     conversational_test_cases: list[_TestCase] | None = None
 
 
-def read(document: Any, reference: Locator) -> FinishedSuite:
+def read(document: Any, locator: Locator) -> FinishedSuite:
     run = msgspec.convert(document, _Run)
-    tests = reference.choose(
+    tests = locator.choose(
         [*run.test_cases, *(run.conversational_test_cases or ())], lambda _: {}, ()
     )
     # Most names are row numbers, or those of the pytest function.
     ids = content_ids((test.content, [test.expected, _given_name(test)]) for test in tests)
-    recording = FinishedSuite(str(reference), "DeepEval", "deepeval")
+    finished = FinishedSuite(str(locator), "DeepEval", "deepeval")
     for test, case_id in zip(tests, ids, strict=True):
         group = slice_of(test.metadata or test.additional_metadata)
         case = Case(case_id, test.content, test.expected, group)
-        recording.add(case, _scores(test), test.actual_output or test.turns)
-    return recording
+        finished.add(case, _scores(test), test.actual_output or test.turns)
+    return finished
 
 
 def _given_name(test: _TestCase) -> Any:

@@ -76,48 +76,48 @@ class _Log(Struct):
     samples: list[_Sample] | None = None
 
 
-def read_log(document: Any, reference: Locator) -> FinishedSuite:
+def read_log(document: Any, locator: Locator) -> FinishedSuite:
     log = msgspec.convert(document, _Log)
-    return _recording(log, log.samples or (), reference)
+    return _finished_suite(log, log.samples or (), locator)
 
 
-def read_archive(reference: Locator) -> FinishedSuite:
-    with opened_zip(reference.path, "an Inspect log", MAX_UNPACKED_BYTES, ZipFile) as archive:
+def read_archive(locator: Locator) -> FinishedSuite:
+    with opened_zip(locator.path, "an Inspect log", MAX_UNPACKED_BYTES, ZipFile) as archive:
         members = {member.filename: member for member in archive.infolist()}  # the last try wins
         if any(member.file_size > MAX_MEMBER_BYTES for member in members.values()):
             raise NoslipError(
-                f"{reference} holds a sample over the limit of {MAX_MEMBER_BYTES // MIB} MiB."
+                f"{locator} holds a sample over the limit of {MAX_MEMBER_BYTES // MIB} MiB."
             )
 
         def member(name: str) -> Any:
             with archive.open(members[name]) as file:
                 text = file.read(members[name].file_size + 1).decode()
-            return parse_json(text, f"{reference}, in {name}")
+            return parse_json(text, f"{locator}, in {name}")
 
         head = "header.json" if "header.json" in members else "_journal/start.json"
         names = (name for name in members if name.startswith("samples/") and name.endswith(".json"))
         samples = (msgspec.convert(member(name), _Sample) for name in names)
-        return _recording(msgspec.convert(member(head), _Log), samples, reference)
+        return _finished_suite(msgspec.convert(member(head), _Log), samples, locator)
 
 
-def _recording(log: _Log, samples: Iterable[_Sample], reference: Locator) -> FinishedSuite:
-    reference.choose([log], lambda _: {"task": log.eval.task}, ["task"])
+def _finished_suite(log: _Log, samples: Iterable[_Sample], locator: Locator) -> FinishedSuite:
+    locator.choose([log], lambda _: {"task": log.eval.task}, ["task"])
     name = re.sub(r"[^\w-]+", "-", log.eval.task.rpartition("/")[2]).strip("-")
-    recording = FinishedSuite(str(reference), "Inspect", name or "inspect")
+    finished = FinishedSuite(str(locator), "Inspect", name or "inspect")
     for sample in samples:
-        recording.numbered |= isinstance(sample.id, int)
-        _add(recording, sample)
+        finished.numbered |= isinstance(sample.id, int)
+        _add(finished, sample)
     if log.status != "success":
-        recording.partial = f'Inspect\'s status is "{log.status}"'
+        finished.partial = f'Inspect\'s status is "{log.status}"'
     # A log that was cut short lacks samples which it set out to take.
     epochs = min(log.eval.config.epochs or 1, MAX_REPEATS)
-    for case_id in map(str, log.eval.dataset.sample_ids or ()) if recording.samples else ():
-        for _ in range(epochs - len(recording.samples.get(case_id, ()))):
-            recording.add(Case(case_id, None), {}, error="the log lacks the sample")
-    return recording
+    for case_id in map(str, log.eval.dataset.sample_ids or ()) if finished.samples else ():
+        for _ in range(epochs - len(finished.samples.get(case_id, ()))):
+            finished.add(Case(case_id, None), {}, error="the log lacks the sample")
+    return finished
 
 
-def _add(recording: FinishedSuite, sample: _Sample) -> None:
+def _add(finished: FinishedSuite, sample: _Sample) -> None:
     def resolved(text: str) -> str:
         return sample.attachments.get(text.removeprefix("attachment://"), text)
 
@@ -136,11 +136,11 @@ def _add(recording: FinishedSuite, sample: _Sample) -> None:
     answer = resolved(message_text(choices[0].message)) if choices else sample.output.completion
     if sample.error or not sample.scores:
         error = str((sample.error or {}).get("message") or "Inspect did not score the sample")
-        recording.add(case, {}, answer, error=error)
+        finished.add(case, {}, answer, error=error)
         return
     counts = [n for use in sample.model_usage.values() if type(n := use.get("total_tokens")) is int]
     usage = {"latency": sample.total_time, "tokens": sum(counts) if counts else None}
-    recording.add(case, dict(_scores(sample.scores)), answer, usage=usage)
+    finished.add(case, dict(_scores(sample.scores)), answer, usage=usage)
 
 
 def _scores(scores: dict[str, _Score]) -> Iterator[tuple[str, Score]]:

@@ -74,15 +74,15 @@ class _Summary(Struct):
     table: _Table | None = None  # format 2 keeps the tests here
 
 
-def read(document: Any, reference: Locator) -> FinishedSuite:
+def read(document: Any, locator: Locator) -> FinishedSuite:
     if isinstance(document, list):
         document = {"results": document}
     inner = document["results"]
     summary = msgspec.convert(inner if isinstance(inner, dict) else document, _Summary)
     if summary.version not in (2, 3):
-        raise NoslipError(f"{reference} has promptfoo's format {summary.version}, not 2 or 3.")
+        raise NoslipError(f"{locator} has promptfoo's format {summary.version}, not 2 or 3.")
     labels = _labels(summary.results)
-    chosen = reference.choose(range(len(labels)), labels.__getitem__, ["provider", "prompt"])
+    chosen = locator.choose(range(len(labels)), labels.__getitem__, ["provider", "prompt"])
     results = [summary.results[index] for index in chosen]
     rows = summary.table.body if summary.table else []
     listed = {derived_id(row.test.vars or {}): row.test for row in rows}
@@ -99,14 +99,12 @@ def read(document: Any, reference: Locator) -> FinishedSuite:
         for result, test in zip(results, tests, strict=True)
     ]
     ids = content_ids(zip(inputs, ([t.description, _checks(t)] for t in tests), strict=True))
-    recording = FinishedSuite(str(reference), "promptfoo", "promptfoo")
+    finished = FinishedSuite(str(locator), "promptfoo", "promptfoo")
     for result, test, content, case_id in zip(results, tests, inputs, ids, strict=True):
         fields = {"assertions": checks} if (checks := _checks(test)) else {}
-        _add(
-            recording, Case(case_id, content, slice=slice_of(test.metadata), fields=fields), result
-        )
-    recording.extras = recording.metrics.keys() - {"pass"}
-    return recording
+        _add(finished, Case(case_id, content, slice=slice_of(test.metadata), fields=fields), result)
+    finished.extras = finished.metrics.keys() - {"pass"}
+    return finished
 
 
 def _labels(results: list[_Result]) -> list[dict[str, str]]:
@@ -136,13 +134,13 @@ def _checks(test: _PromptfooTest) -> list[dict[str, Any]] | None:
     return checks or None
 
 
-def _add(recording: FinishedSuite, case: Case, result: _Result) -> None:
+def _add(finished: FinishedSuite, case: Case, result: _Result) -> None:
     response, grade = result.response or _Response(), result.grading_result
     # Format 2 has no `failureReason`, and uses `error` for a failed assertion too.
     ungraded = not result.success and grade is None and result.failure_reason is None
     if result.failure_reason == _ERROR or (ungraded and (result.error or response.error)):
         error = str(result.error or response.error or "promptfoo gives no cause")
-        recording.add(case, {}, response.output, error=error)
+        finished.add(case, {}, response.output, error=error)
         return
     reason = grade.reason if grade else result.error
     scores = {"pass": Score(float(result.success), label(reason) or "")}
@@ -155,7 +153,7 @@ def _add(recording: FinishedSuite, case: Case, result: _Result) -> None:
     seconds = None if result.latency_ms is None else result.latency_ms / 1000
     usage = {"latency": seconds, "cost": result.cost}
     usage["tokens"] = (response.token_usage or {}).get("total")
-    recording.add(case, scores, response.output, usage=usage, cached=bool(response.cached))
+    finished.add(case, scores, response.output, usage=usage, cached=bool(response.cached))
 
 
 def _only_graders_broke(grade: _Grade) -> bool:

@@ -45,10 +45,10 @@ class _Report(Struct):
     failures: list[_Case] = []
 
 
-def read(document: Any, reference: Locator) -> FinishedSuite:
+def read(document: Any, locator: Locator) -> FinishedSuite:
     report = msgspec.convert(document, _Report)
-    recording = FinishedSuite(str(reference), "pydantic-evals", "pydantic-evals")
-    cases = reference.choose(report.cases, lambda _: {}, ())
+    finished = FinishedSuite(str(locator), "pydantic-evals", "pydantic-evals")
+    cases = locator.choose(report.cases, lambda _: {}, ())
     names = dict.fromkeys(name for case in cases for name in (*case.assertions, *case.scores))
     for case in cases:
         scores: dict[str, Score] = {}
@@ -58,8 +58,8 @@ def read(document: Any, reference: Locator) -> FinishedSuite:
         for name, result in (case.assertions | case.scores).items():
             scores[name] = score_of(result.value, result.reason)
         usage = {"latency": case.task_duration, "cost": case.metrics.get("cost")}
-        recording.add(case.case(), scores, case.output, usage=usage)
+        finished.add(case.case(), scores, case.output, usage=usage)
     for failure in report.failures:
-        recording.add(failure.case(), {}, error=failure.error_message or "the task raised")
-    recording.numbered = any(re.fullmatch(r"Case \d+", case_id) for case_id in recording.cases)
-    return recording
+        finished.add(failure.case(), {}, error=failure.error_message or "the task raised")
+    finished.numbered = any(re.fullmatch(r"Case \d+", case_id) for case_id in finished.cases)
+    return finished

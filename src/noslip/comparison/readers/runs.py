@@ -12,7 +12,7 @@ from noslip.core.results import SuiteResult
 from noslip.store.portable import CaseLine, Line, RunLine, SampleLine, SuiteLine
 
 
-def recordings(lines: Iterable[Line], reference: Locator) -> list[FinishedSuite]:
+def recordings(lines: Iterable[Line], locator: Locator) -> list[FinishedSuite]:
     found: list[FinishedSuite] = []
     suites: dict[str, SuiteResult] = {}
     for line in lines:
@@ -20,21 +20,21 @@ def recordings(lines: Iterable[Line], reference: Locator) -> list[FinishedSuite]
             case RunLine(result=result):
                 suites = {suite.name: suite for suite in result.suites}
             case SuiteLine():
-                found.append(_begin(line, suites.get(line.name), str(reference)))
+                found.append(_begin(line, suites.get(line.name), str(locator)))
             case CaseLine(case=case) if found and case.id in found[-1].cases:
                 found[-1].cases[case.id] = replace(case, split=found[-1].cases[case.id].split)
             case SampleLine(sample=sample):
                 repeat = len(found[-1].samples.get(sample.case, ()))
                 found[-1].keep(found[-1].cases[sample.case], replace(sample, repeat=repeat))
-    measured = {recording.name for recording in found}
+    measured = {finished.name for finished in found}
     for suite in suites.values():
         if suite.name not in measured and suite.verdict != "skipped":
-            raise NoslipError(f"{reference} has no samples of {suite.name}. {suite.reason}")
-    if not reference.wishes:  # every suite is compared
-        for recording in found:
-            recording.whole_run = True
+            raise NoslipError(f"{locator} has no samples of {suite.name}. {suite.reason}")
+    if not locator.wishes:  # every suite is compared
+        for finished in found:
+            finished.whole_run = True
         return found
-    return reference.choose(found, lambda recording: {"suite": recording.name}, ["suite"])
+    return locator.choose(found, lambda finished: {"suite": finished.name}, ["suite"])
 
 
 def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> FinishedSuite:
