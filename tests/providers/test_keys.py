@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from noslip.providers.keys import may_have_key
+from noslip.providers.adapters import PROVIDERS
 from support.harness import configure
 from support.model_server import Fault, ModelServer
 
@@ -48,7 +48,7 @@ def write_agent(project, sdk, arguments=""):
 )
 def test_which_addresses_are_the_providers(monkeypatch, url, allowed):
     monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/openai/v1/")
-    assert may_have_key("openai", url) is allowed
+    assert PROVIDERS["openai"].may_send_key(url) is allowed
 
 
 @pytest.mark.parametrize("wire", ["chat", "anthropic"])

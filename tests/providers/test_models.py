@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from noslip import NoslipError
-from noslip.providers.faults import retry_after
-from noslip.providers.wire import COMPLETIONS, MESSAGES, RESPONSES, Garbled
+from noslip.core.http import retry_after
+from noslip.providers.adapters import PROVIDERS
+from noslip.providers.adapters.base import UnreadableResponse
 from support import model_server
 from support.harness import (
     CALL_USD,
@@ -71,7 +72,7 @@ def test_the_tool_loop_returns_results_and_the_providers_own_reasoning(project, 
     st.floats(0, 0.6),
 )
 def test_a_stream_reads_as_the_whole_reply_and_a_cut_one_not_at_all(text, tools, share):
-    for wire in (COMPLETIONS, RESPONSES, MESSAGES):
+    for wire in (wire for provider in PROVIDERS.values() for wire in provider.apis.values()):
         whole, stream = model_server.WRITERS[wire.path.removeprefix("/v1")]
         body = whole(Say(text, tools, cached_tokens=7), "v1", 0)
         events = stream(body, {"stream_options": {"include_usage": True}})
@@ -79,7 +80,7 @@ def test_a_stream_reads_as_the_whole_reply_and_a_cut_one_not_at_all(text, tools,
         said = wire.read(streamed, streamed=True)
         assert said == wire.read(json.dumps(body).encode())
         assert (said.text, [(t.name, t.arguments) for t in said.tool_requests]) == (text, tools)
-        with pytest.raises(Garbled):
+        with pytest.raises(UnreadableResponse):
             wire.read(streamed[: int(share * len(streamed) / 2)], streamed=True)
 
 
@@ -113,6 +114,9 @@ def test_an_input_is_never_read_as_a_template(project, server):
         ({"cache": {"files": ["nope/*"]}}, {}, "matches no file"),
         ({"recording": "tools.json"}, {}, "record: true"),
         ({}, {"base_url": "localhost:80"}, "must start with http"),
+        ({}, {"provider": "antropic"}, 'Did you mean "anthropic"'),
+        ({}, {"api": "response"}, 'Did you mean "responses"'),
+        ({}, {"provider": "anthropic", "api": "responses"}, "Choose from: chat"),
         ({}, {"api_key": KEY}, "api_key_env"),
         ({}, {"api_key_env": KEY}, "not the key itself"),
     ],

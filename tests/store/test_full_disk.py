@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from noslip.providers.cache import Cache, CacheEntry
+from noslip.store.cache import Cache, CacheEntry
 from noslip.store.runs import Store
 from support.harness import samples, summary
 from support.reports import ONCE

@@ -201,7 +201,7 @@ def said(message):
 @pytest.fixture
 def services(monkeypatch):
     """Running, with the alerts' credentials set and no pause before a retry."""
-    monkeypatch.setattr("noslip.alerts.http.PAUSES", (0, 0, 0))
+    monkeypatch.setattr("noslip.core.http.RETRY_PAUSES", (0, 0, 0))
     with Services() as running:
         for name, value in running.secrets.items():
             monkeypatch.setenv(name, value)

@@ -1,20 +1,16 @@
-"""What is sent, whichever channel carries it."""
+"""An alert, whichever channel carries it, and the outcome of sending it."""
 
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
 
+from noslip.core.ci_links import Link
 from noslip.core.masking import masker_with
 from noslip.core.results import Verdict
 from noslip.core.text import map_text, visible
 
 Event = Literal["fail", "error", "inconclusive", "pass", "warning"]
-
-
-class Link(NamedTuple):
-    text: str
-    url: str
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -27,8 +23,8 @@ class Alert(Struct, frozen=True, kw_only=True):
     lines: tuple[str, ...] = ()
     links: tuple[Link, ...] = ()
     tier: str | None = None  # without one, a channel's `tiers` do not filter the alert
-    warnings: tuple[str, ...] = ()  # upkeep that is due whatever the verdict
-    routine: bool = False  # inconclusive only until the run is promoted, so nobody need be paged
+    warnings: tuple[str, ...] = ()  # maintenance that is due whatever the verdict
+    awaits_promotion: bool = False  # inconclusive only until then, so nobody need be paged
     parts: "tuple[Alert, ...]" = ()  # a pager keeps an incident for each, in place of this one
     details: dict[str, Any] = {}  # JSON, for webhooks
 
@@ -37,7 +33,7 @@ class Alert(Struct, frozen=True, kw_only=True):
         own = {self.verdict, *(["warning"] if self.warnings else [])}
         return own.union(*(part.events for part in self.parts))
 
-    def cleaned(self) -> Self:
+    def sanitized(self) -> Self:
         """Without secrets or control characters."""
         mask = masker_with().mask
         data = map_text(msgspec.to_builtins(self), lambda text: visible(mask(text)))

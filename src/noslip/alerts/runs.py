@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from noslip.alerts.alert import Alert
-from noslip.alerts.links import ci_links, repository_name
+from noslip.core.ci_links import ci_links, repository_name
 from noslip.core.results import CURED_BY_PROMOTION, RunResult, SuiteResult
 from noslip.core.text import clip, plural, some
 from noslip.reports import outline as digest
 from noslip.reports import wording
 
-_MOST_GATES = 4  # of one suite
-_MOST_CASES = 5
-_MOST_METRICS = 4
+_MAX_GATES = 4  # of one suite
+_MAX_CASES = 5
+_MAX_METRICS = 4
 
 
 def run_alert(result: RunResult, config: str) -> Alert:
@@ -27,7 +27,7 @@ def run_alert(result: RunResult, config: str) -> Alert:
             key=f"{key}/{suite.name}",
             idempotency_key=f"{result.id}/{suite.name}",
             lines=tuple(_findings(suite)),
-            routine=_awaits_promotion(suite),
+            awaits_promotion=_awaits_promotion(suite),
             warnings=tuple(
                 f"{suite.name}: {notice.message}"
                 for notice in suite.notices
@@ -68,13 +68,13 @@ def _findings(suite: SuiteResult) -> Iterator[str]:
     yield f"{suite.name}: {suite.verdict}. {clip(suite.reason, 500)}"
     if suite.verdict in ("fail", "inconclusive"):
         gates = [g for g in suite.gates if g.blocking and g.verdict == suite.verdict]
-        for gate in gates[:_MOST_GATES]:
+        for gate in gates[:_MAX_GATES]:
             figures = wording.gate_figures(gate, suite.scales.get(gate.metric))
             yield f"- {clip(gate.title)}: {figures or some(gate.violations) or gate.verdict}"
-        if len(gates) > _MOST_GATES:
-            yield f"- and {plural(len(gates) - _MOST_GATES, 'more gate')}"
+        if len(gates) > _MAX_GATES:
+            yield f"- and {plural(len(gates) - _MAX_GATES, 'more gate')}"
     if suite.verdict == "fail" and (moves := (*suite.broken, *suite.moved)):
-        worst = [move.name for move in digest.one_a_case(moves)[:_MOST_CASES]]
+        worst = [move.name for move in digest.one_a_case(moves)[:_MAX_CASES]]
         broken = f" ({wording.broken(suite)})" if suite.broken else ""
         yield f"Worst cases: {some(worst)}{broken}"
     if suite.samples.total:
@@ -82,4 +82,4 @@ def _findings(suite: SuiteResult) -> Iterator[str]:
             f"{clip(line.title, 40)} {line.mean}{line.baseline and f' (was {line.baseline})'}"
             for line in digest.metric_lines(suite)
         ]
-        yield "; ".join([*means[:_MOST_METRICS], wording.effort(suite)])
+        yield "; ".join([*means[:_MAX_METRICS], wording.effort(suite)])

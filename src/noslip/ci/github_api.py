@@ -1,6 +1,7 @@
 """The few calls to GitHub's API that noslip makes."""
 
 import os
+import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import reduce
@@ -10,27 +11,22 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from noslip.alerts import http
 from noslip.core.credentials import declare_secret
-from noslip.core.errors import NoslipError
+from noslip.core.http import HttpError, Response, request_json, with_retries
 
 _TEAM = ("OWNER", "MEMBER", "COLLABORATOR")
-_MOST_PAGES = 100
+_MAX_PAGES = 100
+_NEXT_PAGE = re.compile(r'<([^>]*)>; rel="next"')
 _QUEUE_QUERY = """query($owner: String!, $name: String!, $pull: Int!) {
   repository(owner: $owner, name: $name) { pullRequest(number: $pull) { isMergeQueueEnabled } }
 }"""
 
 
-class GitHubError(NoslipError):
-    exit_code = 3
-
-    def __init__(self, response: http.Response) -> None:
-        super().__init__(f"GitHub: {response.problem}")
-        self.response = response
-
+class GitHubError(HttpError):
     @property
     def read_only(self) -> bool:
-        return self.response.status == 403 and b"not accessible" in self.response.body
+        response = self.response
+        return bool(response and response.status == 403 and b"not accessible" in response.body)
 
 
 @dataclass(frozen=True)
@@ -53,18 +49,14 @@ class GitHub:
     async def keep_comment(self, pull: int, marker: str, text: str) -> None:
         """Add the comment, or edit the one that starts with `marker`."""
         body = {"body": f"{marker}\n{text}"}
-        # A POST that failed may have landed, so each new try looks for the comment first.
-        for pause in (*http.PAUSES, None):
+
+        async def write() -> None:
             if (comment := await self._own_comment(pull, marker)) is not None:
                 await self._call("PATCH", self._url(f"issues/comments/{comment}"), body)
-                return
-            try:
-                await self._call("POST", self._url(f"issues/{pull}/comments"), body, retry=False)
-                return
-            except GitHubError as error:
-                if pause is None or not error.response.transient:
-                    raise
-                await http.wait_to_retry(error.response, pause)
+            else:  # a POST that failed may have landed, so each retry looks for the comment first
+                await self._try("POST", self._url(f"issues/{pull}/comments"), body)
+
+        await with_retries(write)
 
     async def open_pull(self, branch: str) -> int | None:
         head = f"{self.repository.partition('/')[0]}:{branch}"
@@ -77,9 +69,8 @@ class GitHub:
         if number := await self.open_pull(branch):
             reply = await self._call("PATCH", self._url(f"pulls/{number}"), text)
         else:
-            reply = await self._call(
-                "POST", self._url("pulls"), text | {"head": branch, "base": base}
-            )
+            branches = {"head": branch, "base": base}
+            reply = await self._call("POST", self._url("pulls"), text | branches)
         return str(msgspec.json.decode(reply.body)["html_url"])
 
     async def has_merge_queue(self, branch: str, pull: int) -> bool:
@@ -114,33 +105,34 @@ class GitHub:
 
     async def _list(self, path: str, **query: str) -> AsyncIterator[dict[str, Any]]:
         url = f"{self._url(path)}?{urlencode({'per_page': 100} | query)}"
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             page = await self._call("GET", url)
             try:
                 entries = msgspec.json.decode(page.body, type=list[dict[str, Any]])
             except msgspec.DecodeError:
-                raise GitHubError(http.Response(0, problem="its reply is not a list.")) from None
+                raise GitHubError("GitHub: its reply is not a list.") from None
             for entry in entries:
                 yield entry
-            url = page.next_page or ""
+            url = link[1] if (link := _NEXT_PAGE.search(page.headers.get("link", ""))) else ""
             if not url.startswith(f"{self.api}/"):  # the token goes nowhere else
                 return
 
     def _url(self, path: str) -> str:
         return f"{self.api}/repos/{self.repository}/{path}"
 
-    async def _call(
-        self, method: str, url: str, body: Any = None, *, retry: bool = True
-    ) -> http.Response:
+    async def _call(self, method: str, url: str, body: Any = None) -> Response:
+        return await with_retries(lambda: self._try(method, url, body))
+
+    async def _try(self, method: str, url: str, body: Any) -> Response:
         headers = {"Accept": "application/vnd.github+json"}
         headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        response = await http.request(method, url, body, headers, retry=retry)
-        if not response.ok:
-            raise GitHubError(response)
-        return response
+        try:
+            return await request_json(method, url, body, headers)
+        except HttpError as e:
+            raise GitHubError(f"GitHub: {e}", e.response, transient=e.transient) from None
 
 
-def _field(reply: http.Response, *keys: str) -> Any:
+def _field(reply: Response, *keys: str) -> Any:
     """None where the reply does not have it."""
     try:
         return reduce(getitem, keys, msgspec.json.decode(reply.body))

@@ -17,9 +17,9 @@ class Budget:
         self.limits = RunBudget()
         self.usd, self.tokens = 0.0, 0
         self._started = time.monotonic()
-        self._open = 0
-        self._dearest: tuple[float, int] | None = None  # the most that one call has taken
-        self._settled = asyncio.Event()
+        self._in_flight = 0
+        self._most_usd, self._most_tokens = 0.0, 0  # that one call has taken
+        self._call_ended = asyncio.Event()
 
     @property
     def counts_spend(self) -> bool:
@@ -43,7 +43,7 @@ class Budget:
             raise halt
 
     @asynccontextmanager
-    async def in_time(self) -> AsyncIterator[None]:
+    async def time_limit(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(self.seconds_left() if self.limits.minutes else None):
                 yield
@@ -60,24 +60,21 @@ class Budget:
     async def open_call(self) -> None:
         """Wait while the calls in flight could use up what is left."""
         self.check()
-        while self._open and self._committed():
-            self._settled.clear()
-            await self._settled.wait()
+        while self._in_flight and self._may_run_out():
+            self._call_ended.clear()
+            await self._call_ended.wait()
             self.check()
-        self._open += 1
+        self._in_flight += 1
 
     def close_call(self, usd: float, tokens: int) -> None:
         self.charge(usd, tokens)
-        if usd or tokens:
-            most_usd, most_tokens = self._dearest or (0.0, 0)
-            self._dearest = max(most_usd, usd), max(most_tokens, tokens)
-        self._open -= 1
-        self._settled.set()
+        self._most_usd, self._most_tokens = max(self._most_usd, usd), max(self._most_tokens, tokens)
+        self._in_flight -= 1
+        self._call_ended.set()
 
-    def _committed(self) -> bool:
-        usd, tokens = self._dearest or (0.0, 0)
+    def _may_run_out(self) -> bool:
         usd_limit, token_limit = self.limits.usd or math.inf, self.limits.tokens or math.inf
         return (
-            self.usd + self._open * usd >= usd_limit
-            or self.tokens + self._open * tokens >= token_limit
+            self.usd + self._in_flight * self._most_usd >= usd_limit
+            or self.tokens + self._in_flight * self._most_tokens >= token_limit
         )

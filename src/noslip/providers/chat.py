@@ -1,4 +1,4 @@
-"""A model call, whichever wire format carries it."""
+"""A model's request and reply, whichever wire format carries them."""
 
 from typing import Any
 
@@ -23,31 +23,6 @@ class ChatRequest(Struct, frozen=True, kw_only=True):
     messages: list[dict[str, Any]]  # in the shape of OpenAI's Chat Completions
     tools: tuple[ToolSpec, ...] = ()
     schema: dict[str, Any] | None = None  # asks for structured output
-    params: dict[str, Any] = {}  # sent as they are, over the model's own
-
-
-class Reply(Struct, frozen=True, kw_only=True):
-    text: str  # the answer alone, without reasoning
-    call: ModelCall
-    tool_requests: tuple[ToolRequest, ...] = ()
-    refusal: str | None = None
-    cut_off: bool = False  # by a limit on tokens
-    unfinished: str | None = None  # any other reason why it is no whole answer, as the API names it
-    native: Any = None  # blocks, such as signed reasoning, that the provider wants back as they are
-
-    def as_message(self) -> dict[str, Any]:
-        """The assistant's turn, to send back with the results of its tools."""
-        message: dict[str, Any] = {"role": "assistant", "content": self.text or self.refusal or ""}
-        if self.tool_requests:
-            message["tool_calls"] = [
-                {
-                    "id": request.id,
-                    "type": "function",
-                    "function": {"name": request.name, "arguments": as_text(request.arguments)},
-                }
-                for request in self.tool_requests
-            ]
-        return message
 
 
 class Usage(Struct, frozen=True):
@@ -64,10 +39,29 @@ class Decoded(Struct, frozen=True, kw_only=True):
 
     model: str  # the version that was served; empty when the server does not say
     usage: Usage | None
-    text: str = ""
+    text: str = ""  # the answer alone, without reasoning
     tool_requests: tuple[ToolRequest, ...] = ()
     refusal: str | None = None
-    cut_off: bool = False
-    unfinished: str | None = None
-    native: Any = None
+    cut_off: bool = False  # by a limit on tokens
+    unfinished: str | None = None  # any other reason why it is incomplete, as the API names it
+    paused: bool = False  # unfinished, but the model goes on when the turn is sent back
+    native: Any = None  # blocks, such as signed reasoning, that the provider wants back as they are
     vectors: list[list[float]] = []
+
+
+class Reply(Decoded, frozen=True, kw_only=True):
+    call: ModelCall
+
+    def as_message(self) -> dict[str, Any]:
+        """The assistant's turn, to send back with the results of its tools."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text or self.refusal or ""}
+        if self.tool_requests:
+            message["tool_calls"] = [
+                {
+                    "id": request.id,
+                    "type": "function",
+                    "function": {"name": request.name, "arguments": as_text(request.arguments)},
+                }
+                for request in self.tool_requests
+            ]
+        return message

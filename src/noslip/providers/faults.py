@@ -1,43 +1,23 @@
-"""Whose fault a failed request is, and so what to do about it."""
+"""Classifying a failed request by its status and body, which decides what is done about it."""
 
-import math
 import re
-import time
-from collections.abc import Mapping
-from contextlib import suppress
 from typing import Literal
 
 from noslip.core.errors import Halt
 from noslip.core.masking import redact
 from noslip.core.text import clip
-from noslip.providers.wire.events import error_in
+from noslip.providers.adapters import PROVIDERS
+from noslip.providers.adapters.base import ErrorSign
+from noslip.providers.adapters.events import error_in
 
 Fault = Literal["credentials", "quota", "throttled", "transient", "request"]
 
-CHECK_THE_KEY = "Check the API key."
-
-# OpenAI reports a spent quota as a 429, and Anthropic as a 400 or a 429.
-_SPENT = re.compile(
-    r"insufficient_quota|billing_error|billing_hard_limit|credit_balance|credit balance is too low"
-    r"|spend_limit|usage_limit_exceeded|specified (?:workspace )?API usage limits|budget_exceeded"
-    # All that OpenAI's SDK prints. Gemini says the same of a limit that lasts a minute.
-    r"|Error code: 429 - You exceeded your current quota(?!.*(?i:gemini|google))"
-)
-# Gemini, Anthropic and xAI send these as a 400.
-_BAD_ACCOUNT = re.compile(
-    r"API_KEY_INVALID|API key (?:not valid|expired)|Please pass a valid API key|Incorrect API key"
-    r"|User location is not supported|organization_on_hold|organization has been disabled"
-)
-# OpenRouter sends a 403 for one input that it will not take.
-_MODERATED = re.compile(r"flagged_input|input was flagged|requires moderation|content_policy")
-# What an error inside a 200 would have been, by its code or type. Any other is the server's.
-_STATUS_OF_CODE = {
-    401: re.compile(r"authentication_error|invalid_api_key|permission_error"),
-    429: re.compile(r"rate_limit"),
-    400: re.compile(
-        r"\binvalid_[a-z]|context[_ ](?:length|window)|_policy\b|policy_violation|content_filter"
-        r"|image_(?:too|file|parse|media)|_image\b|empty_image|_too_(?:long|large)|not_found_error"
-    ),
+# The status that an error inside a 200 stands for, by its code or type. Any other is a 500.
+_STATUS_OF: dict[ErrorSign, int] = {
+    "no_quota": 402,
+    "bad_key": 401,
+    "throttled": 429,
+    "bad_request": 400,
 }
 _NUMERIC_CODE = re.compile(r"""\bcode["']?: ?["']?([45]\d\d)\b""")
 
@@ -45,51 +25,46 @@ _NUMERIC_CODE = re.compile(r"""\bcode["']?: ?["']?([45]\d\d)\b""")
 def classify(status: int, body: str) -> Fault:
     """With a status of success, `body` is the error that came in place of the answer."""
     if status < 300:
-        status = _status_meant(body)
-    if status == 403 and _MODERATED.search(body):
+        status = _implied_status(body)
+    if status == 403 and _shows("moderated", body):
         return "request"
-    if status in (401, 403, 407) or (status == 400 and _BAD_ACCOUNT.search(body)):
+    if status in (401, 403, 407) or (status == 400 and _shows("bad_account", body)):
         return "credentials"
-    if status == 402 or (status in (400, 429) and _SPENT.search(body)):
+    if status == 402 or (status in (400, 429) and _shows("no_quota", body)):
         return "quota"
     if status == 429:
         return "throttled"
     return "transient" if status in (408, 409) or status >= 500 else "request"
 
 
-def _status_meant(error: str) -> int:
+def _implied_status(error: str) -> int:
     if number := _NUMERIC_CODE.search(error):
         return int(number[1])
-    if _SPENT.search(error):
-        return 402
-    return next((status for status, code in _STATUS_OF_CODE.items() if code.search(error)), 500)
+    return next((status for sign, status in _STATUS_OF.items() if _shows(sign, error)), 500)
 
 
-def halt_for(fault: Fault, server: str, complaint: str, advice: str = CHECK_THE_KEY) -> Halt | None:
-    """No retry can help these."""
+def _shows(sign: ErrorSign, body: str) -> bool:
+    """In any provider's words, since a gateway passes on the errors of those behind it."""
+    patterns = (provider.error_patterns.get(sign) for provider in PROVIDERS.values())
+    return any(re.search(pattern, body) for pattern in patterns if pattern)
+
+
+def halt_for(fault: Fault, server: str, message: str, key_advice: str | None = None) -> Halt | None:
+    """The error that stops the run, for a fault that no retry can help."""
     if fault == "credentials":
-        return Halt(f"{server} refused the credentials ({complaint}). {advice}")
+        advice = key_advice or "Check the API key."
+        return Halt(f"{server} refused the credentials ({message}). {advice}")
     if fault == "quota":
-        return Halt(
-            f"{server} says that the quota is spent ({complaint}). Check the account's billing."
-        )
+        advice = "Check the account's billing."
+        return Halt(f"{server} says that the quota is spent ({message}). {advice}")
     return None
 
 
-def complaint(status: int, body: bytes) -> str:
+def error_message(status: int, body: bytes) -> str:
     """The server's own words, without any secret that it echoes."""
     text = str((error_in(body) or {}).get("message") or body.decode(errors="replace"))
     return f"HTTP {status}: {clip(redact(text), 300)}".removesuffix(": ")
 
 
-def retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that the server asks us to wait, or 0."""
-    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
-        with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * unit):
-                return max(0.0, seconds)
-    from email.utils import parsedate_to_datetime
-
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return 0.0
+# Until its callers have moved.
+complaint = error_message

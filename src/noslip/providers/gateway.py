@@ -1,53 +1,52 @@
-"""The one way to a model, for noslip's own calls and an agent's: cache, budget, then the wire."""
+"""Every model call, noslip's own or an agent's, goes through here: cache, budget, then endpoint."""
 
 import asyncio
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from noslip.core.errors import Halt
+from noslip.core.http import HttpRequest, Response
 from noslip.core.records import ModelCall, to_json
 from noslip.providers import prices
+from noslip.providers.adapters.base import AnyFormat, Json, UnreadableResponse
 from noslip.providers.attempt import Attempt
 from noslip.providers.budget import Budget
-from noslip.providers.cache import Cache, CacheEntry
 from noslip.providers.chat import Decoded, Usage
-from noslip.providers.endpoint import Endpoint, Outgoing, Response
+from noslip.providers.endpoint import Endpoint
 from noslip.providers.options import Price
-from noslip.providers.wire import Garbled, Wire
+from noslip.store.cache import Cache, CacheEntry
 
 
-@dataclass(frozen=True)
-class Call:
+class ModelRequest(NamedTuple):
     endpoint: Endpoint
-    wire: Wire
-    url: str
-    headers: Mapping[str, str]
-    body: dict[str, Any]
-    timeout: float
+    wire: AnyFormat
+    http: HttpRequest  # `body` takes the place of its body
+    body: Json
     prices: Mapping[str, Price]  # those that the config gives, by the model's name
-    priced: bool = False  # a dollar limit rests on it, beside the run's
+    needs_price: bool = False  # for a sample's dollar budget, even if the run has none
     routing: tuple[str, ...] = ()  # the config's headers, by which a gateway may pick the answer
 
     @property
     def model(self) -> str:
-        return str(self.body.get("model") or "")
+        return self.wire.model_of(self.http.url, self.body)
 
     @property
     def alias(self) -> tuple[str, str]:
         """What the provider resolves to a version."""
-        return self.url, self.model
+        return self.http.url, self.model
+
+    def read(self, response: bytes) -> Decoded:
+        return self.wire.read(response, streamed=self.wire.is_streamed(self.http.url, self.body))
 
 
-class Answered(NamedTuple):
-    response: Response
-    decoded: Decoded | None = None  # None when the server refused this very request
+class ModelResponse(NamedTuple):
+    http: Response
+    decoded: Decoded | None = None  # None when the server rejected this one request
     call: ModelCall | None = None
 
 
@@ -59,52 +58,50 @@ class Gateway:
         self._checked: set[tuple[str, str]] = set()
         self._charged: set[bytes] = set()
 
-    async def exchange(self, call: Call, attempt: Attempt) -> Answered:
-        if not attempt.journal or attempt.held_out:
-            return await self.live(call, attempt)
-        key = _key(call, attempt)
+    async def exchange(self, request: ModelRequest, attempt: Attempt) -> ModelResponse:
+        """From the cache if the attempt allows it, and else live."""
+        if not attempt.journal or attempt.held_out or request.wire.is_stateful(request.body):
+            return await self.live(request, attempt)
+        key = _cache_key(request, attempt)
         entry = self.cache.get(key) if attempt.reuse or attempt.again else None
-        answered = None
+        fresh = None
         if entry and entry.call and attempt.again and entry.journal == attempt.journal:
-            if replayed := _replay(call, entry, entry.call, attempt):  # this run's own evidence
+            if replayed := _replay(request, entry, entry.call, attempt):  # not marked as cached
                 self._charge_once(key, entry.call)
                 return replayed
         elif entry and entry.call and attempt.reuse:
-            answered = await self._check_version(call, entry.call, attempt)
-            if self.served.get(call.alias) == entry.call.model and (
-                replayed := _replay(call, entry, replace(entry.call, cached=True), attempt)
+            fresh = await self._check_version(request, entry.call, attempt)
+            if self.served.get(request.alias) == entry.call.model and (
+                replayed := _replay(request, entry, replace(entry.call, cached=True), attempt)
             ):
-                attempt.side_usd += (answered and answered.call and answered.call.cost_usd) or 0.0
+                attempt.side_usd += (fresh and fresh.call and fresh.call.cost_usd) or 0.0
                 return replayed
-        answered = answered or await self.live(call, attempt)
-        if answered.call:
-            response = answered.response
-            began = max(0.0, attempt.latency() - response.seconds)
-            kind = response.headers.get("content-type", "application/json")
-            entry = CacheEntry(
-                response.body, attempt.journal, began, response.seconds, answered.call, kind
-            )
+        http, _, call = fresh = fresh or await self.live(request, attempt)
+        if call:
+            began = max(0.0, attempt.latency() - http.seconds)
+            kind = http.headers.get("content-type", "application/json")
+            entry = CacheEntry(http.body, attempt.journal, began, http.seconds, call, kind)
             self.cache.put(key, entry)
             self._charged.add(key)
-        return answered
+        return fresh
 
     async def _check_version(
-        self, call: Call, kept: ModelCall, attempt: Attempt
-    ) -> Answered | None:
-        """The run's first hit goes live all the same, to learn what the alias stands for now."""
-        if call.alias in self.served:
+        self, request: ModelRequest, cached: ModelCall, attempt: Attempt
+    ) -> ModelResponse | None:
+        """The run's first cache hit is sent anyway, to learn what the alias stands for now."""
+        if request.alias in self.served:
             return None
-        lock = self._checks[call.alias]
+        lock = self._checks[request.alias]
         with attempt.paused():
             await lock.acquire()
         try:
-            if call.alias in self._checked:  # if that failed, all go live, and not one by one
+            if request.alias in self._checked:  # if that failed, all go live, and not one by one
                 return None
-            self._checked.add(call.alias)
-            answered = await self.live(call, attempt, kept)
-            if answered.call and answered.call.model == kept.model:
-                attempt.delay += answered.response.seconds
-            return answered
+            self._checked.add(request.alias)
+            fresh = await self.live(request, attempt, cached)
+            if fresh.call and fresh.call.model == cached.model:
+                attempt.delay += fresh.http.seconds
+            return fresh
         finally:
             lock.release()
 
@@ -113,66 +110,83 @@ class Gateway:
             self._charged.add(key)
             self.budget.charge(call.cost_usd or 0.0, call.input_tokens + call.output_tokens)
 
-    async def live(self, call: Call, attempt: Attempt, like: ModelCall | None = None) -> Answered:
-        """`like` is an earlier answer to the same request."""
-        request = Outgoing(call.url, call.headers, to_json(call.body), call.timeout)
-        read = partial(call.wire.read, streamed=bool(call.body.get("stream")))
+    async def live(
+        self, request: ModelRequest, attempt: Attempt, earlier: ModelCall | None = None
+    ) -> ModelResponse:
+        """`earlier` is a cached answer to the same request."""
+        http = request.http._replace(body=to_json(request.body))
         usd, tokens = 0.0, 0
         with attempt.paused():
-            if like is None:
-                prices.prepare(call.model, call.prices)
+            if earlier is None:
+                prices.prepare(request.model, request.prices)
             await self.budget.open_call()
         try:
-            async with self.budget.in_time():
-                response, decoded = await call.endpoint.send(request, attempt, read)
+            async with self.budget.time_limit():
+                response, decoded = await request.endpoint.send(http, attempt, request.read)
             if decoded is None:
-                return Answered(response)
-            served = self.served[call.alias] = decoded.model or call.model
-            made = _priced(call, served, decoded.usage, like)
-            usd, tokens = made.cost_usd or 0.0, made.input_tokens + made.output_tokens
+                return ModelResponse(response)
+            served = self.served[request.alias] = decoded.model or request.model
+            call = _priced_call(request, served, decoded.usage, earlier)
+            usd, tokens = call.cost_usd or 0.0, call.input_tokens + call.output_tokens
         finally:
             self.budget.close_call(usd, tokens)
-        counts_usd = self.budget.limits.usd or call.priced
+        counts_usd = self.budget.limits.usd or request.needs_price
         if decoded.usage is None and (counts_usd or self.budget.limits.tokens):
-            raise Halt(f"{call.endpoint.name} reports no token counts, so no budget can hold.")
-        if made.cost_usd is None and counts_usd:
-            raise Halt(unpriced(call.model))
-        return Answered(response, decoded, made)
+            raise Halt(f"{request.endpoint.name} reports no token counts, so no budget can hold.")
+        if call.cost_usd is None and counts_usd:
+            raise Halt(prices.no_price_message(request.model))
+        return ModelResponse(response, decoded, call)
 
 
-def unpriced(model: str) -> str:
-    return (
-        f'No price is known for "{model}", so a dollar budget cannot hold. Give it one under '
-        "`models`, in dollars for a million tokens: price: {input: 2.5, output: 10}."
-    )
-
-
-def _priced(call: Call, served: str, usage: Usage | None, like: ModelCall | None) -> ModelCall:
+def _priced_call(
+    request: ModelRequest, served: str, usage: Usage | None, earlier: ModelCall | None
+) -> ModelCall:
     if usage is None:
         return ModelCall(served)
-    made = ModelCall(served, usage.input, usage.output, usage.cache_read)
-    if like and like.cost_usd is not None and replace(like, cost_usd=None) == made:
-        return like  # which spares a cached run the price list
-    return replace(made, cost_usd=prices.cost(usage, (served, call.model), call.prices))
+    call = ModelCall(served, usage.input, usage.output, usage.cache_read)
+    if earlier and earlier.cost_usd is not None and replace(earlier, cost_usd=None) == call:
+        return earlier  # so that a cached run need not load the price list
+    return replace(call, cost_usd=prices.cost(usage, (served, request.model), request.prices))
 
 
-def _key(call: Call, attempt: Attempt) -> bytes:
+def _cache_key(request: ModelRequest, attempt: Attempt) -> bytes:
     """The same request twice in a sample, as in a vote, is two calls with two answers."""
-    features = [value for name, value in call.headers.items() if name.lower().endswith("-beta")]
-    request = to_json(
-        [call.url, [*features, *call.routing], call.body, attempt.case, attempt.repeat]
-    )
-    key = hashlib.sha256(request).digest()
+    http = request.http
+    features = [value for name, value in http.headers.items() if name.lower().endswith("-beta")]
+    parts = [http.url, [*features, *request.routing], request.body, attempt.case, attempt.repeat]
+    key = hashlib.sha256(to_json(parts)).digest()
     while key in attempt.keys:
         key = hashlib.sha256(key).digest()
     attempt.keys.append(key)
     return key
 
 
-def _replay(call: Call, entry: CacheEntry, made: ModelCall, attempt: Attempt) -> Answered | None:
+def _replay(
+    request: ModelRequest, entry: CacheEntry, call: ModelCall, attempt: Attempt
+) -> ModelResponse | None:
     try:
-        decoded = call.wire.read(entry.body, streamed=bool(call.body.get("stream")))
-    except Garbled:
+        decoded = request.read(entry.body)
+    except UnreadableResponse:
         return None
     attempt.replayed.append((entry.began, entry.began + entry.seconds))
-    return Answered(Response(200, {"content-type": entry.content_type}, entry.body), decoded, made)
+    http = Response(200, {"content-type": entry.content_type}, entry.body)
+    return ModelResponse(http, decoded, call)
+
+
+# Until its callers have moved.
+unpriced = prices.no_price_message
+
+
+def Call(
+    endpoint: Endpoint,
+    wire: AnyFormat,
+    url: str,
+    headers: Mapping[str, str],
+    body: Json,
+    timeout: float,
+    given: Mapping[str, Price],
+    priced: bool,
+) -> ModelRequest:
+    return ModelRequest(
+        endpoint, wire, HttpRequest(url, headers, None, timeout), body, given, priced
+    )

@@ -1,20 +1,18 @@
 """An entry of the config's `models`."""
 
-import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta
 
-from noslip.config.section import Options
-from noslip.core.credentials import declare_secret
-from noslip.core.errors import NoslipError
+from noslip.config.section import Options, Section
+from noslip.core.errors import suggest
+from noslip.core.http import check_url
+from noslip.providers.adapters import PROVIDERS
 
 Rate = Annotated[float, Meta(ge=0)]
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
-_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|password|cookie", re.I)
-CREDENTIAL_FIELD = re.compile(r"(?:key|token|secret|pass|password|auth|sig|signature)$", re.I)
+_APIS = sorted({api for provider in PROVIDERS.values() for api in provider.apis})
 
 
 class Price(Options, frozen=True, kw_only=True):
@@ -26,15 +24,15 @@ class Price(Options, frozen=True, kw_only=True):
     cache_write: Rate | None = None
 
 
-class Persistence(Options, frozen=True, kw_only=True):
+class RetryOptions(Options, frozen=True, kw_only=True):
     retries: Annotated[int, Meta(ge=0, le=20)] = 5
     requests_per_minute: Annotated[float, Meta(gt=0)] | None = None
 
 
-class ModelOptions(Persistence, frozen=True, kw_only=True):
+class ModelOptions(RetryOptions, frozen=True, kw_only=True):
     model: Annotated[str, Meta(min_length=1)]
-    provider: Literal["openai", "anthropic"] = "openai"
-    api: Literal["chat", "responses"] = "chat"  # which of OpenAI's two
+    provider: Annotated[str, Meta(extra_json_schema={"enum": sorted(PROVIDERS)})] = "openai"
+    api: Annotated[str, Meta(extra_json_schema={"enum": _APIS})] = "chat"
     base_url: str | None = None
     api_key_env: str | None = None
     headers: dict[str, str] = {}
@@ -43,44 +41,28 @@ class ModelOptions(Persistence, frozen=True, kw_only=True):
     timeout: Annotated[float, Meta(gt=0)] = 120  # seconds for one try
 
 
-def expand(text: str, *, secret: bool = False) -> str:
-    """The text with each ${NAME} replaced by that environment variable."""
-
-    def value(match: re.Match[str]) -> str:
-        if not (found := os.environ.get(match[1], "").strip()):
-            raise NoslipError(f"The environment variable {match[1]} is not set.")
-        if secret:
-            declare_secret(found)
-        return found
-
-    return _VARIABLE.sub(value, text)
-
-
-def expand_field(name: object, text: str) -> str:
-    """As `expand`. What fills a field that is named like a credential is a secret."""
-    return expand(text, secret=bool(CREDENTIAL_FIELD.search(str(name))))
-
-
-def expand_headers(headers: dict[str, str]) -> dict[str, str]:
-    expanded = {name: expand(value, secret=True) for name, value in headers.items()}
-    declare_credentials(expanded)
-    for name, value in expanded.items():
-        if not (name + value).isprintable():
-            raise NoslipError(f'The header "{name}" holds a line break or a control character.')
-    return expanded
+def read_model_options(section: Section) -> ModelOptions:
+    if isinstance(section.data, dict) and "api_key" in section.data:
+        raise section["api_key"].error("keep the key in a variable, and name it in api_key_env.")
+    options = section.parse(ModelOptions)
+    name, api = options.provider, options.api
+    if name not in PROVIDERS:
+        hint = suggest(name, PROVIDERS)
+        raise section["provider"].error(f'"provider" cannot be "{name}". {hint}')
+    if api not in (apis := PROVIDERS[name].apis):
+        raise section["api"].error(f'"api" cannot be "{api}" for {name}. {suggest(api, apis)}')
+    if options.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", options.api_key_env):
+        raise section["api_key_env"].error("api_key_env is a variable's name, not the key itself.")
+    if options.base_url and "${" not in options.base_url:
+        with section["base_url"].blamed():
+            check_url(options.base_url)
+    return options
 
 
-def plain_headers(headers: dict[str, str]) -> tuple[str, ...]:
-    """Those that are no credentials, as they are written."""
-    return tuple(f"{k}: {v}" for k, v in sorted(headers.items()) if not is_credential_header(k))
+# Until its callers have moved.
+from noslip.core import environment, http  # noqa: E402
 
-
-def is_credential_header(name: str) -> bool:
-    return bool(_CREDENTIAL_HEADER.search(name)) and name.lower() != "idempotency-key"
-
-
-def declare_credentials(headers: dict[str, str]) -> None:
-    """A server may echo them in an error."""
-    for name, value in headers.items():
-        if is_credential_header(name):
-            declare_secret(value.rpartition(" ")[2])
+Persistence = RetryOptions
+expand, expand_field = environment.expand, environment.expand_field
+expand_headers = environment.expand_headers
+declare_credentials, is_credential_header = http.declare_credentials, http.is_credential_header

@@ -11,12 +11,19 @@ from noslip.providers.options import Price
 def cost(usage: Usage, names: tuple[str, ...], given: Mapping[str, Price]) -> float | None:
     """`names` are the model's, the most exact first. None when no price is known."""
     if price := next((given[name] for name in names if name in given), None):
-        fresh = max(0, usage.input - usage.cache_read - usage.cache_write)
+        uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
         read = price.input if price.cache_read is None else price.cache_read
         write = price.input if price.cache_write is None else price.cache_write
         cached = usage.cache_read * read + usage.cache_write * write
-        return (fresh * price.input + cached + usage.output * price.output) / 1e6
+        return (uncached * price.input + cached + usage.output * price.output) / 1e6
     return next((_listed_cost(name, usage) for name in names if _listed(name) is not None), None)
+
+
+def no_price_message(model: str) -> str:
+    return (
+        f'No price is known for "{model}", so a dollar budget cannot hold. Give it one under '
+        "`models`, in dollars for a million tokens: price: {input: 2.5, output: 10}."
+    )
 
 
 def prepare(name: str, given: Mapping[str, Price]) -> None:

@@ -13,6 +13,7 @@ from noslip.core.files import shown, write_text
 from noslip.store.rewriting import finish_rewrite, is_pending
 
 FOLDER = ".noslip"
+CACHE_FILE = "cache.db"  # the one database that may be deleted to make room
 _LOCK_SECONDS = 60
 _PAGE_BYTES = 16_384  # the default page would hold one 2 KB answer, and be half empty
 
