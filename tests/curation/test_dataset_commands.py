@@ -14,7 +14,8 @@ from noslip.core.records import Case, to_json
 from noslip.curation.add import add
 from noslip.curation.target import of_file
 from noslip.datasets.canonical import canonical
-from noslip.datasets.editing import Edit, edited
+from noslip.datasets.editing.edit import Edit
+from noslip.datasets.editing.files import edited
 from noslip.store.canary import database_path, open_database, queued_cases
 from support.case_files import SUFFIXES, load, ruler, write_cases, write_workbook
 

@@ -1,7 +1,7 @@
 """Copying any Python value into data that JSON, SQLite and every report can hold.
 
 Only the part that is past a limit is left out, so a forbidden tool call is still seen beside an
-answer that is too large. A placeholder stands there, and its sample counts as crashed.
+answer that is too large. A placeholder takes its place, and its sample counts as crashed.
 """
 
 from collections.abc import Iterable

@@ -1,1 +1,1 @@
-"""`noslip dataset`: checking, comparing, splitting, growing and importing golden sets."""
+"""`noslip dataset`: checking, comparing, splitting, growing and importing datasets."""

@@ -14,11 +14,13 @@ from noslip.core.masking import masker_with
 from noslip.core.pii import mask_personal
 from noslip.core.records import Case, as_text, plain
 from noslip.core.text import map_text, some
-from noslip.curation.similarity import sameness
+from noslip.curation.similarity import duplicate_key
 from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import Columns, as_row, derived_id
-from noslip.datasets.editing import Edit, Values, edited, locked, save
-from noslip.datasets.rows import column_key, split_sheet
+from noslip.datasets.editing.edit import Edit, Values
+from noslip.datasets.editing.files import edited, locked, save
+from noslip.datasets.row import column_key
+from noslip.datasets.rows import split_sheet
 
 
 @dataclass
@@ -30,33 +32,38 @@ class Addition:
 
 
 def add(
-    golden: TargetDataset, cases: Iterable[Case], to: Path | None = None, *, mask: bool = True
+    target: TargetDataset, cases: Iterable[Case], to: Path | None = None, *, mask: bool = True
 ) -> Addition:
     """A case with an empty id gets one from its input, once that is masked."""
-    with locked(golden.path):
-        files = golden.files()
+    with locked(target.path):
+        files = target.files()
         if to is None and len(files) > 1:
             raise NoslipError(f"Choose one of {some(map(shown, files))} with --to.")
         done = Addition(to.absolute() if to else files[0])
         if to and done.file.resolve() not in {file.resolve() for file in files}:
             raise NoslipError(f"{to} is not one of the dataset's files: {some(map(shown, files))}.")
-        existing = [c for _, c in golden.read()] if split_sheet(files[0])[0].exists() else []
-        inputs, ids = {sameness(case.input): case for case in existing}, {c.id for c in existing}
+        existing = [c for _, c in target.read()] if split_sheet(files[0])[0].exists() else []
+        inputs, ids = (
+            {duplicate_key(case.input): case for case in existing},
+            {c.id for c in existing},
+        )
         for given in cases:
             case = _masked(given, personal=mask)
-            if twin := inputs.get(sameness(given.input)) or inputs.get(sameness(case.input)):
-                done.known.append((case, twin))
+            if duplicate := inputs.get(duplicate_key(given.input)) or inputs.get(
+                duplicate_key(case.input)
+            ):
+                done.known.append((case, duplicate))
                 continue
             done.masked += replace(case, id=given.id) != given
             case = replace(case, id=case.id or derived_id(case.input))
             if case.id in ids:
                 raise NoslipError(f'Another case has the id "{case.id}". Give one with --id.')
-            inputs[sameness(case.input)] = case
+            inputs[duplicate_key(case.input)] = case
             ids.add(case.id)
             done.added.append(case)
         if done.added:
-            rows = [_in_columns(as_row(case), golden.options.columns) for case in done.added]
-            save(done.file, edited(done.file, Edit(additions=rows), golden.column_names))
+            rows = [_in_columns(as_row(case), target.options.columns) for case in done.added]
+            save(done.file, edited(done.file, Edit(additions=rows), target.column_names))
     return done
 
 
@@ -92,10 +99,10 @@ def _in_columns(values: Values, columns: Columns) -> Values:
 def labelled(case: Case, origin: str | None, tags: Sequence[str], **given: Any) -> Case:
     """The case with its origin, dated, and with the fields that the user gave."""
     today = datetime.now(UTC).date().isoformat()
-    story = filter(None, [origin, as_text(case.fields.get("origin")), f"added {today}"])
+    history = filter(None, [origin, as_text(case.fields.get("origin")), f"added {today}"])
     return replace(
         case,
         tags=tuple(dict.fromkeys((*case.tags, *tags))),
-        fields=case.fields | {"origin": ", ".join(story)},
+        fields=case.fields | {"origin": ", ".join(history)},
         **{name: value for name, value in given.items() if value},
     )

@@ -61,17 +61,17 @@ def compare(
     return _difference(new.name, _cases(old, before), _cases(new, after))
 
 
-def _cases(golden: TargetDataset, revision: str | None = None) -> Cases:
+def _cases(target: TargetDataset, revision: str | None = None) -> Cases:
     if revision is None:
-        return {case.id: case for case in distinct_cases(golden.read())}
-    folder, pattern = _fixed_part(golden.path)
+        return {case.id: case for case in distinct_cases(target.read())}
+    folder, pattern = _fixed_part(target.path)
     commit = _commit(folder, revision)
     with TemporaryDirectory() as scratch:
         if not _copy_files(folder, commit, pattern, Path(scratch)):
             return {}
-        options = structs.replace(golden.options, path=pattern.as_posix())
+        options = structs.replace(target.options, path=pattern.as_posix())
         try:
-            return _cases(replace(golden, root=Path(scratch), options=options))
+            return _cases(replace(target, root=Path(scratch), options=options))
         except NoFiles:
             return {}
         except NoslipError as error:
@@ -93,14 +93,14 @@ def _commit(folder: Path, revision: str) -> str:
     return found.strip()
 
 
-def _copy_files(folder: Path, commit: str, pattern: Path, target: Path) -> int:
+def _copy_files(folder: Path, commit: str, pattern: Path, destination: Path) -> int:
     first = split_sheet(Path(pattern.parts[0]))[0].name
     under = "." if glob.escape(first) != first else first
     listed = git(folder, "ls-tree", "-r", "-z", "--name-only", commit, "--", under).split("\0")
     names = [name for name in listed if Path(name).suffix.lower() in FORMATS]
     for name in names:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        with (target / name).open("wb") as file:  # a workbook is not text
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        with (destination / name).open("wb") as file:  # a workbook is not text
             command = ["git", "-C", str(folder), "cat-file", "--filters", f"{commit}:./{name}"]
             if subprocess.run(command, stdout=file, check=False).returncode:
                 raise NoslipError(f"git cannot give {name} as it was in {commit[:12]}.")
@@ -109,8 +109,8 @@ def _copy_files(folder: Path, commit: str, pattern: Path, target: Path) -> int:
 
 def _difference(name: str, before: Cases, after: Cases) -> Difference:
     removed, added = sorted(before.keys() - after.keys()), sorted(after.keys() - before.keys())
-    arrivals = {case_hash(after[case_id]): case_id for case_id in added}
-    renamed = {i: to for i in removed if (to := arrivals.pop(case_hash(before[i]), None))}
+    added_by_hash = {case_hash(after[case_id]): case_id for case_id in added}
+    renamed = {i: to for i in removed if (to := added_by_hash.pop(case_hash(before[i]), None))}
     edited, moved = list[Change](), list[Change]()
     shared = sorted(before.keys() & after.keys())
     for old, new in ((before[i], after[i]) for i in shared if before[i] != after[i]):

@@ -31,8 +31,8 @@ def review_lines(review: "Review") -> Iterator[str]:
     from noslip.curation.check import KINDS
 
     errors = sum(finding.error for finding in review.findings)
-    tally = f"{plural(errors, 'error')}, {plural(len(review.findings) - errors, 'warning')}"
-    yield f"{review.name}: {plural(review.cases, 'case')}, {tally}."
+    counts = f"{plural(errors, 'error')}, {plural(len(review.findings) - errors, 'warning')}"
+    yield f"{review.name}: {plural(review.cases, 'case')}, {counts}."
     names = [clip(row.slice or "(none)", 40) for row in review.coverage]
     width = max(map(len, [*names[:_ROWS], "slice"]))
     yield f"\n  {'slice':<{width}}    cases   share  labelled  held out"
@@ -76,7 +76,7 @@ def _change(change: "Change") -> str:
 
 
 def _from_to(old: str, new: str) -> str:
-    """Long texts are shown from just before where they part."""
+    """Long texts are shown from just before where they differ."""
     start = Prefix.similarity(old, new) - 20 if max(len(old), len(new)) > 60 else 0
     ends = ("..." + text[start:] if start > 0 else text for text in (old, new))
     return " -> ".join(f'"{clip(text, 60)}"' if text else "nothing" for text in ends)
@@ -88,9 +88,11 @@ def addition_lines(done: "Addition") -> Iterator[str]:
         yield f"Added {plural(len(done.added), 'case')} to {shown(done.file)}: {ids}."
     if done.masked:
         yield f"Personal details or secrets were masked in {plural(done.masked, 'case')}."
-    yield from _first([f'Already there as "{clip(twin.id)}".' for _, twin in done.known], "")
-    if bare := [case.id for case in done.added if case.expected is None and not case.graders]:
-        yield f"No `expected` yet, so graders that need one pass over: {some(bare)}."
+    yield from _first(
+        [f'Already there as "{clip(original.id)}".' for _, original in done.known], ""
+    )
+    if ungraded := [case.id for case in done.added if case.expected is None and not case.graders]:
+        yield f"No `expected` yet, so graders that need one pass over: {some(ungraded)}."
 
 
 def import_lines(imported: "ImportResult", target: Path) -> Iterator[str]:
@@ -102,8 +104,8 @@ def import_lines(imported: "ImportResult", target: Path) -> Iterator[str]:
         places = list(dict.fromkeys(lines))
         more = f" and {len(places) - 5:,} more" if len(places) > 5 else ""
         yield f"  {what} (line {', '.join(map(str, places[:5]))}{more})"
-    if bare := sum(not case.graders and case.expected is None for _, case in imported.cases):
-        yield f"\nNothing grades {plural(bare, 'case')} yet."
+    if ungraded := sum(not case.graders and case.expected is None for _, case in imported.cases):
+        yield f"\nNothing grades {plural(ungraded, 'case')} yet."
     suite = {"dataset": Path(shown(target)).as_posix(), "agent": {"python": "agent:run"}}
     graders = {"graders": imported.graders} if imported.graders else {}
     yield "\nA suite for noslip.yaml:\n"

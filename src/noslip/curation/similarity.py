@@ -1,4 +1,4 @@
-"""When two inputs are the same, nearly the same, or one stands inside a prompt."""
+"""When two inputs are the same, nearly the same, or one is quoted in a prompt."""
 
 import re
 import unicodedata
@@ -17,19 +17,19 @@ NEAR = 90  # percent of the two texts' characters that they have in common, in o
 _RARE_WORDS = 4  # a text is only compared with those that share one of its rarest words,
 _NEIGHBOURS = 25  # and with no more than this many for each word
 _LONG = 500  # characters; longer texts are compared word by word
-_FEWEST_WORDS = 4  # a shorter input stands in a prompt by chance
+_FEWEST_WORDS = 4  # a shorter input can occur in a prompt by chance
 _RUN = 12  # words in a row, of a longer input
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+")  # Chinese and Japanese have no spaces
 
 
-def _tidy(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".?! ") or text
 
 
-def sameness(value: Any) -> str:
+def duplicate_key(value: Any) -> str:
     """Equal for values that differ only in letter case, spacing and the final stop."""
     value = canonical(value)
-    return _tidy(value) if isinstance(value, str) else digest(map_text(value, _tidy))
+    return _normalised(value) if isinstance(value, str) else digest(map_text(value, _normalised))
 
 
 def own_texts(inputs: Sequence[Any]) -> list[list[str]]:
@@ -53,12 +53,12 @@ def _texts(value: Any) -> Iterator[str]:
 
 def near_pairs(texts: Mapping[int, str]) -> Iterator[tuple[int, int]]:
     """Each text with the most alike of those before it. The time grows with the texts' number."""
-    tidy = {key: _tidy(text) for key, text in texts.items()}
-    words = {key: _WORD.findall(text) for key, text in tidy.items()}
+    normalised = {key: _normalised(text) for key, text in texts.items()}
+    words = {key: _WORD.findall(text) for key, text in normalised.items()}
     counts = Counter(word for found in words.values() for word in set(found))
-    forms = {key: words[key] if len(text) > _LONG else text for key, text in tidy.items()}
+    forms = {key: words[key] if len(text) > _LONG else text for key, text in normalised.items()}
     index: dict[str, list[int]] = {}
-    for key in sorted(tidy, key=tidy.__getitem__):  # so that the latest entries are the nearest
+    for key in sorted(normalised, key=normalised.__getitem__):  # the latest entries are nearest
         shared = sorted((counts[word], word) for word in set(words[key]) if counts[word] > 1)
         lists = [index.setdefault(word, []) for _, word in shared[:_RARE_WORDS]]
         others = list({other for keys in lists for other in keys[-_NEIGHBOURS:]})
@@ -69,23 +69,23 @@ def near_pairs(texts: Mapping[int, str]) -> Iterator[tuple[int, int]]:
             keys.append(key)
 
 
-class Quotations:
+class QuoteFinder:
     """Finds cases' texts in other files, whatever their case, punctuation and line breaks."""
 
     def __init__(self, texts: Sequence[Sequence[str]]) -> None:
         self._runs: dict[int, list[int]] = {}
         self._lengths: dict[int, set[int]] = {}  # of the runs, by their first words
         for case, parts in enumerate(texts):
-            for run in {run for text in parts for run in _runs(_WORD.findall(_tidy(text)))}:
+            for run in {run for text in parts for run in _runs(_WORD.findall(_normalised(text)))}:
                 self._runs.setdefault(hash(run), []).append(case)
                 self._lengths.setdefault(hash(run[:_FEWEST_WORDS]), set()).add(len(run))
         self._common = max(len(texts) // 5, 3)
 
     def found_in(self, text: str) -> dict[int, int]:
-        """The first line at which each case stands."""
+        """The first line at which each case is quoted."""
         words, lines = list[str](), list[int]()
         for number, line in enumerate(text.split("\n"), 1):
-            found = _WORD.findall(_tidy(re.sub(r"\\[nrt]", " ", line)))
+            found = _WORD.findall(_normalised(re.sub(r"\\[nrt]", " ", line)))
             words += found
             lines += [number] * len(found)
         places: dict[int, int] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from noslip.curation.target import TargetDataset, of_file
 from noslip.datasets.row import cell_value
 from noslip.store.canary import queued_cases
 from noslip.store.runs import Store
+from noslip.traces.spans import by_trace
 
 
 def typed(text: str) -> Case:
@@ -31,10 +31,10 @@ def from_file(file: str) -> list[Case]:
     ]
 
 
-def from_queue(golden: TargetDataset, ids: Sequence[str]) -> list[Case]:
-    if golden.project is None:
+def from_queue(target: TargetDataset, ids: Sequence[str]) -> list[Case]:
+    if target.project is None:
         raise NoslipError("The canary's queue belongs to a suite, so give --suite, not a file.")
-    queued = queued_cases(golden.root, golden.name)
+    queued = queued_cases(target.root, target.name)
     if unknown := set(ids) - {case.id for case in queued}:
         raise NoslipError(f"The queue has no case {some(sorted(unknown))}.")
     return [
@@ -76,14 +76,12 @@ def from_traces(path: Path, wanted: Sequence[str], keep_answer: bool) -> list[Ca
     """The traces whose ids start as given, or else every one that recorded its input."""
     from noslip.traces.otel import interaction, read_spans
 
-    traces: dict[str, list[Any]] = {}
-    for span in read_spans(path):
-        if not wanted or span.trace_id.startswith(tuple(wanted)):
-            traces.setdefault(span.trace_id, []).append(span)
+    spans = (s for s in read_spans(path) if not wanted or s.trace_id.startswith(tuple(wanted)))
+    traces = by_trace(spans)
     turns = [turn for turn in map(interaction, traces.values()) if turn.input not in (None, "")]
-    unfound = [w for w in wanted if not any(turn.trace_id.startswith(w) for turn in turns)]
-    if unfound or not turns:
-        which = f"trace {some(unfound)}" if unfound else "trace"
+    missing = [w for w in wanted if not any(turn.trace_id.startswith(w) for turn in turns)]
+    if missing or not turns:
+        which = f"trace {some(missing)}" if missing else "trace"
         raise NoslipError(
             f"{shown(path)} holds no {which} that recorded its input. OpenTelemetry records "
             "message content only where that is turned on."

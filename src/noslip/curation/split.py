@@ -1,7 +1,7 @@
-"""`noslip dataset split`: a held-out share of every slice, which stays put as the set grows.
+"""`noslip dataset split`: a held-out share of every slice, which is stable as the set grows.
 
 Every case is marked, so that a later split can tell the new cases, which nobody has tuned the
-agent on, from those that have been in sight.
+agent on, from those that have been visible.
 """
 
 from collections.abc import Sequence
@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, shown
 from noslip.core.records import Case
-from noslip.curation.similarity import sameness
+from noslip.curation.similarity import duplicate_key
 from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import label
 from noslip.datasets.dataset import distinct_cases
-from noslip.datasets.editing import Edit, edited, locked, save
-from noslip.datasets.rows import column_key, read_rows
+from noslip.datasets.editing.edit import Edit
+from noslip.datasets.editing.files import edited, locked, save
+from noslip.datasets.row import column_key
+from noslip.datasets.rows import read_rows
 
 HOLDOUT, VISIBLE, RELEASED = "holdout", "dev", "released"
 DEFAULT_SHARE = 0.2
@@ -30,25 +32,27 @@ class Split:
     marked: int  # cases whose `split` was written
 
 
-def split(golden: TargetDataset, share: float | None, by: str, turnover: float = 0.0) -> Split:
+def split(target: TargetDataset, share: float | None, by: str, turnover: float = 0.0) -> Split:
     """`turnover` is the share of the held-out cases that are released and replaced."""
-    column = golden.options.columns.get("split", "split")
+    column = target.options.columns.get("split", "split")
     if not isinstance(column, str):
         raise NoslipError("`columns` must give split a single column.")
-    with locked(golden.path):
-        if not (cases := list(distinct_cases(placed := golden.read()))):
-            raise NoslipError(f"{shown(golden.path)} holds no cases.")
-        marks = assign(cases, share, column_key(by), turnover)
-        ids, contents = (case.id for _, case in placed), {}
-        for path in golden.files():
-            rows = enumerate(next(ids) for _ in read_rows(path, golden.column_names))
-            if changes := {i: {column: marks[case_id]} for i, case_id in rows if case_id in marks}:
-                contents[path] = edited(path, Edit(changes), golden.column_names)
+    with locked(target.path):
+        if not (cases := list(distinct_cases(pairs := target.read()))):
+            raise NoslipError(f"{shown(target.path)} holds no cases.")
+        changed = assign(cases, share, column_key(by), turnover)
+        ids, contents = (case.id for _, case in pairs), {}
+        for path in target.files():
+            rows = enumerate(next(ids) for _ in read_rows(path, target.column_names))
+            if changes := {
+                i: {column: changed[case_id]} for i, case_id in rows if case_id in changed
+            }:
+                contents[path] = edited(path, Edit(changes), target.column_names)
         for path, content in contents.items():
             save(path, content)
-    entered, released = (list(marks.values()).count(mark) for mark in (HOLDOUT, RELEASED))
+    entered, released = (list(changed.values()).count(mark) for mark in (HOLDOUT, RELEASED))
     held_out = sum(case.held_out for case in cases) + entered - released
-    return Split(len(cases), held_out, entered, released, len(marks))
+    return Split(len(cases), held_out, entered, released, len(changed))
 
 
 def assign(cases: Sequence[Case], share: float | None, by: str, turnover: float) -> dict[str, str]:
@@ -56,40 +60,40 @@ def assign(cases: Sequence[Case], share: float | None, by: str, turnover: float)
     fields = {"slice", "tags", "expected", *(name for case in cases for name in case.fields)}
     if by not in fields:
         raise NoslipError(f'No case has a "{by}". {suggest(by, fields)}')
-    hidden = sum(case.held_out for case in cases)
-    if turnover and not hidden:
+    held_out_count = sum(case.held_out for case in cases)
+    if turnover and not held_out_count:
         raise NoslipError("No case is held out yet. Run `noslip dataset split` without --rotate.")
     if share is None:  # as the last split left it, if every case had a part in that
         assigned = sum(case.split is not None for case in cases)
-        share = hidden / assigned if 0 < hidden < assigned else DEFAULT_SHARE
+        share = held_out_count / assigned if 0 < held_out_count < assigned else DEFAULT_SHARE
     # Cases with the same input go together, or the visible one would give the other away.
-    twins: dict[str, list[Case]] = {}
+    by_input: dict[str, list[Case]] = {}
     for case in sorted(cases, key=lambda case: digest(case.id)):
-        twins.setdefault(sameness(case.input), []).append(case)
+        by_input.setdefault(duplicate_key(case.input), []).append(case)
     strata: dict[str, list[list[Case]]] = {}
-    for unit in twins.values():
+    for unit in by_input.values():
         strata.setdefault(label(unit[0].get(by)) or "", []).append(unit)
     held = {
         name: [u for u in units if any(c.held_out for c in u)] for name, units in strata.items()
     }
     wanted = _apportion({name: sum(map(len, units)) for name, units in strata.items()}, share)
     leaving = _apportion({name: len(units) for name, units in held.items()}, turnover)
-    marks = {case.id: VISIBLE for case in cases if case.split is None}
+    changed = {case.id: VISIBLE for case in cases if case.split is None}
     for name, units in strata.items():
         released, kept = held[name][: leaving[name]], held[name][leaving[name] :]
-        marks |= {case.id: RELEASED for unit in released for case in unit if case.held_out}
-        marks |= {case.id: HOLDOUT for unit in kept for case in unit if case.split is None}
+        changed |= {case.id: RELEASED for unit in released for case in unit if case.held_out}
+        changed |= {case.id: HOLDOUT for unit in kept for case in unit if case.split is None}
         room = wanted[name] - sum(map(len, kept))
         free = [unit for unit in units if not any(case.held_out for case in unit)]
         for unit in sorted(free, key=_exposure):
-            if room > 0 and (turnover or not hidden or not _exposure(unit)):
-                marks |= dict.fromkeys((case.id for case in unit), HOLDOUT)
+            if room > 0 and (turnover or not held_out_count or not _exposure(unit)):
+                changed |= dict.fromkeys((case.id for case in unit), HOLDOUT)
                 room -= len(unit)
-    return marks
+    return changed
 
 
 def _exposure(unit: Sequence[Case]) -> int:
-    """New cases are held out first, and those that had their turn last."""
+    """New cases are held out first, and released ones last."""
     return max({None: 0, RELEASED: 2}.get(case.split, 1) for case in unit)
 
 

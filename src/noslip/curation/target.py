@@ -9,7 +9,7 @@ from noslip.config.project import DatasetOptions, Project, SuiteOptions
 from noslip.core.errors import NoslipError
 from noslip.core.text import some
 from noslip.datasets.cases import Columns, source_columns
-from noslip.datasets.dataset import Placed, dataset_options, placed_cases, told_apart
+from noslip.datasets.dataset import RowAndCase, dataset_options, read_cases, with_unique_ids
 from noslip.datasets.rows import find_files
 
 
@@ -31,10 +31,10 @@ class TargetDataset:
     def files(self) -> list[Path]:
         return find_files(self.root, self.options.path)
 
-    def read(self) -> list[Placed]:
-        placed = list(placed_cases(self.files(), self.options))
-        clash = len({case.id for _, case in placed}) < len(placed)
-        return list(told_apart(lambda: placed)) if clash else placed
+    def read(self) -> list[RowAndCase]:
+        pairs = list(read_cases(self.files(), self.options))
+        clash = len({case.id for _, case in pairs}) < len(pairs)
+        return list(with_unique_ids(lambda: pairs)) if clash else pairs
 
 
 def of_file(file: str, columns: Columns, project: Project | None = None) -> TargetDataset:
@@ -57,7 +57,7 @@ def of_suites(project: Project, names: Sequence[str] = ()) -> list[TargetDataset
     ]
 
 
-def only(goldens: Sequence[TargetDataset]) -> TargetDataset:
-    if len({golden.path for golden in goldens}) > 1:
-        raise NoslipError(f"Choose one of {some(g.name for g in goldens)} with --suite.")
-    return goldens[0]
+def only(targets: Sequence[TargetDataset]) -> TargetDataset:
+    if len({target.path for target in targets}) > 1:
+        raise NoslipError(f"Choose one of {some(target.name for target in targets)} with --suite.")
+    return targets[0]

@@ -8,10 +8,10 @@ from decimal import Decimal
 from typing import Any
 
 from noslip.core.records import as_text
-from noslip.datasets.limits import excess, may_be_deep
+from noslip.datasets.limits import exceeded_limit, may_be_deep
 from noslip.datasets.row import cell_value
 
-_TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _FLOAT = re.compile(r"-?\d+(?:\.\d+|(?:\.\d+)?[eE][-+]?\d+)")
 _BEFORE_FORMULA = re.compile(r" +(?=[-+=@])")
 
@@ -42,7 +42,7 @@ def _as_cell(value: Any) -> Any:
         return value if isinstance(value, dict | list) else as_text(value)
     text = value.replace("\r\n", "\n")
     if text[:1].isalpha():
-        return _TRUTHS.get(text, text)
+        return _BOOLEANS.get(text, text)
     if _FLOAT.fullmatch(text):  # only as a program writes a number: 1.10 may be a version
         number = float(text)
         return number_text(number) if text.lower() in (repr(number), as_text(number)) else text
@@ -52,4 +52,4 @@ def _as_cell(value: Any) -> Any:
         parsed = cell_value(text)
     except RecursionError:
         return text
-    return text if may_be_deep(text) and excess(parsed) else parsed
+    return text if may_be_deep(text) and exceeded_limit(parsed) else parsed

@@ -16,7 +16,6 @@ from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, shown
 from noslip.core.records import Case, to_json
 from noslip.datasets.cases import (
-    Columns,
     as_row,
     case_from,
     case_hash,
@@ -26,15 +25,16 @@ from noslip.datasets.cases import (
     source_columns,
 )
 from noslip.datasets.documents import json_row
-from noslip.datasets.rows import Row, column_key, find_files, read_rows, split_sheet
+from noslip.datasets.row import Row, column_key
+from noslip.datasets.rows import find_files, read_rows, split_sheet
 
-Placed = tuple[Row, Case]
+RowAndCase = tuple[Row, Case]
 
 _SPOOL_IN_MEMORY_BYTES = 16 * 2**20
 _decoder = msgspec.json.Decoder(Case)
 
 
-class Part(NamedTuple):
+class FileSummary(NamedTuple):
     columns: set[str]  # empty ones too
     ids: list[str]
 
@@ -47,7 +47,7 @@ class Dataset(Sequence[Case]):
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         self.fields: set[str] = set()
-        self.parts: dict[str, Part] = {}  # by file, when there are several
+        self.parts: dict[str, FileSummary] = {}  # by file, when there are several
         self.has_expected = self.has_graders = False
         index, end = [], 0
         for case in cases:
@@ -102,10 +102,10 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
     options = dataset_options(source)
     paths = find_files(root, options.path)
     files = [split_sheet(path)[0] for path in paths]
-    parts: defaultdict[str, Part] = defaultdict(lambda: Part(set(), []))
+    parts: defaultdict[str, FileSummary] = defaultdict(lambda: FileSummary(set(), []))
 
     def cases() -> Iterator[Case]:
-        for row, case in placed_cases(paths, options):
+        for row, case in read_cases(paths, options):
             if len(paths) > 1:
                 parts[row.file].columns.update(row.columns or row.values)
                 parts[row.file].ids.append(case.id)
@@ -113,33 +113,32 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
 
     dataset = Dataset(cases(), files)
     if len(dataset.positions) < len(dataset):
-        dataset = Dataset(distinct_cases(told_apart(lambda: placed_cases(paths, options))), files)
+        dataset = Dataset(
+            distinct_cases(with_unique_ids(lambda: read_cases(paths, options))), files
+        )
     if not dataset:
         raise NoslipError(
             f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
         )
     for file, (names, ids) in parts.items():
-        dataset.parts[file] = Part(_renamed(names, options.columns), ids)
+        header = Row("", 0, {column_key(name): True for name in names if name})
+        dataset.parts[file] = FileSummary(set(mapped(header, options.columns)), ids)
     return dataset
 
 
 def dataset_from_rows(rows: Iterable[Mapping[str, Any] | Case], place: str) -> Dataset:
     """Cases that are given in Python. Each is read as the line of a .jsonl file would be."""
-    placed = []
+    pairs = []
     for number, given in enumerate(rows, 1):
         text = to_json(as_row(given) if isinstance(given, Case) else given).decode()
         row = json_row(text, place, number, "case")
-        placed.append((row, case_from(row, {})))
-    if not placed:
+        pairs.append((row, case_from(row, {})))
+    if not pairs:
         raise NoslipError(f"{place}: the dataset holds no cases, so there is nothing to measure.")
-    return Dataset(distinct_cases(told_apart(lambda: placed)))
+    return Dataset(distinct_cases(with_unique_ids(lambda: pairs)))
 
 
-def _renamed(names: Iterable[str], columns: Columns) -> set[str]:
-    return set(mapped(Row("", 0, {column_key(name): True for name in names if name}), columns))
-
-
-def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[Placed]:
+def read_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[RowAndCase]:
     """Each case with the row that it came from, in the files' order."""
     columns, wanted = options.columns, source_columns(options.columns)
     present: set[str] = set()
@@ -154,7 +153,7 @@ def placed_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[Pla
             raise NoslipError(f'{options.path} has no "{name}". {suggest(name, present)}')
 
 
-def told_apart(read: Callable[[], Iterable[Placed]]) -> Iterator[Placed]:
+def with_unique_ids(read: Callable[[], Iterable[RowAndCase]]) -> Iterator[RowAndCase]:
     """Different cases that share an input and have no id also get their hash in the derived one."""
     contents: dict[str, set[str]] = {}
     for _, case in read():
@@ -165,16 +164,16 @@ def told_apart(read: Callable[[], Iterable[Placed]]) -> Iterator[Placed]:
         yield row, replace(case, id=f"{case.id}-{case_hash(case)[:6]}") if clash else case
 
 
-def distinct_cases(placed: Iterable[Placed]) -> Iterator[Case]:
+def distinct_cases(pairs: Iterable[RowAndCase]) -> Iterator[Case]:
     """A row without an id that only repeats another is the same case. Other clashes are errors."""
     first: dict[str, tuple[str, int, str]] = {}
-    for row, case in placed:
+    for row, case in pairs:
         if case.id not in first:
-            first[case.id] = row.file, row.line, whole_hash(case)
+            first[case.id] = row.file, row.line, full_hash(case)
             yield case
             continue
         file, line, content = first[case.id]
-        if not case.id.startswith(derived_id(case.input)) or content != whole_hash(case):
+        if not case.id.startswith(derived_id(case.input)) or content != full_hash(case):
             elsewhere = "" if file == row.file else f" of {file}"
             raise row.error(
                 f'the id "{case.id}" is already used on {row.unit} {line}{elsewhere}.\n'
@@ -183,5 +182,6 @@ def distinct_cases(placed: Iterable[Placed]) -> Iterator[Case]:
             )
 
 
-def whole_hash(case: Case) -> str:
+def full_hash(case: Case) -> str:
+    """Unlike `case_hash`, it also covers the slice, tags and split."""
     return digest([case_hash(case), case.slice, case.tags, case.split])

@@ -1,6 +1,7 @@
 """CSV and TSV, with whichever delimiter the header uses."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
@@ -12,7 +13,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import reading, shown
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, MAX_STREAMED_BYTES, MIB, check_size
 from noslip.datasets.row import Row, bounded_lines, error_at
-from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
+from noslip.datasets.table import TOP_RECORDS, Header, Record, find_header, non_empty, table_rows
 
 _DELIMITERS = ",;\t|"
 _TOP_CHARACTERS = 2**18
@@ -34,14 +35,14 @@ def delimited_rows(path: Path, names: Set[str]) -> Iterator[Row]:
 def read_layout(path: Path, names: Set[str]) -> tuple[Dialect, Header]:
     """The delimiter that makes the best header. The data below it has no say."""
     with reading(path) as file:
-        lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", file.read(_TOP_CHARACTERS))
+        lines = io.StringIO(file.read(_TOP_CHARACTERS), newline="").readlines()
     if lines and "\0" in lines[0]:
         raise NoslipError(f"{shown(path)} is not UTF-8 text. Save it as UTF-8.")
 
     def header(dialect: Dialect) -> Header:
         top: list[Record] = []
         with suppress(NoslipError):  # the wrong delimiter, or the cut at the end
-            top.extend(islice(filled(records(lines, dialect, "")), TOP_RECORDS))
+            top.extend(islice(non_empty(records(lines, dialect, "")), TOP_RECORDS))
         return find_header(top, names)
 
     usual = "\t" if path.suffix.lower() == ".tsv" else ","

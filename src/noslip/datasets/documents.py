@@ -19,7 +19,7 @@ from noslip.datasets.limits import (
     TOO_DEEP,
     TOO_LARGE,
     check_size,
-    excess,
+    exceeded_limit,
     may_be_deep,
 )
 from noslip.datasets.row import Row, bounded_lines, column_key, error_at
@@ -102,7 +102,7 @@ def json_row(text: str, file: str, line: int, unit: str = "line") -> Row:
     row = Row(file, line, parse_json(text, file, line), unit)
     if not isinstance(row.values, dict):
         raise row.error(_NOT_A_CASE)
-    if may_be_deep(text) and (problem := excess(row.values)):
+    if may_be_deep(text) and (problem := exceeded_limit(row.values)):
         raise row.error(problem)
     return row
 
@@ -160,6 +160,6 @@ def yaml_rows(path: Path) -> Iterator[Row]:
         if item.data is None:
             continue
         row = Row(section.file, item.lines.get(item.keys, 1), item.data)
-        if problem := excess(item.data) if isinstance(item.data, dict) else _NOT_A_CASE:
+        if problem := exceeded_limit(item.data) if isinstance(item.data, dict) else _NOT_A_CASE:
             raise row.error(problem)
         yield row

@@ -28,11 +28,11 @@ def check_size(path: Path, limit: int, advice: str = "Split it into several file
 
 
 def may_be_deep(json_text: str) -> bool:
-    """A quick look that spares nearly every case the walk in `excess`."""
+    """A quick look that spares nearly every case the walk in `exceeded_limit`."""
     return len(json_text) > MAX_DEPTH and json_text.count("[") + json_text.count("{") > MAX_DEPTH
 
 
-def excess(value: Any) -> str | None:
+def exceeded_limit(value: Any) -> str | None:
     """Which limit one case's data is past, if any."""
     level, characters = [value], 0
     for _ in range(MAX_DEPTH + 1):

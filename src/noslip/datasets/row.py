@@ -22,7 +22,7 @@ class Row(Struct, frozen=True, gc=False):
 
     @property
     def place(self) -> str:
-        return f"{self.file}, {self.unit} {self.line}"
+        return f"{self.file}, {self.unit} {self.line}" if self.file else f"{self.unit} {self.line}"
 
     def error(self, message: str) -> NoslipError:
         return NoslipError(f"{self.place}: {message}")

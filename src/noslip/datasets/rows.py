@@ -40,7 +40,7 @@ class NoFiles(NoslipError):
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:
-    """`golden.xlsx#Refunds` names one sheet of a workbook."""
+    """`cases.xlsx#Refunds` names one sheet of a workbook."""
     end = path.name.lower().find(".xlsx#") + len(".xlsx")
     if end < len(".xlsx"):
         return path, None

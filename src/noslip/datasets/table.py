@@ -6,7 +6,13 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from noslip.core.text import clip
-from noslip.datasets.limits import MAX_CASE_CHARACTERS, TOO_DEEP, TOO_LARGE, excess, may_be_deep
+from noslip.datasets.limits import (
+    MAX_CASE_CHARACTERS,
+    TOO_DEEP,
+    TOO_LARGE,
+    exceeded_limit,
+    may_be_deep,
+)
 from noslip.datasets.row import Row, cell_value, column_key
 
 Record = tuple[int, list[str]]  # a line's number, and its cells
@@ -22,7 +28,7 @@ class Header(NamedTuple):
     cells: list[str]
 
 
-def filled(records: Iterable[Record]) -> Iterator[Record]:
+def non_empty(records: Iterable[Record]) -> Iterator[Record]:
     return (record for record in records if "".join(record[1]).strip())
 
 
@@ -48,7 +54,7 @@ def find_header(top: Sequence[Record], names: Set[str]) -> Header:
 def table_rows(
     file: str, records: Iterable[Record], names: Set[str], unit: str = "line"
 ) -> Iterator[Row]:
-    rest = filled(records)
+    rest = non_empty(records)
     top = list(islice(rest, TOP_RECORDS))
     header = find_header(top, names)
     keys = [column_key(cell) for cell in header.cells]
@@ -98,5 +104,5 @@ def _read_cells(row: Row, deep: bool) -> None:
             row.values[key] = cell_value(text.replace("\r\n", "\n"))
     except RecursionError:
         raise row.error(TOO_DEEP) from None
-    if deep and (problem := excess(row.values)):
+    if deep and (problem := exceeded_limit(row.values)):
         raise row.error(problem)

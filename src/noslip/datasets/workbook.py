@@ -18,7 +18,7 @@ from noslip.datasets.archive import opened_zip
 from noslip.datasets.canonical import number_text
 from noslip.datasets.limits import MAX_WHOLE_BYTES
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.table import TOP_RECORDS, Header, Record, filled, find_header, table_rows
+from noslip.datasets.table import TOP_RECORDS, Header, Record, find_header, non_empty, table_rows
 
 _EXCEL_ROWS = 2**20
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
@@ -35,12 +35,12 @@ def openpyxl(path: Path) -> Any:
 
 
 def load_workbook(path: Path, **options: bool) -> Any:
-    with _quietly():
+    with _without_warnings():
         return openpyxl(path).load_workbook(path, **options)
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _without_warnings() -> Iterator[None]:
     """openpyxl warns of each style and extension that it passes over."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         yield
@@ -50,7 +50,7 @@ def workbook_rows(path: Path, wanted: str | None, names: Set[str]) -> Iterator[R
     with (
         opened_zip(path, "an Excel workbook", MAX_WHOLE_BYTES) as archive,
         closing(load_workbook(path, read_only=True, data_only=True)) as book,
-        _quietly(),
+        _without_warnings(),
     ):
         sheet, _ = choose_sheet(book, path, wanted, names)
         file = f"{shown(path)}#{sheet.title}"
@@ -84,7 +84,7 @@ def _cells(sheet: Any) -> Iterator[tuple[int, Any]]:
 
 def _header(sheet: Any, names: Set[str]) -> Header:
     records = ((number, [_text(cell) for cell in cells]) for number, cells in _cells(sheet))
-    return find_header(list(islice(filled(records), TOP_RECORDS)), names)
+    return find_header(list(islice(non_empty(records), TOP_RECORDS)), names)
 
 
 def _records(path: Path, archive: ZipFile, sheet: Any, file: str) -> Iterator[Record]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.json_path import ABSENT, Each, Step, follow, parse_path
 from noslip.core.records import Case, Chunk, Output, Score, ToolCall, plain
-from noslip.datasets.rows import column_key
+from noslip.datasets.row import column_key
 from noslip.graders.base import Check, unreadable
 from noslip.graders.shared.values import data_or_text
 

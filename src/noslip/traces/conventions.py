@@ -13,7 +13,7 @@ from noslip.traces.documents import maybe_json
 from noslip.traces.messages import Message
 from noslip.traces.spans import Span
 
-Role = Literal["model", "tool", "retriever", "agent", "aside"]
+Role = Literal["model", "tool", "retriever", "agent", "auxiliary"]
 Side = Literal["input", "output"]
 
 _ROLES: dict[str, Role] = {
@@ -22,7 +22,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("tool", "execute_tool"), "tool"),
     **dict.fromkeys(("retriever", "retrieval"), "retriever"),
     **dict.fromkeys(("agent", "chain", "workflow", "invoke_agent", "invoke_workflow"), "agent"),
-    **dict.fromkeys(("embedding", "embeddings", "reranker", "guardrail", "evaluator"), "aside"),
+    **dict.fromkeys(("embedding", "embeddings", "reranker", "guardrail", "evaluator"), "auxiliary"),
 }
 _KIND = (
     "openinference.span.kind",
@@ -31,7 +31,7 @@ _KIND = (
     "traceloop.span.kind",
 )
 _MODEL = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
-_SPEAKERS = {"model": "assistant", "ai": "assistant", "human": "user"}
+_AUTHORS = {"model": "assistant", "ai": "assistant", "human": "user"}
 _FLATTENED = {
     "input": ("llm.input_messages.", "gen_ai.prompt."),
     "output": ("llm.output_messages.", "gen_ai.completion."),
@@ -50,8 +50,8 @@ _DEEPEST_NAME = 12  # parts of a flattened attribute's name
 
 def role(span: Span) -> Role | None:
     if (kind := span.first(*_KIND)) is not None:
-        spoke = span.first("gen_ai.output.messages") is not None  # operations may have any name
-        return _ROLES.get(str(kind).lower(), "model" if spoke else None)
+        has_reply = span.first("gen_ai.output.messages") is not None  # operations may have any name
+        return _ROLES.get(str(kind).lower(), "model" if has_reply else None)
     if span.first(*_MODEL) is not None:
         return "model"
     said = span.first("input.value", "output.value", *_WHOLE["input"], *_WHOLE["output"])
@@ -60,15 +60,15 @@ def role(span: Span) -> Role | None:
 
 def messages(span: Span, side: Side) -> list[Message]:
     """What the span was sent, or what it replied."""
-    speaker = "user" if side == "input" else "assistant"
+    author = "user" if side == "input" else "assistant"
     for prefix in _FLATTENED[side]:
-        if found := _as_messages(_unflattened(span.attributes, prefix), speaker):
+        if found := _as_messages(_unflattened(span.attributes, prefix), author):
             return found
     in_events = (e.attributes[k] for e in span.events for k in _WHOLE[side] if k in e.attributes)
     given = span.first(*_WHOLE[side])
     if given is None and (given := next(in_events, None)) is None:
         return _from_events(span, side) or _as_messages(maybe_json(value(span, side)), None)
-    return _as_messages(maybe_json(given), None) or [{"role": speaker, "content": as_text(given)}]
+    return _as_messages(maybe_json(given), None) or [{"role": author, "content": as_text(given)}]
 
 
 def value(span: Span, side: Side) -> Any:
@@ -134,7 +134,7 @@ def _number(given: Any) -> float | None:
 
 
 def _unflattened(attributes: Mapping[str, Any], prefix: str) -> Any:
-    """`prefix0.a.b` and its kin, as the list that they were flattened from."""
+    """`prefix0.a.b` and the like, as the list that they were flattened from."""
     tree: dict[str, Any] = {}
     for name, leaf in attributes.items():
         if name.startswith(prefix) and leaf != "__REDACTED__":
@@ -171,17 +171,17 @@ def _from_events(span: Span, side: Side) -> list[Message]:
     """Before version 1.37 of the conventions, each message was an event."""
     found = []
     for event in span.events:
-        speaker = event.name.removeprefix("gen_ai.").removesuffix(".message")
-        if side == "input" and speaker in ("system", "user", "assistant", "tool"):
-            found.append({"role": speaker, **event.attributes})
+        author = event.name.removeprefix("gen_ai.").removesuffix(".message")
+        if side == "input" and author in ("system", "user", "assistant", "tool"):
+            found.append({"role": author, **event.attributes})
         elif side == "output" and event.name == "gen_ai.choice":
             said = maybe_json(event.attributes.get("message", event.attributes))
             found.append(said if isinstance(said, dict) else {"content": said})
     return _as_messages(found, "assistant")
 
 
-def _as_messages(given: Any, speaker: str | None) -> list[Message]:
-    """Without a `speaker` to assume, only what names its own is taken for a message."""
+def _as_messages(given: Any, author: str | None) -> list[Message]:
+    """Without a `author` to assume, only what names its own is taken for a message."""
     if isinstance(given, dict):
         inner = (given[key] for key in ("messages", "contents", "choices") if key in given)
         given = [_unwrapped(given, "content")] if (listed := next(inner, None)) is None else listed
@@ -193,13 +193,13 @@ def _as_messages(given: Any, speaker: str | None) -> list[Message]:
     for item in items:
         item = _unwrapped(item, "message", "data")
         kind = str(item.get("type"))
-        name = item.get("role") or (kind if kind in ("human", "ai", "tool", "system") else speaker)
+        name = item.get("role") or (kind if kind in ("human", "ai", "tool", "system") else author)
         if name and not item.keys().isdisjoint(("content", "contents", "parts", "tool_calls")):
-            found += _message(item, _SPEAKERS.get(str(name), str(name)))
+            found += _message(item, _AUTHORS.get(str(name), str(name)))
     return found
 
 
-def _message(item: dict[str, Any], speaker: str) -> list[Message]:
+def _message(item: dict[str, Any], author: str) -> list[Message]:
     """The message, after one for each tool result that it carries."""
     content = item.get("parts", item.get("contents", item.get("content")))
     text = "" if isinstance(content, list) else as_text(content)
@@ -218,9 +218,9 @@ def _message(item: dict[str, Any], speaker: str) -> list[Message]:
             text += as_text(part.get("text", part.get("content")))
     if results and not text and not calls:
         return results
-    if speaker == "tool":
+    if author == "tool":
         return [*results, _result(item.get("tool_call_id", item.get("id")), text)]
-    return [*results, {"role": speaker, "content": text} | ({"tool_calls": calls} if calls else {})]
+    return [*results, {"role": author, "content": text} | ({"tool_calls": calls} if calls else {})]
 
 
 def _call(call: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def decode(text: str | bytes) -> Any:
             value = json.loads(text, parse_int=read_integer)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    return _shallow(value)
+    return _within_depth(value)
 
 
 def maybe_json(value: Any) -> Any:
@@ -38,11 +38,11 @@ def maybe_json(value: Any) -> Any:
 
 
 def documents(
-    lines: Iterable[str], name: str, complain: Callable[[NoslipError], None] | None = None
+    lines: Iterable[str], name: str, on_error: Callable[[NoslipError], None] | None = None
 ) -> Iterator[tuple[int, Any]]:
     """Each value with the line that it starts on. JSON Lines are read as they come.
 
-    With `complain`, a bad one of those is reported to it and passed over.
+    With `on_error`, a bad one of those is reported to it and passed over.
     """
     rest, streaming = iter(lines), False
     for number, line in enumerate(rest, 1):
@@ -51,25 +51,25 @@ def documents(
         try:
             value = decode(line)
         except ValueError as error:
-            if not streaming and (complain is None or line.strip() in ("{", "[", "[{")):
-                yield from _in_a_row(line + "".join(rest), name, number)
+            if not streaming and (on_error is None or line.strip() in ("{", "[", "[{")):
+                yield from _concatenated(line + "".join(rest), name, number)
                 return
-            if complain is None:
+            if on_error is None:
                 raise _invalid(name, number, error) from None
-            complain(_invalid(name, number, error))
+            on_error(_invalid(name, number, error))
             continue
         streaming = True
         yield number, value
 
 
-def _in_a_row(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
+def _concatenated(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
     decoder, counted, position = json.JSONDecoder(parse_int=read_integer), 0, 0
     first = line
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         line, counted = line + text.count("\n", counted, space.end()), space.end()
         try:
             value, position = decoder.raw_decode(text, space.end())
-            _shallow(value)
+            _within_depth(value)
         except RecursionError:
             raise _invalid(name, line, ValueError(_TOO_DEEP)) from None
         except ValueError as error:
@@ -82,7 +82,7 @@ def _invalid(name: str, line: int, error: ValueError) -> NoslipError:
     return NoslipError(f"{name}, line {line}: this is not JSON ({getattr(error, 'msg', error)}).")
 
 
-def _shallow(value: Any) -> Any:
+def _within_depth(value: Any) -> Any:
     """Whatever handles the value later may then recurse through it."""
     level = [value]
     for _ in range(MAX_DEPTH):

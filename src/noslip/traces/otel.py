@@ -47,30 +47,30 @@ def read_spans(path: Path) -> Iterator[Span]:
 
 def interaction(spans: Iterable[Span]) -> Interaction:
     """The spans of one trace, in any order. One that is given twice counts once."""
-    tree = _Tree(spans)
+    tree = _SpanTree(spans)
     if not tree.spans:
         return Interaction(is_agent=False)
-    # What a tool or a guardrail asks a model is not the agent speaking.
-    speaking = tree.having("model", outside={"tool", "retriever", "aside"})
-    outermost = tree.having("agent", outside={"agent", "model", "tool", "retriever", "aside"})
-    finishing = sorted(speaking, key=lambda span: span.end, reverse=True)
-    sent = next(filter(None, (conventions.messages(span, "input") for span in finishing)), [])
-    reply = next(filter(None, (conventions.messages(span, "output") for span in finishing)), [])
-    asked, answer = _question(outermost, speaking), _answer(outermost, speaking)
+    # A model call inside a tool or a guardrail is not the agent's own.
+    own_calls = tree.having("model", outside={"tool", "retriever", "auxiliary"})
+    outermost = tree.having("agent", outside={"agent", "model", "tool", "retriever", "auxiliary"})
+    latest_first = sorted(own_calls, key=lambda span: span.end, reverse=True)
+    sent = next(filter(None, (conventions.messages(span, "input") for span in latest_first)), [])
+    reply = next(filter(None, (conventions.messages(span, "output") for span in latest_first)), [])
+    asked, answer = _question(outermost, own_calls), _answer(outermost, own_calls)
 
-    working = [span for span in tree.spans if tree.roles[span.span_id]]
-    own = outermost or speaking or working or tree.spans
-    start, end = min(span.start for span in own), max(span.end for span in working or own)
+    with_role = [span for span in tree.spans if tree.roles[span.span_id]]
+    own = outermost or own_calls or with_role or tree.spans
+    start, end = min(span.start for span in own), max(span.end for span in with_role or own)
     last = max(own, key=lambda span: span.end)
     root_error = next((span.error for span in tree.spans if span.parent_id is None), None)
     attributes: dict[str, Any] = {}
-    for span in reversed([*speaking[:1], *outermost, *tree.spans]):
+    for span in reversed([*own_calls[:1], *outermost, *tree.spans]):
         attributes |= span.resource
         attributes |= span.attributes
     metered = tree.innermost("model")
     transcript = [*sent, *reply]
     trace = Trace(
-        tool_calls=_tool_calls(tree, metered, speaking, transcript),
+        tool_calls=_tool_calls(tree, metered, own_calls, transcript),
         chunks=tuple(c for span in tree.having("retriever") for c in conventions.chunks(span)),
         model_calls=tuple(map(conventions.model_call, metered)),
         messages=tuple(transcript),
@@ -85,11 +85,11 @@ def interaction(spans: Iterable[Span]) -> Interaction:
         start,
         last.error or (root_error if answer is None else None),
         attributes,
-        bool(outermost or speaking or trace.tool_calls),
+        bool(outermost or own_calls or trace.tool_calls),
     )
 
 
-class _Tree:
+class _SpanTree:
     """Spans in the order that they started, each with the roles of those above it."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
@@ -122,8 +122,8 @@ class _Tree:
         return [span for span in spans if span.span_id not in wrappers]
 
 
-def _question(outermost: Sequence[Span], speaking: Sequence[Span]) -> Any:
-    for span in (*outermost[:1], *speaking):
+def _question(outermost: Sequence[Span], own_calls: Sequence[Span]) -> Any:
+    for span in (*outermost[:1], *own_calls):
         said = conventions.messages(span, "input")
         if asked := [message for message in said if message["role"] == "user"]:
             return asked[-1]["content"]
@@ -132,9 +132,9 @@ def _question(outermost: Sequence[Span], speaking: Sequence[Span]) -> Any:
     return None
 
 
-def _answer(outermost: Sequence[Span], speaking: Sequence[Span]) -> Any:
+def _answer(outermost: Sequence[Span], own_calls: Sequence[Span]) -> Any:
     """What the agent's own span returned, or else the model's last reply."""
-    for spans in filter(None, (outermost, speaking)):
+    for spans in filter(None, (outermost, own_calls)):
         last = max(spans, key=lambda span: (span.end, span.start))
         # A wrapper may end after the span that holds the reply. An earlier reply is no answer.
         within = (s for s in reversed(spans) if s.start >= last.start and s is not last)
@@ -148,12 +148,15 @@ def _answer(outermost: Sequence[Span], speaking: Sequence[Span]) -> Any:
 
 
 def _tool_calls(
-    tree: _Tree, metered: Sequence[Span], speaking: Sequence[Span], transcript: Sequence[Message]
+    tree: _SpanTree,
+    metered: Sequence[Span],
+    own_calls: Sequence[Span],
+    transcript: Sequence[Message],
 ) -> tuple[ToolCall, ...]:
     """A call may show in the model's reply, as a span, or both. It counts once."""
     results = {m["tool_call_id"]: m["content"] for m in transcript if m["role"] == "tool"}
     results.pop(None, None)
-    own = {span.span_id for span in speaking}
+    own = {span.span_id for span in own_calls}
     requests: dict[str, list[tuple[int, str | None, ToolCall]]] = {}
     for span in (span for span in metered if span.span_id in own):
         for message in conventions.messages(span, "output"):

@@ -80,23 +80,23 @@ def graders_of(
     assertions: Sequence[Any],
     variables: Mapping[str, Any],
     threshold: Any,
-    leave: Callable[[str], None],
+    leave_out: Callable[[str], None],
 ) -> dict[str, Options]:
     """One grader for each `metric` name; the assertions without one share "pass"."""
     groups: dict[str, list[tuple[Options, Any]]] = {}
     for assertion in assertions:
         try:
-            grader = _grader(assertion, variables, leave)
+            grader = _grader(assertion, variables, leave_out)
         except _NoGrader as why:
-            leave(str(why))
+            leave_out(str(why))
             continue
         name = as_text(assertion.get("metric")) if threshold is None else ""
         name = f"{name} check" if name in USAGE_METRICS else name
         groups.setdefault(name or "pass", []).append((grader, assertion.get("weight", 1)))
-    return {name: _together(parts, threshold) for name, parts in groups.items()}
+    return {name: _combined(parts, threshold) for name, parts in groups.items()}
 
 
-def _together(parts: Sequence[tuple[Options, Any]], threshold: Any) -> Options:
+def _combined(parts: Sequence[tuple[Options, Any]], threshold: Any) -> Options:
     if threshold is not None:
         weighted = [grader | {"weight": weight} for grader, weight in parts]
         return {"type": "weighted", "of": weighted, "threshold": threshold}
@@ -104,7 +104,9 @@ def _together(parts: Sequence[tuple[Options, Any]], threshold: Any) -> Options:
     return graders[0] if len(graders) == 1 else {"type": "all", "of": graders}
 
 
-def _grader(assertion: Any, variables: Mapping[str, Any], leave: Callable[[str], None]) -> Options:
+def _grader(
+    assertion: Any, variables: Mapping[str, Any], leave_out: Callable[[str], None]
+) -> Options:
     if not isinstance(assertion, dict) or not isinstance(assertion.get("type"), str):
         raise _NoGrader("an assertion without a type, or given by $ref")
     written = assertion["type"]
@@ -112,7 +114,7 @@ def _grader(assertion: Any, variables: Mapping[str, Any], leave: Callable[[str],
     if kind == "assert-set":
         parts = assertion.get("assert")
         parts = [_unnamed(part) for part in parts] if isinstance(parts, list) else []
-        if not (found := graders_of(parts, variables, assertion.get("threshold"), leave)):
+        if not (found := graders_of(parts, variables, assertion.get("threshold"), leave_out)):
             raise _NoGrader(f"{name}, of which nothing is left")
         return found["pass"]
     if kind not in _TYPES:
@@ -131,7 +133,7 @@ def _grader(assertion: Any, variables: Mapping[str, Any], leave: Callable[[str],
     except NoslipError as error:
         raise _NoGrader(f"{name}{error}") from None
     for key in assertion.keys() - used:
-        leave(f'"{key}" of {name}, which is kept without it')
+        leave_out(f'"{key}" of {name}, which is kept without it')
     return grader | ({"negate": True} if kind != written else {})
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from noslip.curation.importing.import_result import ImportResult
 from noslip.datasets.cases import label, mapped, tags_of
-from noslip.datasets.rows import Row
+from noslip.datasets.row import Row
 
 _EQUALS = {"correct": {"type": "equals"}}
 _DEEPEVAL_RESULTS = (
@@ -43,10 +43,10 @@ def deepeval(rows: Sequence[Row], imported: ImportResult) -> None:
     unique = len(set(filter(None, names))) == sum(map(bool, names))
     for row in rows:
         values = mapped(row, {})
-        _leave(values, _DEEPEVAL_RESULTS, "an earlier run's", row, imported)
+        _leave_out(values, _DEEPEVAL_RESULTS, "an earlier run's", row, imported)
         case = {
             "id": values.pop("name", None) if unique else None,
-            "input": values.pop("input", None) or _taken(values, "scenario", "turns"),
+            "input": values.pop("input", None) or _popped(values, "scenario", "turns"),
             "expected": values.pop("expected_output", None) or values.pop("expected_outcome", None),
         }
         for name in ("context", "retrieval_context"):
@@ -68,10 +68,10 @@ def langsmith(rows: Sequence[Row], imported: ImportResult) -> None:
     inputs = _unwrapped([_gathered(values, "inputs", "input") for values in examples], imported)
     outputs = _unwrapped([_gathered(values, "outputs", "output") for values in examples], imported)
     for row, values, given, wanted in zip(rows, examples, inputs, outputs, strict=True):
-        _leave(values, _LANGSMITH_RECORDS, "LangSmith's", row, imported)
+        _leave_out(values, _LANGSMITH_RECORDS, "LangSmith's", row, imported)
         metadata = _gathered(values, "metadata", "metadata")
         values |= metadata if isinstance(metadata, dict) else {"metadata": metadata}
-        named = _taken(values, "dataset_split", "split", "splits").values()
+        named = _popped(values, "dataset_split", "split", "splits").values()
         splits = list(dict.fromkeys(split for names in named for split in tags_of(names)))
         case = {"id": values.pop("id", None), "input": given, "expected": wanted, "tags": splits}
         imported.add(row, case, values)
@@ -81,22 +81,22 @@ def braintrust(rows: Sequence[Row], imported: ImportResult) -> None:
     imported.graders = _EQUALS
     for row in rows:
         values = mapped(row, {})
-        _leave(values, _BRAINTRUST_RECORDS, "Braintrust's", row, imported)
-        case = _taken(values, "id", "input", "expected", "tags")
+        _leave_out(values, _BRAINTRUST_RECORDS, "Braintrust's", row, imported)
+        case = _popped(values, "id", "input", "expected", "tags")
         if isinstance(values.get("metadata"), dict):
             values = values.pop("metadata") | values
         imported.add(row, case, values)
 
 
-def _taken(values: dict[str, Any], *names: str) -> dict[str, Any]:
+def _popped(values: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: values.pop(name) for name in names if name in values}
 
 
-def _leave(
+def _leave_out(
     values: dict[str, Any], names: Iterable[str], whose: str, row: Row, imported: ImportResult
 ) -> None:
-    for name in _taken(values, *names):
-        imported.leave(row, f'{whose} "{name}"')
+    for name in _popped(values, *names):
+        imported.leave_out(row, f'{whose} "{name}"')
 
 
 def _gathered(values: dict[str, Any], name: str, prefix: str) -> Any:

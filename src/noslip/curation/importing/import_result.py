@@ -1,4 +1,4 @@
-"""What an import has gathered: cases, and all that could not come with them."""
+"""The cases of an import, and what could not be converted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Any
 
 from noslip.core.records import Case
 from noslip.datasets.cases import case_from, is_held_out, tags_of
-from noslip.datasets.rows import Row, column_key
+from noslip.datasets.row import Row, column_key
 
 _CASE_FIELDS = {"id", "input", "expected", "split", "graders"}
 
@@ -34,11 +34,11 @@ class ImportResult:
             fields["slice"] = fields.pop("category")
         given = {name: value for name, value in values.items() if value not in (None, "", [], {})}
         if "input" not in given:
-            self.leave(row, "a case without an input")
+            self.leave_out(row, "a case without an input")
         else:
             self.cases.append((row, case_from(Row(row.file, row.line, fields | given), {})))
 
-    def leave(self, row: Row, what: str) -> None:
+    def leave_out(self, row: Row, what: str) -> None:
         self.left_out.setdefault(what, []).append(row.line)
 
     def note(self, text: str) -> None:

@@ -19,12 +19,13 @@ from noslip.core.records import as_text, to_json
 from noslip.core.text import clip
 from noslip.curation.importing.assertions import JUDGE, from_cell, graders_of, number
 from noslip.curation.importing.import_result import ImportResult
-from noslip.datasets.rows import FORMATS, Row, column_key, find_files, read_rows
+from noslip.datasets.row import Row, column_key
+from noslip.datasets.rows import FORMATS, find_files, read_rows
 
 COLUMNS = ("__expected", "__expected1", "__description")
 _MOST_COMBINATIONS = 1000
 _TEST_KEYS = {"vars", "assert", "description", "metadata", "threshold"}
-_CONFIG_MARKS = {"prompts", "providers", "defaultTest"}
+_ONLY_IN_CONFIG = {"prompts", "providers", "defaultTest"}
 _CONFIG_KEYS = {"tests", "defaultTest", "description", "$schema"}
 
 
@@ -42,14 +43,14 @@ def read_config(path: Path) -> Section | None:
         return None
     with reading(path) as file:  # a quick look spares a long list of tests a second parsing
         text = file.read(MAX_CHARACTERS)
-    if text.lstrip().startswith(("[", "- ")) or not any(key in text for key in _CONFIG_MARKS):
+    if text.lstrip().startswith(("[", "- ")) or not any(key in text for key in _ONLY_IN_CONFIG):
         return None
     try:
         section = read_yaml(path, marked_depth=2)  # JSON is YAML too
     except NoslipError:
         return None  # JSON Lines, perhaps; reading it as rows will tell
     keys = section.data.keys() if isinstance(section.data, dict) else ()
-    return None if _CONFIG_MARKS.isdisjoint(keys) else section
+    return None if _ONLY_IN_CONFIG.isdisjoint(keys) else section
 
 
 def convert(
@@ -60,9 +61,8 @@ def convert(
     if isinstance(source, Section):
         config, top = source, Row(source.file, 1, {})
         for key in config.data.keys() - _CONFIG_KEYS:
-            imported.leave(
-                Row(config.file, config.lines.get((key,), 1), {}), f'the config\'s "{key}"'
-            )
+            place = Row(config.file, config.lines.get((key,), 1), {})
+            imported.leave_out(place, f'the config\'s "{key}"')
         default = _test(top, config.data.get("defaultTest") or {}, imported) or default
         rows = list(_listed(config, path.parent, imported))
     else:
@@ -106,7 +106,7 @@ def _listed(config: Section, folder: Path, imported: ImportResult) -> Iterator[R
             for file in find_files(folder, name):
                 yield from read_rows(file, COLUMNS)
         elif name:
-            imported.leave(row, f"the tests from {clip(name, 60)}")
+            imported.leave_out(row, f"the tests from {clip(name, 60)}")
 
 
 def _as_test(row: Row, imported: ImportResult) -> Any:
@@ -129,7 +129,7 @@ def _as_test(row: Row, imported: ImportResult) -> Any:
         elif not name.startswith("__"):
             test["vars"][name] = as_text(value)
         elif not re.fullmatch(r"__metric|__config:__expected\d*:threshold", name):
-            imported.leave(row, f'the column "{name}"')
+            imported.leave_out(row, f'the column "{name}"')
     return test
 
 
@@ -137,15 +137,17 @@ def _test(row: Row, values: Any, imported: ImportResult) -> _ImportedTest | None
     try:
         test = msgspec.convert(values, _ImportedTest)
     except msgspec.ValidationError as error:
-        imported.leave(row, f"a test that is not written out in place ({error})")
+        imported.leave_out(row, f"a test that is not written out in place ({error})")
         return None
     for key in values.keys() - _TEST_KEYS:
         nested = key == "options" and isinstance(values[key], dict)
         for setting in [f"{key}.{part}" for part in values[key]] if nested else [key]:
-            imported.leave(row, f'the setting "{setting}"')
+            imported.leave_out(row, f'the setting "{setting}"')
     for name, value in (test.vars or {}).items():
         if isinstance(value, str) and value.startswith("file://"):
-            imported.leave(row, f'the file that the variable "{name}" names; its address is kept')
+            imported.leave_out(
+                row, f'the file that the variable "{name}" names; its address is kept'
+            )
     return test
 
 
@@ -169,7 +171,7 @@ def _graders(
 ) -> dict[str, Any]:
     assertions = [*(default.assertions or ()), *(test.assertions or ())]
     threshold = default.threshold if test.threshold is None else test.threshold
-    graders = graders_of(assertions, variables, threshold, partial(imported.leave, row))
+    graders = graders_of(assertions, variables, threshold, partial(imported.leave_out, row))
     if f'"model":"{JUDGE}"' in as_text(graders):
         imported.note(f'Some graders are judges: give the config a model named "{JUDGE}".')
     return graders

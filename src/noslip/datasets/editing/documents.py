@@ -89,7 +89,7 @@ def edit_yaml(path: Path, text: str, edit: Edit) -> str:
         return spliced(text, [appended(text, _block(edit.additions, 0))])
     if not isinstance(cases, yaml.SequenceNode):
         raise _not_a_list(path)
-    layout = _Layout(text)
+    layout = _YamlLayout(text)
     items = [item for item in cases.value if isinstance(item, yaml.MappingNode)]
     splices = [s for i, new in edit.changes.items() for s in layout.set_keys(items[i], new)]
     return spliced(text, [*splices, layout.more_items(cases, edit.additions)])
@@ -106,7 +106,7 @@ def _block(additions: Sequence[Values], indent: int) -> list[str]:
     return textwrap.indent(written, " " * indent).split("\n")[:-1]
 
 
-class _Layout:
+class _YamlLayout:
     def __init__(self, text: str) -> None:
         self._text, self._newline = text, newline_of(text)
         self._lines = [*line_starts(text, "\x85\u2028\u2029"), len(text)]
@@ -152,11 +152,13 @@ class _Layout:
         while not isinstance(last, yaml.ScalarNode) and not last.flow_style:
             last = last.value[-1][1] if isinstance(last, yaml.MappingNode) else last.value[-1]
         line = mark.line
-        while line > last.end_mark.line + bool(last.end_mark.column) and self._is_aside(line - 1):
+        while line > last.end_mark.line + bool(last.end_mark.column) and self._is_blank_or_comment(
+            line - 1
+        ):
             line -= 1
         return self._lines[int(line)]
 
-    def _is_aside(self, line: int) -> bool:
+    def _is_blank_or_comment(self, line: int) -> bool:
         return self._text[self._lines[line] : self._lines[line + 1]].strip()[:1] in ("", "#")
 
     def _insert_lines(self, at: int, lines: Sequence[str]) -> Splice:

@@ -41,7 +41,7 @@ def edit_delimited(path: Path, text: str, rows: Sequence[Row], edit: Edit, names
     def filled(cells: Sequence[str], values: Values) -> list[str]:
         cells = [*cells, *[""] * (width - len(cells))]
         for name, value in values.items():
-            cells[positions[column_key(name)]] = _inert(as_text(value))
+            cells[positions[column_key(name)]] = _escape_formula(as_text(value))
         return cells
 
     changes = {row.line: edit.changes.get(index, {}) for index, row in enumerate(rows)}
@@ -63,7 +63,7 @@ def edit_delimited(path: Path, text: str, rows: Sequence[Row], edit: Edit, names
     return spliced(text, [*splices, appended(text, (_written(c, dialect) for c in lines))])
 
 
-def _inert(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     """A space keeps a spreadsheet from running it."""
     return f" {cell}" if _LIKE_FORMULA.match(cell) else cell
 
