@@ -3,7 +3,7 @@
 import pytest
 
 from noslip.core.errors import NoslipError
-from noslip.core.files import matches, matching
+from noslip.core.files import matching
 
 FILES = ["a.py", ".env", "src/b.py", "src/.hidden/c.py", "src/deep/d.txt", "{x,y}.txt"]
 
@@ -32,18 +32,12 @@ def root(tmp_path):
         ("A.py*x", []),
     ],
 )
-def test_a_pattern_names_the_same_files_once_they_are_deleted(root, pattern, names):
+def test_the_files_that_a_pattern_names(root, pattern, names):
     assert matching(root, [pattern]) == sorted(root / name for name in names)
-    for name in FILES:
-        (root / name).unlink()
-    assert [name for name in FILES if matches(root / name, root, [pattern])] == names
 
 
-def test_a_path_outside_the_root_matches_a_pattern_that_leads_there(root):
-    gone = root.parent / "lib" / "gone.py"
-    assert matches(gone, root, ["../lib/*.py"])
-    assert matches(gone, root, [str(gone.parent)])
-    assert not matches(gone, root, ["**"])
+def test_a_pattern_may_lead_out_of_the_root(root):
+    assert matching(root / "src", ["../*.py"]) == [root / "src/../a.py"]
 
 
 @pytest.mark.parametrize("pattern", ["", "/src/*.py", "src/**.py"])

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from glob import escape
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -131,24 +130,10 @@ def matching(root: Path, patterns: Iterable[str]) -> list[Path]:
             raise NoslipError(
                 f'"{pattern}" is not a glob from the config\'s folder, such as "src/**/*.py".'
             )
-        names = glob.iglob(
-            _with_contents(pattern), flags=glob.GLOBSTAR | glob.DOTGLOB, root_dir=root
-        )
+        # To wcmatch a backslash is an escape, and here it is not.
+        own = Path(pattern.removesuffix("/**")).as_posix().replace("\\", "\\\\")
+        globs = [f"{own}/**/*"] if pattern.endswith("/") else [own, f"{own}/**/*"]
+        names = glob.iglob(globs, flags=glob.GLOBSTAR | glob.DOTGLOB, root_dir=root)
         files.update(root / name for name in names)
     unwatched = {"__pycache__", ".git", ".noslip"}
     return sorted(file for file in files if file.is_file() and unwatched.isdisjoint(file.parts))
-
-
-def matches(path: Path, root: Path, patterns: Iterable[str]) -> bool:
-    """Whether the patterns name this absolute path. It need not exist: git lists deleted files."""
-    from wcmatch import glob
-
-    absolute = (os.path.normpath(Path(escape(str(root)), pattern)) for pattern in patterns)
-    globs = [each for pattern in absolute for each in _with_contents(pattern)]
-    return glob.globmatch(path.as_posix(), globs, flags=glob.GLOBSTAR | glob.DOTGLOB)
-
-
-def _with_contents(pattern: str) -> list[str]:
-    """The pattern, and all in the folders that it names. A backslash escapes nothing."""
-    own = Path(pattern.removesuffix("/**")).as_posix().replace("\\", "\\\\")
-    return [f"{own}/**/*"] if pattern.endswith("/") else [own, f"{own}/**/*"]
