@@ -1,5 +1,7 @@
 import pytest
 
+from noslip.comparison.locator import Locator
+from noslip.comparison.readers import read_results
 from noslip.datasets.score_cells import read_score
 
 
@@ -21,3 +23,11 @@ from noslip.datasets.score_cells import read_score
 def test_a_cell_is_a_number_missing_or_text(cell, plain, formatted):
     assert read_score(cell) == plain
     assert read_score(cell, formatted=True) == formatted
+
+
+def test_a_tables_latency_may_have_a_decimal_comma_like_its_score(project):
+    (suite,) = read_results(
+        Locator(project.write("scores.csv", "case;score;latency\na;0,75;1,5\n"))
+    )
+    (sample,) = suite.samples["a"]
+    assert (sample.scores["score"].value, sample.usage) == (0.75, {"latency": 1.5})

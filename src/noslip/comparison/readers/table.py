@@ -48,7 +48,7 @@ def read(locator: Locator) -> FinishedSuite:
     measured = [name for name in USAGE_METRICS if name in columns]
     for row in rows:
         case, values = _case(row, key, finished), row.values
-        usage = {name: values.get(name) for name in measured}
+        usage = {name: read_score(values.get(name), formatted=True) for name in measured}
         for score in _scores(row, metric):
             if score.value is None:
                 finished.add(case, {}, values.get("output"), error=score.reason)
