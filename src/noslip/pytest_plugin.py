@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+import noslip
+
 if TYPE_CHECKING:
-    from noslip.config.project import Project
+    from noslip.api.testing import GateKey
     from noslip.core.results import GateResult, RunResult, SuiteResult
-    from noslip.gates.base import GateOptions
-    from noslip.gates.verdict import Conclusion
 
 _NAMES = ("noslip.y*ml", "noslip[._-]*.y*ml", "*.noslip.y*ml")
 
@@ -47,49 +47,38 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "ConfigFil
 class ConfigFile(pytest.File):
     """Runs once, for all of its selected tests, so that they share one false-red budget."""
 
-    project: "Project"
     _outcome: "RunResult | str | None" = None  # text says why there is no result
 
     def collect(self) -> Iterator["SuiteNode"]:
-        from noslip.api import wait_for
-        from noslip.config.project import load_project
-        from noslip.core.errors import NoslipError
+        from noslip.api.arguments import project_at
+        from noslip.api.testing import gate_keys
 
         try:
-            self.project = load_project(self.path)
-            suites = wait_for(self._gates())
-        except NoslipError as error:
+            self.project = project_at(self.path)
+            suites = gate_keys(self.project, self.config.getoption("noslip_tier"))
+        except noslip.NoslipError as error:
             raise self.CollectError(_safe(str(error))) from None
-        for name, gates in suites.items():
-            yield SuiteNode.from_parent(self, name=name, gates=gates)
-
-    async def _gates(self) -> "dict[str, list[GateOptions]]":
-        from noslip.config.tiers import find_tier
-        from noslip.providers import Models
-        from noslip.runner.spec import define_suite
-
-        tier, project = self.config.getoption("noslip_tier"), self.project
-        find_tier(project.tiers, tier)
-        async with Models(project) as models:
-            return {n: define_suite(project, n, models).gates_of(tier) for n in project.suites()}
+        for name, keys in suites.items():
+            yield SuiteNode.from_parent(self, name=name, keys=keys)
 
     def outcome(self) -> "RunResult | str":
+        from noslip.api.testing import once
+
         if self._outcome is None:
-            worker = getattr(self.config, "workerinput", None)
-            self._outcome = self._shared_run(worker["testrunuid"]) if worker else self._run()
+            xdist = getattr(self.config, "workerinput", None)
+            self._outcome = (
+                once(self.project, xdist["testrunuid"], self._run) if xdist else self._run()
+            )
         return self._outcome
 
     def _run(self) -> "RunResult | str":
-        from noslip import api
-        from noslip.core.errors import NoslipError
-
         ours = (i for i in self.session.items if isinstance(i, GateItem) and i.file is self)
         names = ("tier", "seed", "base")
         options = {name: self.config.getoption(f"noslip_{name}") for name in names}
         try:
             with self._ending_when_stuck():
-                result = api.run(self.project, suites=[item.suite for item in ours], **options)
-        except NoslipError as error:
+                result = noslip.run(self.project, suites=[item.suite for item in ours], **options)
+        except noslip.NoslipError as error:
             return str(error)
         for notice in (notice for notice in result.notices if notice.warning):
             self.warn(pytest.PytestWarning(_safe(notice.message)))
@@ -109,41 +98,21 @@ class ConfigFile(pytest.File):
                 stack.enter_context(ending_when_stuck(stderr))
             yield
 
-    def _shared_run(self, session: str) -> "RunResult | str":
-        """Under xdist the first worker runs and the others read, or each would pay again."""
-        import msgspec
-        from filelock import FileLock
-
-        from noslip.core.files import write_json
-        from noslip.core.results import RunResult
-        from noslip.store.database import FOLDER
-
-        note = self.project.root / FOLDER / f"pytest-{self.path.name}.json"
-        with FileLock(note.with_suffix(".lock")):
-            stored = msgspec.json.decode(note.read_bytes()) if note.exists() else {}
-            if stored.get("session") == session:
-                shared: RunResult | str = msgspec.convert(stored["outcome"], RunResult | str)
-                return shared
-            outcome = self._run()
-            write_json(note, {"session": session, "outcome": outcome})
-            return outcome
-
 
 class SuiteNode(pytest.Collector):
-    def __init__(self, *, gates: "list[GateOptions]", **node: Any) -> None:
+    def __init__(self, *, keys: "list[GateKey]", **node: Any) -> None:
         super().__init__(**node)
-        self._gates = gates
+        self._keys = keys
 
     def collect(self) -> Iterator["GateItem"]:
-        if not self._gates:  # the suite can still crash or fail to measure
+        if not self._keys:  # the suite can still crash or fail to measure
             yield GateItem.from_parent(self, name="runs", key=None, place=(0, 1))
-        keys = [(gate.type, gate.metric, gate.by) for gate in self._gates]
         seen: Counter[object] = Counter()
-        for key in keys:
+        for key in self._keys:
             kind, metric, by = key
             name = f"{kind}-{metric}{f'-by-{by}' if by else ''}"
             name += f"-{seen[key] + 1}" if seen[key] else ""
-            place = seen[key], keys.count(key)
+            place = seen[key], self._keys.count(key)
             yield GateItem.from_parent(self, name=_safe(name), key=key, place=place)
             seen[key] += 1
 
@@ -151,7 +120,7 @@ class SuiteNode(pytest.Collector):
 class GateItem(pytest.Item):
     """`place` says which of how many gates with this `key` it is."""
 
-    def __init__(self, *, key: tuple[Any, ...] | None, place: tuple[int, int], **node: Any) -> None:
+    def __init__(self, *, key: "GateKey | None", place: tuple[int, int], **node: Any) -> None:
         super().__init__(**node)
         self._key, self._place = key, place
         file = self.getparent(ConfigFile)
@@ -161,14 +130,15 @@ class GateItem(pytest.Item):
 
     def setup(self) -> None:
         """An outage is raised here, where pytest counts it as an error and not as a failure."""
-        from noslip.inline import explain
+        from noslip.gates.verdict import conclude_gates
+        from noslip.reports.assertion import explain
 
         if isinstance(outcome := self.file.outcome(), str):
             pytest.fail(_safe(outcome), pytrace=False)
         suite = next(suite for suite in outcome.suites if suite.name == self.suite)
         gates = self._own(suite)
         self._message = explain(outcome, suite, gates)
-        self._conclusion = _conclusion(suite, gates)
+        self._conclusion = conclude_gates(suite, gates)
         if self._conclusion.verdict == "error":
             pytest.fail(self._message, pytrace=False)
 
@@ -190,20 +160,6 @@ class GateItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         section = self.file.project.section["suites"][self.suite]
         return self.path, section.lines.get(section.keys, 1) - 1, f"{self.suite}: {self.name}"
-
-
-def _conclusion(suite: "SuiteResult", gates: "list[GateResult]") -> "Conclusion":
-    """A suite's verdict that none of its gates carries, such as a crash's, is every test's."""
-    from noslip.gates.verdict import Conclusion, roll_up
-
-    whole, own = roll_up(suite.gates), roll_up(gates)
-    if suite.verdict != whole.verdict or (suite.blocks and suite.deciding_gate is None):
-        return Conclusion(suite.verdict, suite.cause, suite.reason, suite.blocks)
-    gate = gates[own.deciding or 0] if gates else None
-    if own.verdict == "pass" or gate is None:
-        return own if gate else own._replace(reason="This tier does not evaluate it.")
-    skipped = gate.verdict == "skipped" or not gate.blocking
-    return own._replace(verdict="skipped" if skipped else own.verdict, reason=gate.reason)
 
 
 def _safe(text: str) -> str:

@@ -1,7 +1,7 @@
 """The `noslip` command.
 
-Each module here lists its click commands in `COMMANDS`, and imports the work behind them only when
-one runs, so that `--help` is instant.
+Each module here lists its click commands in `COMMANDS`. A command parses its options, calls the API
+and prints. It imports the rest only when it runs, so that `--help` is instant.
 """
 
 import gc
@@ -16,12 +16,11 @@ from importlib import import_module
 import click
 
 from noslip import __version__
-from noslip.cli._shared import say
+from noslip.cli._shared import EXIT_ERROR, say
 from noslip.core.errors import NoslipError
 from noslip.usercode.stuck import ending_when_stuck
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_EXIT_ERROR = 3  # never 1, which would read as a regression
 _EXIT_SECONDS = 3  # for exit handlers, such as a tracer's last flush
 
 
@@ -73,7 +72,7 @@ def dispatch(arguments: list[str]) -> int:
         import traceback
 
         say(f"{traceback.format_exc()}This is a fault in noslip, not in your agent.", error=True)
-    return _EXIT_ERROR
+    return EXIT_ERROR
 
 
 def _ensure_exit(status: int) -> None:

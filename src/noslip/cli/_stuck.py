@@ -6,22 +6,30 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from noslip.cli._publish import Audience
-from noslip.runner.grading import Unmeasurable
+from noslip.api.publishing import Publisher
+from noslip.cli import _console
+from noslip.cli._shared import EXIT_ERROR
+from noslip.core.errors import NoslipError
 
 
-def command_for(audience: Audience) -> list[str]:
-    described = msgspec.json.encode(audience, enc_hook=str).decode()
+class _Stuck(NoslipError):
+    exit_code = EXIT_ERROR
+
+
+def command_for(publisher: Publisher) -> list[str]:
+    described = msgspec.json.encode(publisher, enc_hook=str).decode()
     return [sys.executable, "-P", "-m", __name__, described]
 
 
 def main(described: str, reason: str) -> None:
     def stop(_: Any) -> NoReturn:
-        raise Unmeasurable(reason)
+        raise _Stuck(reason)
 
-    audience = msgspec.json.decode(described, type=Audience, dec_hook=lambda kind, text: kind(text))
-    with suppress(Unmeasurable):
-        audience.hear(stop)
+    publisher = msgspec.json.decode(
+        described, type=Publisher, dec_hook=lambda kind, text: kind(text)
+    )
+    with suppress(_Stuck):
+        publisher.run(stop, _console)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
+"""`noslip bisect`."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
-from noslip.cli._shared import config_option, say
+import noslip
+from noslip.cli._shared import config_option, json_option, say
 
 
 @click.command()
@@ -27,30 +30,23 @@ from noslip.cli._shared import config_option, say
 )
 @click.option("-j", "--concurrency", type=click.IntRange(1), metavar="N", help="Samples at once.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Fix the samples.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path, dir_okay=False),
-    help="Write what was found to a .json file.",
-)
-def bisect(config: Path, output: Path | None, **request: Any) -> int:
+@json_option
+def bisect(output: Path | None, **options: Any) -> int:
     """Find the commit between GOOD and BAD that made the agent worse."""
-    from noslip.bisection import job
-    from noslip.config.project import load_project
+    from noslip.api.outputs import check_json
     from noslip.core.files import write_json
     from noslip.core.masking import redact
     from noslip.core.records import plain
     from noslip.core.text import map_text
     from noslip.reports.progress import ProgressDisplay
 
-    if output and output.suffix.lower() != ".json":
-        raise click.BadParameter("it must name a .json file.", param_hint="-o")
+    check_json(output, options["config"])
     with ProgressDisplay() as progress:
-        report = job.bisect(load_project(config), job.BisectOptions(**request), progress)
-    say(*report.lines())
+        found = noslip.bisect(progress=progress, **options)
+    say(*found.lines())
     if output:
-        write_json(output, map_text(plain(report), redact))
-    return report.exit_code
+        write_json(output, map_text(plain(found), redact))
+    return found.exit_code
 
 
 COMMANDS = [bisect]

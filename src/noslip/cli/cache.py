@@ -1,13 +1,13 @@
-from contextlib import closing
+"""`noslip cache`."""
+
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, say
-
-if TYPE_CHECKING:
-    from noslip.providers.cache import Cache, Holding
+from noslip.core.errors import StorageError
 
 
 @click.group()
@@ -19,13 +19,11 @@ def cache() -> None:
 @config_option
 def info(config: Path) -> None:
     """Show what the cache holds."""
-    from noslip.core.errors import StorageError
-
-    cache, holdings = _inspected(config)
-    if holdings is None:
-        raise StorageError(cache.trouble)
-    say(f"The cache holds {_entries(sum(holding.entries for holding in holdings))}.")
-    for model, entries, size in holdings:
+    usage, warning = noslip.cache.info(config)
+    if warning:
+        say(warning)
+    say(f"The cache holds {_entries(sum(each.entries for each in usage))}.")
+    for model, entries, size in usage:
         say(f"  {model or 'whole answers'}: {_entries(entries)}, {size / 1e6:.2f} MB")
 
 
@@ -36,26 +34,22 @@ def info(config: Path) -> None:
 )
 def prune(config: Path, days: float) -> None:
     """Drop what no recent run has used."""
-    say(f"Dropped {_entries(_inspected(config)[0].shrink(days))}.")
+    _warn_of_damage(config)
+    say(f"Dropped {_entries(noslip.cache.prune(config, days=days))}.")
 
 
 @cache.command()
 @config_option
 def clear(config: Path) -> None:
     """Drop everything. Stored runs and baselines stay."""
-    say(f"Dropped {_entries(_inspected(config)[0].shrink(float('-inf')))}.")
+    _warn_of_damage(config)
+    say(f"Dropped {_entries(noslip.cache.clear(config))}.")
 
 
-def _inspected(config: Path) -> "tuple[Cache, list[Holding] | None]":
-    """The cache, started afresh if it was damaged, and what it holds if it could be opened."""
-    from noslip.config.project import load_project
-    from noslip.providers.cache import Cache
-
-    with closing(Cache(load_project(config).root)) as cache:
-        holdings = cache.holdings()
-        if cache.usable and cache.trouble:
-            say(cache.trouble)
-        return cache, holdings if cache.usable else None
+def _warn_of_damage(config: Path) -> None:
+    with suppress(StorageError):  # a full disk does not keep entries from being dropped
+        if warning := noslip.cache.info(config).warning:
+            say(warning)
 
 
 def _entries(count: int) -> str:

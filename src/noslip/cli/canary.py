@@ -1,14 +1,17 @@
+"""`noslip canary`."""
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, say
 from noslip.core.text import clip, plural
 
 if TYPE_CHECKING:
-    from noslip.store.canary import CanaryStatus
+    from noslip.types import CanaryStatus
 
 _GATES_SHOWN = 12
 
@@ -24,27 +27,16 @@ _GATES_SHOWN = 12
 @click.option("--alert", is_flag=True, help="Send the config's alerts on a decision.")
 @click.option("--reset", is_flag=True, help="First forget the new deployment's scores and verdict.")
 @click.option("--dry-run", is_flag=True, help="Judge only: store nothing and roll nothing back.")
-def canary(config: Path, files: tuple[Path, ...], **given: Any) -> int:
+def canary(files: tuple[Path, ...], **options: Any) -> int:
     """Grade live traffic, and roll back a deployment that is worse.
 
     FILES are JSON Lines logs, or OTLP or Jaeger exports; - is standard input.
     """
-    import asyncio
-
-    from noslip.canary.launch import run_canary
-    from noslip.canary.service import CanaryRequest
-    from noslip.config.project import load_project
-
-    sourceless = not files and given["listen"] is None
-    if sourceless and sys.stdin.isatty():
-        raise click.UsageError("Give traffic: files, - for standard input, or --listen 4318.")
-    paths = [path.absolute() for path in files if str(path) != "-"]
-    if len(paths) < len(files) and given["listen"] is not None:
-        raise click.UsageError("Live traffic comes from standard input or --listen, not both.")
-    request = CanaryRequest(files=paths, stdin=sourceless or len(paths) < len(files), **given)
-    status, code = asyncio.run(run_canary(load_project(config), request, say))
+    paths, listening = [path for path in files if str(path) != "-"], options["listen"] is not None
+    stdin = len(paths) < len(files) or not (files or listening or sys.stdin.isatty())
+    status, code = noslip.run_canary(paths, stdin=stdin, log=say, **options)
     _show(status)
-    watching = request.listen is not None and not request.until_decided
+    watching = listening and not options["until_decided"]
     return 0 if watching else code  # a service that was asked to stop has not failed
 
 

@@ -1,37 +1,32 @@
-from collections.abc import Callable
-from pathlib import Path
+"""`noslip ci`."""
+
 from typing import Any
 
 import click
 
-from noslip.cli._shared import config_option, say
+import noslip
+from noslip.cli._shared import EXIT_ERROR, FILE, config_option, say, together
 
 _push_option = click.option(
     "--push", is_flag=True, help="Push baselines to the branch, in place of a pull request."
 )
 _branch_option = click.option("--branch", required=True, metavar="NAME", help="The default branch.")
-
-
-def _workflow_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        config_option,
-        click.option("--from", "source", metavar="URL", help="Install noslip from this git URL."),
-        click.option("--install", metavar="COMMAND", help="Install everything with this command."),
-        click.option("--python", metavar="VERSION", help="The jobs' Python.  [default: this one]"),
-        click.option(
-            "--secret", "secrets", multiple=True, metavar="NAME", help="A variable the agent needs."
-        ),
-        _push_option,
-        click.option(
-            "--after-merge/--no-after-merge",
-            default=True,
-            help="Measure and promote after each merge, as well as at night.",
-        ),
-        click.option("--force", is_flag=True, help="Overwrite files that differ."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_workflow_options = together(
+    config_option,
+    click.option("--from", "source", metavar="URL", help="Install noslip from this git URL."),
+    click.option("--install", metavar="COMMAND", help="Install everything with this command."),
+    click.option("--python", metavar="VERSION", help="The jobs' Python.  [default: this one]"),
+    click.option(
+        "--secret", "secrets", multiple=True, metavar="NAME", help="A variable the agent needs."
+    ),
+    _push_option,
+    click.option(
+        "--after-merge/--no-after-merge",
+        default=True,
+        help="Measure and promote after each merge, as well as at night.",
+    ),
+    click.option("--force", is_flag=True, help="Overwrite files that differ."),
+)
 
 
 @click.group()
@@ -48,89 +43,55 @@ def ci() -> None:
 @click.option(
     "--canary", metavar="COMMAND", help="Add a canary workflow, on the traffic that this prints."
 )
-def github(config: Path, **choices: Any) -> None:
+def github(**options: Any) -> None:
     """Write GitHub Actions workflows."""
-    from noslip.ci.workflows import Choices, write_github
-    from noslip.config.project import load_project
-
-    say(*write_github(load_project(config), Choices(**choices)))
+    say(*noslip.workflows.github(**options))
 
 
 @ci.command()
 @_workflow_options
-def gitlab(config: Path, **choices: Any) -> None:
+def gitlab(**options: Any) -> None:
     """Write a GitLab CI file."""
-    from noslip.ci.workflows import Choices, write_gitlab
-    from noslip.config.project import load_project
-
-    say(*write_gitlab(load_project(config), Choices(**choices)))
+    say(*noslip.workflows.gitlab(**options))
 
 
 @ci.command()
 @config_option
-@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+@click.argument("file", type=FILE)
 @_branch_option
 @_push_option
-def promote(config: Path, file: Path, branch: str, push: bool) -> None:
+def promote(**options: Any) -> None:
     """A step: promote a .jsonl run into the repository."""
-    from noslip.api import wait_for
-    from noslip.ci.proposal import propose
-    from noslip.ci.upkeep import promotion
-    from noslip.config.project import load_project
-
-    project = load_project(config)
-    with promotion(file) as edit:
-        say(*wait_for(propose(project, edit, branch=branch, push=push)))
+    say(*noslip.workflows.promote(**options))
 
 
 @ci.command()
 @config_option
 @_branch_option
 @_push_option
-def renew(config: Path, branch: str, push: bool) -> None:
+def renew(**options: Any) -> None:
     """A step: commit the judges' new certificates."""
-    from noslip.api import wait_for
-    from noslip.ci.proposal import propose
-    from noslip.ci.upkeep import renewal
-    from noslip.config.project import load_project
-
-    project = load_project(config)
-    say(*wait_for(propose(project, renewal(project), branch=branch, push=push)))
+    say(*noslip.workflows.renew(**options))
 
 
 @ci.command()
 @config_option
 @click.option("--base", required=True, metavar="REF", help="The git ref that it would merge into.")
 @click.option("--check", metavar="NAME", help="The required check.  [default: the workflow's own]")
-def defer(config: Path, base: str, check: str | None) -> int:
+def defer(**options: Any) -> int:
     """A step: leave a change without secrets to the merge queue, or fail if there is none."""
-    from noslip.api import wait_for
-    from noslip.ci.deferral import decide
-    from noslip.ci.github import report_unmeasured
-    from noslip.ci.review import change_notices
-    from noslip.ci.setup import project_name
-    from noslip.config.project import load_project
-    from noslip.gates.verdict import EXIT_CODES
-
-    project = load_project(config)
-    notices = change_notices(project, base)
-    passes, title, paragraphs = wait_for(decide(project, base, check or project_name(project)))
-    for line in report_unmeasured(project, passes, title, paragraphs, notices):
+    deferral = noslip.workflows.defer(**options)
+    for line in deferral.annotations:
         click.echo(line)
-    return 0 if passes else EXIT_CODES["error"]
+    return 0 if deferral.passes else EXIT_ERROR
 
 
 @ci.command("import")
 @config_option
-@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
-def import_(config: Path, file: Path) -> None:
+@click.argument("file", type=FILE)
+def import_run(**options: Any) -> None:
     """Store a .jsonl run from CI, for accept, rebaseline and view."""
-    from noslip.config.project import load_project
-    from noslip.store.portable import import_run
-    from noslip.store.runs import Store
-
-    with Store(load_project(config).root) as store:
-        result = store.result(import_run(store, file))
+    result = noslip.workflows.import_run(**options)
     say(f"Stored run {result.id}: {result.verdict}, tier {result.tier}.")
 
 

@@ -1,17 +1,20 @@
+"""`noslip compare`."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
+import noslip
 from noslip.cli._bulk import in_bulk
-from noslip.cli._compare_options import read_terms, terms_options
+from noslip.cli._compare_options import compare_options
 from noslip.cli._shared import output_option, suite_option
 
 
 @click.command()
 @click.argument("baseline")
 @click.argument("candidate")
-@terms_options
+@compare_options
 @suite_option
 @click.option(
     "-c",
@@ -22,14 +25,7 @@ from noslip.cli._shared import output_option, suite_option
 )
 @output_option
 @in_bulk()
-def compare(
-    baseline: str,
-    candidate: str,
-    suites: tuple[str, ...],
-    config: Path | None,
-    outputs: tuple[Path, ...],
-    **given: Any,
-) -> int:
+def compare(baseline: str, candidate: str, outputs: tuple[Path, ...], **options: Any) -> int:
     """Gate one finished run against another, from any tool.
 
     Each side is a result file of noslip, promptfoo, Inspect, DeepEval or pydantic-evals, a table
@@ -40,20 +36,13 @@ def compare(
       noslip compare before.json after.json
       noslip compare scores.csv#gpt-4o scores.csv#gpt-4o-mini
     """
-    from noslip import comparison as job
-    from noslip.api import wait_for
-    from noslip.cli._publish import check_outputs, publish
-    from noslip.config.project import load_project
+    from noslip.api.outputs import check_reports
+    from noslip.api.publishing import Publisher
+    from noslip.cli import _console
 
-    check_outputs(outputs)
-    read = {job.Locator.parse(side).path.resolve() for side in (baseline, candidate)}
-    if clash := [path for path in outputs if path.resolve() in read]:
-        raise click.UsageError(f"{clash[0]} is being compared. Give the report another name.")
-    project = load_project(config) if config else None
-    root = project.root if project else Path.cwd()
-    result = wait_for(job.compare(baseline, candidate, root, read_terms(project, given), suites))
-    publish(result, root, outputs)
-    return result.exit_code
+    check_reports(outputs, options["config"], [baseline, candidate])
+    result = noslip.compare(baseline, candidate, **options)
+    return Publisher(Path.cwd(), outputs, comment=False).publish(result, _console)
 
 
 COMMANDS = [compare]

@@ -1,7 +1,10 @@
+"""`noslip merge`."""
+
 from pathlib import Path
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, output_option
 
 
@@ -15,15 +18,11 @@ def merge(
     config: Path, shards: tuple[Path, ...], base: str | None, alert: bool, outputs: tuple[Path, ...]
 ) -> int:
     """Gate the samples of all a run's shards together."""
-    from noslip import api
-    from noslip.cli._publish import Audience
-    from noslip.config.tiers import DEFAULT_TIER
-    from noslip.runner import merge as job
+    from noslip.api.publishing import Publisher
+    from noslip.cli import _console
 
-    files, reports = ([path.absolute() for path in paths] for paths in (shards, outputs))
-    return Audience(config.absolute(), reports, DEFAULT_TIER, alert=alert).hear(
-        lambda project: api.reviewed(project, base, lambda: api.wait_for(job.merge(project, files)))
-    )
+    publisher = Publisher(config.absolute(), [path.absolute() for path in outputs], alert=alert)
+    return publisher.run(lambda project: noslip.merge(shards, config=project, base=base), _console)
 
 
 COMMANDS = [merge]

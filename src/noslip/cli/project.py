@@ -1,7 +1,10 @@
+"""`noslip init`, `check` and `schema`."""
+
 from pathlib import Path
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, say
 
 
@@ -10,9 +13,8 @@ from noslip.cli._shared import config_option, say
 def init(folder: Path) -> None:
     """Write a small working project."""
     from noslip.core.files import shown
-    from noslip.project import init_project
 
-    say(*(f"Wrote {shown(path)}" for path in init_project(folder.absolute())))
+    say(*(f"Wrote {shown(path)}" for path in noslip.init(folder)))
     say("", "Next: `noslip run`, then `noslip promote` to make that run the baseline.")
 
 
@@ -20,11 +22,7 @@ def init(folder: Path) -> None:
 @config_option
 def check(config: Path) -> None:
     """Validate the project without calling the agent."""
-    from noslip.api import wait_for
-    from noslip.config.project import load_project
-    from noslip.project.check import check_project
-
-    checkup = wait_for(check_project(load_project(config)))
+    checkup = noslip.check(config)
     say(*checkup.facts, *(f"Warning: {warning}" for warning in checkup.warnings))
     say("The project is valid.")
 
@@ -34,9 +32,7 @@ def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     import json
 
-    from noslip.project.schema import config_schema
-
-    click.echo(json.dumps(config_schema(), indent=2))
+    click.echo(json.dumps(noslip.schema(), indent=2))
 
 
 COMMANDS = [init, check, schema]

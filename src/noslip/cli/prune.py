@@ -1,7 +1,10 @@
+"""`noslip prune`."""
+
 from pathlib import Path
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, say
 from noslip.core.text import plural
 
@@ -21,9 +24,7 @@ def prune(config: Path, keep_days: int, dry_run: bool) -> None:
 
     The latest run stays, and so do those in a baseline's window.
     """
-    from noslip.project import prune as job
-
-    done = job.prune(config, keep_days, dry_run=dry_run)
+    done = noslip.prune(config, keep_days=keep_days, dry_run=dry_run)
     runs = plural(len(done.removed), "run")
     if dry_run:
         say(*(f"{run.id}  {run.tier}  {run.verdict or 'unfinished'}" for run in done.removed))

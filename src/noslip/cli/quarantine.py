@@ -1,7 +1,11 @@
+"""`noslip quarantine`."""
+
 from pathlib import Path
+from typing import Any
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, say, suite_option
 from noslip.core.text import clip, plural, some
 
@@ -16,10 +20,7 @@ def quarantine() -> None:
 @suite_option
 def list_cases(config: Path, suites: tuple[str, ...]) -> None:
     """Show each quarantined case with its date and reason."""
-    from noslip.config.project import load_project
-    from noslip.promotion.quarantine import listed
-
-    for name, entries in listed(load_project(config), suites).items():
+    for name, entries in noslip.quarantine.list(config, suites=suites).items():
         say(f"{name}: {plural(len(entries), 'case')} in quarantine")
         say(*(f"  {clip(i)}  {e.date}  {clip(e.reason, 200)}" for i, e in entries.items()))
 
@@ -29,24 +30,18 @@ def list_cases(config: Path, suites: tuple[str, ...]) -> None:
 @suite_option
 @click.argument("ids", nargs=-1, required=True)
 @click.option("--reason", required=True, help="Why; it is committed with the case.")
-def add(config: Path, suites: tuple[str, ...], ids: tuple[str, ...], reason: str) -> None:
+def add(ids: tuple[str, ...], **options: Any) -> None:
     """Put cases in quarantine."""
-    from noslip.config.project import load_project
-    from noslip.promotion import quarantine as job
-
-    say(f"{job.add(load_project(config), ids, reason, suites)}: quarantined {some(ids)}.")
+    say(f"{noslip.quarantine.add(ids, **options)}: quarantined {some(ids)}.")
 
 
 @quarantine.command()
 @config_option
 @suite_option
 @click.argument("ids", nargs=-1, required=True)
-def remove(config: Path, suites: tuple[str, ...], ids: tuple[str, ...]) -> None:
+def remove(ids: tuple[str, ...], **options: Any) -> None:
     """Let cases block again."""
-    from noslip.config.project import load_project
-    from noslip.promotion import quarantine as job
-
-    say(f"{job.remove(load_project(config), ids, suites)}: released {some(ids)}.")
+    say(f"{noslip.quarantine.remove(ids, **options)}: released {some(ids)}.")
 
 
 COMMANDS = [quarantine]

@@ -1,8 +1,10 @@
-from contextlib import ExitStack
+"""`noslip report`."""
+
 from pathlib import Path
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, output_option, say
 
 
@@ -14,46 +16,19 @@ from noslip.cli._shared import config_option, output_option, say
 def report(context: click.Context, config: Path, run: str, outputs: tuple[Path, ...]) -> None:
     """Show a finished run again, or write its reports.
 
-    RUN is `latest`, the start or end of a stored run's id, or a .jsonl report. The exit code is 0
-    whatever the verdict.
+    RUN is `latest`, the start or end of a stored run's id, or a .jsonl or .json report. The exit
+    code is 0 whatever the verdict.
     """
-    from tempfile import TemporaryDirectory
-
+    from noslip.api.outputs import check_reports
     from noslip.core.files import shown
-    from noslip.reports import writer_for
-    from noslip.reports.terminal import print_report
-    from noslip.store.portable import import_run
-    from noslip.store.runs import Store
 
-    writers = [(path, writer_for(path)) for path in outputs]
-    if any(path.exists() for path in outputs):
-        _spare_inputs(config, outputs)
-    with ExitStack() as stack:
-        if run.lower().endswith(".jsonl"):
-            store = stack.enter_context(Store(Path(stack.enter_context(TemporaryDirectory()))))
-            run = import_run(store, Path(run))
-        else:
-            store = stack.enter_context(Store.beside(config))
-            named = context.get_parameter_source("config") != click.core.ParameterSource.DEFAULT
-            run = store.find(run, config.name if named and not config.is_dir() else None).id
-        result = store.result(run)
-        if not writers:
-            print_report(result)
-        for path, write in writers:
-            write(result, store, path)
-            say(f"Wrote {shown(path)}: run {result.id}, {result.verdict}.")
-
-
-def _spare_inputs(config: Path, outputs: tuple[Path, ...]) -> None:
-    from noslip.cli._inputs import refuse_overwriting
-    from noslip.config.project import load_project
-    from noslip.core.errors import NoslipError
-
-    try:
-        project = load_project(config)
-    except NoslipError:  # a stored run needs no config
-        return
-    refuse_overwriting(project, outputs)
+    check_reports(outputs, config)
+    named = context.get_parameter_source("config") != click.core.ParameterSource.DEFAULT
+    result = noslip.load(run, config=config if named else None)
+    if not outputs:
+        result.print()
+    for path in outputs:
+        say(f"Wrote {shown(result.write(path))}: run {result.id}, {result.verdict}.")
 
 
 COMMANDS = [report]

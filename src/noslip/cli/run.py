@@ -1,14 +1,17 @@
+"""`noslip run`."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
+import noslip
 from noslip.cli._shared import config_option, output_option, suite_option
 
 
 @click.command()
 @config_option
-@click.option("--tier", default="nightly", show_default=True, help="pr, merge, nightly or yours.")
+@click.option("--tier", help="pr, merge, nightly or yours.  [default: nightly]")
 @suite_option
 @click.option("--case", "cases", multiple=True, metavar="ID", help="Only this case.")
 @click.option("--repeats", type=click.IntRange(1, 1000), metavar="K", help="Samples a case.")
@@ -23,33 +26,25 @@ from noslip.cli._shared import config_option, output_option, suite_option
 @click.option("--regrade", metavar="RUN", help="Grade a stored run's answers; call no agent.")
 @click.option("--alert", is_flag=True, help="Send the verdict to the config's alerts.")
 @output_option
-def run(config: Path, outputs: tuple[Path, ...], alert: bool, **request: Any) -> int:
+def run(config: Path, outputs: tuple[Path, ...], alert: bool, **options: Any) -> int:
     """Run the agent on its cases and gate the result."""
-    from noslip import api
-    from noslip.cli._publish import Audience
-    from noslip.cli._stuck import command_for
-    from noslip.config.project import Project
-    from noslip.core.results import RunResult
+    from noslip.api.publishing import Publisher
+    from noslip.cli import _console, _stuck
     from noslip.reports.progress import ProgressDisplay
     from noslip.usercode.stuck import reporting_when_stuck
 
-    def measure(project: Project) -> RunResult:
-        with ProgressDisplay() as progress, reporting_when_stuck(command_for(audience)):
-            try:
-                return api.run(project, progress=progress, **request)
-            except api.Interrupted as interruption:
-                return interruption.result
+    def measure(project: Any) -> noslip.Result:
+        with ProgressDisplay() as progress, reporting_when_stuck(_stuck.command_for(publisher)):
+            return noslip.run(project, progress=progress, **options)
 
-    tier, suites, cases, shard = (request[name] for name in ("tier", "suites", "cases", "shard"))
+    tier, suites, cases, shard = (options[name] for name in ("tier", "suites", "cases", "shard"))
     if alert and (cases or shard):
         raise click.UsageError("--alert speaks for whole suites, not for a --case or a --shard.")
     if shard and not any(path.suffix.lower() == ".jsonl" for path in outputs):
         raise click.UsageError("--shard needs -o FILE.jsonl, the file that `noslip merge` reads.")
     paths = [path.absolute() for path in outputs]
-    audience = Audience(
-        config.absolute(), paths, tier, suites, alert, comment=not cases, shard=shard
-    )
-    return audience.hear(measure)
+    publisher = Publisher(config.absolute(), paths, tier, suites, alert, not cases, shard)
+    return publisher.run(measure, _console)
 
 
 COMMANDS = [run]

@@ -1,3 +1,5 @@
+"""`noslip view`."""
+
 from contextlib import suppress
 from pathlib import Path
 

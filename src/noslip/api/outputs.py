@@ -1,0 +1,77 @@
+"""The checks on a file that is about to be written, for every `-o` and for `Result.write`."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from noslip.api.arguments import Config, StrPath, project_at
+from noslip.config.project import DEFAULT_FILE, Project, SuiteOptions
+from noslip.core.errors import NoslipError
+from noslip.core.files import shown
+from noslip.reports import writer_for
+
+
+def check_reports(
+    paths: Iterable[Path], config: Config | None, inputs: Iterable[StrPath | None] = ()
+) -> None:
+    """Call before the work, so that a bad name costs no calls."""
+    for path in paths:
+        refuse_overwriting(path, config, inputs)
+        writer_for(path)
+
+
+def check_json(path: Path | None, config: Config, inputs: Iterable[StrPath | None] = ()) -> None:
+    if path is not None:
+        refuse_overwriting(path, config, inputs)
+        if path.suffix.lower() != ".json":
+            raise NoslipError(f"-o must name a .json file, not {shown(path)}.")
+
+
+def refuse_overwriting(path: Path, config: Config | None, inputs: Iterable[StrPath | None]) -> None:
+    """`inputs` are the files, folders or globs that the command reads beside the project's."""
+    if not path.exists():
+        return
+    read = (file for given in inputs if given for file in _named(Path.cwd(), str(given)))
+    owners = {"part of the project": _project_files(config or DEFAULT_FILE), "an input": read}
+    for what, files in owners.items():
+        if any(_same_file(path, file) for file in files):
+            raise NoslipError(f"{shown(path)} is {what}. Give the output another name.")
+
+
+def _project_files(config: Config) -> Iterator[Path]:
+    yield config.path if isinstance(config, Project) else Path(config)
+    try:
+        project = project_at(config)
+    except NoslipError:  # stored runs and bare files need no config
+        return
+    yield project.path
+    yield from (project.root / text for text in _texts(project.section.data))  # any may be a path
+    for name, suite in project.suites().items():
+        yield from project.baselines.glob(f"{name}.*json")
+        dataset = suite.parse(SuiteOptions).dataset
+        yield from _named(project.root, dataset if isinstance(dataset, str) else dataset.path)
+
+
+def _texts(data: object) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for part in data.values() if isinstance(data, dict) else data:
+            yield from _texts(part)
+
+
+def _named(root: Path, pattern: str) -> Iterator[Path]:
+    """After a # comes a workbook's sheet, or one of a results file's systems."""
+    from noslip.datasets.rows import find_files
+
+    parts = pattern.split("#")
+    yield from (root / "#".join(parts[: n + 1]) for n in range(len(parts)))
+    with suppress(NoslipError):
+        yield from find_files(root, pattern)
+
+
+def _same_file(path: Path, other: Path) -> bool:
+    try:
+        return path.samefile(other)
+    except (OSError, ValueError):  # most texts are not paths
+        return False

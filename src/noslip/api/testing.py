@@ -1,0 +1,41 @@
+"""What a test runner's plugin needs beside `run`. It is not public."""
+
+from collections.abc import Callable
+
+import msgspec
+from filelock import FileLock
+
+from noslip.api.waiting import wait_for
+from noslip.config.project import Project
+from noslip.config.tiers import find_tier
+from noslip.core.files import write_json
+from noslip.core.results import RunResult
+from noslip.providers import Models
+from noslip.runner.spec import define_suite
+from noslip.store.database import FOLDER
+
+GateKey = tuple[str, str, str | None]  # a gate's type, metric and `by`
+
+
+def gate_keys(project: Project, tier: str) -> dict[str, list[GateKey]]:
+    """The tier's gates, by suite. The suites are validated, and no agent is loaded."""
+
+    async def define() -> dict[str, list[GateKey]]:
+        async with Models(project) as models:
+            specs = [define_suite(project, name, models) for name in project.suites()]
+        return {s.name: [(g.type, g.metric, g.by) for g in s.gates_of(tier)] for s in specs}
+
+    find_tier(project.tiers, tier)
+    return wait_for(define())
+
+
+def once(project: Project, session: str, run: Callable[[], RunResult | str]) -> RunResult | str:
+    """Of a session's processes the first runs and the others read, or each would pay again."""
+    note = project.root / FOLDER / f"pytest-{project.path.name}.json"
+    with FileLock(note.with_suffix(".lock")):
+        stored = msgspec.json.decode(note.read_bytes()) if note.exists() else {}
+        if stored.get("session") != session:
+            stored = {"session": session, "outcome": msgspec.to_builtins(run())}
+            write_json(note, stored)
+    outcome: RunResult | str = msgspec.convert(stored["outcome"], RunResult | str)
+    return outcome
