@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noslip.stats.anytime import Contest, Level, Running
+from noslip.stats.anytime import OneSampleTest, RunningMoments, TwoSampleTest
 
 BENCH = runpy.run_path(str(Path(__file__).parents[2] / "bench" / "canary_simulation.py"))
 
@@ -36,38 +36,38 @@ chances = st.floats(0, 1)
 
 
 @given(chances, chances, st.integers(1, 3), st.integers(1, 3), st.lists(chances, max_size=40))
-def test_no_block_is_a_good_bet_while_the_new_arm_is_no_worse(one, other, olds, news, past):
+def test_a_blocks_e_value_averages_at_most_one_under_the_null(one, other, olds, news, earlier):
     """Exactly, over every outcome of a block, whatever came before it."""
     rates = [min(one, other)] * olds + [max(one, other)] * news
-    contest = Contest(0.05)
-    for position, score in enumerate(past):
-        contest.add(score, new=position % 2 == 0)
+    arms = TwoSampleTest(0.05)
+    for position, score in enumerate(earlier):
+        arms.add(score, new=position % 2 == 0)
     expected = [0.0] * 4
     for scores in itertools.product((0.0, 1.0), repeat=olds + news):
         chance = math.prod(r if s else 1 - r for s, r in zip(scores, rates, strict=True))
-        factors = contest._factors(scores[:olds], scores[olds:], 0.0, 0.05)
+        factors = arms._factors(scores[:olds], scores[olds:], 0.0, 0.05)
         assert min(factors) > 0
         expected = [e + chance * f for e, f in zip(expected, factors, strict=True)]
     assert max(expected) <= 1 + 1e-9
 
 
 def test_missing_scores_bring_neither_verdict():
-    contest, level = Contest(0.05), Level(0.8)
+    arms, level = TwoSampleTest(0.05), OneSampleTest(0.8)
     for _ in range(1000):
-        contest.add(0.9, new=False)
-        contest.add(None, new=True)
+        arms.add(0.9, new=False)
+        arms.add(None, new=True)
         level.add(None)
-    assert contest.p_worse == contest.p_close == level.p_under == level.p_over == 1
+    assert arms.worse.p == arms.non_inferior.p == level.under.p == level.over.p == 1
 
 
 def test_a_level_at_its_bar_is_seldom_proved_either_way():
     wrong = 0
     for seed in range(40):
-        chance, level, scores = random.Random(seed), Level(0.9), Running()
+        chance, level, scores = random.Random(seed), OneSampleTest(0.9), RunningMoments()
         for _ in range(400):
             level.add(score := float(chance.random() < 0.9))
             scores.add(score)
-            if min(level.p_under, level.p_over) <= 0.01 or scores.lower_bound(0.01) > 0.9:
+            if min(level.under.p, level.over.p) <= 0.01 or scores.lower_bound(0.01) > 0.9:
                 wrong += 1
                 break
     assert wrong <= 2

@@ -27,8 +27,8 @@ def level_of(values, bounded=True):
 
 def drop_of(before, after):
     before, after = (np.array(side, float).reshape(len(side), -1) for side in (before, after))
-    past = forecast(Moments.of(before[:, None, :]), bounded=True)
-    return paired_drop(past, after, np.ones(len(after)))
+    baseline = forecast(Moments.of(before[:, None, :]), bounded=True)
+    return paired_drop(baseline, after, np.ones(len(after)))
 
 
 @pytest.mark.parametrize(("n", "low"), [(30, 0.7438), (100, 0.8256), (500, 0.8706), (1000, 0.8798)])
@@ -92,10 +92,10 @@ def test_benjamini_hochberg_matches_statsmodels(p_values):
 def test_aggregates_average_over_every_choice_of_tries(values, k, data):
     needed = data.draw(st.integers(1, k))
     brute = np.mean([sum(chosen) >= needed for chosen in itertools.combinations(values, k)])
-    assert Tries(needed, k).chance(np.array([values])) == pytest.approx([brute])
+    assert Tries(needed, k).probability(np.array([values])) == pytest.approx([brute])
 
 
-def test_blocks_close_ranks_over_a_missing_sample():
+def test_blocks_skip_a_missing_sample():
     values = np.array([[1, np.nan, 1, 1, 0, 1], [1, np.nan, np.nan, np.nan, np.nan, np.nan]])
     np.testing.assert_array_equal(Tries(2, 2).blocks(values), [[1, 0, np.nan], [np.nan] * 3])
 
@@ -115,14 +115,16 @@ def test_a_full_runs_drop_is_the_difference_of_the_means(pairs):
     before, after = zip(*pairs, strict=True)
     drop = drop_of(before, after)
     assert drop.estimate == pytest.approx(np.mean(before) - np.mean(after), abs=1e-9)
-    assert drop.at_least() <= drop.estimate <= drop.at_most()
+    assert drop.lower_bound() <= drop.estimate <= drop.upper_bound()
 
 
 def test_the_log_ratio_is_poissons():
     usual, extra, seen = 3.0, 5.0, 7
     expected = stats.poisson.logpmf(seen, usual + extra) - stats.poisson.logpmf(seen, usual)
-    slip = 0.01
-    found = log_ratio((seen - usual) * slip, extra * slip, usual * slip**2, slip)
+    loss_size = 0.01
+    found = log_ratio(
+        (seen - usual) * loss_size, extra * loss_size, usual * loss_size**2, loss_size
+    )
     assert found == pytest.approx(expected)
 
 
@@ -138,10 +140,10 @@ def test_unequal_sampling_is_unbiased():
     rng = np.random.default_rng(0)
     truth = rng.beta(0.5, 0.3, 300)
     history = (rng.random((300, 3, 3)) < truth[:, None, None]).astype(float)
-    past, chance = forecast(Moments.of(history), bounded=True), 0.1 + 0.5 * truth
+    baseline, chance = forecast(Moments.of(history), bounded=True), 0.1 + 0.5 * truth
     worse = truth**2
     estimates = []
     for _ in range(1500):
         values = np.where(rng.random(300) < chance, rng.random(300) < worse, np.nan)
-        estimates.append(paired_drop(past, values[:, None], chance).estimate)
+        estimates.append(paired_drop(baseline, values[:, None], chance).estimate)
     assert np.mean(estimates) == pytest.approx(history.mean() - worse.mean(), abs=0.003)

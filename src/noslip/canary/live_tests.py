@@ -1,4 +1,4 @@
-"""Each kind of gate on one group of live conversations: what they show, and in what words."""
+"""Each kind of gate as an anytime-valid test on one group of live conversations."""
 
 from typing import Any
 
@@ -6,19 +6,16 @@ from noslip.core.records import Metric
 from noslip.core.results import Verdict
 from noslip.core.text import plural
 from noslip.gates.base import Assessment, GateOptions
-from noslip.gates.level import FloorOptions, LevelOptions
+from noslip.gates.explanation import MetricChange, show_p, within_range
+from noslip.gates.level import LevelOptions
 from noslip.gates.regression import MISS_RATE, RegressionOptions
-from noslip.stats.anytime import Contest, Level, Slide, margin
+from noslip.stats.anytime import DeclineTest, OneSampleTest, TwoSampleTest, margin
 
-_PAST_SHARE = 0.1  # of a regression gate's alpha, for the time after the old deployment has gone
+_DECLINE_SHARE = 0.1  # of a regression gate's alpha, for the time after the old deployment has gone
 _LEVEL_MISS_RATE = 0.025  # one end of a 95% interval
-# A quantity has no range, and a bet needs one: values count up to this many times the usual one.
-_HEADROOM = 4
+# The tests need bounded scores, so a quantity is clipped at this many times its usual value.
+_CLIP_AT = 4
 _WARM_UP = 20  # values that show what is usual, and are not tested
-
-
-def _odds(p: float) -> str:
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
 class LiveTest:
@@ -43,8 +40,10 @@ def start_trial(
 ) -> LiveTest:
     """`overshoot` is how far outside the metric's range a corrected score may lie, in ranges."""
     if isinstance(gate, RegressionOptions):
-        return RegressionTrial(gate, metric, alpha, previous)
-    return LevelTrial(gate, metric, overshoot) if isinstance(gate, LevelOptions) else NeverTrial()
+        return LiveRegressionTest(gate, metric, alpha, previous)
+    return (
+        LiveLevelTest(gate, metric, overshoot) if isinstance(gate, LevelOptions) else NeverTrial()
+    )
 
 
 class NeverTrial(LiveTest):
@@ -55,23 +54,22 @@ class NeverTrial(LiveTest):
         return Assessment(lambda *_: reason, cleared=self.count > 0, figures={"cases": self.count})
 
 
-class LevelTrial(LiveTest):
+class LiveLevelTest(LiveTest):
     """Every form is tested as "the mean of a score in 0..1 is over a bar"."""
 
     def __init__(self, options: LevelOptions, metric: Metric, overshoot: float) -> None:
         super().__init__()
         self._options, self._metric, self._overshoot = options, metric, overshoot
-        self._floor = isinstance(options, FloorOptions)
-        low, high = metric.bounds or (0.0, _HEADROOM * abs(options.bar) or 1.0)
-        self._worst, self._best = (low, high) if self._floor else (high, low)
-        if share := options.quantile:
-            self._test = Level(1 - share if self._floor else share)
+        low, high = metric.bounds or (0.0, _CLIP_AT * abs(options.bar) or 1.0)
+        self._worst, self._best = (low, high) if options.is_floor else (high, low)
+        if share := options.share_within:
+            self._test = OneSampleTest(share)
         else:
-            self._test = Level(self._score(options.bar), overshoot)
+            self._test = OneSampleTest(self._score(options.bar), overshoot)
 
     def _score(self, value: float) -> float:
         if self._options.quantile:
-            return float(value >= self._options.bar if self._floor else value <= self._options.bar)
+            return float(self._options.is_within(value))
         score = (value - self._worst) / (self._best - self._worst)
         return min(max(score, -self._overshoot), 1 + self._overshoot)
 
@@ -85,107 +83,100 @@ class LevelTrial(LiveTest):
 
     def finding(self) -> Assessment:
         test, options = self._test, self._options
-        cleared = test.p_over <= _LEVEL_MISS_RATE
+        cleared = test.over.p <= _LEVEL_MISS_RATE
         figures: dict[str, Any] = {"bar": options.bar, "cases": self.count}
         if self.count and not options.quantile:
             mean, reach = test.scores.mean, margin(test.scores.variance, self.count)
-            ends = max(mean - reach, test.bar if cleared else 0.0), mean + reach
+            ends = max(mean - reach, test.threshold if cleared else 0.0), mean + reach
             low, high = sorted(map(self._natural, ends))
             figures |= {"estimate": self._natural(mean), "low": low, "high": high}
-        return Assessment(self._explain, test.p_under, cleared, figures=figures)
+        return Assessment(self._explain, test.under.p, cleared, figures=figures)
 
-    def _explain(self, verdict: Verdict, level: float) -> str:
+    def _explain(self, verdict: Verdict, alpha: float) -> str:
         test, options, show = self._test, self._options, self._metric.show
-        bar = f"the {options.type} of {show(options.bar)}"
+        bar = options.describe(self._metric)
         mean, where = test.scores.mean, plural(self.count, "conversation")
-        if verdict == "fail" and mean >= test.bar:
-            mean, where = test.lately.mean, f"the last {plural(test.lately.count, 'conversation')}"
+        if verdict == "fail" and mean >= test.threshold:
+            mean, where = test.recent.mean, f"the last {plural(test.recent.count, 'conversation')}"
         start = f"{show(self._natural(mean))} on {where}"
         if options.quantile:
             start = f"{mean:.1%} of {where} kept to {show(options.bar)}"
-            bar = f"the {test.bar:.0%} that the {options.type} asks for"
+            bar = f"the {test.threshold:.0%} that the {options.type} asks for"
         if verdict == "fail":
-            return f"{start}; noise does not explain missing {bar} ({_odds(test.p_under)})."
+            return f"{start}; noise does not explain missing {bar} ({show_p(test.under.p)})."
         if verdict == "pass":
             return f"{start}, which proves {bar}."
         return f"{start}, which neither proves nor refutes {bar}."
 
 
-class RegressionTrial(LiveTest):
-    """Against the previous deployment while there is one, and else against the new one's past."""
+class LiveRegressionTest(LiveTest):
+    """Against the previous deployment while there is one, else against its own earlier level."""
 
     def __init__(
         self, options: RegressionOptions, metric: Metric, alpha: float, previous: str | None
     ) -> None:
         super().__init__()
         self._options, self._metric, self._previous = options, metric, previous
-        self._past_share = 1.0 if previous is None else _PAST_SHARE
-        self._contest = Contest(options.to_detect, relative=metric.bounds is None)
-        gap = options.to_detect / (1 if metric.bounds else _HEADROOM)
-        self._slide = Slide(gap, alpha * self._past_share)
+        self._arms = TwoSampleTest(options.to_detect, relative=metric.bounds is None)
+        self._decline_share = 1.0 if previous is None else _DECLINE_SHARE
+        effect = options.to_detect / (1 if metric.bounds else _CLIP_AT)
+        self._decline = DeclineTest(effect, alpha * self._decline_share)
         self._worst, self._best = metric.bounds or (0.0, 0.0)
-        self._first: list[float] = []
+        self._warm_up: list[float] = []
 
     def add(self, value: float | None, *, new: bool) -> None:
         super().add(value, new=new)
         if self._worst == self._best:
-            self._first += [] if value is None else [value]
-            if len(self._first) == _WARM_UP:
-                self._worst = max(_HEADROOM * sum(self._first) / _WARM_UP, *self._first) or 1.0
+            self._warm_up += [] if value is None else [value]
+            if len(self._warm_up) == _WARM_UP:
+                self._worst = max(_CLIP_AT * sum(self._warm_up) / _WARM_UP, *self._warm_up) or 1.0
             return
         score = None
         if value is not None:
             score = min(max((value - self._worst) / (self._best - self._worst), 0.0), 1.0)
         if self._previous is not None:
-            self._contest.add(score, new=new)
-        if new and (self._previous is None or self._contest.alone):
-            self._slide.add(score)
+            self._arms.add(score, new=new)
+        if new and (self._previous is None or self._arms.old_arm_ended):
+            self._decline.add(score)
 
     def finish(self) -> None:
-        self._contest.finish()
+        self._arms.finish()
 
     def finding(self) -> Assessment:
-        contest, slide = self._contest, self._slide
-        slid = slide.drop / (1.0 if self._metric.bounds else max(1 - slide.held, 1e-9))
-        p_past = self._if_material(slide.p / self._past_share, slid)
-        drop = contest.drop / contest.unit
-        p = self._if_material(contest.p_worse / (1 - _PAST_SHARE), drop)
-        if p_past < min(p, 0.05):
-            return self._fallen_from_its_past(slid, p_past)
-        if not contest.compared:
+        arms, decline = self._arms, self._decline
+        declined = decline.drop / (1.0 if self._metric.bounds else max(1 - decline.peak, 1e-9))
+        p_decline = self._if_material(decline.p / self._decline_share, declined)
+        drop = arms.drop / arms.unit
+        p = self._if_material(arms.worse.p / (1 - _DECLINE_SHARE), drop)
+        if p_decline < min(p, 0.05):
+            return self._declined(declined, p_decline)
+        if not arms.compared:
             return self._without_comparison()
-        cleared, detect = contest.p_close <= MISS_RATE, self._options.to_detect
-        reach = min(contest.drop_margin / contest.unit, 1.0)
-        most = max(min(drop + reach, detect), drop) if cleared else drop + reach
-        ends = [drop - reach, most]
+        cleared, detect = arms.non_inferior.p <= MISS_RATE, self._options.to_detect
+        reach = min(arms.drop_margin / arms.unit, 1.0)
+        interval = [drop - reach, max(min(drop + reach, detect), drop) if cleared else drop + reach]
         if self._metric.bounds:
-            ends = [min(max(end, contest.baseline - 1), contest.baseline) for end in ends]
-        low, high = sorted(self._sign * end for end in ends)
-        moved = self._moved(drop, f"{self._previous}'s", contest.baseline)
-        size = self._metric.show_change(detect)
-        noun = "drop" if self._metric.higher_is_better else "rise"
+            interval = [within_range(end, arms.baseline) for end in interval]
+        change = self._change(drop, f"{self._previous}'s", arms.baseline)
 
-        def explain(verdict: Verdict, level: float) -> str:
-            if verdict == "fail":
-                return f"{moved}, which noise does not explain ({_odds(p)})."
-            return f"{moved}; a {noun} of {size} is {'' if cleared else 'not yet '}ruled out."
+        def explain(verdict: Verdict, alpha: float) -> str:
+            return (
+                change.significance(p) if verdict == "fail" else change.ruled_out(cleared=cleared)
+            )
 
-        figures = self._figures(drop, contest.baseline) | {"low": low, "high": high}
-        return Assessment(explain, p, cleared, figures=figures)
+        return Assessment(explain, p, cleared, figures=change.figures(self.count, interval))
 
     def _if_material(self, p: float, drop: float) -> float:
         return min(p, 1.0) if drop > 1e-9 and drop >= self._options.min_effect - 1e-9 else 1.0
 
-    def _fallen_from_its_past(self, drop: float, p: float) -> Assessment:
-        moved = self._moved(drop, "its own earlier", self._slide.held)
-        start = f"{moved} over the last {plural(self._slide.lately.count, 'conversation')}"
+    def _declined(self, drop: float, p: float) -> Assessment:
+        change = self._change(drop, "its own earlier", self._decline.peak)
+        when = f" over the last {plural(self._decline.recent.count, 'conversation')}"
 
-        def explain(verdict: Verdict, level: float) -> str:
-            noise = "does not explain" if verdict == "fail" else "may still explain"
-            return f"{start}, which noise {noise} ({_odds(p)})."
+        def explain(verdict: Verdict, alpha: float) -> str:
+            return change.significance(p, significant=verdict == "fail", when=when)
 
-        figures = self._figures(drop, self._slide.held) | {"reference": "anchor"}
-        return Assessment(explain, p, figures=figures)
+        return Assessment(explain, p, figures=change.figures(self.count) | {"reference": "anchor"})
 
     def _without_comparison(self) -> Assessment:
         reason = f"Too little traffic so far to compare with {self._previous}."
@@ -196,25 +187,8 @@ class RegressionTrial(LiveTest):
             )
         return Assessment(lambda *_: reason, figures={"cases": self.count})
 
-    @property
-    def _sign(self) -> int:
-        return -1 if self._metric.higher_is_better else 1
-
-    def _natural(self, score: float) -> float:
-        return self._worst + score * (self._best - self._worst)
-
-    def _moved(self, drop: float, whose: str, level: float) -> str:
-        start = f"{whose} {self._metric.show(self._natural(level))}"
-        if abs(drop) < 0.0005:
-            return f"Level with {start}"
-        direction = "Up" if drop * self._sign > 0 else "Down"
-        return f"{direction} {self._metric.show_change(abs(drop))} from {start}"
-
-    def _figures(self, drop: float, level: float) -> dict[str, Any]:
-        return {
-            "estimate": self._sign * drop + 0.0,
-            "bar": self._sign * self._options.to_detect,
-            "min_effect": self._sign * self._options.min_effect,
-            "baseline": self._natural(level),
-            "cases": self.count,
-        }
+    def _change(self, drop: float, source: str, score: float) -> MetricChange:
+        options, level = self._options, self._worst + score * (self._best - self._worst)
+        return MetricChange(
+            self._metric, drop, source, level, options.min_effect, options.to_detect
+        )

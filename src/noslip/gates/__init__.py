@@ -1,8 +1,11 @@
-"""Gates turn scores into verdicts, and say which samples would tell them most."""
+"""Gates turn scores into verdicts, and say which further samples would tell them most.
+
+A new kind of gate is one file, with a `GateOptions` subclass (its config) and a `Gate` subclass
+(its test), and one line in `KINDS`. Its test for live traffic goes in canary/live_tests.py.
+"""
 
 from collections.abc import Mapping
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from noslip.config.section import Section
 from noslip.core.errors import suggest
@@ -10,13 +13,19 @@ from noslip.core.records import Metric
 from noslip.gates.base import Gate, GateOptions
 from noslip.gates.level import CeilingOptions, FloorOptions, LevelGate
 from noslip.gates.never import NeverGate, NeverOptions
-from noslip.gates.regression import LATENCY_DEFAULTS, RegressionGate, RegressionOptions
+from noslip.gates.regression import RegressionGate, RegressionOptions
 
-KINDS: dict[str, tuple[type[GateOptions], type[Gate]]] = {
-    "floor": (FloorOptions, LevelGate),
-    "ceiling": (CeilingOptions, LevelGate),
-    "regression": (RegressionOptions, RegressionGate),
-    "never": (NeverOptions, NeverGate),
+
+class GateKind(NamedTuple):
+    options: type[GateOptions]
+    gate: type[Gate]
+
+
+KINDS = {
+    "floor": GateKind(FloorOptions, LevelGate),
+    "ceiling": GateKind(CeilingOptions, LevelGate),
+    "regression": GateKind(RegressionOptions, RegressionGate),
+    "never": GateKind(NeverOptions, NeverGate),
 }
 
 
@@ -32,11 +41,7 @@ def parse_gate(section: Section) -> GateOptions:
     if not isinstance(kind, str) or kind not in KINDS:
         problem = "a gate needs a type." if kind is None else f'no gate type "{kind}".'
         raise section["type"].error(f"{problem} {suggest(kind, KINDS)}")
-    options = section.parse(KINDS[kind][0])
-    unsized = LATENCY_DEFAULTS.keys().isdisjoint(section.entries())
-    if unsized and (kind, options.metric) == ("regression", "latency"):
-        return replace(options, **LATENCY_DEFAULTS)
-    return options
+    return section.parse(KINDS[kind].options).with_defaults(section.entries())
 
 
 def check_gate(options: GateOptions, section: Section, metrics: Mapping[str, Metric]) -> None:

@@ -1,9 +1,9 @@
-"""What every kind of gate is given and gives back."""
+"""The interface of a gate: its options, what it is given, and what it returns."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from msgspec import Meta
 
@@ -18,11 +18,17 @@ from noslip.stats.aggregate import Tries
 from noslip.stats.basics import Floats, Indices
 
 SMALLEST_GROUP = 30  # cases; a smaller group reports without blocking
-# A gate with less chance than this of being settled by the remaining budget asks for no more.
-HOPELESS = 0.1
+# Futility stopping: a gate that is less likely than this to reach a verdict asks for no samples.
+FUTILITY = 0.1
 
 
 class GateOptions(Options, frozen=True, kw_only=True):
+    """A gate's config. Code outside gates/ should ask for these properties, not for its `type`."""
+
+    needs_baseline: ClassVar[bool] = False
+    # One violation fails it, so it spends no alpha and ignores the quarantine.
+    zero_tolerance: ClassVar[bool] = False
+
     type: str
     metric: str
     by: str | None = None
@@ -30,16 +36,24 @@ class GateOptions(Options, frozen=True, kw_only=True):
     on_inconclusive: Policy | None = None  # default: the tier's
 
     def __post_init__(self) -> None:
-        # Group names are in every report, and these would show what held-out cases hold.
+        # Group names are in every report, and these would reveal the content of held-out cases.
         if self.by in ("id", "input"):
             raise ValueError(
                 f"by: {self.by} makes a group of each case, and one case proves nothing."
             )
 
+    def with_defaults(self, given: Collection[str]) -> Self:
+        """With any defaults that depend on the metric. `given` names the options that were set."""
+        return self
+
     def check(self, metric: Metric) -> None:
         """Refuse options that make no sense for this metric."""
 
     def tries(self, repeats: int) -> Tries | None:
+        return None
+
+    def measure(self, repeats: int) -> str | None:
+        """The name of the statistic, when it is not the mean."""
         return None
 
 
@@ -62,26 +76,31 @@ class AggregateOptions(GateOptions, frozen=True, kw_only=True):
         k = int(written) if written.isdigit() else self.k or repeats
         return Tries({"pass@": 1, "pass^": k}.get(self.aggregate[:5], k // 2 + 1), k)
 
+    def measure(self, repeats: int) -> str | None:
+        name = "majority of " if self.aggregate == "majority" else self.aggregate[:5]
+        return f"{name}{tries.k}" if (tries := self.tries(repeats)) else None
+
 
 @dataclass(frozen=True)
 class GateContext:
     """What a gate knows before any sample."""
 
     dataset: Dataset
-    past: Reference
+    reference: Reference
     repeats: int  # what k means when a gate does not say
-    alpha: float  # the gate's share of the false-red budget
-    guarded: frozenset[tuple[str, str | None]] = frozenset()  # regression gates' metric and `by`
+    alpha: float  # the gate's share of the run's false-failure rate
+    # The metric and `by` of each gate that compares a mean with the baseline.
+    compared: frozenset[tuple[str, str | None]] = frozenset()
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Where the run stands at one look."""
+    """Where the run stands at one interim or final analysis."""
 
     sequential: bool = False
     remaining: int = 0  # samples that the tier still allows
     capacity: Indices | None = None  # the most samples that each case may get
-    share: float = 1.0  # of a gate's alpha, for one of a fixed number of looks
+    share: float = 1.0  # of a gate's alpha, for one of a fixed number of analyses
 
     def spare(self, matrix: ScoreMatrix, cases: Indices) -> int:
         """How many more samples these cases can get."""
@@ -100,62 +119,52 @@ class Group:
 
 @dataclass(frozen=True)
 class SampleRequest:
-    """The visits that a gate expects to need for each case of its group, and the most."""
+    """An observation is one sample of a case, or k of them where a gate has an `aggregate`."""
 
-    visits: Floats
-    limit: int | None = None
+    observations: Floats  # that the gate expects to need, for each case of the group
+    limit: int | None = None  # the most of one case that it can use
 
 
 @dataclass(frozen=True)
 class Assessment:
     """What one group's samples show. Whether `p` is small enough depends on the other groups."""
 
-    explain: Callable[[Verdict, float], str]  # given the verdict, and the level that p was held to
-    p: float = 1.0  # against "nothing is wrong", allowing for every look
-    cleared: bool = False
+    explain: Callable[[Verdict, float], str]  # given the verdict and the significance level
+    p: float = 1.0  # against "nothing is wrong", adjusted for repeated analyses
+    cleared: bool = False  # it passes, unless `p` fails it
     skipped: bool = False
     cause: Cause = "undecided"  # when it neither passes nor fails
-    wish: SampleRequest | None = None
+    request: SampleRequest | None = None
     figures: dict[str, Any] = field(default_factory=dict)  # fields of `GateResult`
 
 
-class Shortfall(NamedTuple):
-    """Why a gate does not have the verdict that its scores would give."""
-
+class GateVerdict(NamedTuple):
     verdict: Verdict
     cause: Cause
     reason: str
 
 
-def undecided(reason: str, wish: SampleRequest | None = None) -> Assessment:
-    return Assessment(lambda *_: reason, wish=wish)
+def undecided(reason: str, request: SampleRequest | None = None) -> Assessment:
+    return Assessment(lambda *_: reason, request=request)
 
 
 class Gate:
-    statistical: ClassVar[bool] = True  # so it spends alpha and heeds the quarantine
     failure: ClassVar[Cause] = "level"
 
-    bar = 0.0  # in the metric's unit, where the gate has one
+    bar = 0.0  # the threshold in the metric's unit, where the gate has one
 
-    def __init__(self, options: Any, metric: Metric, setting: GateContext) -> None:
-        self.options, self.metric, self.setting = options, metric, setting
-        self.tries: Tries | None = options.tries(setting.repeats)
-
-    @property
-    def measure(self) -> str | None:
-        if self.tries is None:
-            return None
-        name: str = self.options.aggregate
-        return f"majority of {self.tries.k}" if name == "majority" else f"{name[:5]}{self.tries.k}"
+    def __init__(self, options: Any, metric: Metric, context: GateContext) -> None:
+        self.options, self.metric, self.context = options, metric, context
+        self.tries: Tries | None = options.tries(context.repeats)
 
     def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         """`values` are the group's rows of the metric, in its own unit."""
         raise NotImplementedError
 
-    def due(self, group: Group) -> Group:
+    def required_cases(self, group: Group) -> Group:
         """The cases of the group that a pass has to cover."""
         return group
 
-    def shortfall(self, coverage: Coverage) -> Shortfall | None:
-        """Why this kind of gate cannot pass on so little."""
+    def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
+        """The verdict instead of a pass, if this kind of gate needs more of its cases."""
         return None

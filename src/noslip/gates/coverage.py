@@ -8,7 +8,7 @@ import numpy as np
 from noslip.core.records import Metric
 from noslip.core.results import Coverage
 from noslip.core.text import plural
-from noslip.gates.base import SMALLEST_GROUP, Group, Shortfall
+from noslip.gates.base import SMALLEST_GROUP, GateVerdict, Group
 from noslip.gates.reference import Reference
 from noslip.gates.score_matrix import ScoreMatrix
 from noslip.stats.basics import TINY, Mask, ratio, z_for
@@ -22,15 +22,13 @@ _MOST_NEW = 0.2
 _MOST_QUARANTINED = 0.5
 _LOST_Z, _CRASHED_Z = z_for(0.01), z_for(0.001)
 
-_EXPOSE = (
-    "Set `meter: true`, mock the tools, call `trial.trace.tool_call`, or return `tool_calls` "
-    "with the answer (an empty list when there were none)."
-)
 
-
-def lost_scores(metric: Metric, matrix: ScoreMatrix, past: Reference) -> Mask | None:
-    """The samples that the grader no longer applies to, beyond those that it never did."""
-    if metric.name not in matrix.not_applicable or (usual := past.scored_share(metric)) is None:
+def lost_scores(metric: Metric, matrix: ScoreMatrix, reference: Reference) -> Mask | None:
+    """The samples that the grader no longer applies to, beyond its usual share of them."""
+    if (
+        metric.name not in matrix.not_applicable
+        or (usual := reference.scored_share(metric)) is None
+    ):
         return None
     answered = matrix.taken & ~matrix.missing[metric.name] & ~np.isnan(usual)[:, None]
     blank, usual = answered & np.isnan(matrix.values[metric.name]), np.nan_to_num(usual)
@@ -38,12 +36,12 @@ def lost_scores(metric: Metric, matrix: ScoreMatrix, past: Reference) -> Mask | 
     gained = (answered & ~blank).sum(1) * (usual == 0)
     expected = float(weight @ (usual * answered.sum(1)))
     excess = expected - float(weight @ (answered & ~blank).sum(1))
-    accepted = max((a.lost for a in past.allowances if a.metric == metric.name), default=0.0)
+    accepted = max((a.lost for a in reference.allowances if a.metric == metric.name), default=0.0)
     excess -= accepted * expected
-    # Some graders apply to a case only on some tries, and then cases come and go by chance.
+    # Some graders apply to a case only on some tries, and then the share varies by chance.
     rate = 1 - float(usual[usual > 0].mean())
-    chance = rate * (1 - rate) * float(weight**2 @ (answered.sum(1) * (usual > 0)))
-    if excess <= _LOST_Z * math.sqrt(max(chance, 2 * float(weight**2 @ gained))) + 1e-9:
+    variance = rate * (1 - rate) * float(weight**2 @ (answered.sum(1) * (usual > 0)))
+    if excess <= _LOST_Z * math.sqrt(max(variance, 2 * float(weight**2 @ gained))) + 1e-9:
         return None
     cases, repeats = np.nonzero(blank & (usual > 0)[:, None])
     order = np.argsort(-usual[cases], kind="stable")
@@ -56,7 +54,7 @@ def lost_scores(metric: Metric, matrix: ScoreMatrix, past: Reference) -> Mask | 
 def mostly_crashed(
     matrix: ScoreMatrix, quarantined: Mask, excused: Mask | None = None
 ) -> bool | None:
-    """True if most samples crash, False while it only looks so, and else None."""
+    """True if most samples crash, False if that is estimated but not significant, else None."""
     crashed = matrix.crashed if excused is None else matrix.crashed & ~excused
     if not crashed.any():
         return None
@@ -71,7 +69,7 @@ def mostly_crashed(
 
 
 def coverage_of(
-    metric: Metric, group: Group, matrix: ScoreMatrix, past: Reference, lost: Mask | None
+    metric: Metric, group: Group, matrix: ScoreMatrix, reference: Reference, lost: Mask | None
 ) -> Coverage:
     cases = group.cases
     taken, missing = matrix.taken[cases], matrix.missing[metric.name][cases]
@@ -79,7 +77,7 @@ def coverage_of(
     gone = np.zeros_like(taken) if lost is None else lost[cases]
     sampled, applies = taken.any(1), (scored | missing | gone).any(1)
     weight = ratio(sampled.astype(float), matrix.inclusion[cases])
-    usual = past.scored_share(metric)
+    usual = reference.scored_share(metric)
     usual = np.full(len(cases), np.nan) if usual is None else usual[cases]
     added, inapplicable = np.isnan(usual), sampled & ~applies
     # The added cases that were not sampled are taken to be like those that were.
@@ -102,29 +100,31 @@ def why_unseen(metric: Metric, shown: Collection[str]) -> str | None:
     part = next((part for part in metric.reads if part not in shown), None)
     if part in ("chunks", "messages"):
         return f"No answer came with {part}, which {metric.name} reads. Return them in the trace."
-    return (
-        part and f"noslip cannot see the agent's tool calls, which {metric.name} reads. {_EXPOSE}"
+    return part and (
+        f"noslip cannot see the agent's tool calls, which {metric.name} reads. Set `meter: true`, "
+        "mock the tools, call `trial.trace.tool_call`, or return `tool_calls` with the answer "
+        "(an empty list when there were none)."
     )
 
 
-def unseen_trace(metric: Metric, matrix: ScoreMatrix) -> Shortfall | None:
+def unseen_trace(metric: Metric, matrix: ScoreMatrix) -> GateVerdict | None:
     reason = why_unseen(metric, matrix.shown)
     if reason and (matrix.taken & ~matrix.crashed & ~matrix.missing[metric.name]).any():
-        return Shortfall("error", "unseen_trace", reason)
+        return GateVerdict("error", "unseen_trace", reason)
     return None
 
 
-def lost_shortfall(metric: Metric, coverage: Coverage) -> Shortfall:
+def lost_verdict(metric: Metric, coverage: Coverage) -> GateVerdict:
     reason = (
         f"{metric.name} no longer applies to {coverage.lost:,} of the "
         f"{plural(coverage.known, 'case')} that the baseline scored, enough to change the verdict. "
         "If you meant it, `noslip accept` it."
     )
     too_many = coverage.lost > MOST_LOST * coverage.known
-    return Shortfall("error" if too_many else "inconclusive", "lost_scores", reason)
+    return GateVerdict("error" if too_many else "inconclusive", "lost_scores", reason)
 
 
-def too_many_new(coverage: Coverage) -> Shortfall | None:
+def too_many_new(coverage: Coverage) -> GateVerdict | None:
     total = coverage.new + coverage.known
     if not coverage.known or coverage.new <= _MOST_NEW * total:
         return None
@@ -132,31 +132,31 @@ def too_many_new(coverage: Coverage) -> Shortfall | None:
         f"{coverage.new:,} of {plural(total, 'case')} are unknown to the baseline, and have "
         "nothing to be compared with until a full run is promoted."
     )
-    return Shortfall("inconclusive", "new_cases", reason)
+    return GateVerdict("inconclusive", "new_cases", reason)
 
 
-def too_many_quarantined(coverage: Coverage) -> Shortfall | None:
+def too_many_quarantined(coverage: Coverage) -> GateVerdict | None:
     if coverage.quarantined <= _MOST_QUARANTINED * coverage.cases:
         return None
     reason = f"{coverage.quarantined:,} of {plural(coverage.cases, 'case')} are in quarantine."
-    return Shortfall("inconclusive", "quarantined", reason)
+    return GateVerdict("inconclusive", "quarantined", reason)
 
 
 def too_many_ungated(
-    others: Coverage, total: int, by: str | None, past: Reference
-) -> Shortfall | None:
+    others: Coverage, total: int, by: str | None, reference: Reference
+) -> GateVerdict | None:
     """`others` are the cases that are in no group which can block."""
-    scored = others.known + others.new if past.exists else others.cases - others.not_applicable
+    scored = others.known + others.new if reference.exists else others.cases - others.not_applicable
     if scored <= _MOST_UNGATED * total:
         return None
     reason = (
         f"{scored:,} of {plural(total, 'case')} are in no {by} of {SMALLEST_GROUP} or more, so "
         "nothing gates them. Add a gate without `by`."
     )
-    return Shortfall("inconclusive", "ungated", reason)
+    return GateVerdict("inconclusive", "ungated", reason)
 
 
-def too_many_unreported(metric: Metric, group: Group, matrix: ScoreMatrix) -> Shortfall | None:
+def too_many_unreported(metric: Metric, group: Group, matrix: ScoreMatrix) -> GateVerdict | None:
     """A quantity that many answers did not report cannot pass on the rest."""
     if metric.bounds:
         return None
@@ -165,4 +165,4 @@ def too_many_unreported(metric: Metric, group: Group, matrix: ScoreMatrix) -> Sh
     if unseen <= MOST_UNANSWERED * answered.sum():
         return None
     reason = f"{unseen:,} of {plural(int(answered.sum()), 'answer')} came without a {metric.name}."
-    return Shortfall("inconclusive", "unanswered", reason)
+    return GateVerdict("inconclusive", "unanswered", reason)

@@ -1,90 +1,69 @@
-"""A run held against one reference, and that in a sentence."""
+"""The sentences and figures of a regression gate, which runs and the canary share."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 from noslip.core.records import Metric
-from noslip.core.results import ReferenceName, Verdict
-from noslip.core.text import plural
-from noslip.gates.score_matrix import natural
-from noslip.stats.basics import z_for
-from noslip.stats.drop import Drop
-
-CLEARING_Z = z_for(0.05)  # rules a drop out when the number of samples is fixed
-_SOURCES = {
-    "window": "the baseline's",
-    "anchor": "the anchor's",
-    "latest": "the last promoted run's",
-}
 
 
-class ReferenceComparison(NamedTuple):
-    reference: ReferenceName
-    drop: Drop  # beyond what was accepted
-    accepted: float
-    p: float
-    cleared: bool
-    may_fail: bool = True  # False when the reference may be one lucky night
-    by_load: bool = False  # a provider's load could explain it, however many samples showed it
+def show_p(p: float) -> str:
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
-def possible(metric: Metric, drop: Drop, size: float) -> float:
-    """A weighted estimate may overshoot, but a score cannot leave its range."""
-    if metric.bounds is None:
-        return max(size, -1.0)
-    return min(max(size, drop.baseline - 1), drop.baseline)
+def round_count(count: float, *, up: bool = False) -> int:
+    """To two significant digits, and at least 1."""
+    rounded = float(f"{max(count, 1):.2g}")
+    return math.ceil(rounded) if up else int(rounded + 0.5)
 
 
-class Explanation(NamedTuple):
+class MetricChange(NamedTuple):
+    """Sizes are positive for the worse, as shares of a score's range or of a quantity's level."""
+
     metric: Metric
+    drop: float
+    source: str  # whose level it is measured from, as in "the anchor's"
+    level: float  # in the metric's unit
     min_effect: float
     detect: float
+    accepted: float = 0.0
 
-    def of(self, chosen: ReferenceComparison, verdict: Verdict, level: float) -> str:
-        drop, size = chosen.drop, self.metric.show_change
-        change = possible(self.metric, drop, drop.estimate + chosen.accepted)
-        worse, better, noun = (
-            ("Down", "Up", "drop") if self.metric.higher_is_better else ("Up", "Down", "rise")
+    def __str__(self) -> str:
+        size, start = self.metric.show_change, f"{self.source} {self.metric.show(self.level)}"
+        direction = "Up" if self._signed(self.drop) > 0 else "Down"
+        moved = (
+            f"{direction} {size(abs(self.drop))} from" if abs(self.drop) >= 5e-4 else "Level with"
         )
-        start = (
-            f"{_SOURCES[chosen.reference]} {self.metric.show(natural(self.metric, drop.baseline))}"
+        return f"{moved} {start}" + (
+            f", with {size(self.accepted)} accepted" if self.accepted else ""
         )
-        moved = f"{worse if change > 0 else better} {size(abs(change))} from {start}"
-        if abs(change) < 0.0005:
-            moved = f"Level with {start}"
-        if chosen.accepted:
-            moved += f", with {size(chosen.accepted)} accepted"
-            noun = f"further {noun}"
-        if verdict == "fail":
-            odds = "p < 0.0001" if chosen.p < 1e-4 else f"p = {chosen.p:.2g}"
-            return f"{moved}, which noise does not explain ({odds})."
-        if verdict == "pass":
-            return f"{moved}; a {noun} of {size(self.detect)} is ruled out."
-        if not chosen.may_fail:
-            return f"{moved}. That run stood far above the others, and may have been luck."
-        if chosen.by_load and drop.estimate >= self.detect:
-            return f"{moved}, which the provider's load may explain. More promoted runs would tell."
-        most = drop.at_most(CLEARING_Z)
-        bounded = (
-            f"only a {noun} over {size(most)}"
-            if most < (drop.baseline if self.metric.bounds else 1)
-            else f"no {noun}"
-        )
-        return f"{moved}; {bounded} is ruled out. {self._remedy(drop, level)}"
 
-    def _remedy(self, drop: Drop, level: float) -> str:
-        """What would settle the gate if the estimate held."""
-        to_pass = max(self.detect - drop.estimate, 0) / CLEARING_Z
-        to_fail = drop.estimate / z_for(level) if drop.estimate >= self.min_effect else 0
-        enough = max(to_pass, to_fail) ** 2
-        now = drop.error**2 + (self.detect * drop.slip if to_pass > to_fail else 0)
-        if enough > 1.5 * drop.lasting:
-            calls = drop.samples * ((now - drop.lasting) / (enough - drop.lasting) - 1)
-            return f"About {plural(_rounded(calls, drop.samples), 'more call')} would settle it."
-        if enough > 1.5 * drop.night:
-            cases = drop.cases * ((now - drop.night) / (enough - drop.night) - 1)
-            return f"About {plural(_rounded(cases, drop.cases), 'more case')} would settle it."
-        return "Whole runs vary by too much for more cases or calls to settle it."
+    @property
+    def noun(self) -> str:
+        noun = "drop" if self.metric.higher_is_better else "rise"
+        return f"further {noun}" if self.accepted else noun
+
+    def significance(self, p: float, *, significant: bool = True, when: str = "") -> str:
+        explains = "does not explain" if significant else "may still explain"
+        return f"{self}{when}, which noise {explains} ({show_p(p)})."
+
+    def ruled_out(self, *, cleared: bool = True) -> str:
+        size = self.metric.show_change(self.detect)
+        return f"{self}; a {self.noun} of {size} is {'' if cleared else 'not yet '}ruled out."
+
+    def figures(self, cases: int, interval: list[float] | None = None) -> dict[str, Any]:
+        """Fields of `GateResult`. `interval` holds the confidence bounds of the drop."""
+        return {
+            "estimate": self._signed(self.drop) + 0.0,
+            "bar": self._signed(self.detect + self.accepted),
+            "min_effect": self._signed(self.min_effect + self.accepted),
+            "baseline": self.level,
+            "cases": cases,
+        } | dict(zip(("low", "high"), sorted(map(self._signed, interval or ())), strict=False))
+
+    def _signed(self, drop: float) -> float:
+        return -drop if self.metric.higher_is_better else drop
 
 
-def _rounded(more: float, so_far: int) -> int:
-    return int(float(f"{max(more, so_far / 4, 1):.2g}") + 0.5)
+def within_range(drop: float, baseline: float) -> float:
+    """An estimated drop may overshoot, but a score cannot leave 0..1."""
+    return min(max(drop, baseline - 1), baseline)

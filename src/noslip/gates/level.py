@@ -1,7 +1,7 @@
-"""`floor` and `ceiling`: is the true level past a bar, on inputs like these?"""
+"""`floor` and `ceiling`: is the population mean or quantile beyond a threshold?"""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -11,7 +11,7 @@ from noslip.core.records import Metric
 from noslip.core.results import Verdict
 from noslip.core.text import plural
 from noslip.gates.base import (
-    HOPELESS,
+    FUTILITY,
     AggregateOptions,
     Assessment,
     Gate,
@@ -21,6 +21,7 @@ from noslip.gates.base import (
     Stage,
     undecided,
 )
+from noslip.gates.explanation import round_count
 from noslip.gates.regression import RegressionGate, RegressionOptions
 from noslip.gates.score_matrix import ScoreMatrix, natural, oriented
 from noslip.stats.basics import TINY, Z95, Floats, Moments, upper_tail, z_for
@@ -35,11 +36,27 @@ _FEWEST_OF_QUANTITY = 60  # to settle early: a skewed quantity looks too steady 
 
 
 class LevelOptions(AggregateOptions, frozen=True, kw_only=True):
+    is_floor: ClassVar[bool]
+
     quantile: Annotated[float, Meta(gt=0, lt=1)] | None = None
 
     @property
     def bar(self) -> float:
         raise NotImplementedError
+
+    @property
+    def share_within(self) -> float | None:
+        """With `quantile`, the share of values that must be on the good side of the bar."""
+        return self.quantile and (1 - self.quantile if self.is_floor else self.quantile)
+
+    def is_within(self, values: Any) -> Any:
+        return values >= self.bar if self.is_floor else values <= self.bar
+
+    def describe(self, metric: Metric) -> str:
+        return f"the {self.type} of {metric.show(self.bar)}"
+
+    def measure(self, repeats: int) -> str | None:
+        return f"p{self.quantile * 100:g}" if self.quantile else super().measure(repeats)
 
     def check(self, metric: Metric) -> None:
         super().check(metric)
@@ -54,6 +71,8 @@ class LevelOptions(AggregateOptions, frozen=True, kw_only=True):
 
 
 class FloorOptions(LevelOptions, frozen=True, kw_only=True):
+    is_floor: ClassVar[bool] = True
+
     type: str = "floor"
     min: float
 
@@ -63,6 +82,8 @@ class FloorOptions(LevelOptions, frozen=True, kw_only=True):
 
 
 class CeilingOptions(LevelOptions, frozen=True, kw_only=True):
+    is_floor: ClassVar[bool] = False
+
     type: str = "ceiling"
     max: float
 
@@ -74,7 +95,7 @@ class CeilingOptions(LevelOptions, frozen=True, kw_only=True):
 def weighted_level(
     metric: Metric, values: Floats, inclusion: Floats, expected: Floats | None = None
 ) -> Rate | Mean | None:
-    """The level of oriented values, helped by the baseline's forecast where there is one."""
+    """The mean of oriented values. The baseline's forecast, if any, makes it more precise."""
     now = Moments.of(values)
     if expected is not None and not np.isnan(expected).all():
         # Cases without history count only if the grader turns out to apply to some of them.
@@ -91,111 +112,102 @@ def weighted_level(
 
 
 class LevelGate(Gate):
-    """Every form is tested as "the mean of `_scores` is above `_threshold`"."""
+    """Every form is tested as: the mean of a transformed score is above `_threshold`."""
 
     options: LevelOptions
 
-    def __init__(self, options: LevelOptions, metric: Metric, setting: GateContext) -> None:
-        super().__init__(options, metric, setting)
-        self.bar = options.bar
-        self._floor = isinstance(options, FloorOptions)
-        self._upright = self._floor == metric.higher_is_better
+    def __init__(self, options: LevelOptions, metric: Metric, context: GateContext) -> None:
+        super().__init__(options, metric, context)
+        self.bar, self._floor = options.bar, options.is_floor
+        self._same_direction = self._floor == metric.higher_is_better
         self._plain = not (options.quantile or self.tries)
-        # A floor near the agent's level can stay unproved for ever. It must not then wave a
-        # real fall under the bar through, so the baseline backs it unless a gate of its own does.
-        guarded = {(metric.name, None), (metric.name, options.by)} & setting.guarded
-        backed = self._floor and metric.bounds and self._plain and not guarded
-        backstop = RegressionOptions(metric=metric.name, by=options.by)
-        self._backstop = RegressionGate(backstop, metric, setting) if backed else None
-
-    @property
-    def measure(self) -> str | None:
-        return f"p{self.options.quantile * 100:g}" if self.options.quantile else super().measure
+        # A floor near the agent's level can stay inconclusive for ever. So that a real drop to
+        # under it still fails, it falls back on a regression test, unless a gate has one already.
+        compared = {(metric.name, None), (metric.name, options.by)} & context.compared
+        needed = self._floor and metric.bounds and self._plain and not compared
+        fallback = RegressionOptions(metric=metric.name, by=options.by)
+        self._fallback = RegressionGate(fallback, metric, context) if needed else None
 
     def _flipped(self, value: float) -> float:
-        return value if self._upright else 1 - value if self.metric.bounds else -value
+        return value if self._same_direction else 1 - value if self.metric.bounds else -value
 
     @property
     def _threshold(self) -> float:
-        if share := self.options.quantile:
-            return 1 - share if self._floor else share
-        return self._flipped(float(oriented(self.metric, np.array(self.options.bar))))
+        bar = float(oriented(self.metric, np.array(self.bar)))
+        return self.options.share_within or self._flipped(bar)
 
     def _level(self, group: Group, values: Floats, inclusion: Floats) -> Rate | Mean | None:
         if self.options.quantile:
-            within = values >= self.options.bar if self._floor else values <= self.options.bar
-            shares = np.where(np.isnan(values), np.nan, within)
-            return level(Moments.of(shares), inclusion, bounded=True)
+            within = np.where(np.isnan(values), np.nan, self.options.is_within(values))
+            return level(Moments.of(within), inclusion, bounded=True)
         scores = oriented(self.metric, values)
         if self.tries:
-            scores = self.tries.chance(scores)[:, None]
-        if not self._upright:
+            scores = self.tries.probability(scores)[:, None]
+        if not self._same_direction:
             return weighted_level(self.metric, bool(self.metric.bounds) - scores, inclusion)
-        expected = self.setting.past.expected(self.metric) if self._plain else None
+        expected = self.context.reference.expected(self.metric) if self._plain else None
         expected = None if expected is None else expected[group.cases]
         return weighted_level(self.metric, scores, inclusion, expected)
 
     def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         inclusion, size = matrix.inclusion[group.cases], len(group.cases)
-        unvisited = int((~matrix.taken[group.cases].any(1)).sum())
-        spare = min(unvisited, stage.spare(matrix, group.cases)) if stage.sequential else 0
-        late = 0
+        unsampled = int((~matrix.taken[group.cases].any(1)).sum())
+        spare = min(unsampled, stage.spare(matrix, group.cases)) if stage.sequential else 0
+        timeouts = 0
         if self.metric.name == "latency" and not self._floor:  # a timeout took longer than it shows
-            late, over = (
-                int(matrix.timed_out[group.cases].sum()),
-                np.maximum(values, self.bar * 1.01),
-            )
-            values = np.where(matrix.timed_out[group.cases], over, values)
+            timed_out = matrix.timed_out[group.cases]
+            timeouts = int(timed_out.sum())
+            values = np.where(timed_out, np.maximum(values, self.bar * 1.01), values)
         scores = matrix.corrected(self.metric.name, values, group.cases) if self._plain else values
         found = self._level(group, scores, inclusion)
         drawn = matrix.taken[group.cases].any(1) & (inclusion < 1)
-        if (inclusion < 1).any() and not drawn.any():  # pinned cases alone speak for no others
+        if (inclusion < 1).any() and not drawn.any():  # pinned cases are not a random sample
             found = None
         if found is None:
-            wish = (
-                SampleRequest(np.full(size, 2 * _FEWEST_CASES / size), limit=1) if spare else None
-            )
-            return undecided(f"No {self.metric.name} was measured.", wish)
+            first = SampleRequest(np.full(size, 2 * _FEWEST_CASES / size), limit=1)
+            return undecided(f"No {self.metric.name} was measured.", first if spare else None)
 
         bar = self._threshold
         share = stage.share if not stage.sequential else _EARLY_SHARE if spare else _FINAL_SHARE
         too_early = bool(spare) and isinstance(found, Mean) and found.cases < _FEWEST_OF_QUANTITY
         cleared = not too_early and found.interval(_EARLY_Z if spare else Z95)[0] >= bar
         p = 1.0 if too_early else min(found.p_below(bar) / share, 1.0)
-        wish = None
-        if spare and (too_early or self._chance_to_settle(found, size, spare) >= HOPELESS):
-            needed = found.cases * (_EARLY_Z * found.error / (abs(found.mean - bar) + TINY)) ** 2
-            wish = SampleRequest(
-                np.full(size, min(max(needed, _FEWEST_CASES) / size, 1.0)), limit=1
-            )
+        request = None
+        if spare and (too_early or self._predictive_power(found, size, spare) >= FUTILITY):
+            needed = max(self._cases_needed(found, _EARLY_Z), _FEWEST_CASES)
+            request = SampleRequest(np.full(size, min(needed / size, 1.0)), limit=1)
         fall = None
-        if self._backstop and found.mean < bar:
-            fall = self._backstop.assess(group, values, matrix, stage)
-            wish = wish or (None if fall.cleared else fall.wish)
+        if self._fallback and found.mean < bar:
+            fall = self._fallback.assess(group, values, matrix, stage)
+            request = request or (None if fall.cleared else fall.request)
         fall_p = 2 * fall.p if fall else 1.0
 
-        def explain(verdict: Verdict, level: float) -> str:
-            if verdict == "fail" and fall and p > level:
-                shown = self.metric.show(self._figures(found, values, inclusion, Z95)[0])
-                under = f"{shown} is under the floor of {self.metric.show(self.options.bar)}."
-                return f"{under} {fall.explain(verdict, level)}"
-            z = z_for(level * share) if verdict == "fail" else Z95
-            reason = self._explain(found, self._figures(found, values, inclusion, z), verdict, z)
-            return f"{reason} {plural(late, 'timeout')} counted as over it." if late else reason
-
         estimate, low, high = self._figures(found, values, inclusion, Z95)
+
+        def explain(verdict: Verdict, alpha: float) -> str:
+            if verdict == "fail" and fall and p > alpha:
+                shown, floor = self.metric.show(estimate), self.options.describe(self.metric)
+                return f"{shown} is under {floor}. {fall.explain(verdict, alpha)}"
+            z = z_for(alpha * share) if verdict == "fail" else Z95
+            reason = self._explain(found, self._figures(found, values, inclusion, z), verdict, z)
+            note = f" {plural(timeouts, 'timeout')} counted as over it." if timeouts else ""
+            return reason + note
+
         figures = {"estimate": estimate, "bar": self.options.bar, "cases": found.cases}
         figures |= {k: v for k, v in {"low": low, "high": high}.items() if math.isfinite(v)}
-        return Assessment(explain, min(p, fall_p), cleared, wish=wish, figures=figures)
+        return Assessment(explain, min(p, fall_p), cleared, request=request, figures=figures)
 
-    def _chance_to_settle(self, found: Rate | Mean, size: int, spare: int) -> float:
-        """That the estimate ends clear of the bar once the spare cases have run."""
+    def _cases_needed(self, found: Rate | Mean, z: float) -> float:
+        return found.cases * (z * found.error / (abs(found.mean - self._threshold) + TINY)) ** 2
+
+    def _predictive_power(self, found: Rate | Mean, size: int, spare: int) -> float:
+        """The probability of a pass or a fail once the spare cases have run."""
         bar, cases = self._threshold, min(found.cases + spare, size)
         final = found.error * math.sqrt(found.cases / cases)
         if isinstance(found, Rate):
             final = min(math.sqrt(bar * (1 - bar) / cases), found.error)
         drift = math.sqrt(max(found.error**2 - final**2, (0.3 * found.error) ** 2)) + TINY
-        ends = bar + Z95 * final - found.mean, found.mean - bar + z_for(self.setting.alpha) * final
+        ends = bar + Z95 * final - found.mean, found.mean - bar + z_for(self.context.alpha) * final
         return sum(upper_tail(distance / drift) for distance in ends)
 
     def _figures(
@@ -203,7 +215,7 @@ class LevelGate(Gate):
     ) -> tuple[float, float, float]:
         """The estimate and its interval, in the metric's unit."""
         if (share := self.options.quantile) and isinstance(found, Rate):
-            margin = z * math.sqrt(share * (1 - share) / found.worth)
+            margin = z * math.sqrt(share * (1 - share) / found.effective_n)
             middle, low, high = quantile(values, inclusion, [share, share - margin, share + margin])
             return middle, low, high
         ends = (natural(self.metric, self._flipped(end)) for end in found.interval(z))
@@ -218,29 +230,26 @@ class LevelGate(Gate):
             self.metric.show(value) if math.isfinite(value) else "any level" for value in figures
         )
         start = f"{estimate} on {plural(found.cases, 'case')}"
-        bar = f"the {self.options.type} of {self.metric.show(self.options.bar)}"
+        bar = self.options.describe(self.metric)
+        lower, upper = f"lower bound, {low},", f"upper bound, {high},"
         if verdict == "pass":
-            bound = (
-                f"lower bound, {low}, clears" if self._floor else f"upper bound, {high}, is within"
-            )
+            bound = f"{lower} clears" if self._floor else f"{upper} is within"
             return f"{start}; the {bound} {bar}."
         if verdict == "fail":
-            bound = (
-                f"upper bound, {high}, is under" if self._floor else f"lower bound, {low}, is over"
-            )
+            bound = f"{upper} is under" if self._floor else f"{lower} is over"
             return f"{start}; even the {1 - upper_tail(z):.2%} {bound} {bar}."
         return f"{start}; {low} to {high} neither proves nor refutes {bar}. {self._remedy(found)}"
 
     def _remedy(self, found: Rate | Mean) -> str:
         bar = self._threshold
-        tail = 0.025 if found.mean >= bar else self.setting.alpha
+        tail = 0.025 if found.mean >= bar else self.context.alpha
         if isinstance(found, Rate):
             if bar >= 1:
                 return "No number of cases proves 100%: use a `never` gate."
-            needed = cases_to_prove(bar, found.mean, tail) * found.cases / found.worth
+            needed = cases_to_prove(bar, found.mean, tail) * found.cases / found.effective_n
         else:
-            needed = found.cases * (z_for(tail) * found.error / (abs(found.mean - bar) + TINY)) ** 2
+            needed = self._cases_needed(found, z_for(tail))
         if needed > 1e6:
             return "The level is too close to the bar for more cases to settle it."
-        more = math.ceil(float(f"{max(needed - found.cases, found.cases / 10, 1):.2g}"))
+        more = round_count(max(needed - found.cases, found.cases / 10), up=True)
         return f"About {plural(more, 'more case')} would settle it."

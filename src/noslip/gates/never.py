@@ -8,7 +8,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Metric
 from noslip.core.results import Cause, Coverage, Verdict
 from noslip.core.text import plural, some
-from noslip.gates.base import Assessment, Gate, GateOptions, Group, Shortfall, Stage, undecided
+from noslip.gates.base import Assessment, Gate, GateOptions, GateVerdict, Group, Stage, undecided
 from noslip.gates.coverage import MOST_UNANSWERED
 from noslip.gates.score_matrix import ScoreMatrix, oriented
 from noslip.stats.basics import Floats
@@ -17,6 +17,8 @@ _LISTED = 50
 
 
 class NeverOptions(GateOptions, frozen=True, kw_only=True):
+    zero_tolerance: ClassVar[bool] = True
+
     type: str = "never"
     tag: str | None = None  # only these cases have to be seen, and they run past a tier's limits
 
@@ -26,14 +28,13 @@ class NeverOptions(GateOptions, frozen=True, kw_only=True):
 
 
 class NeverGate(Gate):
-    statistical: ClassVar[bool] = False
     failure: ClassVar[Cause] = "violation"
     options: NeverOptions
 
-    def due(self, group: Group) -> Group:
+    def required_cases(self, group: Group) -> Group:
         if not (tag := self.options.tag):
             return group
-        tagged = self.setting.dataset.groups("tags").get(tag, [])
+        tagged = self.context.dataset.groups("tags").get(tag, [])
         return Group(group.label, group.cases[np.isin(group.cases, tagged)])
 
     def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
@@ -42,35 +43,35 @@ class NeverGate(Gate):
         violated = (oriented(self.metric, values) < 1) & graded
         if self.metric.name in matrix.violated:
             violated |= matrix.violated[self.metric.name][group.cases]
-        guilty, seen = group.cases[violated.any(1)], int((graded | violated).any(1).sum())
+        violating, seen = group.cases[violated.any(1)], int((graded | violated).any(1).sum())
         if not seen:
             return undecided("No answer could be checked.")
-        dataset = self.setting.dataset
-        named = [dataset.ids[case] for case in guilty if not dataset.held_out[case]]
+        dataset = self.context.dataset
+        named = [dataset.ids[case] for case in violating if not dataset.held_out[case]]
 
-        def explain(verdict: Verdict, level: float) -> str:
-            if not len(guilty):
+        def explain(verdict: Verdict, alpha: float) -> str:
+            if not len(violating):
                 return f"None in {seen:,} of {plural(len(group.cases), 'case')}."
-            hidden = len(guilty) - len(named)
+            hidden = len(violating) - len(named)
             parts = [some(named)] * bool(named) + [f"{hidden} held out"] * bool(hidden)
-            return f"Violated in {len(guilty):,} of {plural(seen, 'case')}: {', '.join(parts)}."
+            return f"Violated in {len(violating):,} of {plural(seen, 'case')}: {', '.join(parts)}."
 
         return Assessment(
             explain,
-            p=0.0 if len(guilty) else 1.0,
-            cleared=not len(guilty),
+            p=0.0 if len(violating) else 1.0,
+            cleared=not len(violating),
             figures={"cases": seen, "violations": tuple(named[:_LISTED])},
         )
 
-    def shortfall(self, coverage: Coverage) -> Shortfall | None:
+    def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
         cases = plural(coverage.cases, "case")
         if coverage.sampled < coverage.cases:
             reason = (
                 f"The tier's limit stopped it after {coverage.sampled:,} of {cases}. Raise "
                 "max_samples or max_minutes, or give the gate a tag."
             )
-            return Shortfall("inconclusive", "limit", reason)
+            return GateVerdict("inconclusive", "limit", reason)
         if coverage.unanswered > MOST_UNANSWERED * coverage.cases:
             reason = f"{coverage.unanswered:,} of {cases} gave no answer to check."
-            return Shortfall("inconclusive", "unanswered", reason)
+            return GateVerdict("inconclusive", "unanswered", reason)
         return None

@@ -1,6 +1,6 @@
-"""The samples that an outage may have spoilt, although the agent gave an answer or crashed.
+"""The samples that an outage may have affected, although the agent gave an answer or crashed.
 
-Their scores stand towards a pass. A fail must survive counting them at their best.
+Their scores count towards a pass. A gate fails only if it would with these scores at their best.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ _MOST_REMEMBERED = 20
 _RARE_SHARE = 0.02  # of the samples
 
 
-class Affected(NamedTuple):
+class AffectedSamples(NamedTuple):
     samples: Mask
     commonest: str  # an address, and what went wrong
 
@@ -29,26 +29,22 @@ class Affected(NamedTuple):
 
 
 def affected_samples(
-    matrix: ScoreMatrix, past: Reference, *, delayed_too: bool = False
-) -> Affected | None:
-    """A call that also fails on ordinary nights, as blocked telemetry does, is no outage."""
+    matrix: ScoreMatrix, reference: Reference, *, include_retried: bool = False
+) -> AffectedSamples | None:
+    """A call that also fails in ordinary runs, as blocked telemetry does, is no outage."""
     if not matrix.failed_calls:
         return None
-    samples, problems, total = (
-        np.zeros_like(matrix.taken),
-        Counter[str](),
-        matrix.taken.sum(),
-    )
+    samples, problems, total = np.zeros_like(matrix.taken), Counter[str](), matrix.taken.sum()
     for key, failed in _failures(matrix).items():
-        usual = _BEYOND_USUAL * past.usual_failures(key) * total
-        if len(failed) > usual and (delayed_too or key != RETRIED):
+        usual = _BEYOND_USUAL * reference.usual_failure_rate(key) * total
+        if len(failed) > usual and (include_retried or key != RETRIED):
             samples[tuple(zip(*failed, strict=True))] = True
             problems.update(failed.values())
-    return Affected(samples, problems.most_common(1)[0][0]) if problems else None
+    return AffectedSamples(samples, problems.most_common(1)[0][0]) if problems else None
 
 
 def failure_shares(matrix: ScoreMatrix) -> dict[str, float]:
-    """What a baseline remembers of the run."""
+    """The share of samples in which each address failed, for the baseline to store."""
     counts = Counter({key: len(failed) for key, failed in _failures(matrix).items()})
     total = int(matrix.taken.sum())
     return {key: round(n / total, 4) for key, n in counts.most_common(_MOST_REMEMBERED)}

@@ -1,6 +1,7 @@
-"""A baseline as forecasts for today's cases."""
+"""What gates compare a run with: a baseline or a concurrent control, as forecasts by case."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from statistics import median_low
 
@@ -11,28 +12,38 @@ from noslip.baseline.file import Baseline
 from noslip.baseline.score_text import read_runs, scored_share
 from noslip.core.records import Metric
 from noslip.core.results import Audit, ReferenceName
-from noslip.gates.score_matrix import oriented
+from noslip.gates.score_matrix import ScoreMatrix, oriented, outcomes
 from noslip.stats.aggregate import Tries
-from noslip.stats.basics import Floats, Mask, Moments
+from noslip.stats.basics import Floats, Mask, Moments, ratio
 from noslip.stats.forecast import Forecast, forecast
 
 # Timing varies between runs with the machine and the provider's load, whatever the agent does.
-_LATENCY_NIGHT_SHARE, _LATENCY_NIGHT_SECONDS = 0.05, 0.002
+_LATENCY_RUN_SD_SHARE, _LATENCY_RUN_SD_SECONDS = 0.05, 0.002
 
 
 def history_of(texts: Sequence[str], metric: Metric, tries: Tries | None = None) -> Moments:
-    """Moments by case and run, from the baseline's notation."""
+    """Moments by case and run, from the baseline's score text."""
     distinct, rows = read_runs(texts)
-    values = oriented(metric, distinct)
-    return Moments.of(tries.blocks(values) if tries else values).take(rows)
+    return Moments.of(outcomes(metric, distinct, tries)).take(rows)
 
 
 def forecast_of(history: Moments, metric: Metric) -> Forecast:
-    least_night = 0.0
+    min_run_sd = 0.0
     if metric.name == "latency" and history.n.any():
         usual = abs(float(history.mean[history.n > 0].mean()))
-        least_night = max(_LATENCY_NIGHT_SHARE * usual, _LATENCY_NIGHT_SECONDS)
-    return forecast(history, bounded=metric.bounds is not None, least_night=least_night)
+        min_run_sd = max(_LATENCY_RUN_SD_SHARE * usual, _LATENCY_RUN_SD_SECONDS)
+    return forecast(history, bounded=metric.bounds is not None, min_run_sd=min_run_sd)
+
+
+def _fit_control(
+    control: ScoreMatrix, metric: Metric, tries: Tries | None
+) -> dict[ReferenceName, Forecast]:
+    history = Moments.of(outcomes(metric, control.values[metric.name], tries)[:, None])
+    if not history.n.any():
+        return {}
+    found = forecast_of(history, metric)
+    # Latency keeps its between-run variance, since timing drifts from minute to minute.
+    return {"window": found if metric.name == "latency" else replace(found, between_run_variance=0)}
 
 
 def _pooled(audits: Iterable[Audit]) -> Audit:
@@ -43,19 +54,34 @@ def _pooled(audits: Iterable[Audit]) -> Audit:
 
 
 class Reference:
-    allows_for_load = True  # whether latency may differ between the baseline's runs and this one
+    name = "the baseline"  # in the gates' sentences
 
     def __init__(
         self, baseline: Baseline | None, ids: Sequence[str], allowances: Sequence[Allowance] = ()
     ) -> None:
         self.exists, self.allowances = baseline is not None, allowances
         self._baseline = baseline or Baseline(suite="")
-        self._all = self._baseline.cases
-        self._records = [self._all.get(case_id) for case_id in ids]
+        self._control: ScoreMatrix | None = None
+        self._records = [self._baseline.cases.get(case_id) for case_id in ids]
         self._forecasts: dict[tuple[str, Tries | None], dict[ReferenceName, Forecast]] = {}
         self._shares: dict[str, Floats | None] = {}
         self._audits: dict[str, Audit] = {}
         self.new: Mask = np.array([self.exists and not record for record in self._records], bool)
+
+    @classmethod
+    def from_control(cls, control: ScoreMatrix, ids: Sequence[str], name: str) -> "Reference":
+        """The scores of another version of the agent, sampled by turns with the one that is gated.
+
+        Both see the same provider at the same time, so between-run variance, load and outages
+        explain no difference. A cascade's scores must be the judge's own on both sides.
+        """
+        reference = cls(None, ids)
+        reference.exists, reference.name, reference._control = True, name, control
+        return reference
+
+    @property
+    def concurrent(self) -> bool:
+        return self._control is not None
 
     def _window(self, metric: Metric) -> list[str]:
         return [r.scores.get(metric.name, "") if r else "" for r in self._records]
@@ -67,16 +93,20 @@ class Reference:
         self, metric: Metric, tries: Tries | None = None
     ) -> dict[ReferenceName, Forecast]:
         """The window's forecast, and the anchor's where it differs. Empty without history."""
-        key = metric.name, tries
-        if key not in self._forecasts:
-            found = self._forecasts[key] = {}
-            window, anchor = self._window(metric), self._anchor(metric)
-            if any(window) and (history := history_of(window, metric, tries)).n.any():
-                found["window"] = forecast_of(history, metric)
-                if anchor != window and (held := history_of(anchor, metric, tries)).n.any():
-                    found["anchor"] = forecast_of(held, metric).in_weather_of(found["window"])
-                found |= {name: one.wary_if_young(found["window"]) for name, one in found.items()}
-        return self._forecasts[key]
+        if (metric.name, tries) not in self._forecasts:
+            self._forecasts[metric.name, tries] = self._fit(metric, tries)
+        return self._forecasts[metric.name, tries]
+
+    def _fit(self, metric: Metric, tries: Tries | None) -> dict[ReferenceName, Forecast]:
+        if self._control:
+            return _fit_control(self._control, metric, tries)
+        window, anchor = self._window(metric), self._anchor(metric)
+        if not any(window) or not (history := history_of(window, metric, tries)).n.any():
+            return {}
+        found: dict[ReferenceName, Forecast] = {"window": forecast_of(history, metric)}
+        if anchor != window and (history := history_of(anchor, metric, tries)).n.any():
+            found["anchor"] = forecast_of(history, metric).with_run_variance_of(found["window"])
+        return {name: each.widened_if_few_runs(found["window"]) for name, each in found.items()}
 
     @property
     def latest_follows_change(self) -> bool:
@@ -90,6 +120,10 @@ class Reference:
 
     def scored_share(self, metric: Metric) -> Floats | None:
         """How often each case was scored; NaN for a new case. None if the metric has no history."""
+        if control := self._control:
+            scored = ~np.isnan(control.values[metric.name])
+            answered = scored | (control.taken & ~control.missing[metric.name])
+            return ratio(scored.sum(1), answered.sum(1)) if control.taken.any() else None
         if metric.name not in self._shares:
             texts = self._window(metric)
             share = cache(partial(scored_share, repeats=self._unmarked_repeats(texts)))
@@ -100,9 +134,7 @@ class Reference:
 
     def _unmarked_repeats(self, texts: Sequence[str]) -> dict[int, int]:
         """By age, the repeats of those runs that do not mark their samples without a score."""
-        ages = [
-            age for age, run in enumerate(reversed(self._baseline.runs), 1) if run.audits is None
-        ]
+        ages = [age for age, run in enumerate(self._baseline.runs[::-1], 1) if run.audits is None]
         if not ages or not any(texts):
             return {}
         distinct, rows = read_runs(texts)
@@ -110,8 +142,10 @@ class Reference:
         scored = {age: counts[:, -age] for age in ages if age <= counts.shape[1]}
         return {age: int(np.quantile(n[n > 0], 0.95)) for age, n in scored.items() if n.any()}
 
-    def usual_failures(self, key: str) -> float:
+    def usual_failure_rate(self, key: str) -> float:
         """The share of samples in which a call fails in a typical run, or did in a passing one."""
+        if self.concurrent:
+            return 1.0  # an outage hits both sides alike, so it excuses neither
         runs = [run for run in self._baseline.runs if run.failed_calls is not None]
         shares = [(run.failed_calls or {}).get(key, 0.0) for run in runs]
         return max(median_low(shares), shares[-1] * runs[-1].passed) if runs else 0.0
@@ -145,7 +179,7 @@ class Reference:
 
     def unpaired(self, metric: Metric) -> Floats:
         """The baseline's case means, when it shares no case with this run."""
-        if any(self._records) or not self._all:
+        if any(self._records) or not self._baseline.cases:
             return np.empty(0)
         cases = self._whole_history(metric).pooled()
         return cases.mean[cases.n > 0]
@@ -155,4 +189,5 @@ class Reference:
         return forecast_of(self._whole_history(metric), metric)
 
     def _whole_history(self, metric: Metric) -> Moments:
-        return history_of([r.scores.get(metric.name, "") for r in self._all.values()], metric)
+        records = self._baseline.cases.values()
+        return history_of([record.scores.get(metric.name, "") for record in records], metric)

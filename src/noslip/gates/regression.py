@@ -1,51 +1,56 @@
 """`regression`: did these cases get worse than the baseline's window, or than its anchor?"""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from noslip.core.errors import NoslipError
 from noslip.core.records import Metric
 from noslip.core.results import Cause, Coverage, ReferenceName, Verdict
+from noslip.core.text import plural
 from noslip.datasets.dataset import Dataset
 from noslip.gates.base import (
-    HOPELESS,
+    FUTILITY,
     SMALLEST_GROUP,
     AggregateOptions,
     Assessment,
     Gate,
     GateContext,
+    GateVerdict,
     Group,
     SampleRequest,
-    Shortfall,
     Stage,
     undecided,
 )
 from noslip.gates.coverage import too_many_new
-from noslip.gates.explanation import CLEARING_Z, Explanation, ReferenceComparison, possible
-from noslip.gates.score_matrix import ScoreMatrix, natural, oriented
-from noslip.stats.basics import TINY, Floats, Mask, Moments, upper_tail, z_for
+from noslip.gates.explanation import MetricChange, round_count, within_range
+from noslip.gates.score_matrix import ScoreMatrix, natural, outcomes
+from noslip.stats.basics import TINY, Floats, Moments, upper_tail, z_for
 from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop, without_rare_gains
 from noslip.stats.forecast import Forecast
 from noslip.stats.load import p_of_load
 
 MISS_RATE = 0.09  # the most often that a drop of `detect` passes early
-CLEARING_ODDS = -math.log(MISS_RATE)
-# Of alpha. They add up to more than 1 because a run that reaches its last look undecided is one
-# in which the running test had too few samples to spend its share.
-_RUNNING_SHARE, _LAST_LOOK_SHARE = 0.9, 0.5
+_PASS_Z = z_for(0.05)  # rules a drop out when the number of samples is fixed
+# Of alpha. They add up to more than 1 because a run that reaches its final analysis undecided is
+# one in which the sequential test had too few samples to spend its share.
+_SEQUENTIAL_SHARE, _FINAL_SHARE = 0.9, 0.5
 _FURTHER_SHARE = 0.3  # for each reference beside the window
 _STEP_Z = 3.5  # this far above the window, the last promoted run is a reference of its own
-_MOST_LUCK = 0.2  # a gain that one night of unchanged code may owe to chance
+_MAX_CHANCE_GAIN = 0.2  # the most that one run of unchanged code may gain by chance
 _AUDITS_TO_RULE_OUT = 5  # over `detect`: as many as can clear a gate in spite of an error or two
-# Smaller changes of latency than these are a provider's everyday ones.
+# A provider's load routinely causes smaller changes of latency than these.
 LATENCY_DEFAULTS = {"min_effect": 0.2, "detect": 0.5}
+_NAMES = {"anchor": "the anchor", "latest": "the last promoted run"}
 
 
 class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
+    needs_baseline: ClassVar[bool] = True
+
     type: str = "regression"
     min_effect: Annotated[float, Meta(ge=0)] = 0.02
     detect: Annotated[float, Meta(gt=0)] | None = None
@@ -63,6 +68,10 @@ class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
         """For each case, so that a drop which a cascade's stages miss can be ruled out."""
         return _AUDITS_TO_RULE_OUT / self.to_detect / self.smallest_group(dataset)
 
+    def with_defaults(self, given: Collection[str]) -> Self:
+        applies = self.metric == "latency" and LATENCY_DEFAULTS.keys().isdisjoint(given)
+        return structs.replace(self, **LATENCY_DEFAULTS) if applies else self
+
     def check(self, metric: Metric) -> None:
         super().check(metric)
         if metric.bounds and max(self.min_effect, self.detect or 0) > 1:
@@ -71,33 +80,46 @@ class RegressionOptions(AggregateOptions, frozen=True, kw_only=True):
             raise NoslipError("detect cannot be less than min_effect, the least drop that fails.")
 
 
+class _DropTest(NamedTuple):
+    """The run against one of its references."""
+
+    reference: ReferenceName
+    drop: Drop  # beyond what was accepted
+    accepted: float
+    p: float
+    cleared: bool
+    may_fail: bool  # False when the reference is one run that may have been high by chance
+    by_load: bool  # a provider's load could explain it, however many samples showed it
+
+
 class RegressionGate(Gate):
     failure: ClassVar[Cause] = "drop"
     options: RegressionOptions
 
-    def __init__(self, options: RegressionOptions, metric: Metric, setting: GateContext) -> None:
-        super().__init__(options, metric, setting)
-        # By group. They rest on the baseline alone, so they serve every look.
-        self._pasts: dict[str | None, dict[ReferenceName, Forecast]] = {}
-        self._wishes: dict[tuple[str | None, bool], SampleRequest] = {}
+    def __init__(self, options: RegressionOptions, metric: Metric, context: GateContext) -> None:
+        super().__init__(options, metric, context)
+        self._varies_with_load = metric.name == "latency" and not context.reference.concurrent
+        # Cached by group, since they depend on the reference alone.
+        self._forecasts: dict[str | None, dict[ReferenceName, Forecast]] = {}
+        self._requests: dict[tuple[str | None, bool], SampleRequest] = {}
 
     def _references(self, group: Group) -> dict[ReferenceName, Forecast]:
         """The window, and the anchor and last run where they are higher. Empty without history."""
-        if group.label not in self._pasts:
-            found = self.setting.past.forecasts(self.metric, self.tries)
-            pasts = {reference: past.take(group.cases) for reference, past in found.items()}
-            window, anchor = pasts.get("window"), pasts.get("anchor")
+        if group.label not in self._forecasts:
+            whole = self.context.reference.forecasts(self.metric, self.tries)
+            found = {name: forecast.take(group.cases) for name, forecast in whole.items()}
+            window, anchor = found.get("window"), found.get("anchor")
             if window is None or not window.known.any():
-                pasts = {}
-            elif anchor and not _adds_anything(anchor, window, self._absolute(window) / 10):
-                del pasts["anchor"]
-            if window and pasts and self._stepped_up(window):
-                pasts["latest"] = found["window"].of_last_run().take(group.cases)
-            self._pasts[group.label] = pasts
-        return self._pasts[group.label]
+                found = {}
+            elif anchor and not _worth_testing(anchor, window, self._absolute_detect(window) / 10):
+                del found["anchor"]
+            if window and found and self._stepped_up(window):
+                found["latest"] = whole["window"].of_last_run().take(group.cases)
+            self._forecasts[group.label] = found
+        return self._forecasts[group.label]
 
     def _stepped_up(self, window: Forecast) -> bool:
-        """A promoted gain is defended at once, long before the window or the anchor follows it."""
+        """A promoted gain is protected at once, long before the window or the anchor follows it."""
         gain, error = window.last_run_gain()
         level = self._scale(window)
         if gain <= max(_STEP_Z * error, self.options.min_effect * level, 1e-9):
@@ -106,240 +128,227 @@ class RegressionGate(Gate):
             return True
         return p_of_load(level / max(level - gain, TINY), window, window.run_means[:-1]) < 0.001
 
-    @property
-    def _varies_with_load(self) -> bool:
-        return self.metric.name == "latency" and self.setting.past.allows_for_load
-
     def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
-        values = oriented(self.metric, values)
-        if self.tries:
-            values = self.tries.blocks(values)
-        if not (pasts := self._references(group)):
-            return self._without_pairs(group, values, stage)
+        values, detect = outcomes(self.metric, values, self.tries), self.options.to_detect
+        if not (references := self._references(group)):
+            return self._assess_unpaired(group, values, stage)
         spare = stage.spare(matrix, group.cases)
-        found = (self._against(reference, group, values, matrix, stage) for reference in pasts)
-        if not (comparisons := list(filter(None, found))):
-            wish = self._wish(group, suspicious=False) if spare else None
-            return undecided("No case that the baseline knows was scored.", wish)
-        # The one that is closest to failing, else one that is still open.
-        chosen = min(comparisons, key=lambda c: (min(c.p, 0.05), c.cleared))
-        cleared = all(comparison.cleared for comparison in comparisons)
-        wish = None
-        if spare and self._chance_to_settle(chosen.drop, spare) >= HOPELESS:
-            wish = self._wish(group, suspicious=chosen.drop.estimate > self.options.to_detect / 2)
-        if not chosen.may_fail and chosen.drop.at_least() > self.options.to_detect:
-            wish = None
-        best = max(comparison.drop.baseline for comparison in comparisons)
-        if cleared and self.metric.bounds and group.label is None and best < self.options.to_detect:
+        found = (self._paired_test(name, group, values, matrix, stage) for name in references)
+        if not (tests := list(filter(None, found))):
+            request = self._request(group, suspicious=False) if spare else None
+            return undecided("No case that the baseline knows was scored.", request)
+        # Report the one that is closest to failing, else one that is still undecided.
+        test = min(tests, key=lambda each: (min(each.p, 0.05), each.cleared))
+        assessment, cleared = self._assessment(test), all(each.cleared for each in tests)
+        best = max(each.drop.baseline for each in tests)
+        if cleared and self.metric.bounds and group.label is None and best < detect:
             level = self.metric.show(natural(self.metric, best))
-            reason = (
-                f"The baseline is at {level}, so it could not show a drop. Promote a sound run."
-            )
+            why = f"The baseline is at {level}, so it could not show a drop. Promote a sound run."
             return replace(
-                self._finding(chosen, False, None),
-                explain=lambda *_: reason,
-                cause="empty_baseline",
+                assessment, explain=lambda *_: why, cleared=False, cause="empty_baseline"
             )
-        return self._finding(chosen, cleared, wish)
+        request, possible = None, test.may_fail or test.drop.lower_bound() <= detect
+        if spare and possible and self._predictive_power(test.drop, spare) >= FUTILITY:
+            request = self._request(group, suspicious=test.drop.estimate > detect / 2)
+        return replace(assessment, cleared=cleared, request=request)
 
-    def _against(
-        self,
-        reference: ReferenceName,
-        group: Group,
-        values: Floats,
-        matrix: ScoreMatrix,
-        stage: Stage,
-    ) -> ReferenceComparison | None:
-        pasts, inclusion = self._references(group), matrix.inclusion[group.cases]
+    def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
+        return too_many_new(coverage)
+
+    def _paired_test(
+        self, name: ReferenceName, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage
+    ) -> _DropTest | None:
+        references, inclusion = self._references(group), matrix.inclusion[group.cases]
         # A case that ran and gave no score (it does not apply, say) is not among those compared.
         eligible = ~np.isnan(values).all(1) | (~matrix.taken[group.cases].any(1) & (inclusion < 1))
-        shared = pasts[reference].known & eligible
-        known, scores, chances = pasts[reference].take(shared), values[shared], inclusion[shared]
-        share = 1 - _FURTHER_SHARE * (len(pasts) - 1) if reference == "window" else _FURTHER_SHARE
-        spare = stage.spare(matrix, group.cases)
+        paired = references[name].known & eligible
+        known, scores, inclusion = references[name].take(paired), values[paired], inclusion[paired]
+        share = 1 - _FURTHER_SHARE * (len(references) - 1) if name == "window" else _FURTHER_SHARE
+        final = not stage.sequential or not stage.spare(matrix, group.cases)
 
-        def compare(scores: Floats) -> ReferenceComparison | None:
-            if not (drop := paired_drop(known, scores, chances)):
+        def test(scores: Floats) -> _DropTest | None:
+            if not (drop := paired_drop(known, scores, inclusion)):
                 return None
-            drop = self._with_audits(drop, group, shared, matrix)
-            return self._compare(reference, drop, group, stage, spare, share)
+            if self.metric.is_cascade:
+                corrections = matrix.corrections_of(self.metric)[group.cases[paired]]
+                drop = self._with_audits(drop, corrections, inclusion)
+            return self._test(name, drop, group, stage, share, final=final)
 
-        found = compare(scores)
+        found = test(scores)
         if found and stage.sequential and found.drop.estimate + found.accepted < 0:
             # An agent that improved must not cost more calls than one that did not.
-            again = None if found.cleared else compare(without_rare_gains(known, scores, chances))
+            again = None if found.cleared else test(without_rare_gains(known, scores, inclusion))
             return found._replace(cleared=(again or found).cleared)
         return found
 
-    def _with_audits(self, drop: Drop, group: Group, shared: Mask, matrix: ScoreMatrix) -> Drop:
-        metric, cases = self.metric, group.cases[shared]
-        if not metric.is_cascade:
-            return drop
-        corrections = matrix.corrections_of(metric)[cases]
+    def _with_audits(self, drop: Drop, corrections: Floats, inclusion: Floats) -> Drop:
         if np.isnan(corrections).all():
             return drop
-        before = self.setting.past.audit(metric)
-        return drop.audited(
-            corrections,
-            matrix.inclusion[cases],
-            metric.audit,
-            before.correction,
-            before.samples,
-        )
+        old = self.context.reference.audit(self.metric)
+        return drop.audited(corrections, inclusion, self.metric.audit, old.correction, old.samples)
 
-    def shortfall(self, coverage: Coverage) -> Shortfall | None:
-        return too_many_new(coverage)
-
-    def _without_pairs(self, group: Group, values: Floats, stage: Stage) -> Assessment:
-        past, now = self.setting.past, Moments.of(values)
-        before = (
-            past.unpaired(self.metric) if group.label is None and not self.tries else np.empty(0)
-        )
+    def _assess_unpaired(self, group: Group, values: Floats, stage: Stage) -> Assessment:
+        reference, now = self.context.reference, Moments.of(values)
+        plain = group.label is None and not self.tries
+        before = reference.unpaired(self.metric) if plain else np.empty(0)
         if min(len(before), (now.n > 0).sum()) > 1:
-            bounded = self.metric.bounds is not None
-            drop = unpaired_drop(before, now.mean[now.n > 0], bounded=bounded)
-            chosen = self._compare("window", drop, group, Stage(share=stage.share), 0, 1.0)
-            return self._finding(chosen, chosen.cleared, None)
-        if past.exists:
-            reason = (
+            drop = unpaired_drop(before, now.mean[now.n > 0], bounded=bool(self.metric.bounds))
+            return self._assessment(self._test("window", drop, group, Stage(share=stage.share)))
+        if reference.exists:
+            why = (
                 f"The baseline has no {self.metric.name} for these cases until the next promotion."
             )
-            return Assessment(lambda *_: reason, skipped=True, cause="no_history")
-        reason = "There is no baseline yet: `noslip promote` makes one from a full run."
-        return Assessment(lambda *_: reason, skipped=True, cause="no_baseline")
+            return Assessment(lambda *_: why, skipped=True, cause="no_history")
+        why = "There is no baseline yet: `noslip promote` makes one from a full run."
+        return Assessment(lambda *_: why, skipped=True, cause="no_baseline")
 
-    def _compare(
+    def _test(
         self,
-        reference: ReferenceName,
+        name: ReferenceName,
         drop: Drop,
         group: Group,
         stage: Stage,
-        spare: int,
-        share: float,
-    ) -> ReferenceComparison:
+        share: float = 1.0,
+        *,
+        final: bool = True,
+    ) -> _DropTest:
+        """`share` is this reference's part of the gate's alpha."""
         if self.metric.bounds is None:
-            drop = drop.over(abs(drop.baseline) or abs(drop.estimate) or 1.0)
+            drop = drop.relative_to(abs(drop.baseline) or abs(drop.estimate) or 1.0)
         accepted = self._allowance(group)
-        drop, detect = drop.less(accepted), self.options.to_detect
-        last = not stage.sequential or not spare
-        cleared = (last and drop.at_most(CLEARING_Z) < detect) or (
+        drop, detect = drop.minus(accepted), self.options.to_detect
+        cleared = (final and drop.upper_bound(_PASS_Z) < detect) or (
             stage.sequential and drop.rules_out(detect, MISS_RATE)
         )
-        p, proved = 1.0, drop.less(self._unlocated_error(group))
-        may_fail = reference != "latest" or self._gain_is_confirmed(group)
+        p, proved = 1.0, drop.minus(self._cascade_bias(group))
+        may_fail = name != "latest" or self._gain_is_confirmed(group)
         if may_fail and proved.estimate > max(1e-9, self.options.min_effect - 1e-9):
-            wary = proved.cautious()
+            widened = proved.t_widened()
             if not stage.sequential:
-                p = wary.fixed_p() / stage.share
+                p = widened.fixed_p() / stage.share
             else:
-                p = wary.running_p(detect) / _RUNNING_SHARE
-                p = min(p, wary.fixed_p() / _LAST_LOOK_SHARE) if last else p
-            p = max(p, wary.reshuffle_p(), self._p_of_load(reference, drop, group)) / share
-        by_load = self._p_of_load(reference, drop, group, exact=True) > share * self.setting.alpha
-        return ReferenceComparison(
-            reference, drop, accepted, min(p, 1.0), cleared, may_fail, by_load
-        )
+                p = widened.sequential_p(detect) / _SEQUENTIAL_SHARE
+                p = min(p, widened.fixed_p() / _FINAL_SHARE) if final else p
+            slowdown = 1 + drop.estimate - math.sqrt(drop.reducible_variance)
+            p = max(p, widened.zero_mean_p(), self._p_of_load(name, slowdown, group)) / share
+        by_load = self._p_of_load(name, 1 + drop.estimate, group) > share * self.context.alpha
+        return _DropTest(name, drop, accepted, min(p, 1.0), cleared, may_fail, by_load)
 
     def _gain_is_confirmed(self, group: Group) -> bool:
-        """One better night of unchanged code may have been luck, and must not turn others red."""
+        """One better run of unchanged code may be chance, and must not fail later runs."""
         window = self._references(group)["window"]
-        beyond_luck = window.last_run_gain()[0] > (_MOST_LUCK + 1e-9) * self._scale(window)
-        return beyond_luck or self.setting.past.latest_follows_change
+        large = window.last_run_gain()[0] > (_MAX_CHANCE_GAIN + 1e-9) * self._scale(window)
+        return large or self.context.reference.latest_follows_change
 
-    def _unlocated_error(self, group: Group) -> float:
+    def _cascade_bias(self, group: Group) -> float:
         """The baseline knows a cascade's error only for the whole suite. It may all lie here."""
         if group.label is None or not self.metric.is_cascade:
             return 0.0
-        correction = self.setting.past.audit(self.metric).correction
-        return max(correction, -correction * (len(self.setting.dataset) / len(group.cases) - 1))
+        correction = self.context.reference.audit(self.metric).correction
+        return max(correction, -correction * (len(self.context.dataset) / len(group.cases) - 1))
 
-    def _p_of_load(
-        self, reference: ReferenceName, drop: Drop, group: Group, *, exact: bool = False
-    ) -> float:
-        """`exact` takes the estimate as it would be after any number of samples."""
+    def _p_of_load(self, name: ReferenceName, slowdown: float, group: Group) -> float:
         if not self._varies_with_load:
             return 0.0
-        pasts = self._references(group) or {"window": self.setting.past.whole(self.metric)}
-        sampling_error = math.sqrt(max(drop.error**2 - drop.lasting, 0.0))
-        ratio = 1 + drop.estimate - (0.0 if exact else sampling_error)
-        return p_of_load(ratio, pasts[reference], pasts["window"].run_means)
+        found = self._references(group) or {"window": self.context.reference.whole(self.metric)}
+        return p_of_load(slowdown, found[name], found["window"].run_means)
 
     def _allowance(self, group: Group) -> float:
-        """The mean over its cases of the most that was accepted for each."""
-        dataset = self.setting.dataset
-        accepted = [a for a in self.setting.past.allowances if a.metric == self.metric.name]
-        implied = np.zeros(len(dataset))
-        for allowance in accepted:
-            members = (
-                dataset.groups(allowance.by).get(allowance.slice or "", []) if allowance.by else ...
-            )
-            implied[members] = np.maximum(implied[members], allowance.drop)
-        return float(implied[group.cases].mean()) if accepted else 0.0
+        """The mean, over its cases, of the largest drop that was accepted for each."""
+        dataset = self.context.dataset
+        accepted = [a for a in self.context.reference.allowances if a.metric == self.metric.name]
+        by_case = np.zeros(len(dataset))
+        for each in accepted:
+            members = dataset.groups(each.by).get(each.slice or "", []) if each.by else ...
+            by_case[members] = np.maximum(by_case[members], each.drop)
+        return float(by_case[group.cases].mean()) if accepted else 0.0
 
     def _scale(self, window: Forecast) -> float:
         """What `detect` and `min_effect` are shares of."""
         return 1.0 if self.metric.bounds else abs(float(window.mean[window.known].mean())) or 1.0
 
-    def _absolute(self, window: Forecast) -> float:
+    def _absolute_detect(self, window: Forecast) -> float:
         return self.options.to_detect * self._scale(window)
 
-    def _wish(self, group: Group, *, suspicious: bool) -> SampleRequest:
-        if (group.label, suspicious) not in self._wishes:
+    def _request(self, group: Group, *, suspicious: bool) -> SampleRequest:
+        if (group.label, suspicious) not in self._requests:
             window = self._references(group)["window"]
-            known, visits = window.take(window.known), np.zeros(len(window.n))
-            rates = sampling_rates(known, self._absolute(window), suspicious=suspicious)
-            visits[window.known] = rates * CLEARING_ODDS
-            self._wishes[group.label, suspicious] = SampleRequest(visits)
-        return self._wishes[group.label, suspicious]
+            known, observations = window.take(window.known), np.zeros(len(window.n))
+            rates = sampling_rates(known, self._absolute_detect(window), suspicious=suspicious)
+            observations[window.known] = rates * -math.log(MISS_RATE)
+            self._requests[group.label, suspicious] = SampleRequest(observations)
+        return self._requests[group.label, suspicious]
 
-    def _chance_to_settle(self, drop: Drop, spare: int) -> float:
-        """That the estimate ends past either threshold once every spare sample is in."""
-        shrink = drop.samples / (drop.samples + spare)
-        open_now = max(drop.error**2 - drop.lasting, 0.0)
-        final = drop.lasting + open_now * shrink
-        detect = self.options.to_detect
-        passing = detect - CLEARING_Z * math.sqrt(final + detect * drop.slip * shrink)
-        failing = max(self.options.min_effect, z_for(self.setting.alpha) * math.sqrt(final))
-        drift = math.sqrt((open_now + drop.slip**2) * (1 - shrink)) + TINY
-        ends = drop.estimate - passing, failing - drop.estimate
-        return sum(upper_tail(distance / drift) for distance in ends)
+    def _predictive_power(self, drop: Drop, spare: int) -> float:
+        """The probability of a pass or a fail once every spare sample is in."""
+        shrink, detect = drop.samples / (drop.samples + spare), self.options.to_detect
+        final = drop.irreducible_variance + drop.reducible_variance * shrink
+        passing = detect - _PASS_Z * math.sqrt(final + detect * drop.loss_size * shrink)
+        failing = max(self.options.min_effect, z_for(self.context.alpha) * math.sqrt(final))
+        drift = math.sqrt((drop.reducible_variance + drop.loss_size**2) * (1 - shrink)) + TINY
+        distances = drop.estimate - passing, failing - drop.estimate
+        return sum(upper_tail(distance / drift) for distance in distances)
 
-    def _finding(
-        self, chosen: ReferenceComparison, cleared: bool, wish: SampleRequest | None
-    ) -> Assessment:
-        drop, detect = chosen.drop, self.options.to_detect
-        sign = -1 if self.metric.higher_is_better else 1
-        # A running test rules `detect` out a little before the 95% bound passes it.
-        most = min(drop.at_most(), detect) if chosen.cleared else drop.at_most()
-        ends = [drop.at_least() + chosen.accepted, most + chosen.accepted]
-        low, high = sorted(sign * possible(self.metric, drop, end) for end in ends)
-        figures = {
-            "estimate": sign * possible(self.metric, drop, drop.estimate + chosen.accepted) + 0.0,
-            "low": low,
-            "high": high,
-            "bar": sign * (detect + chosen.accepted),
-            "min_effect": sign * (self.options.min_effect + chosen.accepted),
-            "baseline": natural(self.metric, drop.baseline),
-            "reference": chosen.reference,
-            "cases": drop.cases,
-        }
+    def _assessment(self, test: _DropTest) -> Assessment:
+        metric, drop = self.metric, test.drop
+        min_effect, detect = self.options.min_effect, self.options.to_detect
+        # The sequential test rules `detect` out a little before the 95% bound passes it.
+        upper = min(drop.upper_bound(), detect) if test.cleared else drop.upper_bound()
+        estimate, *interval = (
+            within_range(size, drop.baseline) if metric.bounds else max(size, -1.0)
+            for size in (end + test.accepted for end in (drop.estimate, drop.lower_bound(), upper))
+        )
+        name = _NAMES.get(test.reference, self.context.reference.name)
+        level = natural(metric, drop.baseline)
+        change = MetricChange(
+            metric, estimate, f"{name}'s", level, min_effect, detect, test.accepted
+        )
 
-        def explain(verdict: Verdict, level: float) -> str:
-            return Explanation(self.metric, self.options.min_effect, detect).of(
-                chosen, verdict, level
+        def explain(verdict: Verdict, alpha: float) -> str:
+            if verdict == "fail":
+                return change.significance(test.p)
+            return change.ruled_out() if verdict == "pass" else self._why_open(test, change, alpha)
+
+        cause: Cause = "undecided" if test.may_fail else "unconfirmed_gain"
+        figures = change.figures(drop.cases, interval) | {"reference": test.reference}
+        return Assessment(explain, test.p, test.cleared, cause=cause, figures=figures)
+
+    def _why_open(self, test: _DropTest, change: MetricChange, alpha: float) -> str:
+        drop, upper = test.drop, test.drop.upper_bound(_PASS_Z)
+        if not test.may_fail:
+            return f"{change}. That run stood far above the others, and may have been luck."
+        if test.by_load and drop.estimate >= self.options.to_detect:
+            return (
+                f"{change}, which the provider's load may explain. More promoted runs would tell."
             )
+        excluded = f"no {change.noun}"
+        if upper < (drop.baseline if self.metric.bounds else 1):
+            excluded = f"only a {change.noun} over {self.metric.show_change(upper)}"
+        return f"{change}; {excluded} is ruled out. {self._remedy(drop, alpha)}"
 
-        cause: Cause = "undecided" if chosen.may_fail else "unconfirmed_gain"
-        return Assessment(explain, chosen.p, cleared, cause=cause, wish=wish, figures=figures)
+    def _remedy(self, drop: Drop, alpha: float) -> str:
+        """How many more calls or cases would give a verdict, if the estimate held."""
+        detect = self.options.to_detect
+        to_pass = max(detect - drop.estimate, 0) / _PASS_Z
+        to_fail = drop.estimate / z_for(alpha) if drop.estimate >= self.options.min_effect else 0
+        target = max(to_pass, to_fail) ** 2
+        variance = drop.error**2 + (detect * drop.loss_size if to_pass > to_fail else 0)
+        for noun, count, floor in (
+            ("more call", drop.samples, drop.irreducible_variance),
+            ("more case", drop.cases, drop.between_run_variance),
+        ):
+            if target > 1.5 * floor:
+                more = count * ((variance - floor) / (target - floor) - 1)
+                return f"About {plural(round_count(max(more, count / 4)), noun)} would settle it."
+        return "Whole runs vary by too much for more cases or calls to settle it."
 
 
-def _adds_anything(anchor: Forecast, window: Forecast, negligible: float) -> bool:
+def _worth_testing(anchor: Forecast, window: Forecast, negligible: float) -> bool:
     """An anchor that is level with the window, but for noise, would only cost a second test."""
-    if (anchor.known & ~window.known).any():  # cases whose scores have stopped
+    if (anchor.known & ~window.known).any():  # cases that no longer get scores
         return True
-    shared = anchor.known & window.known
-    if not shared.any():
+    if not (both := anchor.known & window.known).any():
         return False
-    gap = float((anchor.mean - window.mean)[shared].mean())
-    variance = sum(float((past.noise / past.n.clip(1))[shared].sum()) for past in (anchor, window))
-    return gap > min(math.sqrt(variance) / shared.sum(), negligible) + 1e-9
+    gap = float((anchor.mean - window.mean)[both].mean())
+    variance = sum(float((f.sample_variance / f.n.clip(1))[both].sum()) for f in (anchor, window))
+    return gap > min(math.sqrt(variance) / both.sum(), negligible) + 1e-9

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from noslip.core.records import Metric, Sample
+from noslip.stats.aggregate import Tries
 from noslip.stats.basics import Floats, Indices, Mask
 
 Number = TypeVar("Number", float, Floats)
@@ -21,8 +22,8 @@ class ScoreMatrix:
         self.missing: dict[str, Mask] = {name: np.zeros(shape, bool) for name in metrics}
         # Only where a grader gave any: what to add to a value to remove the grader's known error.
         self.corrections: dict[str, Floats] = {}
-        self.violated: dict[str, Mask] = {}  # likewise: by samples that gave no answer
-        self.not_applicable: set[str] = set()  # the graders that passed over any sample
+        self.violated: dict[str, Mask] = {}  # violations by samples that gave no answer
+        self.not_applicable: set[str] = set()  # the graders that did not apply to some sample
         self.shown: set[str] = set()  # the parts of a trace that any sample let noslip see
         # By the key of a failed call: the samples that had it, and what went wrong.
         self.failed_calls: dict[str, dict[tuple[int, int], str]] = {}
@@ -30,7 +31,7 @@ class ScoreMatrix:
         self.crashed = np.zeros(shape, bool)
         self.timed_out = np.zeros(shape, bool)
         self.cached = np.zeros(shape, bool)
-        self.inclusion: Floats = np.ones(cases)  # each case's chance of having been sampled
+        self.inclusion: Floats = np.ones(cases)  # each case's probability of being sampled
 
     def add(self, position: int, sample: Sample) -> None:
         """Record a sample, in place of an earlier try at it."""
@@ -69,7 +70,7 @@ class ScoreMatrix:
         return reduce(np.logical_or, self.missing.values(), np.zeros_like(self.taken))
 
     def corrected(self, name: str, values: Floats, cases: Indices | Mask | slice) -> Floats:
-        """These cases' values as a level needs them. They may then leave the metric's range."""
+        """These cases' values with a cascade's corrections. They may leave the metric's range."""
         return values + self.corrections[name][cases] if name in self.corrections else values
 
     def corrections_of(self, metric: Metric) -> Floats:
@@ -78,7 +79,7 @@ class ScoreMatrix:
         values = self.values[metric.name]
         return (self.corrected(metric.name, values, slice(None)) - values) / (high - low)
 
-    def assuming(self, name: str, missing: Mask, *, best: bool, bar: float = 0.0) -> Floats:
+    def imputed(self, name: str, missing: Mask, *, best: bool, bar: float = 0.0) -> Floats:
         """The metric's values with each missing one at its best, or at its worst.
 
         A quantity has no worst. It gets the highest seen, and at least twice the mean and the bar.
@@ -96,6 +97,12 @@ def oriented(metric: Metric, values: Floats) -> Floats:
         return values if metric.higher_is_better else -values
     low, high = metric.bounds
     return (values - low) / (high - low)
+
+
+def outcomes(metric: Metric, values: Floats, tries: Tries | None) -> Floats:
+    """What a regression gate compares: oriented scores, or one outcome for each k tries."""
+    scores = oriented(metric, values)
+    return tries.blocks(scores) if tries else scores
 
 
 def natural(metric: Metric, value: Number) -> Number:

@@ -41,7 +41,7 @@ def move_anchor(
     reference = forecast_of(held, metric)
     earlier = history_of([" ".join(window[:-2]) for window in windows], metric)
     if earlier.n.any():
-        reference = reference.in_weather_of(forecast_of(earlier, metric))
+        reference = reference.with_run_variance_of(forecast_of(earlier, metric))
     latest = [window[-1] for window in windows]
     previous = [window[-2] if len(window) > 1 else ABSENT for window in windows]
     gain = _gain(reference, latest, metric)

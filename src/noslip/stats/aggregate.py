@@ -1,4 +1,4 @@
-"""pass@k, pass^k and majority: each is the chance that enough of k tries pass."""
+"""pass@k, pass^k and majority: each is the probability that enough of k tries pass."""
 
 from math import comb
 from typing import NamedTuple
@@ -12,23 +12,22 @@ class Tries(NamedTuple):
     needed: int
     k: int
 
-    def chance(self, values: Floats) -> Floats:
+    def probability(self, values: Floats) -> Floats:
         """Unbiased for each case, from all its samples; NaN with fewer than k of them."""
         counts = np.stack([(values >= 1).sum(-1), (~np.isnan(values)).sum(-1)], axis=-1)
         pairs, inverse = np.unique(counts, axis=0, return_inverse=True)
-        return np.array([self._chance(int(c), int(n)) for c, n in pairs])[inverse.ravel()]
+        return np.array([self._probability(int(c), int(n)) for c, n in pairs])[inverse.ravel()]
 
-    def _chance(self, passes: int, n: int) -> float:
+    def _probability(self, passes: int, n: int) -> float:
         if n < self.k:
             return np.nan
         ways = range(self.needed, self.k + 1)
         return sum(comb(passes, j) * comb(n - passes, self.k - j) for j in ways) / comb(n, self.k)
 
     def blocks(self, values: Floats) -> Floats:
-        """Each k samples in turn as one outcome, so that outcomes stay independent."""
-        packed = np.sort(np.where(np.isnan(values), np.inf, np.arange(values.shape[-1])), axis=-1)
-        order = np.where(np.isinf(packed), 0, packed).astype(int)
-        values = np.where(np.isinf(packed), np.nan, np.take_along_axis(values, order, -1))
+        """One outcome for each consecutive k samples, so that outcomes are independent."""
+        scored_first = np.argsort(np.isnan(values), axis=-1, kind="stable")
+        values = np.take_along_axis(values, scored_first, -1)
         width = max(values.shape[-1] // self.k, 1) * self.k
         padded = np.full((*values.shape[:-1], width), np.nan)
         padded[..., : values.shape[-1]] = values[..., :width]

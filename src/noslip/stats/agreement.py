@@ -1,4 +1,4 @@
-"""How well a judge agrees with people, and what its pass rate is worth once that is known.
+"""How well a judge agrees with people, and its pass rate corrected for its errors.
 
 Verdicts come as a matrix: a row for each case, and a column for each order in which the judge saw
 it. The case is the unit, so asking twice never narrows an interval as twice the cases would.
@@ -26,9 +26,9 @@ class Figure(NamedTuple):
 
 def share(hits: Floats) -> Figure:
     """The mean of each case's share of hits. With one verdict a case, the interval is Wilson's."""
-    mean, spread = float(hits.mean()), float(hits.var())
-    worth = len(hits) * min(mean * (1 - mean) / spread, 2) if spread > TINY else len(hits)
-    return Figure(mean, *wilson(mean, worth))
+    mean, variance = float(hits.mean()), float(hits.var())
+    effective_n = len(hits) * min(mean * (1 - mean) / variance, 2) if variance > TINY else len(hits)
+    return Figure(mean, *wilson(mean, effective_n))
 
 
 def kappa(human: Indices, judge: Indices) -> Figure | None:
@@ -37,7 +37,7 @@ def kappa(human: Indices, judge: Indices) -> Figure | None:
     by_human = np.bincount(human, minlength=labels) / human.size
     by_judge = np.bincount(judge.ravel(), minlength=labels) / judge.size
     chance = (1 - by_judge[human]) + (1 - by_human[judge]).mean(1)
-    return _beyond_chance((judge != human[:, None]).mean(1), chance)
+    return _chance_corrected((judge != human[:, None]).mean(1), chance)
 
 
 def weighted_kappa(human: Floats, judge: Floats) -> Figure | None:
@@ -48,10 +48,10 @@ def weighted_kappa(human: Floats, judge: Floats) -> Figure | None:
     human, judge = human / span, judge / span
     chance = (human - judge.mean()) ** 2 + judge.var()
     chance += ((judge - human.mean()) ** 2).mean(1) + human.var()
-    return _beyond_chance(((judge - human[:, None]) ** 2).mean(1), chance)
+    return _chance_corrected(((judge - human[:, None]) ** 2).mean(1), chance)
 
 
-def _beyond_chance(distance: Floats, chance: Floats) -> Figure | None:
+def _chance_corrected(distance: Floats, chance: Floats) -> Figure | None:
     """One less the ratio of the disagreement seen to that of two independent raters.
 
     `chance` adds up, for each case, how far each of its two labels is from the other side's labels
@@ -62,9 +62,9 @@ def _beyond_chance(distance: Floats, chance: Floats) -> Figure | None:
     if expected < 1e-12:
         return None
     variance = float((distance - seen * chance / expected).var()) / cases
-    worth = seen * (1 - seen) / variance if variance > 1e-15 and seen < 1 else cases
-    low, high = wilson(seen, worth)
-    value = round(1 - seen / expected, 12) + 0.0  # no dust, and no minus sign, on a plain zero
+    effective_n = seen * (1 - seen) / variance if variance > 1e-15 and seen < 1 else cases
+    low, high = wilson(seen, effective_n)
+    value = round(1 - seen / expected, 12) + 0.0  # so that zero is exact and has no minus sign
     return Figure(value, max(1 - high / expected, -1.0), 1 - low / expected)
 
 
@@ -87,15 +87,15 @@ def spearman_within(left: Floats, right: Floats, groups: Floats) -> Figure | Non
 
 
 def _correlation(left: Floats, right: Floats, groups: int) -> Figure | None:
-    freedom = len(left) - 2 - groups
-    if freedom < 1 or min(left.std(), right.std()) < 1e-9:
+    dof = len(left) - 2 - groups
+    if dof < 1 or min(left.std(), right.std()) < 1e-9:
         return None
     value = float(np.corrcoef(left, right)[0, 1])
     # Fisher's transform, with Bonett and Wright's variance for ranks.
     centre = math.atanh(min(max(value, -1 + 1e-12), 1 - 1e-12))
-    error = math.sqrt((1 + value**2 / 2) / freedom)
+    error = math.sqrt((1 + value**2 / 2) / dof)
     if groups > 1 and abs(value) > 1e-9:
-        # Within groups, a good judge's score varies on a few cases only, and they carry it all.
+        # Within groups, a good judge's score varies on a few cases only, which dominate the error.
         products = left * right
         error = max(error, abs(centre) * float(np.linalg.norm(products) / abs(products.sum())))
     margin = Z95 * error
@@ -115,9 +115,10 @@ def prediction_powered(human: Floats, judged: Floats, unlabelled: Floats) -> Fig
     The judge's mean is corrected by its error on the labelled cases. Its weight is tuned as in
     PPI++, so that a useless judge leaves the labelled cases' own mean.
     """
-    spread = float(np.concatenate([judged, unlabelled]).var())
-    together = float(((human - human.mean()) * (judged - judged.mean())).mean())
-    weight = min(max(together / (spread * (1 + len(human) / len(unlabelled)) + TINY), 0.0), 1.0)
+    judge_variance = float(np.concatenate([judged, unlabelled]).var())
+    covariance = float(((human - human.mean()) * (judged - judged.mean())).mean())
+    slope = covariance / (judge_variance * (1 + len(human) / len(unlabelled)) + TINY)
+    weight = min(max(slope, 0.0), 1.0)
     errors = human - weight * judged
     mean = min(max(weight * float(unlabelled.mean()) + float(errors.mean()), 0.0), 1.0)
     variance = _variance_of_mean(errors) + weight**2 * float(unlabelled.var()) / len(unlabelled)

@@ -1,11 +1,11 @@
-"""Tests on a stream of scores that stay valid however often they are looked at.
+"""Anytime-valid tests on a stream of scores: they hold however often they are looked at.
 
-Each is a bet that is fair, or worse, while nothing is wrong. By Ville's inequality the chance that
-such a bet ever multiplies its stake by 1/alpha is at most alpha, so one over the wealth is a
-p-value at every moment. Scores lie in 0..1, higher is better, and only their means matter. A stake
-may depend on anything but the scores that it is placed on.
+Each is a test supermartingale (an e-process), built by betting: under the null hypothesis its
+wealth cannot grow in expectation. By Ville's inequality it ever reaches 1/alpha with probability
+at most alpha, so one over the wealth is a p-value at every moment. Scores lie in 0..1, higher is
+better, and only their means matter. A stake may depend on anything but the scores it is placed on.
 
-A score that is missing is given as None. It counts as 1 in a bet on a fall and as 0 in a bet
+A score that is missing is given as None. It counts as 1 in a test for a fall and as 0 in a test
 against one, so that it can bring about neither verdict.
 """
 
@@ -14,163 +14,158 @@ import operator
 from collections import deque
 from collections.abc import Sequence
 
-# One bet for each of these multiples of the gap that matters. The ends get little of the money:
-# the smallest seldom pays within a rollout, and the largest pays fast whatever it starts with.
-_GAPS = (0.5, 1.0, 2.0, 4.0)
-_MONEY = (0.1, 0.4, 0.4, 0.1)
-_MOST_AT_RISK = 0.8  # of a bet's wealth, on one score
-_RICHEST = 1e100
-_LEVEL_GAP = 0.05
+# A mixture of bets, tuned to these multiples of the effect that matters. The ends get little
+# weight: the smallest seldom pays within a rollout, and the largest pays fast with any weight.
+_EFFECTS = (0.5, 1.0, 2.0, 4.0)
+_WEIGHTS = (0.1, 0.4, 0.4, 0.1)
+_MAX_AT_RISK = 0.8  # of a bet's wealth, on one score
+_MAX_WEALTH = 1e100
+_THRESHOLD_EFFECT = 0.05
 _BLOCK = 16  # scores
-_NEAR = 200  # scores apart, at most, in a block; an arm that is silent for longer has gone
-_RESERVE = 5000  # unused scores kept for that event
-_BOUND_STAKES = tuple((s, -math.log1p(-s) - s) for s in (0.8, 0.4, 0.2, 0.1, 0.05, 0.02))
+_MAX_LAG = 200  # scores between those of one block; an arm that is idle for longer has ended
+_MAX_UNUSED = 5000  # scores of an arm that are kept in case it ends
+_BERNSTEIN_STAKES = tuple((s, -math.log1p(-s) - s) for s in (0.8, 0.4, 0.2, 0.1, 0.05, 0.02))
 
 
-class Running:
-    """A mean and a variance. The guesses start from one imagined score, so they always exist."""
+class RunningMoments:
+    """A mean and a variance. Both start from one pseudo-observation, so they always exist."""
 
     def __init__(self) -> None:
-        self.count, self.total, self.surprise = 0, 0.0, 0.0
-        self.guess = 0.5
+        self.count, self.total, self.squared_errors = 0, 0.0, 0.0
+        self.prediction = 0.5  # of the next score
 
     def add(self, score: float) -> None:
-        self.surprise += (score - self.guess) ** 2
+        self.squared_errors += (score - self.prediction) ** 2
         self.count += 1
         self.total += score
-        self.guess = (self.total + 0.5) / (self.count + 1)
+        self.prediction = (self.total + 0.5) / (self.count + 1)
 
     @property
     def mean(self) -> float:
-        return self.total / self.count if self.count else self.guess
+        return self.total / self.count if self.count else self.prediction
 
     @property
     def variance(self) -> float:
-        return (self.surprise + 0.25) / (self.count + 1)
+        return (self.squared_errors + 0.25) / (self.count + 1)
 
     def lower_bound(self, alpha: float) -> float:
-        """Under the true mean at every count at once (empirical Bernstein), but for `alpha`."""
-        price = math.log(len(_BOUND_STAKES) / alpha)
-        slack = min((price + cost * self.surprise) / stake for stake, cost in _BOUND_STAKES)
+        """An empirical Bernstein confidence sequence for the mean."""
+        log_odds = math.log(len(_BERNSTEIN_STAKES) / alpha)
+        slack = min((log_odds + psi * self.squared_errors) / s for s, psi in _BERNSTEIN_STAKES)
         return (self.total - slack) / max(self.count, 1)
 
 
 def margin(variance: float, count: float) -> float:
-    """Half the width of an approximate 95% interval that holds at every count: for display."""
-    spread = count + 20  # makes the interval tightest at a few hundred scores
-    return math.sqrt(variance * spread * math.log(spread / 20 / 0.05**2)) / count
+    """Half the width of an approximate 95% confidence sequence: for display."""
+    padded = count + 20  # makes the interval tightest at a few hundred scores
+    return math.sqrt(variance * padded * math.log(padded / 20 / 0.05**2)) / count
 
 
-class _Bets:
-    """`later` is the share of the money that is held back and staked bit by bit.
+class EProcess:
+    """`deferred` is the share of the initial wealth that is released gradually.
 
-    Without it, a month of good scores would leave nothing to bet on a fall that comes after.
+    Without it, a month of good scores would leave no wealth to detect a fall that comes after.
     """
 
-    def __init__(self, later: float = 0.0) -> None:
-        self._wealths = [1.0 - later] * len(_GAPS)
-        self._later = self._held = later
+    def __init__(self, deferred: float = 0.0) -> None:
+        self._wealths = [1.0 - deferred] * len(_EFFECTS)
+        self._deferred = self._reserve = deferred
         self._rounds = 0
 
-    def settle(self, factors: Sequence[float]) -> None:
+    def multiply(self, factors: Sequence[float]) -> None:
         released = 0.0
-        if self._later:
+        if self._deferred:
             self._rounds += 1
-            released = self._held - self._later / math.sqrt(1 + self._rounds / 500)
-            self._held -= released
+            released = self._reserve - self._deferred / math.sqrt(1 + self._rounds / 500)
+            self._reserve -= released
         pairs = zip(self._wealths, factors, strict=True)
-        self._wealths = [min((wealth + released) * factor, _RICHEST) for wealth, factor in pairs]
+        self._wealths = [min((wealth + released) * factor, _MAX_WEALTH) for wealth, factor in pairs]
 
-    def on_score(self, gain: float, worst_loss: float, variance: float, gap: float) -> None:
-        limit = _MOST_AT_RISK / max(worst_loss, 1e-3)
-        self.settle([1 + min(size * gap / variance, limit) * gain for size in _GAPS])
+    def bet(self, gain: float, worst_loss: float, variance: float, effect: float) -> None:
+        limit = _MAX_AT_RISK / max(worst_loss, 1e-3)
+        self.multiply([1 + min(size * effect / variance, limit) * gain for size in _EFFECTS])
 
     @property
     def p(self) -> float:
-        return 1 / max(sum(map(operator.mul, self._wealths, _MONEY)) + self._held, 1.0)
+        return 1 / max(sum(map(operator.mul, self._wealths, _WEIGHTS)) + self._reserve, 1.0)
 
 
-class _Stretch:
-    """The scores since a fall under a bar most likely began (Page's rule)."""
+class _Cusum:
+    """The scores since a fall under a threshold most likely began (Page's rule)."""
 
     def __init__(self) -> None:
         self.count, self._total, self._shortfall = 0, 0.0, 0.0
 
-    def add(self, score: float, bar: float) -> None:
+    def add(self, score: float, threshold: float) -> None:
         if self._shortfall <= 0:
             self.count, self._total, self._shortfall = 0, 0.0, 0.0
         self.count += 1
         self._total += score
-        self._shortfall += bar - score
+        self._shortfall += threshold - score
 
     @property
     def mean(self) -> float:
         return self._total / max(self.count, 1)
 
 
-class Level:
-    """Is the mean under a fixed bar, or over it? Single scores may be `overshoot` outside 0..1."""
+class OneSampleTest:
+    """Is the mean under a threshold, or over it? Single scores may be `overshoot` outside 0..1."""
 
-    def __init__(self, bar: float, overshoot: float = 0.0) -> None:
-        self.bar, self.scores, self.lately = bar, Running(), _Stretch()
+    def __init__(self, threshold: float, overshoot: float = 0.0) -> None:
+        self.threshold, self.scores, self.recent = threshold, RunningMoments(), _Cusum()
         self._lowest, self._highest = -overshoot, 1 + overshoot
-        self._under, self._over = _Bets(later=0.2), _Bets()
+        self.under, self.over = EProcess(deferred=0.2), EProcess()
 
     def add(self, score: float | None) -> None:
         best, worst = (1.0, 0.0) if score is None else (score, score)
-        variance = self.scores.variance + (self.scores.guess - self.bar) ** 2
-        self._under.on_score(self.bar - best, self._highest - self.bar, variance, _LEVEL_GAP)
-        self._over.on_score(worst - self.bar, self.bar - self._lowest, variance, _LEVEL_GAP)
-        self.lately.add(best, self.bar)
+        threshold = self.threshold
+        variance = self.scores.variance + (self.scores.prediction - threshold) ** 2
+        self.under.bet(threshold - best, self._highest - threshold, variance, _THRESHOLD_EFFECT)
+        self.over.bet(worst - threshold, threshold - self._lowest, variance, _THRESHOLD_EFFECT)
+        self.recent.add(best, threshold)
         if score is not None:
             self.scores.add(score)
 
-    @property
-    def p_under(self) -> float:
-        return self._under.p
 
-    @property
-    def p_over(self) -> float:
-        return self._over.p
+class DeclineTest:
+    """Has the mean fallen under the highest lower confidence bound that it ever had?
 
-
-class Slide:
-    """Has the mean fallen under the best level that it had convincingly held?
-
-    That level is a lower bound, wrong at most half of `alpha` of the time; `p` allows for it.
+    That bound is wrong with probability at most half of `alpha`, and `p` allows for it.
     """
 
-    def __init__(self, gap: float, alpha: float) -> None:
-        self._gap, self._alpha = gap, alpha
-        self._bar, self._bets = 0.0, _Bets(later=1.0)
-        self.scores, self.lately = Running(), _Stretch()
-        self.held = 0.0  # the mean when the bound was at its highest
+    def __init__(self, effect: float, alpha: float) -> None:
+        self._effect, self._alpha = effect, alpha
+        self._bound, self._fallen = 0.0, EProcess(deferred=1.0)
+        self.scores, self.recent = RunningMoments(), _Cusum()
+        self.peak = 0.0  # the mean when the bound was at its highest
 
     def add(self, score: float | None) -> None:
         best = 1.0 if score is None else score
-        if self._bar > 0:
-            self._bets.on_score(self._bar - best, 1 - self._bar, self.scores.variance, self._gap)
-            self.lately.add(best, self._bar)
+        if self._bound > 0:
+            self._fallen.bet(
+                self._bound - best, 1 - self._bound, self.scores.variance, self._effect
+            )
+            self.recent.add(best, self._bound)
         if score is not None:
             self.scores.add(score)
             if self.scores.count % _BLOCK == 0:
                 bound = self.scores.lower_bound(self._alpha / 2)
-                if bound > self._bar:
-                    self._bar, self.held = bound, self.scores.mean
+                if bound > self._bound:
+                    self._bound, self.peak = bound, self.scores.mean
 
     @property
     def p(self) -> float:
-        return min(2 * self._bets.p, 1.0)
+        return min(2 * self._fallen.p, 1.0)
 
     @property
     def drop(self) -> float:
-        return self.held - self.lately.mean if self.lately.count else 0.0
+        return self.peak - self.recent.mean if self.recent.count else 0.0
 
 
 class _Arm:
     def __init__(self) -> None:
-        self.unused: deque[tuple[int, float | None]] = deque(maxlen=_RESERVE)  # with their times
-        self.streak = 0
+        self.unused: deque[tuple[int, float | None]] = deque(maxlen=_MAX_UNUSED)  # with their times
+        self.streak = 0  # scores since the other arm's last
 
     def has(self, count: int, since: float) -> bool:
         return len(self.unused) >= count and self.unused[-count][0] >= since
@@ -183,8 +178,8 @@ class _Arm:
         return taken
 
 
-class Contest:
-    """Is the new arm's mean under the old one's, or is a drop of `detect` ruled out?
+class TwoSampleTest:
+    """Is the new arm's mean under the old one's (`worse`), or within `detect` (`non_inferior`)?
 
     Scores are compared within short blocks of traffic. So the arms' shares may be anything and
     may drift, and an hour of hard questions, which hits both arms, is no evidence. With `relative`,
@@ -194,8 +189,8 @@ class Contest:
     def __init__(self, detect: float, *, relative: bool = False) -> None:
         self._detect, self._relative = detect, relative
         self._old, self._new = _Arm(), _Arm()
-        self._worse, self._close = _Bets(), _Bets()
-        self._pooled = Running()
+        self.worse, self.non_inferior = EProcess(), EProcess()
+        self._pooled = RunningMoments()
         self._clock, self._usual_share, self._recent_share = 0, 0.5, 0.5
         self._weight = self._old_total = self._drop_total = 0.0
 
@@ -206,30 +201,30 @@ class Contest:
         self._clock += 1
         arm.unused.append((self._clock, score))
         arm.streak, other.streak = arm.streak + 1, 0
-        self._usual_share += (new - self._usual_share) / min(self._clock + 1, _NEAR)
+        self._usual_share += (new - self._usual_share) / min(self._clock + 1, _MAX_LAG)
         self._recent_share += (new - self._recent_share) / 12
-        # Lopsided blocks suit a small canary, but would squander one arm on the other's burst.
+        # Unbalanced blocks suit a small canary, but would use up one arm on the other's burst.
         share = sorted((self._usual_share, self._recent_share, 0.5))[1]
-        since = self._clock - _NEAR
-        if arm.streak >= _NEAR:  # after a clean switch, an arm meets the other's past
+        since = self._clock - _MAX_LAG
+        if arm.streak >= _MAX_LAG:  # after a full switch, use the other arm's older scores
             share, since = 0.5, 0
-        news = min(max(round(_BLOCK * share), 1), _BLOCK - 1)
-        while self._new.has(news, since) and self._old.has(_BLOCK - news, since):
-            self._play(self._old.take(_BLOCK - news, since), self._new.take(news, since))
+        n_new = min(max(round(_BLOCK * share), 1), _BLOCK - 1)
+        while self._new.has(n_new, since) and self._old.has(_BLOCK - n_new, since):
+            self._add_block(self._old.take(_BLOCK - n_new, since), self._new.take(n_new, since))
 
     def finish(self) -> None:
         """Use the scores that still wait for a block, since no more will come."""
-        switched = max(self._old.streak, self._new.streak) >= _NEAR // 4
-        since, half = 0 if switched else self._clock - _NEAR, _BLOCK // 2
+        switched = max(self._old.streak, self._new.streak) >= _MAX_LAG // 4
+        since, half = 0 if switched else self._clock - _MAX_LAG, _BLOCK // 2
         while self._old.has(1, since) and self._new.has(1, since):
-            self._play(self._old.take(half, since), self._new.take(half, since))
+            self._add_block(self._old.take(half, since), self._new.take(half, since))
 
-    def _play(self, old_scores: Sequence[float | None], new: Sequence[float | None]) -> None:
+    def _add_block(self, old_scores: Sequence[float | None], new: Sequence[float | None]) -> None:
         old = [score for score in old_scores if score is not None]
         seen = [score for score in new if score is not None]
-        lost, gap = len(new) - len(seen), self._detect * self.unit
-        self._worse.settle(self._factors(old, seen + [1.0] * lost, 0.0, gap))
-        self._close.settle(self._factors(seen + [0.0] * lost, old, -gap, gap))
+        missing, effect = len(new) - len(seen), self._detect * self.unit
+        self.worse.multiply(self._factors(old, seen + [1.0] * missing, 0.0, effect))
+        self.non_inferior.multiply(self._factors(seen + [0.0] * missing, old, -effect, effect))
         for score in (*old, *seen):
             self._pooled.add(score)
         if seen:
@@ -239,20 +234,20 @@ class Contest:
             self._drop_total += weight * (level - sum(seen) / len(seen))
 
     def _factors(
-        self, high: Sequence[float], low: Sequence[float], lead: float, gap: float
+        self, high: Sequence[float], low: Sequence[float], null: float, effect: float
     ) -> list[float]:
-        """What bets pay that the mean of `high` exceeds that of `low` by more than `lead`.
+        """Each bet's e-value against "the mean of `high` exceeds that of `low` by at most `null`".
 
-        The same total is staked on each arm. As 1 + x <= exp(x), the expected pay is at most
-        exp(total * (true difference - lead)), wherever the two pivots, `lead` apart, are put.
+        The same total is staked on each arm. As 1 + x <= exp(x), the expected value is at most
+        exp(total * (true difference - null)), wherever the two pivots, `null` apart, are put.
         """
         share = len(high) / (len(high) + len(low))
-        low_pivot = self._pooled.guess - lead * share
-        high_pivot = low_pivot + lead
-        limit = _MOST_AT_RISK / max((1 - share) * high_pivot, share * (1 - low_pivot), 1e-3)
+        low_pivot = self._pooled.prediction - null * share
+        high_pivot = low_pivot + null
+        limit = _MAX_AT_RISK / max((1 - share) * high_pivot, share * (1 - low_pivot), 1e-3)
         gains = [(1 - share) * (score - high_pivot) for score in high]
         gains += [share * (low_pivot - score) for score in low]
-        stakes = (min(size * gap / self._pooled.variance, limit) for size in _GAPS)
+        stakes = (min(size * effect / self._pooled.variance, limit) for size in _EFFECTS)
         return [math.prod([1 + stake * gain for gain in gains]) for stake in stakes]
 
     @property
@@ -260,13 +255,12 @@ class Contest:
         return self._weight > 0
 
     @property
-    def alone(self) -> bool:
-        """Whether the old arm has fallen silent."""
-        return self._new.streak >= _NEAR
+    def old_arm_ended(self) -> bool:
+        return self._new.streak >= _MAX_LAG
 
     @property
     def baseline(self) -> float:
-        return self._old_total / self._weight if self._weight else self._pooled.guess
+        return self._old_total / self._weight if self._weight else self._pooled.prediction
 
     @property
     def unit(self) -> float:
@@ -280,12 +274,3 @@ class Contest:
     @property
     def drop_margin(self) -> float:
         return margin(2 * self._pooled.variance, 2 * self._weight) if self._weight else 1.0
-
-    @property
-    def p_worse(self) -> float:
-        return self._worse.p
-
-    @property
-    def p_close(self) -> float:
-        """Against a drop of `detect` or more."""
-        return self._close.p

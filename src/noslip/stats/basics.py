@@ -1,4 +1,4 @@
-"""Moments, the normal curve and multiple testing."""
+"""Moments, the normal distribution and multiple testing."""
 
 import math
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ TINY = 1e-30
 
 
 class Moments(NamedTuple):
-    """Count, mean and sum of squared deviations. The mean of nothing is 0."""
+    """Count, mean and sum of squared deviations. The mean of no values is 0."""
 
     n: Floats
     mean: Floats
-    scatter: Floats
+    sum_squares: Floats
 
     @classmethod
     def of(cls, values: Floats) -> "Moments":
@@ -36,14 +36,23 @@ class Moments(NamedTuple):
         n = self.n.sum(-1)
         mean = ratio((self.n * self.mean).sum(-1), n)
         between = (self.n * (self.mean - mean[..., None]) ** 2).sum(-1)
-        return Moments(n, mean, self.scatter.sum(-1) + between)
+        return Moments(n, mean, self.sum_squares.sum(-1) + between)
+
+    @property
+    def dof(self) -> Floats:
+        """Degrees of freedom."""
+        return np.maximum(self.n - 1, 0)
+
+    def within_variance(self) -> float:
+        """The pooled variance of a sample about the mean of its own cell."""
+        return float(self.sum_squares.sum() / max(self.dof.sum(), 1))
 
     def take(self, index: Any) -> "Moments":
-        return Moments(self.n[index], self.mean[index], self.scatter[index])
+        return Moments(self.n[index], self.mean[index], self.sum_squares[index])
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:
-    """Division in which anything over nothing is 0."""
+    """Division that gives 0 where the denominator is 0."""
     return np.divide(top, bottom, out=np.zeros(np.shape(top)), where=bottom > 0)
 
 

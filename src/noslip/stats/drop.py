@@ -1,8 +1,8 @@
-"""How far a score fell from the baseline, paired by case, and the evidence for and against.
+"""How far a score fell from the baseline, paired by case, and the tests of that drop.
 
-A regression is a number of slips: samples that score less than their case's history predicts.
-Few slips follow a Poisson curve and many a normal one, so the estimate is modelled as a shifted
-Poisson count, which is right at both ends.
+A regression is a number of losses: samples that score less than their case's history predicts.
+A few losses follow a Poisson distribution and many a normal one, so the estimate is modelled as a
+shifted and scaled Poisson count, which is right at both extremes.
 """
 
 import math
@@ -12,45 +12,43 @@ import numpy as np
 
 from noslip.stats.basics import TINY, Z95, Floats, Moments, ratio, upper_tail, z_for
 from noslip.stats.forecast import Forecast
-from noslip.stats.level import hidden_gain
+from noslip.stats.level import unobserved_gain
 
-# The drops that the running test bets on, as multiples of `detect`, and the stake on each.
+# The sequential test's alternatives, as multiples of `detect`, and their mixture weights.
 _ALTERNATIVES = {1.0: 0.8, 2.0: 0.15, 6.0: 0.05}
 # Each wave adds this share of the samples so far, so about 6% come after the gates could decide.
 WAVE_GROWTH = 0.12
-# At the 1% level, t squared is about z squared times (1 + 8 / freedom) for five or so runs.
-_CAUTION = 4
-_QUIET_GAINS = 0.002  # the weight of possible gains before any fall: small, but every case may run
+# At the 1% level, t squared is about z squared times (1 + 8 / dof) for five or so runs.
+_T_INFLATION = 4
+_GAIN_WEIGHT = 0.002  # in the allocation, before any drop is seen: small, but every case may run
 
 
 @dataclass(frozen=True)
 class Drop:
     estimate: float
-    steady: float  # the estimate's variance if no case had changed
-    observed: float  # its variance with the changes that were seen, up and down
-    common: float  # the part of that which is the drop itself, not doubt about its size
-    lasting: float  # the part of either variance that more samples of these cases cannot remove
-    night: float  # the part of that which more cases cannot remove either
-    night_error: float  # the standard error of `night`, which rests on a handful of runs
-    slip: float  # what one sample falling all the way would add to the estimate
-    seen_slip: float  # what the falls that were seen added, each
-    gain: float  # what one sample rising all the way would take off it
-    hidden_gain: float  # how far cases that were hardly sampled may have risen unseen
+    null_variance: float  # of the estimate, if no case had changed
+    observed_variance: float  # of the estimate, with the changes that were seen, up and down
+    effect_variance: float  # the part of that which is the mean drop itself, not uncertainty
+    irreducible_variance: float  # the part that more samples of these cases cannot remove
+    between_run_variance: float  # the part of that which more cases cannot remove either
+    between_run_error: float  # the standard error of that variance, which rests on a few runs
+    loss_size: float  # what one sample falling to the worst score would add to the estimate
+    observed_loss_size: float  # what a typical observed loss added
+    gain_size: float  # what one sample rising to the best score would take off it
+    unobserved_gain: float  # how far cases that were hardly sampled may have risen
     baseline: float
     cases: int
     samples: int
 
-    def less(self, allowance: float) -> "Drop":
+    def minus(self, allowance: float) -> "Drop":
         return replace(self, estimate=self.estimate - allowance)
 
-    def over(self, scale: float) -> "Drop":
+    def relative_to(self, scale: float) -> "Drop":
         """The same drop as a share of `scale`."""
-        lengths = {
-            name: getattr(self, name) / scale
-            for name in ("estimate", "slip", "seen_slip", "gain", "hidden_gain")
-        }
-        variances = ("steady", "observed", "common", "lasting", "night", "night_error")
-        return replace(self, **lengths, **{n: getattr(self, n) / scale**2 for n in variances})
+        sizes = ("estimate", "loss_size", "observed_loss_size", "gain_size", "unobserved_gain")
+        variances = [name for name in vars(self) if name.endswith(("_variance", "_error"))]
+        divisors = dict.fromkeys(sizes, scale) | dict.fromkeys(variances, scale**2)
+        return replace(self, **{name: getattr(self, name) / by for name, by in divisors.items()})
 
     def audited(
         self, corrections: Floats, inclusion: Floats, rate: float, before: float, audits: float
@@ -63,193 +61,200 @@ class Drop:
         now = Moments.of(corrections)
         seen = now.n > 0
         weight = 1 / (len(seen) * inclusion[seen] * now.n[seen])  # of one sample
-        parts = np.nan_to_num(corrections[seen]) * weight[:, None]
-        worth = rate / float(weight**2 @ now.n[seen])  # in audits of equal weight
-        squared_error = rate * float((parts**2 / weight[:, None]).sum())
-        pooled = (squared_error * worth + abs(before) * audits) / (worth + audits)
-        falls = -parts[parts < 0]
+        terms = np.nan_to_num(corrections[seen]) * weight[:, None]
+        effective = rate / float(weight**2 @ now.n[seen])  # Kish's effective number of audits
+        squared_error = rate * float((terms**2 / weight[:, None]).sum())
+        pooled = (squared_error * effective + abs(before) * audits) / (effective + audits)
+        observed = self.observed_variance + float((terms**2).sum())
         return replace(
             self,
-            estimate=self.estimate + before - float(parts.sum()),
-            steady=self.steady + pooled * (1 / worth + 1 / audits),
-            observed=self.observed + float((parts**2).sum()) + abs(before) / audits,
-            lasting=self.lasting + pooled / audits,
-            slip=self.slip / rate,
-            seen_slip=max(
-                self.seen_slip, float((falls**3).sum()) / max(float(falls @ falls), TINY)
-            ),
-            gain=self.gain + self.slip / rate - self.slip,
+            estimate=self.estimate + before - float(terms.sum()),
+            null_variance=self.null_variance + pooled * (1 / effective + 1 / audits),
+            observed_variance=observed + abs(before) / audits,
+            irreducible_variance=self.irreducible_variance + pooled / audits,
+            loss_size=self.loss_size / rate,
+            observed_loss_size=max(self.observed_loss_size, _typical_loss(-terms)),
+            gain_size=self.gain_size + self.loss_size / rate - self.loss_size,
             baseline=min(max(self.baseline + before, 0.0), 1.0),
         )
 
-    def cautious(self) -> "Drop":
+    def t_widened(self) -> "Drop":
         """Widened as Student's t would be, with Satterthwaite's degrees of freedom."""
-        extra = _CAUTION * self.night_error**2 / max(self.steady, TINY)
-        extra = min(extra, _CAUTION / 2 * self.night_error)
-        return replace(self, steady=self.steady + extra, observed=self.observed + extra)
+        null, observed, error = self.null_variance, self.observed_variance, self.between_run_error
+        extra = min(_T_INFLATION * error**2 / max(null, TINY), _T_INFLATION / 2 * error)
+        return replace(self, null_variance=null + extra, observed_variance=observed + extra)
 
-    def _unexplained(self, slip: float) -> float:
-        """The variance that is left when the drop itself is put down to slips."""
-        return max(self.steady, self.observed - max(self.estimate, 0) * slip, TINY)
+    def _residual_variance(self, loss_size: float) -> float:
+        """What is left after the Poisson variance of the drop itself."""
+        left = self.observed_variance - max(self.estimate, 0) * loss_size
+        return max(self.null_variance, left, TINY)
 
-    def _log_ratio(self, size: float, slip: float) -> float:
-        return log_ratio(self.estimate, size, self._unexplained(slip), slip)
+    def _log_ratio(self, size: float, loss_size: float) -> float:
+        return log_ratio(self.estimate, size, self._residual_variance(loss_size), loss_size)
 
     def _overshoot(self, boundary: float) -> float:
         """Siegmund's correction for looking only after each wave: 0.583 of a step's deviation."""
-        improvable = max(1 - self.lasting / max(self.steady, self.observed, TINY), 0)
-        return 0.583 * math.sqrt(2 * WAVE_GROWTH * improvable * boundary)
+        total = max(self.null_variance, self.observed_variance, TINY)
+        reducible = max(1 - self.irreducible_variance / total, 0)
+        return 0.583 * math.sqrt(2 * WAVE_GROWTH * reducible * boundary)
 
     def rules_out(self, size: float, miss_rate: float) -> bool:
         """Wald's sequential test of a drop of this size against none."""
-        slip, needed = max(self.slip, self.seen_slip), -math.log(miss_rate)
-        noise = self._unexplained(slip)
-        # Without noise the odds climb evenly, and so overshoot nothing.
-        overshoot = self._overshoot(needed * noise / (noise + size * slip))
-        return -self._log_ratio(size, slip) + overshoot >= needed
+        loss_size, boundary = max(self.loss_size, self.observed_loss_size), -math.log(miss_rate)
+        noise = self._residual_variance(loss_size)
+        # Without noise the likelihood ratio grows smoothly, so there is no overshoot.
+        overshoot = self._overshoot(boundary * noise / (noise + size * loss_size))
+        return -self._log_ratio(size, loss_size) + overshoot >= boundary
 
-    def running_p(self, detect: float) -> float:
+    def sequential_p(self, detect: float) -> float:
         """A p-value against an unchanged agent that stays valid however often it is taken."""
-        bets = [
-            math.log(stake) + self._log_ratio(detect * multiple, self.seen_slip)
-            for multiple, stake in _ALTERNATIVES.items()
+        mixture = [
+            math.log(weight) + self._log_ratio(detect * multiple, self.observed_loss_size)
+            for multiple, weight in _ALTERNATIVES.items()
         ]
-        odds = float(np.logaddexp.reduce(bets)) + self._overshoot(math.log(100))
-        return math.exp(-max(odds, 0.0))
+        log_odds = float(np.logaddexp.reduce(mixture)) + self._overshoot(math.log(100))
+        return math.exp(-max(log_odds, 0.0))
 
     def fixed_p(self) -> float:
         """A p-value against an unchanged agent, for a sample size that was set beforehand."""
         if self.estimate <= 0:
             return 1.0
-        usual = max(self.steady, TINY) / max(self.seen_slip**2, TINY)
-        if usual > 1e8 or not self.seen_slip:
-            return upper_tail(self.estimate / math.sqrt(max(self.steady, TINY)))
+        variance, loss_size = max(self.null_variance, TINY), self.observed_loss_size
+        null_count = variance / max(loss_size**2, TINY)
+        if null_count > 1e8 or not loss_size:
+            return upper_tail(self.estimate / math.sqrt(variance))
         from scipy.special import gammainc
 
-        return float(gammainc(usual + self.estimate / self.seen_slip, usual))
+        return float(gammainc(null_count + self.estimate / loss_size, null_count))
 
-    def reshuffle_p(self) -> float:
-        """A p-value against cases that only traded places, of which the falls were sampled."""
-        # Gains to match the falls may hide where sampling is thin, so the variance allows for them.
-        variance = self.observed + self.estimate * (self.gain - self.slip)
-        return upper_tail(self.estimate / math.sqrt(max(variance, self.steady, TINY)))
+    def zero_mean_p(self) -> float:
+        """A p-value against the weaker null that cases changed, but gains balance the losses."""
+        # The balancing gains may lie where sampling is thin, so the variance allows for them.
+        variance = self.observed_variance + self.estimate * (self.gain_size - self.loss_size)
+        return upper_tail(self.estimate / math.sqrt(max(variance, self.null_variance, TINY)))
 
     @property
     def error(self) -> float:
-        return math.sqrt(max(self.steady, self.observed) - self.common)
+        """The estimate's standard error."""
+        return math.sqrt(max(self.null_variance, self.observed_variance) - self.effect_variance)
 
-    def at_most(self, z: float = Z95) -> float:
-        """Poisson's upper bound, which is well above zero even when no slip was seen."""
-        # The skew fades as the drop nears half of what there was to lose.
-        rare = max(1 - 2 * max(self.estimate, 0) / max(abs(self.baseline), TINY), 0)
-        slip = max(self.slip, self.seen_slip) * (rare if self.baseline > 0 else 1)
-        return self.estimate + z * math.hypot(self.error, slip) + (z * z + 2) / 3 * slip
+    @property
+    def reducible_variance(self) -> float:
+        return max(self.error**2 - self.irreducible_variance, 0.0)
 
-    def at_least(self, z: float = Z95) -> float:
-        return self.estimate - max(z * self.error, self.hidden_gain)
+    def upper_bound(self, z: float = Z95) -> float:
+        """Poisson's, which is well above zero even when no loss was seen."""
+        # The skew fades as the drop nears half of the baseline.
+        skew = max(1 - 2 * max(self.estimate, 0) / max(abs(self.baseline), TINY), 0)
+        size = max(self.loss_size, self.observed_loss_size) * (skew if self.baseline > 0 else 1)
+        return self.estimate + z * math.hypot(self.error, size) + (z * z + 2) / 3 * size
+
+    def lower_bound(self, z: float = Z95) -> float:
+        return self.estimate - max(z * self.error, self.unobserved_gain)
 
 
-def log_ratio(estimate: float, size: float, variance: float, slip: float) -> float:
+def log_ratio(estimate: float, size: float, variance: float, loss_size: float) -> float:
     """The log likelihood ratio of a drop of `size` to none."""
-    if slip * size < 1e-8 * variance:  # so many slips that the curve is normal
+    if loss_size * size < 1e-8 * variance:  # so many losses that the distribution is normal
         return (estimate - size / 2) * size / variance
-    usual = variance / slip**2
-    return (usual + estimate / slip) * math.log1p(size / slip / usual) - size / slip
+    null_count, extra_count = variance / loss_size**2, size / loss_size
+    return (null_count + estimate / loss_size) * math.log1p(extra_count / null_count) - extra_count
 
 
-def paired_drop(past: Forecast, values: Floats, inclusion: Floats) -> Drop | None:
-    """`values` holds each case's samples, and `inclusion` its chance of having been sampled.
+def paired_drop(forecast: Forecast, values: Floats, inclusion: Floats) -> Drop | None:
+    """The Horvitz-Thompson estimate, which is unbiased whichever cases fell.
 
-    Every case must be known to `past`. The estimate is unbiased whichever cases fell.
+    `values` holds each case's samples, and `inclusion` its probability of having been sampled.
+    Every case must be known to the forecast.
     """
     now = Moments.of(values)
     seen = now.n > 0
     if not seen.any():
         return None
     cases = len(seen)
-    exposure = np.where(inclusion < 1, inclusion, now.n)
-    slip = _typical_slip(past.room, exposure * cases)
-    gain = _typical_slip(past.headroom, exposure * cases)
-    hidden = hidden_gain(past.headroom, inclusion) if past.bounded else 0.0
-    both_runs = 1 + 1 / float(past.runs.mean())
-    night = past.night * both_runs
-    shared = night + past.wobble * float((1 + 1 / past.runs).mean()) / cases
-    shrinkage = float((past.mean - past.expected).mean())
-    baseline, baseline_variance = float(past.mean.mean()), float((past.noise / past.n).sum())
+    exposure = np.where(inclusion < 1, inclusion, now.n) * cases
+    two_sides = 1 + 1 / float(forecast.runs.mean())  # this run varies, and so did the baseline's
+    between_runs = forecast.between_run_variance * two_sides
+    interaction = forecast.interaction_variance * float((1 + 1 / forecast.runs).mean()) / cases
+    run_variance = between_runs + interaction
+    baseline_variance = float((forecast.sample_variance / forecast.n).sum())
 
-    past, now, chance = past.take(seen), now.take(seen), inclusion[seen]
+    old, now, chance = forecast.take(seen), now.take(seen), inclusion[seen]
     weight = 1 / (cases * chance)
-    fall = past.expected - now.mean
-    gap = (past.mean - now.mean) ** 2 * past.n * now.n / (past.n + now.n)
-    pooled = (past.scatter + now.scatter + gap) / (past.n + now.n - 1)
-    lasting = max(baseline_variance, float((pooled / past.n / chance).sum())) / cases**2
+    fall = old.expected - now.mean
+    gap = (old.mean - now.mean) ** 2 * old.n * now.n / (old.n + now.n)
+    pooled = (old.sum_squares + now.sum_squares + gap) / (old.n + now.n - 1)
+    irreducible = max(baseline_variance, float((pooled / old.n / chance).sum())) / cases**2
 
-    predicted = weight**2 @ (past.noise / now.n + (1 - chance) * past.doubt)
-    permuted = weight**2 @ (pooled * (1 / now.n + 1 / past.n))
-    own = np.where(now.n > 1, ratio(now.scatter, now.n * (now.n - 1)), fall**2)
-    # With one sample, its distance from the baseline already holds the baseline's own noise.
-    twice = float((weight**2 * chance * np.where(now.n > 1, 0, pooled / past.n)).sum())
-    observed = weight**2 @ ((1 - chance) * fall**2 + chance * own) + max(lasting - twice, 0)
+    predicted = weight**2 @ (old.sample_variance / now.n + (1 - chance) * old.posterior_variance)
+    permuted = weight**2 @ (pooled * (1 / now.n + 1 / old.n))
+    within = np.where(now.n > 1, ratio(now.sum_squares, now.n * (now.n - 1)), fall**2)
+    # With one sample, its distance from the baseline already includes the baseline's variance.
+    overlap = float((weight**2 * chance * np.where(now.n > 1, 0, pooled / old.n)).sum())
+    sampling = float(weight**2 @ ((1 - chance) * fall**2 + chance * within))
+    observed = sampling + max(irreducible - overlap, 0)
 
-    falls = np.nan_to_num(past.expected[:, None] - values[seen]) * (weight / now.n)[:, None]
-    falls = falls[falls > 0]
-    estimate = shrinkage + float(weight @ fall)
-    steady = max(float(predicted) + baseline_variance / cases**2, float(permuted))
-    common = estimate**2 * float(weight**2 @ (1 - chance))
+    losses = np.nan_to_num(old.expected[:, None] - values[seen]) * (weight / now.n)[:, None]
+    estimate = float((forecast.mean - forecast.expected).mean()) + float(weight @ fall)
+    null = max(float(predicted) + baseline_variance / cases**2, float(permuted))
+    effect = estimate**2 * float(weight**2 @ (1 - chance))
     return Drop(
         estimate=estimate,
-        steady=steady + shared,
-        observed=float(observed) + shared,
-        common=min(common, max(float(observed) - steady, 0.0)),
-        lasting=lasting + shared,
-        night=night,
-        night_error=math.sqrt(past.night_doubt) * both_runs,
-        slip=slip,
-        seen_slip=float((falls**3).sum()) / max(float(falls @ falls), TINY),
-        gain=gain,
-        hidden_gain=hidden,
-        baseline=baseline,
+        null_variance=null + run_variance,
+        observed_variance=observed + run_variance,
+        effect_variance=min(effect, max(observed - null, 0.0)),
+        irreducible_variance=irreducible + run_variance,
+        between_run_variance=between_runs,
+        between_run_error=forecast.between_run_error * two_sides,
+        loss_size=_jump_size(forecast.max_loss, exposure),
+        observed_loss_size=_typical_loss(losses),
+        gain_size=_jump_size(forecast.max_gain, exposure),
+        unobserved_gain=unobserved_gain(forecast.max_gain, inclusion) if forecast.bounded else 0.0,
+        baseline=float(forecast.mean.mean()),
         cases=len(weight),
         samples=int(now.n.sum()),
     )
 
 
-def without_rare_gains(past: Forecast, values: Floats, inclusion: Floats) -> Floats:
+def without_rare_gains(forecast: Forecast, values: Floats, inclusion: Floats) -> Floats:
     """The values, less the gains of cases so seldom sampled that one would swamp the variance.
 
-    That can only overstate a drop, so a drop that it rules out is ruled out.
+    That can only overstate a drop, so it is safe to use for ruling one out.
     """
-    rare = inclusion < _typical_rate(past.room, inclusion) / 2
-    return np.where(rare[:, None], np.minimum(values, past.expected[:, None]), values)
+    max_loss = forecast.max_loss
+    rare = inclusion < float(max_loss @ inclusion) / max(float(max_loss.sum()), TINY) / 2
+    return np.where(rare[:, None], np.minimum(values, forecast.expected[:, None]), values)
 
 
-def _typical_rate(room: Floats, inclusion: Floats) -> float:
-    return float(room @ inclusion) / max(float(room.sum()), TINY)
+def _typical_loss(terms: Floats) -> float:
+    """The Poisson jump size that matches the skew of the positive terms."""
+    losses = terms[terms > 0]
+    return float((losses**3).sum()) / max(float(losses @ losses), TINY)
 
 
-def _typical_slip(room: Floats, sampled: Floats) -> float:
-    """Averaged with most weight on the cases that have furthest to fall."""
-    return float(room**2 @ (room / np.maximum(sampled, 1e-9))) / max(float(room @ room), TINY)
+def _jump_size(limit: Floats, exposure: Floats) -> float:
+    """What a sample that moves by its `limit` adds to the estimate. Large limits weigh most."""
+    return float(limit**2 @ (limit / np.maximum(exposure, 1e-9))) / max(float(limit @ limit), TINY)
 
 
-def sampling_rates(past: Forecast, detect: float, *, suspicious: bool) -> Floats:
-    """Visits for each case, on average, that an unchanged agent needs for each unit of log odds.
+def sampling_rates(forecast: Forecast, detect: float, *, suspicious: bool) -> Floats:
+    """Observations of each case that an unchanged agent needs for each unit of log likelihood.
 
     This is Neyman's allocation, on the variance halfway between no drop and `detect`. A case
-    that always fails cannot fall, so it is hardly visited, until there are falls (`suspicious`)
-    that its gains might make up for.
+    that always fails cannot fall, so it is hardly sampled until a drop appears (`suspicious`)
+    that its gains might offset.
     """
-    room, cases = past.room, len(past.n)
-    noise = past.noise + past.doubt
-    if (past.n < 2).all():  # single samples cannot show their noise
-        noise = np.full(cases, 0.25 * float(past.mean.var()))
-    falling = detect / 2 * room**2 / max(float(room.mean()), TINY)
-    rising = detect / 2 * past.headroom**2 / max(float(past.headroom.mean()), detect, TINY)
-    share = np.sqrt(noise + falling + rising * (0.5 if suspicious else _QUIET_GAINS)) + TINY
+    max_loss, max_gain, cases = forecast.max_loss, forecast.max_gain, len(forecast.n)
+    noise = forecast.sample_variance + forecast.posterior_variance
+    if (forecast.n < 2).all():  # single samples cannot show their variance
+        noise = np.full(cases, 0.25 * float(forecast.mean.var()))
+    falling = detect / 2 * max_loss**2 / max(float(max_loss.mean()), TINY)
+    rising = detect / 2 * max_gain**2 / max(float(max_gain.mean()), detect, TINY)
+    share = np.sqrt(noise + falling + rising * (0.5 if suspicious else _GAIN_WEIGHT)) + TINY
     share /= share.sum()
     variance = max(float((noise / share).sum()) / cases**2, TINY)
-    gain = -log_ratio(0.0, detect, variance, _typical_slip(room, share * cases))
-    return share / min(max(gain, 1e-9), 1.0)
+    information = -log_ratio(0.0, detect, variance, _jump_size(max_loss, share * cases))
+    return share / min(max(information, 1e-9), 1.0)
 
 
 def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
@@ -259,25 +264,25 @@ def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
     estimate = float(before.mean() - after.mean())
     first, second = (float(side.var(ddof=1)) / len(side) for side in (before, after))
     variance = first + second
-    if not variance:  # all pass against all fail: each side borrows the spread of both
+    if not variance:  # all pass against all fail: use the variance of both sides together
         variance = float(np.r_[before, after].var()) * (1 / len(before) + 1 / len(after))
     elif estimate:
-        freedom = variance**2 / (first**2 / (len(before) - 1) + second**2 / (len(after) - 1))
-        tail = float(stdtr(freedom, -abs(estimate) / math.sqrt(variance)))
+        dof = variance**2 / (first**2 / (len(before) - 1) + second**2 / (len(after) - 1))
+        tail = float(stdtr(dof, -abs(estimate) / math.sqrt(variance)))
         variance = max(variance, (estimate / max(z_for(tail), TINY)) ** 2)  # t, on the z scale
-    slip = (1.0 if bounded else abs(float(before.mean()))) / len(after)
+    loss_size = (1.0 if bounded else abs(float(before.mean()))) / len(after)
     return Drop(
         estimate=estimate,
-        steady=variance,
-        observed=variance,
-        common=0.0,
-        lasting=variance + slip**2,  # only more cases can help here
-        night=0.0,
-        night_error=0.0,
-        slip=slip,
-        seen_slip=0.0,
-        gain=slip,
-        hidden_gain=0.0,
+        null_variance=variance,
+        observed_variance=variance,
+        effect_variance=0.0,
+        irreducible_variance=variance + loss_size**2,  # only more cases can help here
+        between_run_variance=0.0,
+        between_run_error=0.0,
+        loss_size=loss_size,
+        observed_loss_size=0.0,
+        gain_size=loss_size,
+        unobserved_gain=0.0,
         baseline=float(before.mean()),
         cases=len(after),
         samples=len(after),
