@@ -19,20 +19,27 @@ from noslip.store.runs import COMPARISONS, Store
 
 __all__ = ["CompareOptions", "Locator", "compare", "compare_stored"]
 
+Source = str | tuple[Store, str]  # a file or a run's id; or a run in a store that is open
+
 # As noslip writes it, or with its keys sorted.
 _BASELINE_OPENING = re.compile(r'\s*\{\s*("format":\s*\d+,\s*"suite":|"cases":\s*\{)')
 _RUN_ID = re.compile(r"latest|[0-9a-f-]{4,}")
 
 
 async def compare(
-    baseline: str, candidate: str, root: Path, options: CompareOptions, suites: Sequence[str] = ()
+    baseline: Source,
+    candidate: Source,
+    root: Path,
+    options: CompareOptions,
+    suites: Sequence[str] = (),
 ) -> RunResult:
-    """Each side is a file or a stored run's id. The result is stored under `root`."""
-    first = Locator.parse(baseline)
-    before: Sequence[Side] = (
-        [Committed.read(first.path)] if _is_baseline(first.path) else _read(first, root)
-    )
-    after = _read(Locator.parse(candidate), root)
+    """The result is stored under `root`."""
+    before: Sequence[Side]
+    if isinstance(baseline, str) and _is_baseline(path := Locator.parse(baseline).path):
+        before = [Committed.read(path)]
+    else:
+        before = _read(baseline, root)
+    after = _read(candidate, root)
     if suites:
         before = [side for side in before if side.name in suites] if len(before) > 1 else before
         after = named(after, suites)
@@ -75,7 +82,10 @@ def _is_baseline(path: Path) -> bool:
         return bool(_BASELINE_OPENING.match(file.read(200)))
 
 
-def _read(locator: Locator, root: Path) -> list[FinishedSuite]:
+def _read(source: Source, root: Path) -> list[FinishedSuite]:
+    if not isinstance(source, str):
+        return _stored(*source, Locator(Path(source[1])))
+    locator = Locator.parse(source)
     name = str(locator.path)
     if locator.path.is_file():
         return read_results(locator)

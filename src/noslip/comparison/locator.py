@@ -12,7 +12,7 @@ from noslip.core.files import shown
 from noslip.core.text import clip, some
 from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import label
-from noslip.datasets.rows import column_key
+from noslip.datasets.row import column_key
 
 T = TypeVar("T")
 _LISTED = 40

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from noslip.baseline.file import WINDOW, read_baseline
 from noslip.config.project import DEFAULT_FILE, load_project
-from noslip.store.database import FOLDER
+from noslip.store.database import CACHE_FILE, FOLDER
 from noslip.store.runs import COMPARISONS, Store, StoredRun, remove_runs
 
 _LONGEST_RUN = timedelta(days=1)  # an unfinished run that is younger may still be under way
@@ -35,7 +35,7 @@ def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
         # A promotion may still be on its way to this branch's baseline.
         needed.update([own[0].id], [run.id for run in own if run.promoted][:WINDOW])
     old = [run for run in runs if run.id not in needed and _is_old(run, keep_days)]
-    cache = store.path.with_name("cache.db")
+    cache = store.path.with_name(CACHE_FILE)
     cached = cache.exists()
     freed = 0 if dry_run else remove_runs(store.path, [run.id for run in old])
     return Pruned(old, len(runs) - len(old), freed, cached and not cache.exists())

@@ -18,7 +18,7 @@ from noslip.core.git import tracked_paths
 from noslip.core.records import Case, Output, to_json
 from noslip.datasets.project_files import dataset_files
 from noslip.providers.attempt import Attempt
-from noslip.providers.cache import FILE_LIST, Cache, CacheEntry
+from noslip.store.cache import FILE_LIST, Cache, CacheEntry
 from noslip.usercode.dependencies import (
     MOST_PROJECT_FILES,
     OWN,

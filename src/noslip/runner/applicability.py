@@ -7,7 +7,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.json_path import parse_path
 from noslip.core.text import some
 from noslip.datasets.dataset import Dataset
-from noslip.datasets.rows import column_key
+from noslip.datasets.row import column_key
 from noslip.graders.base import Grader
 
 # Columns that noslip itself reads, and that are therefore no misnamed reference.

@@ -22,7 +22,7 @@ from noslip.datasets.cases import case_hash
 from noslip.datasets.dataset import Dataset
 from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext, texts_in
-from noslip.graders.model_based import UNCERTIFIED
+from noslip.graders.judging import UNCERTIFIED
 from noslip.graders.transcript import other_words
 from noslip.runner.applicability import require_references, require_use
 from noslip.runner.unfinished import checked, scanned

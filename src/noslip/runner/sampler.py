@@ -15,8 +15,9 @@ from noslip.core.errors import Halt
 from noslip.core.masking import redact
 from noslip.core.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
 from noslip.providers.attempt import ATTEMPT, Attempt
-from noslip.providers.gateway import Gateway, unpriced
+from noslip.providers.gateway import Gateway
 from noslip.providers.health import Health, down_message
+from noslip.providers.prices import no_price_message
 from noslip.runner.answer_cache import AnswerCache, Reuse
 from noslip.runner.grading import Grading
 from noslip.store.privacy import sensitive_text
@@ -142,7 +143,7 @@ class Sampler:
         if output.cost_usd is None and not metered and (budget.limits.usd or trial.max_usd):
             unknown = (call.model for call in output.trace.model_calls if call.cost_usd is None)
             if (model := next(unknown, None)) is not None:
-                trial.stop(Halt(unpriced(model)))
+                trial.stop(Halt(no_price_message(model)))
         if output.cost_usd or output.tokens or output.trace.model_calls:
             tokens = (_tokens(output) or 0) - sum(c.input_tokens + c.output_tokens for c in metered)
             budget.charge(max(0.0, _agents_spend(output) - _paid(metered)), max(0, tokens))
