@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from noslip.core.records import Case, to_json
+from noslip.core.records import Case
 from noslip.curation.add import add
 from noslip.curation.target import of_file
 from noslip.datasets.canonical import canonical
 from noslip.datasets.editing.edit import Edit
 from noslip.datasets.editing.files import edited
-from noslip.store.canary import database_path, open_database, queued_cases
+from noslip.store.canary.database import database_path, open_store, queued_cases
 from support.case_files import SUFFIXES, load, ruler, write_cases, write_workbook
 
 
@@ -264,10 +264,8 @@ def test_add_from_a_trace_and_from_the_canarys_queue(project):
     span |= {"startTimeUnixNano": "1", "endTimeUnixNano": "2"}
     project.write("t.json", json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
     assert project.cli("dataset", "add", "--trace", "t.json", "--tag", "prod").code == 0
-    db = open_database(database_path(project.root, "main"))
-    with db:
-        db.execute("INSERT INTO failures VALUES ('q', ?, 0)", [to_json(Case("q", "it broke"))])
-    db.close()
+    with open_store(database_path(project.root, "main")) as store, store.transaction():
+        store.results.add_failures([Case("q", "it broke")], now=0, most=1)
     assert project.cli("dataset", "add", "--queue").code == 0
     cases = {case.input: case for case in load(project.root / "cases.jsonl")}
     assert cases["I am [email]"].fields["origin"].startswith("trace abab")
@@ -276,10 +274,10 @@ def test_add_from_a_trace_and_from_the_canarys_queue(project):
 
 
 def test_additions_at_the_same_time_lose_nothing(project):
-    golden = of_file(str(project.jsonl("a.jsonl", numbered(1))), {})
+    target = of_file(str(project.jsonl("a.jsonl", numbered(1))), {})
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda i: add(golden, [Case("", f"new {i}")]), range(8)))
-    assert len(load(golden.path)) == 9
+        list(pool.map(lambda i: add(target, [Case("", f"new {i}")]), range(8)))
+    assert len(load(target.path)) == 9
 
 
 def test_a_workbook_keeps_its_other_sheets_and_is_not_edited_where_that_would_lose_something(

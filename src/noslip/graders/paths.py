@@ -1,3 +1,0 @@
-from noslip.core.json_path import parse_path
-
-__all__ = ["parse_path"]
