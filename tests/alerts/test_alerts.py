@@ -231,3 +231,10 @@ def test_any_alert_fits_the_services_limits(tmp_path, monkeypatch):
 
         fits()
     assert ROUTING_KEY not in json.dumps([running.messages, [body for _, body in running.hooks]])
+
+
+def test_one_channel_can_be_picked_by_its_position(project, services, night):
+    alert = alerts.Alert(title="Down", verdict="fail", key="k", idempotency_key="k/1")
+    [delivery] = asyncio.run(alerts.send(load_project(project.root), alert, only=2))
+    assert (delivery.channel, delivery.delivered) == ("webhook", True)
+    assert [path for _, path, _ in services.requests] == ["/hook"]

@@ -155,7 +155,7 @@ def test_ordinary_values_change_no_answer_and_leave_the_cache_on(project, monkey
     spell=st.sampled_from(list(SPELLINGS.values())),
     around=st.sampled_from(["", "100% ", "a\\n  b%20", "é😀 "]),
 )
-def test_any_secret_in_any_spelling_goes_and_its_surroundings_stay(middle, spell, around):
+def test_any_secret_in_any_escaping_goes_and_its_surroundings_stay(middle, spell, around):
     secret = f"Start{middle}zEnd"
     assert Masker([secret]).mask(f"{around}{spell(secret)};{around}") == f"{around}{MASK};{around}"
 
@@ -167,7 +167,7 @@ def test_overlapping_and_clipped_secrets():
 
 
 @pytest.mark.parametrize("isolation", ["none", "process"])
-def test_no_spelling_reaches_a_file_or_the_terminal(project, monkeypatch, isolation):
+def test_no_escaping_reaches_a_file_or_the_terminal(project, monkeypatch, isolation):
     monkeypatch.setenv("DATABASE_URL", f"postgres://app:{quote(KEY, safe='')}@db/app")
     basic = [base64.b64encode(f"{user}:{KEY}".encode()).decode() for user in ("a", "ab", "abc")]
     said = " | ".join([*(spell(KEY) for spell in SPELLINGS.values()), *basic])
@@ -233,7 +233,7 @@ def test_thousands_of_matches_are_masked_in_all_of_the_sample(project):
     assert b"shop-mail" not in everything_written(project)
 
 
-def test_the_canary_keeps_no_spelling(project, monkeypatch):
+def test_the_canary_keeps_no_escaping(project, monkeypatch):
     monkeypatch.setenv("DB_PASS", KEY)
     graders = traffic.GRADERS | {"tight": {"type": "no-secrets", "env": ["DB_PASS"]}}
     traffic.configure(project, [{"type": "never", "metric": "tight"}], graders)
@@ -245,7 +245,7 @@ def test_the_canary_keeps_no_spelling(project, monkeypatch):
     assert CORE.encode() not in everything_written(project) + done.text.encode()
 
 
-def test_a_streamed_reply_that_spells_a_secret_is_not_cached(project, monkeypatch):
+def test_a_streamed_reply_that_splits_a_secret_is_not_cached(project, monkeypatch):
     monkeypatch.setenv("DB_PASS", CORE)
     project.write(
         "agent.py",

@@ -163,3 +163,10 @@ def test_a_key_that_the_agent_loads_at_import_is_not_cached(project, server, mon
     configure(project, server, {"python": "agent:run", "cache": {"version": 1}})
     run(project)
     assert b"from-a-dotenv-file" not in everything_written(project)
+
+
+def test_a_call_that_changes_what_the_provider_holds_is_never_replayed(project, server):
+    project.cases(3)
+    configure(project, server, model={"wire": "responses", "params": {"conversation": "c"}})
+    run(project)
+    assert run(project, "cached").samples.cached == 0

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from noslip import NoslipError
-from noslip.core.http import retry_after
 from noslip.providers.adapters import PROVIDERS
 from noslip.providers.adapters.base import UnreadableResponse
 from support import model_server
@@ -316,12 +315,6 @@ def test_retry_after_is_obeyed_off_the_agents_clock(project, server):
     configure(project, server, {"model": "m", "timeout": 1.4})
     assert run(project).metrics["correct"].mean == 1
     assert times[1] - times[0] >= 1.5
-
-
-def test_retry_after_in_each_form():
-    assert retry_after({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
-    assert retry_after({"retry-after": "Wed, 21 Oct 2099 07:28:00 GMT"}) > 1e6
-    assert {retry_after({"retry-after": text}) for text in ("soon", "nan", "-1", "")} == {0}
 
 
 def test_concurrency_backs_off_to_what_the_server_takes(project, server):

@@ -1,7 +1,7 @@
 """Which values are secrets: those that were declared, and those that the environment holds.
 
-A variable's name says whether its value is one. Any value may also hold one, as a URL holds a
-password. Masking an ordinary word would damage answers, so the value has a say too.
+A variable's name decides whether its value is a secret, and any value may contain one, as a URL
+does a password. Values that look like ordinary words are left out: masking them damages answers.
 """
 
 import os
@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
-_SHORTEST_SECRET = 8  # shorter values are flags and counts, and would mask ordinary words
+_MIN_LENGTH = 8  # shorter values are flags and counts, and would mask ordinary words
 
 # These match a name in upper case, with _ between its words.
 _PASSWORD_NAME = re.compile(
@@ -35,7 +35,7 @@ _KEY_NAME = re.compile(r"TOKEN|SECRET|WEBHOOK|\wKEY|KEY_")  # even a plain word 
 _WORD_BREAK = re.compile(r"[ .-]|(?<=[a-z])(?=[A-Z])")
 
 # Passwords that servers ship with, and that examples use.
-_DEFAULTS = re.compile(
+_DEFAULT_PASSWORDS = re.compile(
     r"administrator|anything|changeit|changeme|clickhouse|cassandra|database|development|disabled"
     r"|elasticsearch|localhost|localstack|optional|password|placeholder|postgres(?:ql)?"
     r"|production|rabbitmq|required|undefined",
@@ -51,7 +51,7 @@ _UNESCAPED_USER = re.compile(
     r"://(?P<user>[^\s:/]*+):(?!\d{1,5}/(?![^\s@?,:]+@))(?P<password>(?:(?!://)\S){1,200})@"
 )
 _ORACLE_DSN = re.compile(r"(?:jdbc:oracle:\w+:)?(?P<user>[\w$#]+)/(?P<password>\S+)@")
-_ORACLE_SIGN = re.compile(r"(?:^|_)(?:ORA|DB|DSN|DATABASE|CONN|SQL)|jdbc:|@[\w./-]+:\d", re.I)
+_ORACLE_HINT = re.compile(r"(?:^|_)(?:ORA|DB|DSN|DATABASE|CONN|SQL)|jdbc:|@[\w./-]+:\d", re.I)
 _GO_DSN = re.compile(r"(?P<user>\w+):(?P<password>\S+)@(?:tcp|unix)?[(/]")
 # In a query, a connection string, a list of headers or of options, or JSON.
 _FIELD_NAME = re.compile(r"""(?<![\w.-])([\w.-]++)(?: ?= ?|": ?(?="))""")
@@ -61,7 +61,7 @@ _ASSIGNMENT = re.compile(
     r"""(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*?)(?:[ \t]#|$))""",
     re.M,
 )
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_EXAMPLE_SUFFIXES = (".example", ".sample", ".template", ".dist")
 
 _declared: set[str] = set()
 
@@ -73,19 +73,19 @@ def declare_secret(value: str) -> None:
 
 
 def declare_dotenv(root: Path) -> None:
-    """A command, a worker or a settings class reads these files without our environment's help."""
-    places = [(root, "*/.env"), (root, ".env.*"), (root, "*.env")]
-    for folder, pattern in [*places, *((above, ".env") for above in root.parents)]:
+    """An agent may read `.env` files itself, so their secrets need not be in our environment."""
+    patterns = [(root, "*/.env"), (root, ".env.*"), (root, "*.env")]
+    for folder, pattern in [*patterns, *((above, ".env") for above in root.parents)]:
         with suppress(OSError):
             for file in folder.glob(pattern):
-                if file.is_file() and file.suffix not in _TEMPLATES:
+                if file.is_file() and file.suffix not in _EXAMPLE_SUFFIXES:
                     for name, *value in _ASSIGNMENT.findall(file.read_text("utf-8-sig", "replace")):
-                        _declared.update(_in_variable(name, "".join(value).strip()))
+                        _declared.update(_secrets_in(name, "".join(value).strip()))
 
 
 def is_ordinary(value: str) -> bool:
-    """Whether honest answers are too likely to hold it, for it to be masked wherever it stands."""
-    return len(value) < _SHORTEST_SECRET or bool(_DEFAULTS.fullmatch(value))
+    """Whether it is too likely to occur in ordinary answers to be masked everywhere."""
+    return len(value) < _MIN_LENGTH or bool(_DEFAULT_PASSWORDS.fullmatch(value))
 
 
 def known_secrets() -> frozenset[str]:
@@ -99,14 +99,14 @@ def secrets_version() -> tuple[object, ...]:
 
 @lru_cache(maxsize=1)
 def _secrets_of(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
-    return frozenset(s for name, value in variables for s in _in_variable(name, value.strip()))
+    return frozenset(s for name, value in variables for s in _secrets_in(name, value.strip()))
 
 
-def _in_variable(name: str, value: str) -> Iterator[str]:
+def _secrets_in(name: str, value: str) -> Iterator[str]:
     if name != "PWD":  # the working folder, but a password in a connection string
-        yield from _if_secret(name, value)
+        yield from _secrets_if_named(name, value)
     urls = [*_URL_USER.finditer(value), *_UNESCAPED_USER.finditer(value), _GO_DSN.match(value)]
-    if (oracle := _ORACLE_DSN.match(value)) and _ORACLE_SIGN.search(f"{name}={value}"):
+    if (oracle := _ORACLE_DSN.match(value)) and _ORACLE_HINT.search(f"{name}={value}"):
         urls.append(oracle)
         yield f"/{oracle['password']}@"
     for url in filter(None, urls):
@@ -114,49 +114,49 @@ def _in_variable(name: str, value: str) -> Iterator[str]:
         if password and password == user:  # the user's name is printed, and is no secret
             yield f":{password}@"
         elif password:
-            yield from _if_secret("PASSWORD", password)
+            yield from _secrets_if_named("PASSWORD", password)
         elif _is_token(user):
             yield user
     position = 0
     while field := _FIELD_NAME.search(value, position):
         position = field.end()
-        if _names_secret(field[1]) and (given := _FIELD_VALUE.match(value, position)):
+        if _is_secret_name(field[1]) and (given := _FIELD_VALUE.match(value, position)):
             position = given.end()
-            yield from _if_secret(field[1], given[0].strip("\"'{}"))
+            yield from _secrets_if_named(field[1], given[0].strip("\"'{}"))
 
 
-def _normal(name: str) -> str:
+def _upper_snake(name: str) -> str:
     return _WORD_BREAK.sub("_", name).upper()
 
 
-def _names_secret(name: str) -> bool:
-    return bool(_PASSWORD_NAME.search(name := _normal(name)) or _SECRET_NAME.search(name))
+def _is_secret_name(name: str) -> bool:
+    return bool(_PASSWORD_NAME.search(name := _upper_snake(name)) or _SECRET_NAME.search(name))
 
 
 def _is_setting(name: str, value: str) -> bool:
     """It says how to use a secret or where to find it, as TOKEN_URL and AUTH_MODE do."""
     if "://" in value:
         return not re.search("WEBHOOK|SECRET|PASS", name)
-    if _is_path(value, surely=bool(_PASSWORD_NAME.search(name))):
+    if _is_path(value, must_exist=bool(_PASSWORD_NAME.search(name))):
         return True
     looks_random = any(_is_token(run) and not run.isdigit() for run in re.split(r"[\W_]", value))
     return bool(_SETTING_NAME.search(name)) and not looks_random
 
 
-def _if_secret(name: str, value: str) -> Iterator[str]:
-    if not value or not _names_secret(name) or _is_setting(_normal(name), value):
+def _secrets_if_named(name: str, value: str) -> Iterator[str]:
+    if not value or not _is_secret_name(name) or _is_setting(_upper_snake(name), value):
         return
-    is_password = _PASSWORD_NAME.search(_normal(name))
+    is_password = _PASSWORD_NAME.search(_upper_snake(name))
     if is_ordinary(value):
         if is_password:  # masked only where it can be nothing else
             yield from (f":{value}@", f"{name}={value}")
-    elif is_password or _KEY_NAME.search(_normal(name)) or not _WORD.fullmatch(value):
+    elif is_password or _KEY_NAME.search(_upper_snake(name)) or not _WORD.fullmatch(value):
         yield value
         yield from filter(_is_token, _parts(unquote(value)))
 
 
 def _parts(value: str) -> list[str]:
-    """What is printed on its own: one key of a list, a line of a private key, a webhook's path."""
+    """Parts that may be printed alone: a key of a list, a private key's line, a webhook's path."""
     if value.startswith("{"):  # JSON, whose fields have names of their own
         return []
     if "://" in value:
@@ -168,11 +168,11 @@ def _is_token(text: str) -> bool:
     return len(text) >= 12 and any(map(str.isdigit, text))
 
 
-def _is_path(value: str, *, surely: bool) -> bool:
+def _is_path(value: str, *, must_exist: bool) -> bool:
     """A key in base64 may start with a slash, and even with a folder's name."""
     folder, _, name = value.rpartition("/")
     is_file, in_folder = bool(_FILE.fullmatch(value)), folder.startswith(("/", "."))
     if (is_file or in_folder) and os.path.exists(value):  # noqa: PTH110
         return True
     plain = in_folder and bool(_PLAIN_NAME.fullmatch(name)) and os.path.isdir(folder)  # noqa: PTH112
-    return not surely and (is_file or plain)
+    return not must_exist and (is_file or plain)

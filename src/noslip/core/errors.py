@@ -1,4 +1,4 @@
-"""Every way that noslip stops short, each with its own consequence."""
+"""The errors that end a command, a run or a sample."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -11,17 +11,17 @@ if TYPE_CHECKING:
 
 
 class NoslipError(Exception):
-    """Bad usage, config or data. The message names the cause and the way out."""
+    """Bad usage, config or data. The message names the cause and the fix."""
 
     exit_code = 2
 
     def __str__(self) -> str:
-        """It may quote users' code, and pytest or a caller prints it as it is."""
+        """Masks secrets: the message may quote users' code, and a caller prints it as it is."""
         return redact(super().__str__())
 
 
 class StorageError(NoslipError):
-    """Results could not be read or kept, so nothing was measured."""
+    """Results could not be read or stored, so nothing was measured."""
 
     exit_code = 3
 
@@ -39,7 +39,7 @@ class Outage(Unavailable):
 class Halt(Exception):
     """The run cannot go on (a spent budget, a dead provider). What was measured is kept."""
 
-    sample: "Sample | None" = None  # the one that it cut short, if that had been paid for
+    sample: "Sample | None" = None  # the interrupted one, if it had been paid for
     detail = ""
 
 

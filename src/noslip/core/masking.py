@@ -1,7 +1,7 @@
 """Finding any number of strings in a text, however they are escaped, in linear time.
 
-Libraries disagree on which characters they escape, so spellings are not listed. The text and the
-strings are both unescaped, and one Aho-Corasick automaton searches for all of the strings at once.
+Libraries disagree on which characters they escape, so escaped forms are not listed. The text and
+the strings are both unescaped, and one Aho-Corasick automaton searches for all strings at once.
 """
 
 import base64
@@ -15,14 +15,14 @@ from noslip.core.credentials import declare_secret, known_secrets, secrets_versi
 
 MASK = "[masked]"
 
-_SHORTEST_PART = 6  # of a string; less would match ordinary text
-_LONGEST_STUB = 500  # what a message keeps of a text that it clips
+_MIN_MATCH = 6  # bytes of a string; fewer would match ordinary text
+_MAX_PREFIX = 500  # the most that a message keeps of a text that it truncates
 
 # Text may be escaped several times over, as JSON inside JSON or a URL inside a URL.
 _PERCENT, _BACKSLASH = rb"%(?:25)*", rb"(?:\\|%(?:25)*5[Cc])++"
 _GAP = rb"(?:[\t\n\r+]|%b(?:20|2[Bb]|0[9AaDd])|%b(?:[nrt]|u002[Bb]))" % (_PERCENT, _BACKSLASH)
 _ESCAPE = re.compile(
-    rb"(?=[\s+%%\\&'])(?:(?P<gap>(?: ?%b|  )(?: |%b)*+)" % (_GAP, _GAP)
+    rb"(?=[\s+%%\\&'])(?:(?P<space>(?: ?%b|  )(?: |%b)*+)" % (_GAP, _GAP)
     + rb"|(?P<unicode>%bu[Dd][89ABab][0-9A-Fa-f]{2}%bu[Dd][C-Fc-f][0-9A-Fa-f]{2}|%bu[0-9A-Fa-f]{4})"
     % (_BACKSLASH, _BACKSLASH, _BACKSLASH)
     + rb"|%b(?:x(?P<hex>[0-9A-Fa-f]{2})|(?P<literal>[\"'/]?))" % _BACKSLASH
@@ -33,7 +33,7 @@ _ENTITIES = {b"&amp;": b"&", b"&lt;": b"<", b"&gt;": b">", b"&quot;": b'"', b"&#
 _NEVER_ESCAPED = re.compile(rb"[A-Za-z0-9]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-_Find = tuple[int, int, int]  # which pattern, its start and its end
+_Match = tuple[int, int, int]  # which pattern, its start and its end
 
 
 class Masker:
@@ -46,59 +46,59 @@ class Masker:
         for secret in secrets:
             sources |= dict.fromkeys(_in_base64(_utf8(secret)), secret)
         for pattern, string in list(sources.items()):
-            if len(bare := _unescaped(pattern).strip()) >= _SHORTEST_PART:
-                sources.setdefault(bare, string)
+            if len(decoded := _unescaped(pattern).strip()) >= _MIN_MATCH:
+                sources.setdefault(decoded, string)
         self._patterns = sorted(sources)
         self._sources = [sources[pattern] for pattern in self._patterns]
         self._search = _searcher(self._patterns)
 
     def found_in(self, data: bytes) -> bool:
-        return bool(self._finds(data))
+        return bool(self._matches(data))
 
     def mask(self, text: str) -> str:
         text = self.replace(text, _mask_for)
         if "..." not in text or not self._patterns:
             return text
         *clipped, last = _utf8(text).split(b"...")
-        return b"...".join([*map(self._without_stub, clipped), last]).decode(errors="replace")
+        return b"...".join([*map(self._mask_cut_secret, clipped), last]).decode(errors="replace")
 
     def replace(self, text: str, stand_in: Callable[[str], str]) -> str:
         """The text with each string that is found in it replaced by `stand_in(string)`."""
-        if not (finds := self._finds(data := _utf8(text))):
+        if not (matches := self._matches(data := _utf8(text))):
             return text
         parts, done = [], 0
-        for pattern, start, end in sorted(finds, key=lambda find: (find[1], -find[2])):
+        for pattern, start, end in sorted(matches, key=lambda match: (match[1], -match[2])):
             if start >= done:
                 parts += [data[done:start], stand_in(self._sources[pattern]).encode()]
             done = max(done, end)
         return b"".join([*parts, data[done:]]).decode(errors="replace")
 
-    def _finds(self, data: bytes) -> list[_Find]:
-        if not self._patterns or not self._worth_searching(data):
+    def _matches(self, data: bytes) -> list[_Match]:
+        if not self._patterns or not self._prefilter(data):
             return []
-        finds = self._search(data)
-        if _ESCAPE.search(data) and (hidden := self._search(_unescaped(data))):
-            place = _places(data)
-            finds += [(pattern, place(start), place(end)) for pattern, start, end in hidden]
-        return finds
+        matches = self._search(data)
+        if _ESCAPE.search(data) and (more := self._search(_unescaped(data))):
+            original = _position_map(data)
+            matches += [(pattern, original(start), original(end)) for pattern, start, end in more]
+        return matches
 
     @cached_property
-    def _worth_searching(self) -> Callable[[bytes], object]:
-        """Unescaping is slow, and no spelling changes a string's longest run of letters."""
+    def _prefilter(self) -> Callable[[bytes], object]:
+        """Unescaping is slow, and no escaping changes a string's longest alphanumeric run."""
         runs = {max(_NEVER_ESCAPED.findall(p), key=len, default=b"") for p in self._patterns}
         return bool if min(map(len, runs)) < 3 else _searcher(runs)
 
-    def _without_stub(self, clipped: bytes) -> bytes:
-        """A message may quote a text only up to the middle of a secret."""
-        for start in range(max(len(clipped) - _LONGEST_STUB, 0), len(clipped) - _SHORTEST_PART + 1):
-            at = bisect_left(self._patterns, stub := clipped[start:])
-            if at < len(self._patterns) and self._patterns[at].startswith(stub):
+    def _mask_cut_secret(self, clipped: bytes) -> bytes:
+        """A message may truncate a text in the middle of a secret."""
+        for start in range(max(len(clipped) - _MAX_PREFIX, 0), len(clipped) - _MIN_MATCH + 1):
+            at = bisect_left(self._patterns, prefix := clipped[start:])
+            if at < len(self._patterns) and self._patterns[at].startswith(prefix):
                 return clipped[:start] + MASK.encode()
         return clipped
 
 
 class SecretScanner:
-    """The known secrets, kept at hand for searching many texts. More may come to be known."""
+    """A masker for searching many texts, which is rebuilt when the known secrets change."""
 
     def __init__(self) -> None:
         self._known = frozenset[str]()
@@ -137,11 +137,11 @@ def _masker_of(secrets: frozenset[str]) -> Masker:
 
 
 def _mask_for(string: str) -> str:
-    """A password that is masked only inside a URL leaves the URL its shape."""
+    """A password that is masked only inside a URL keeps the URL's `:` and `@`."""
     return f":{MASK}@" if string[0] + string[-1] == ":@" else MASK
 
 
-def _searcher(patterns: Collection[bytes]) -> Callable[[bytes], list[_Find]]:
+def _searcher(patterns: Collection[bytes]) -> Callable[[bytes], list[_Match]]:
     if not patterns:
         return lambda _: []
     from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
@@ -160,18 +160,18 @@ def _in_base64(secret: bytes) -> Iterator[bytes]:
     """The characters that depend on the secret alone, for each length of what precedes it."""
     for before, shared in enumerate((0, 2, 3)):
         data = bytes(before) + secret
-        if len(part := base64.b64encode(data)[shared : len(data) * 4 // 3]) > _SHORTEST_PART:
+        if len(part := base64.b64encode(data)[shared : len(data) * 4 // 3]) > _MIN_MATCH:
             yield part
 
 
 def _unescaped(data: bytes) -> bytes:
-    """Backslashes go, and any spacing is one space, as is the + that forms write for it."""
-    return _ESCAPE.sub(_meaning, data)
+    """Drops backslashes, and makes any whitespace, or the + of a form, a single space."""
+    return _ESCAPE.sub(_decode_escape, data)
 
 
-def _meaning(escape: re.Match[bytes]) -> bytes:
+def _decode_escape(escape: re.Match[bytes]) -> bytes:
     match escape.lastgroup:
-        case "gap":
+        case "space":
             return b" "
         case "unicode":
             units = b"".join(re.findall(rb"u(\w{4})", escape[0])).decode()
@@ -183,10 +183,10 @@ def _meaning(escape: re.Match[bytes]) -> bytes:
     return escape["literal"]
 
 
-def _places(data: bytes) -> Callable[[int], int]:
-    """From a position in the unescaped data to the same one in the data."""
+def _position_map(data: bytes) -> Callable[[int], int]:
+    """Maps a position in the unescaped data to the same one in the original."""
     after, shifts = array("q", [0]), array("q", [0])
     for escape in _ESCAPE.finditer(data):
-        shifts.append(shifts[-1] + len(escape[0]) - len(_meaning(escape)))
+        shifts.append(shifts[-1] + len(escape[0]) - len(_decode_escape(escape)))
         after.append(escape.end() - shifts[-1])
     return lambda position: position + shifts[bisect_right(after, position) - 1]

@@ -15,11 +15,11 @@ class Attempt:
     case: str = ""
     repeat: int = 0
     held_out: bool = False
-    journal: str = ""  # the run and suite, under which calls are kept
-    reuse: bool = False  # whether calls of other runs may answer
+    journal: str = ""  # the run and suite, under which calls are cached
+    reuse: bool = False  # whether calls that other runs cached may answer
     again: bool = False  # the sample may have been begun before; no finished call is repeated
-    second_try: bool = False  # it failed a moment ago, so failing is no news of the provider
-    patience: float = math.inf  # for one try at a call: the agent's time limit
+    second_try: bool = False  # it has just failed, so failing says nothing of the provider
+    patience: float = math.inf  # the time limit of one try at a call: the agent's own
     started: float = field(default_factory=time.monotonic)
     keys: list[bytes] = field(default_factory=list)  # of the cache entries that it touched
     side_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user

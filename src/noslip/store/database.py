@@ -39,38 +39,38 @@ def storage_errors(path: Path) -> Iterator[None]:
 
 
 def lacks_space(error: BaseException | None) -> bool:
-    """SQLite calls a quota, and no room for a log's index, an I/O error."""
+    """SQLite reports a spent quota, or no room for the log's index, as an I/O error."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 def connect_when_full(path: Path, migrations: Mapping[str, str]) -> sqlite3.Connection:
-    """For short work that frees space, since on a full disk it keeps everyone else waiting."""
+    """Only for short work that frees space: on a full disk it takes an exclusive lock."""
     try:
         return connect(path, migrations)
     except StorageError as error:
         if not lacks_space(error.__context__):
             raise
-    return connect(path, migrations, alone=True)
+    return connect(path, migrations, exclusive=True)
 
 
 def connect(
-    path: Path, migrations: Mapping[str, str], *, alone: bool = False
+    path: Path, migrations: Mapping[str, str], *, exclusive: bool = False
 ) -> sqlite3.Connection:
     """Migrations are named SQL scripts. Add new ones at the end, and never edit an old one.
 
-    A connection that is `alone` locks the file, and needs no space to share the log's index in.
+    An `exclusive` connection locks the file, and so needs no disk space for the log's index.
     """
     with storage_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not (ignore := path.parent / ".gitignore").exists():
-            write_text(ignore, "*\n")  # whole or not at all: an empty one would stay
+            write_text(ignore, "*\n")  # atomically, since an empty one would never be replaced
         if is_pending(path):
             finish_rewrite(path)
         db = sqlite3.connect(path, timeout=_LOCK_SECONDS, check_same_thread=False)
         try:
-            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if alone else 'NORMAL'}")
-            db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file heeds it
+            db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if exclusive else 'NORMAL'}")
+            db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # applies only to a new file
             _use_write_ahead_log(db)
             _migrate(db, path, list(migrations.values()))
         except BaseException:
@@ -78,7 +78,7 @@ def connect(
             raise
         if is_pending(path):  # a prune saved its copy while this connection waited for the lock
             db.close()
-            return connect(path, migrations, alone=alone)
+            return connect(path, migrations, exclusive=exclusive)
         return db
 
 

@@ -19,7 +19,7 @@ from noslip.core.files import digest, shown
 
 _RESERVE_DIVISOR = 8  # room for half of the runs, if they compress to a quarter
 _CHUNK = 2**16
-_one_thread = threading.Lock()  # a file's lock does not tell a process's threads apart
+_thread_lock = threading.Lock()  # a file's lock does not tell a process's threads apart
 
 
 def files_of(path: Path) -> list[Path]:
@@ -32,24 +32,24 @@ def size_of(files: Iterable[Path]) -> int:
 
 
 def keep_reserve(path: Path) -> None:
-    """Hold room for the copy while there is some. The caller has the database open."""
+    """Reserve disk space for the copy while there is some. The caller has the database open."""
     with suppress(OSError):
         size = size_of(files_of(path)[:2]) // _RESERVE_DIVISOR + _CHUNK
         held = size_of([_reserve_of(path)])
         size = min(size, held + shutil.disk_usage(path.parent).free // 4)  # reports need room too
         with _open(_reserve_of(path)) as file:
             for _ in range(file.seek(0, os.SEEK_END), size, _CHUNK):
-                file.write(os.urandom(_CHUNK))  # some file systems keep no room for zeros
+                file.write(os.urandom(_CHUNK))  # some file systems store zeros in no space
 
 
 def save_copy(path: Path, image: bytearray, cache: Path) -> None:
-    """The caller holds the database's lock. The `cache` goes if nothing else makes the room."""
+    """The caller holds the database's lock. The `cache` is deleted as a last resort."""
     packed, draft = gzip.compress(image, 6), _reserve_of(path)
-    saved = _write(draft, packed) or _write_in_home(path, draft, packed)
+    saved = _try_write(draft, packed) or _try_write_in_home(path, draft, packed)
     if not saved and len(packed) <= shutil.disk_usage(path.parent).free + size_of(files_of(cache)):
         for file in files_of(cache):
             file.unlink(missing_ok=True)
-        saved = _write(draft, packed)
+        saved = _try_write(draft, packed)
     if not saved:
         needed = len(packed) + size_of(files_of(path)[1:])  # SQLite first empties its log
         raise StorageError(
@@ -75,15 +75,15 @@ def finish_rewrite(path: Path) -> None:
             _sync_folder(path)
             _overwrite(path, file, gzip.decompress(copy.read_bytes()))
             copy.unlink()
-            _sync_folder(path)  # if it came back, it would undo later runs
+            _sync_folder(path)  # if a crash restored the copy, it would undo later runs
             drop_copies(path)
 
 
 def drop_copies(path: Path) -> None:
-    """And the reserve, which may hold part of one. The caller has the database open."""
+    """The reserve goes too, as it may hold part of a copy. The caller has the database open."""
     with suppress(OSError, RuntimeError):  # there may be no home
         _reserve_of(path).unlink(missing_ok=True)
-        _in_home(path).unlink(missing_ok=True)
+        _copy_in_home(path).unlink(missing_ok=True)
 
 
 def overwrite(path: Path, image: bytearray) -> None:
@@ -96,11 +96,11 @@ def _overwrite(path: Path, file: IO[bytes], image: bytes | bytearray) -> None:
     for log in files_of(path)[1:]:
         log.unlink(missing_ok=True)
     _sync_folder(path)
-    _fill(file, image)
+    _write_in_place(file, image)
 
 
-def _fill(file: IO[bytes], content: bytes | bytearray) -> None:
-    """In the space that the file already holds."""
+def _write_in_place(file: IO[bytes], content: bytes | bytearray) -> None:
+    """Reuses the disk blocks that the file already holds."""
     file.truncate(len(content))
     file.write(content)
     file.flush()
@@ -109,18 +109,18 @@ def _fill(file: IO[bytes], content: bytes | bytearray) -> None:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[IO[bytes]]:
-    with _one_thread, path.open("r+b") as file:
+    with _thread_lock, path.open("r+b") as file:
         if sys.platform != "win32":  # there, a log that is in use cannot be deleted
             import fcntl
 
-            fcntl.lockf(file, fcntl.LOCK_EX)  # SQLite's own locks heed this one
+            fcntl.lockf(file, fcntl.LOCK_EX)  # it also blocks SQLite's own locks
         yield file
 
 
-def _write(path: Path, content: bytes) -> bool:
+def _try_write(path: Path, content: bytes) -> bool:
     with suppress(OSError):
         with _open(path) as file:
-            _fill(file, content)
+            _write_in_place(file, content)
         _sync_folder(path)
         return True
     with suppress(OSError):
@@ -128,13 +128,13 @@ def _write(path: Path, content: bytes) -> bool:
     return False
 
 
-def _write_in_home(path: Path, link: Path, content: bytes) -> bool:
+def _try_write_in_home(path: Path, link: Path, content: bytes) -> bool:
     with suppress(OSError, RuntimeError):
-        copy = _in_home(path)
+        copy = _copy_in_home(path)
         # Memory and a container's own layer have no device number, and do not outlast a restart.
         if sys.platform == "linux" and os.major(copy.parent.stat().st_dev):
             link.symlink_to(copy)
-            if _write(copy, content):
+            if _try_write(copy, content):
                 return True
             link.unlink()
     return False
@@ -151,7 +151,7 @@ def _reserve_of(path: Path) -> Path:
     return path.with_suffix(".reserve")  # CI caches `runs.db*`, and need not carry this
 
 
-def _in_home(path: Path) -> Path:
+def _copy_in_home(path: Path) -> Path:
     return Path.home() / f".noslip-{digest([str(path.resolve()), path.stat().st_ino])}.gz"
 
 

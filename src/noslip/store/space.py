@@ -10,9 +10,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from noslip.store import rewriting
-from noslip.store.database import connect, connect_when_full, lacks_space, storage_errors
+from noslip.store.database import (
+    CACHE_FILE,
+    connect,
+    connect_when_full,
+    lacks_space,
+    storage_errors,
+)
 
 T = TypeVar("T")
+_Delete = Callable[[sqlite3.Connection], T]
 
 
 def size_on_disk(path: Path) -> int:
@@ -20,50 +27,59 @@ def size_on_disk(path: Path) -> int:
     return rewriting.size_of(rewriting.files_of(path)[:2])
 
 
-def shrink(
-    path: Path, migrations: Mapping[str, str], delete: Callable[[sqlite3.Connection], T]
-) -> T:
-    """Returns what `delete` does. This process must have no other connection to the file."""
-    done: list[T] = []
-    cache = path.with_name("cache.db")
-    # The first way needs twice the space of what is kept, the second that much, and the last only
-    # room for a compressed copy.
-    for scratch in ("FILE", "MEMORY"):
-        with storage_errors(path), closing(connect_when_full(path, migrations)) as db:
-            try:
-                db.execute(f"PRAGMA temp_store = {scratch}")
-                if not done:
-                    with db:
-                        deleted = _deleting(db, delete)
-                    done.append(deleted)
-                if db.total_changes or db.execute("PRAGMA freelist_count").fetchone()[0]:
-                    db.execute("VACUUM")
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                if path != cache:
-                    rewriting.drop_copies(path)
-                    rewriting.keep_reserve(path)
-                return done[0]
-            except sqlite3.Error as error:
-                if not lacks_space(error):
-                    raise
+def shrink(path: Path, migrations: Mapping[str, str], delete: _Delete[T]) -> T:
+    """Returns what `delete` does. This process must have no other connection to the file.
+
+    VACUUM needs twice the space of what is kept, or that much with its scratch data in memory.
+    Failing both, the file is rewritten in place, which needs only room for a compressed copy.
+    """
+    committed: list[T] = []
     with storage_errors(path):
-        with closing(connect(path, migrations, alone=True)) as db:
-            db.execute("PRAGMA cache_spill = OFF")  # the deletion stays in memory
-            db.execute("BEGIN IMMEDIATE")
-            deleted = _deleting(db, delete)
-            image = _compact_image(db)
-            if len(image) > min(size_on_disk(path), _largest_file()):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            if path != cache:
-                rewriting.save_copy(path, image, cache)
-        if path == cache:
-            rewriting.overwrite(path, image)
-        else:
-            rewriting.finish_rewrite(path)
-        return done[0] if done else deleted
+        for scratch in ("FILE", "MEMORY"):
+            with closing(connect_when_full(path, migrations)) as db:
+                try:
+                    db.execute(f"PRAGMA temp_store = {scratch}")
+                    if not committed:
+                        with db:
+                            deleted = _delete_without_zeroing(db, delete)
+                        committed.append(deleted)
+                    _vacuum(db, path)
+                    return committed[0]
+                except sqlite3.Error as error:
+                    if not lacks_space(error):
+                        raise
+        deleted = _rewrite_in_place(path, migrations, delete)
+        return committed[0] if committed else deleted
 
 
-def _largest_file() -> int:
+def _vacuum(db: sqlite3.Connection, path: Path) -> None:
+    if db.total_changes or db.execute("PRAGMA freelist_count").fetchone()[0]:
+        db.execute("VACUUM")
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    if path.name != CACHE_FILE:
+        rewriting.drop_copies(path)
+        rewriting.keep_reserve(path)
+
+
+def _rewrite_in_place(path: Path, migrations: Mapping[str, str], delete: _Delete[T]) -> T:
+    cache = path.with_name(CACHE_FILE)
+    with closing(connect(path, migrations, exclusive=True)) as db:
+        db.execute("PRAGMA cache_spill = OFF")  # the deletion stays in memory
+        db.execute("BEGIN IMMEDIATE")
+        deleted = _delete_without_zeroing(db, delete)
+        image = _compact_image(db)
+        if len(image) > min(size_on_disk(path), _file_size_limit()):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if path != cache:
+            rewriting.save_copy(path, image, cache)
+    if path == cache:
+        rewriting.overwrite(path, image)
+    else:
+        rewriting.finish_rewrite(path)
+    return deleted
+
+
+def _file_size_limit() -> int:
     if sys.platform != "win32":
         import resource
 
@@ -72,7 +88,7 @@ def _largest_file() -> int:
     return sys.maxsize
 
 
-def _deleting(db: sqlite3.Connection, delete: Callable[[sqlite3.Connection], T]) -> T:
+def _delete_without_zeroing(db: sqlite3.Connection, delete: _Delete[T]) -> T:
     # Some builds of SQLite would first log every deleted page as zeros, which needs as much free
     # disk as is being deleted. Compacting removes those pages anyway.
     db.execute("PRAGMA secure_delete = OFF")
@@ -90,9 +106,9 @@ def _compact_image(db: sqlite3.Connection) -> bytearray:
             copy.execute(f"DELETE FROM {name}" if name.startswith("sqlite_") else sql)
             if kind == "table":
                 rows = db.execute(f"SELECT * FROM {name}")
-                places = ", ".join("?" * len(rows.description))
-                copy.executemany(f"INSERT INTO {name} VALUES ({places})", rows)
+                placeholders = ", ".join("?" * len(rows.description))
+                copy.executemany(f"INSERT INTO {name} VALUES ({placeholders})", rows)
         copy.commit()
         image = bytearray(copy.serialize())
-    image[18:20] = b"\2\2"  # the header's mark of a write-ahead log, which takes space to set later
+    image[18:20] = b"\2\2"  # the header's flags for WAL mode, which take space to set later
     return image
