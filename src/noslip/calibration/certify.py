@@ -18,8 +18,8 @@ from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, shown
 from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext
-from noslip.graders.model_based.cascade import Confidence
-from noslip.graders.model_based.certification import Requirement
+from noslip.graders.judging.certification import Requirement
+from noslip.graders.kinds.cascade import Confidence
 from noslip.providers import Models
 from noslip.runner.grading import measuring
 from noslip.runner.suite_config import SuiteConfig

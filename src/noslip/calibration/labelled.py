@@ -15,9 +15,9 @@ from noslip.datasets.cases import case_from
 from noslip.datasets.row import Row
 from noslip.datasets.rows import read_rows
 from noslip.graders.base import Grader
-from noslip.graders.model_based.asking import GARBLED
-from noslip.graders.model_based.judge import ORDERS, JudgeOptions
-from noslip.graders.model_based.rubrics import find_rubric
+from noslip.graders.judging.question import GARBLED
+from noslip.graders.judging.rubrics import find_rubric
+from noslip.graders.kinds.judge import ORDERS, JudgeOptions
 from noslip.runner.grading import AT_ONCE
 
 _PREFERENCES: dict[Label | None, float] = {

@@ -1,7 +1,6 @@
 """Acting on a decision: the rollback, then the alerts. Each is recorded once it has succeeded."""
 
 import asyncio
-import dataclasses
 import os
 import shlex
 import shutil
@@ -10,19 +9,17 @@ from collections.abc import Callable
 from typing import Any
 
 from noslip import alerts
-from noslip.alerts.http import post
-from noslip.alerts.links import repository_name
-from noslip.alerts.options import secret
 from noslip.canary.options import Rollback
 from noslip.config.project import Project
-from noslip.config.section import Section
+from noslip.core.ci_links import ci_links, repository_name
+from noslip.core.environment import require_secret
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest
+from noslip.core.http import HttpError, check_url, post_json
 from noslip.core.masking import redact
 from noslip.core.process import kill, tail_of
 from noslip.core.records import plain, to_json
 from noslip.core.text import clip, map_text, visible
-from noslip.providers.endpoint import check_url
 from noslip.store.canary.results import Look, ResultTables
 
 FORMAT = 1
@@ -47,13 +44,14 @@ class Actions:
             if rollback and rollback.command is not None:
                 self._command = self._find_command(rollback.command)
             elif rollback:
-                self._url = check_url(rollback.url or secret(rollback.url_env or ""))
+                self._url = check_url(rollback.url or require_secret(rollback.url_env or ""))
                 if rollback.token_env:
-                    self._headers["Authorization"] = f"Bearer {secret(rollback.token_env)}"
+                    self._headers["Authorization"] = f"Bearer {require_secret(rollback.token_env)}"
         if alert:
             alerts.check_ready(project)
         entries = project.section["alerts"].items() if alert else []
-        self._channels = {f"alert {digest(entry.data)}": entry.data for entry in entries}
+        # Each is a target of its own, so one that is down does not make the others hear it twice.
+        self._channels = {f"alert {digest(entry.data)}": n for n, entry in enumerate(entries)}
 
     def _find_command(self, command: list[str] | str) -> list[str]:
         try:
@@ -76,24 +74,19 @@ class Actions:
         outcome = "Rolled back." if ROLLBACK in results.delivered(look) else ""
         for target in self.pending(results, look):
             if target == ROLLBACK:
-                problem = await (
-                    self._run_command(look) if self._command else self._call_webhook(look)
-                )
+                roll_back = self._run_command if self._command else self._call_webhook
+                problem = await roll_back(look)
                 outcome = f"The rollback failed: {problem}" if problem else "Rolled back."
                 self._say(outcome)
                 done = not problem
             else:
-                deliveries = await alerts.send(self._only(target), self._alert(look, outcome))
+                alert = self._alert(look, outcome)
+                deliveries = await alerts.send(self._project, alert, only=self._channels[target])
                 for delivery in deliveries:
                     self._say(str(delivery))
                 done = all(delivery.delivered for delivery in deliveries)
             if done:
                 results.save_delivery(look, target)
-
-    def _only(self, target: str) -> Project:
-        """So that a channel that is down does not make the others hear it twice."""
-        section = Section({"alerts": [self._channels[target]]}, self._project.section.file)
-        return dataclasses.replace(self._project, section=section)
 
     def _payload(self, look: Look) -> dict[str, Any]:
         body = {"format": FORMAT, "suite": self._suite, **plain(look)}
@@ -110,13 +103,17 @@ class Actions:
             key=f"{repository_name() or self._project.root.name}/canary/{self._suite}",
             idempotency_key=look.key,
             lines=tuple(filter(None, [*lines, outcome])),
-            links=alerts.ci_links(),
+            links=ci_links(),
             details=self._payload(look),
         )
 
     async def _call_webhook(self, look: Look) -> str:
         headers = self._headers | {"Idempotency-Key": look.key}
-        return (await post(self._url, self._payload(look), headers)).problem
+        try:
+            await post_json(self._url, self._payload(look), headers)
+        except HttpError as error:
+            return str(error)
+        return ""
 
     async def _run_command(self, look: Look) -> str:
         """Whatever came from traffic reaches the command as data, never as a word of it."""
@@ -146,9 +143,5 @@ class Actions:
             except TimeoutError:
                 await kill(process)
                 return f"the command ran past its limit of {timeout:g} s."
-            last_line = tail_of(output).splitlines()[-1:]
-        return (
-            ": ".join([f"exit status {status}", *map(clip, map(redact, last_line))])
-            if status
-            else ""
-        )
+            last_line = [clip(redact(line)) for line in tail_of(output).splitlines()[-1:]]
+        return ": ".join([f"exit status {status}", *last_line]) if status else ""

@@ -93,11 +93,9 @@ class LiveGateSet:
         for gate, name, tests in zip(self._gates, self.keys, self._tests, strict=True):
             obstacle, unanswered = obstacles.get(gate.metric), self._unanswered[name]
             total = unanswered + self._counted[name]
-            if gate.type == "never" and (violated := violations[gate.metric]).total:
-                reason = (
-                    f"Violated in {plural(violated.total, 'trace')}: {some(violated.traces, 3)}."
-                )
-                results.append(self._result(gate, "fail", reason, violations=violated.traces))
+            if gate.type == "never" and (found := violations[gate.metric]).total:
+                reason = f"Violated in {plural(found.total, 'trace')}: {some(found.traces, 3)}."
+                results.append(self._result(gate, "fail", reason, violations=found.traces))
             elif unanswered > MOST_UNANSWERED * total and not obstacle:
                 reason = (
                     f"{unanswered:,} of {plural(total, 'conversation')} gave no answer to check."
@@ -114,9 +112,7 @@ class LiveGateSet:
     ) -> list[GateResult]:
         assessments = {label: test.finding() for label, test in tests.items()}
         # Small groups count in the multiple-testing correction too, since they will grow.
-        level = benjamini_hochberg(
-            [assessment.p for assessment in assessments.values()], self._alpha
-        )
+        level = benjamini_hochberg([each.p for each in assessments.values()], self._alpha)
         results = []
         for label, assessment in sorted(assessments.items(), key=lambda item: item[0] or ""):
             test = tests[label]

@@ -60,7 +60,7 @@ class _CircuitBreaker:
 
 
 @dataclass
-class _GradingJob:
+class _TurnJob:
     stored: PendingTurn
     turn: Turn
     scores: dict[str, Score] = field(default_factory=dict)  # of this try
@@ -104,9 +104,7 @@ class LiveGrading:
         most = 4 * self._options.concurrency if costly else BATCH
         if not (due := self._traffic.due_turns(time.time() + 1e-3, most)):
             return False
-        jobs = [
-            _GradingJob(stored, self._codec.decode(stored.body, self._decoder)) for stored in due
-        ]
+        jobs = [_TurnJob(stored, self._codec.decode(stored.body, self._decoder)) for stored in due]
         await self._check_models()
         self._spent = before = self.spent_today()
         self._set_audits(due)
@@ -131,7 +129,7 @@ class LiveGrading:
             except (Halt, Unavailable) as error:
                 health.go_down(str(error))
 
-    async def _grade(self, job: _GradingJob) -> None:
+    async def _grade(self, job: _TurnJob) -> None:
         for name, grader in self._ruler.graders.items():
             if self._ruler.key(name) in job.stored.scores:
                 continue
@@ -173,7 +171,7 @@ class LiveGrading:
                 self._warn(f'No price is known for "{call.model}", so daily_budget.usd misses it.')
         return score
 
-    def _update_health(self, name: str, jobs: Collection[_GradingJob]) -> None:
+    def _update_health(self, name: str, jobs: Collection[_TurnJob]) -> None:
         health = self._health[name]
         asked = [j for j in jobs if name in j.scores and not j.turn.error]
         outages = {j.stored.id: j.scores[name].reason for j in asked if _is_outage(j.scores[name])}
@@ -184,7 +182,7 @@ class LiveGrading:
             if len(health.failing) >= _DOWN_AFTER:
                 health.go_down(next(iter(outages.values())))
 
-    def _record(self, job: _GradingJob) -> Case | None:
+    def _record(self, job: _TurnJob) -> Case | None:
         """Store the scores that this try made final. A failure is returned, for the dataset."""
         ruler, turn, settled = self._ruler, job.turn, job.stored.scores
         for part in turn.output.shown() | (set() if turn.error else {"answer"}):
@@ -217,14 +215,13 @@ class LiveGrading:
         failed = [name for name, score in final.items() if self._note_failure(job, name, score)]
         return _failure_case(job, final, failed) if failed and turn.case.input is not None else None
 
-    def _is_final(self, job: _GradingJob, name: str, score: Score) -> bool:
+    def _is_final(self, job: _TurnJob, name: str, score: Score) -> bool:
         if score.status != "unmeasured" or job.turn.output.value is None:
             return True
-        return job.stored.tries + 1 >= _TRIES and not (
-            _is_outage(score) and self._health[name].reason
-        )
+        down = _is_outage(score) and self._health[name].reason
+        return job.stored.tries + 1 >= _TRIES and not down
 
-    def _note_failure(self, job: _GradingJob, name: str, score: Score) -> bool:
+    def _note_failure(self, job: _TurnJob, name: str, score: Score) -> bool:
         """Whether the turn failed this grader. A violation is stored for its gate."""
         if score.status == "unmeasured":
             sample = Sample("", 0, "scored", Output(), {name: score})
@@ -240,7 +237,7 @@ class LiveGrading:
         return score.value < (low + high) / 2
 
 
-def _failure_case(job: _GradingJob, scores: dict[str, Score], failed: list[str]) -> Case:
+def _failure_case(job: _TurnJob, scores: dict[str, Score], failed: list[str]) -> Case:
     turn = job.turn
     sample = Sample("", 0, "scored", msgspec.structs.replace(turn.output, trace=NO_TRACE), scores)
     hidden = masker_for(sample)

@@ -17,7 +17,8 @@ from noslip.core.masking import Masker
 from noslip.core.records import as_text, to_json
 from noslip.core.text import map_text
 from noslip.store.canary.traffic import TrafficTables
-from noslip.traces.otel import Interaction, Span, by_trace, interaction
+from noslip.traces.otel import Interaction, interaction
+from noslip.traces.spans import Span, by_trace
 
 T = TypeVar("T")
 TRACE_TIMEOUT = 300  # seconds of silence that end a trace which lacks its root or its answer

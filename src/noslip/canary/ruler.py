@@ -11,8 +11,8 @@ from noslip.core.records import USAGE_METRICS
 from noslip.gates.base import GateOptions
 from noslip.gates.verdict import left_out
 from noslip.graders.base import Grader
-from noslip.graders.model_based import UNCERTIFIED
-from noslip.graders.model_based.cascade import CascadeOptions
+from noslip.graders.judging import UNCERTIFIED
+from noslip.graders.kinds.cascade import CascadeOptions
 from noslip.providers import Models
 from noslip.runner.grading import Grading
 from noslip.runner.spec import define_suite

@@ -62,9 +62,7 @@ class Service:
         pipeline, request, step = self._pipeline, self._request, self._step
         if request.reset or (step and step.inherits_a_verdict()):
             pipeline.reset()
-        with (
-            self._store.transaction()
-        ):  # all or nothing, so that a file can be corrected and given again
+        with self._store.transaction():  # all or nothing, so a file can be fixed and given again
             for path in request.files:
                 arrivals = read_file(path, pipeline.inbox, self._options.columns)
                 pipeline.inbox.put(arrivals, recorded=True)

@@ -12,7 +12,8 @@ from noslip.core.records import USAGE_METRICS, Case, Score, as_text
 from noslip.core.text import clip, some
 from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import derived_id, is_held_out, label, mapped, tags_of
-from noslip.datasets.rows import Row, read_rows
+from noslip.datasets.row import Row
+from noslip.datasets.rows import read_rows
 from noslip.datasets.score_cells import read_score
 
 _IDS = ("case", "case_id", "case id", "id", "input")
