@@ -351,6 +351,18 @@ def test_a_floor_allows_for_what_a_cascades_audit_finds(project):
     assert status(project).gates[0].estimate == pytest.approx(0.3, abs=0.3)  # the stages say 1
 
 
+def test_a_cascades_conversation_is_not_counted_before_all_of_its_turns(project):
+    judge = {"model": "j", "rubric": "Did it help?"}
+    cascade = {"type": "cascade", "stages": [GRADERS["helpful"]], "judge": judge}
+    traffic = [row | {"session_id": row["id"]} for row in rows(30, {"v1": 1})]
+    traffic += [row | {"id": f"{row['id']} again", "output": "odd"} for row in traffic]
+    with ModelServer(lambda seen: "hm" if "odd" in seen.text else fair(seen)) as server:
+        configure(project, [REGRESSION], {"helpful": cascade}, {"models": {"j": server.model()}})
+        done = watch(project, traffic)
+    assert done.code == 3
+    assert "30 of 30 conversations went unmeasured" in done.text
+
+
 def test_exact_graders_carry_on_through_an_outage(project):
     with ModelServer(lambda seen: Fault(500)) as server:
         judged(project, server)

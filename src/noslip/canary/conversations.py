@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from noslip.agents.outputs import storable_output
-from noslip.canary.gate_set import CHECKED, CORRECTED
+from noslip.canary.gate_set import AUDITED, CHECKED, CORRECTED
 from noslip.canary.inbox import TRACE_TIMEOUT, Inbox
 from noslip.canary.options import CanaryOptions
 from noslip.canary.traffic import Labelling
@@ -121,7 +121,7 @@ class Conversations:
             scores = [
                 turn[key] for turn in turns if turn.get(key, NOT_APPLICABLE) != NOT_APPLICABLE
             ]
-            if key.rstrip(CHECKED + CORRECTED) not in pending:
+            if key.rstrip(CHECKED + CORRECTED + AUDITED) not in pending:
                 counted.add(key)
                 if scores:
                     values[key] = None if None in scores else sum(scores) / len(scores)
