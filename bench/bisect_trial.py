@@ -22,10 +22,11 @@ from pathlib import Path
 import numpy as np
 
 from noslip.bisection.ends import BisectRuler
-from noslip.bisection.procedure import inquire
-from noslip.core.records import USAGE_METRICS, Case, Metric, Output, Sample, Score
+from noslip.bisection.procedure import run_bisection
+from noslip.core.records import USAGE_METRICS, Case, Metric, Output, Score
 from noslip.datasets.dataset import Dataset
 from noslip.gates.regression import RegressionOptions
+from noslip.store.bisect_journal import CommitSample
 from worlds import DROP, changed, fitted
 
 ONE_STEP = ("break", "spread", "mixed")
@@ -60,7 +61,7 @@ class History:
         else:
             values = (self.rng.random(len(jobs)) < level).astype(float)
         return {
-            job: Sample("", job[1], "scored", Output(), {self.metric: Score(float(value))})
+            job: CommitSample("", job[1], "scored", Output(), {self.metric: Score(float(value))})
             for job, value in zip(jobs, values, strict=True)
         }
 
@@ -96,7 +97,7 @@ def in_memory(history, seed):
     gates = [RegressionOptions(metric=history.metric, **sizes)]
     dataset = Dataset(Case(f"c{case:06}", case) for case in range(size))
     ruler = BisectRuler(dataset, metrics, gates, np.zeros(size, bool))
-    findings = asyncio.run(inquire(history, commits, ruler, seed))
+    findings = asyncio.run(run_bisection(history, commits, ruler, seed))
     return [(step.good + 1, step.bad) for step in findings.steps]
 
 

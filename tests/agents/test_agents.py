@@ -346,3 +346,12 @@ def test_a_credential_outside_the_headers_is_masked_too(project, server, monkeyp
     said = project.cli("run", "--tier", "once").text
     project.config.unlink()
     assert "[masked]" in said and secret.encode() not in everything_written(project) + said.encode()
+
+
+def test_an_isolated_agent_may_run_an_event_loop_as_it_is_imported(project, server):
+    source = "import asyncio\nWORD = asyncio.run(asyncio.sleep(0, 'yes'))\nrun = lambda i: WORD"
+    project.write("agent.py", source)
+    project.cases(1)
+    configure(project, server, ISOLATED)
+    run(project)
+    assert answers(project) == ["yes"]

@@ -459,3 +459,11 @@ def test_a_judges_outage_blames_no_commit_and_the_search_resumes(project):
         assert report["cost_usd"] == pytest.approx(report["calls"] * 0.00012, rel=0.02)
         server.served = "a-later-version"
         assert "The ruler changed" in bisect(project, hashes, "--resume")[0].text
+
+
+@pytest.mark.real
+def test_a_commit_whose_process_dies_is_skipped(project):
+    dies = "__import__('os').kill(__import__('os').getpid(), 9)"
+    hashes = history(project, SOUND, dies, WORSE)
+    _, report = bisect(project, hashes)
+    assert (blamed(report), report["skipped"]) == ([hashes[1:]], {hashes[1]: "its process died"})

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from bisect_trial import History, in_memory, judged, make_history, textbook_calls
+from noslip.agents.trial_runner import AgentHalted
 from noslip.bisection.ends import BisectRuler
-from noslip.bisection.probes import AgentHalted, DoesNotRun
-from noslip.bisection.procedure import inquire
+from noslip.bisection.probes import DoesNotRun
+from noslip.bisection.procedure import run_bisection
 from noslip.core.errors import Halt
 from noslip.core.records import Case, Failure, Metric, Score
 from noslip.datasets.dataset import Dataset
@@ -40,7 +41,7 @@ def search(history, take=None, gates=({},), quarantined=slice(0)):
     options = [RegressionOptions(metric="correct", **gate) for gate in gates]
     ruler = BisectRuler(dataset, {"correct": Metric("correct")}, options, left_out)
     source = type("Source", (), {"take": staticmethod(take or history.take)})()
-    return asyncio.run(inquire(source, commits, ruler, 0))
+    return asyncio.run(run_bisection(source, commits, ruler, 0))
 
 
 def places(findings):

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
@@ -20,8 +21,7 @@ from noslip.agents.outputs import from_json, read_document
 from noslip.agents.trial import Trial
 from noslip.agents.trial_runner import is_hang
 from noslip.core.errors import AgentFailed, Halt, NoslipError, Unavailable
-from noslip.core.process import kill
-from noslip.core.process import tail_of as tail_of
+from noslip.core.process import kill, tail_of
 from noslip.core.records import Case, Output, to_json
 from noslip.runtime.call_context import MOST_PRINTED
 
@@ -37,12 +37,8 @@ class CommandOptions(LiveOptions, frozen=True, kw_only=True):
 
 
 def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
-    words = _words(options.command)
-    name = next(iter(words), "")
-    program = shutil.which(context.root / name if "/" in name or os.sep in name else name)
-    if program is None:
-        raise NoslipError(f'"{name}" is not a program that can be run. Check its path and mode.')
-
+    program, words = find_program(options.command, context.root)
+    name = words[0]
     files = CommandFiles(program, words, context.root)
     context.observers.append(files)
     proxy = None
@@ -122,11 +118,17 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
     return Agent(options, answer, files=files.files)
 
 
-def _words(command: list[str] | str) -> list[str]:
+def find_program(command: list[str] | str, root: Path) -> tuple[str, list[str]]:
+    """The program's path, and all the words of the command."""
     try:
-        return shlex.split(command) if isinstance(command, str) else command
+        words = shlex.split(command) if isinstance(command, str) else command
     except ValueError as error:
         raise NoslipError(f"{error}. Write the command as a list: [node, agent.js].") from None
+    name = next(iter(words), "")
+    program = shutil.which(root / name if "/" in name or os.sep in name else name)
+    if program is None:
+        raise NoslipError(f'"{name}" is not a program that can be run. Check its path and mode.')
+    return program, words
 
 
 async def _wait(process: asyncio.subprocess.Process, stdout: IO[bytes], stderr: IO[bytes]) -> int:

@@ -3,17 +3,16 @@
 import inspect
 import time
 from pathlib import Path
-from typing import Literal
 
 from noslip.agents.base import Agent, AgentContext, Answer
-from noslip.agents.cluster.options import DaskOptions
 from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
 from noslip.agents.outages.handled import note_earlier_failures, watch_calls
 from noslip.agents.outages.hangs import Hangs
 from noslip.agents.outputs import to_output
+from noslip.agents.python_options import PythonAgentOptions
 from noslip.agents.spans import note_spans, watch_spans
-from noslip.agents.tools import Toolbox, ToolingOptions, with_tools
+from noslip.agents.tools import Toolbox, with_tools
 from noslip.agents.trial import Trial
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Output, plain
@@ -22,25 +21,18 @@ from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 from noslip.usercode.watchdog import Limit
 
 
-class PythonAgentOptions(ToolingOptions, frozen=True, kw_only=True):
-    python: str
-    meter: bool = False
-    isolation: Literal["none", "process"] = "none"
-    executor: Literal["dask"] | DaskOptions | None = None
-
-
 def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
     if options.isolation == "process" or options.executor:
-        from noslip.agents.isolation import Pool
+        from noslip.agents.remote.isolated import IsolatedAgent
 
-        pool = Pool(options, context)
-        answer: Answer = pool.answer
-        files = pool.files
-        context.observers.append(pool)
+        isolated = IsolatedAgent(options, context)
+        answer: Answer = isolated.answer
+        files = isolated.files
+        context.observers.append(isolated)
     else:
         toolbox = Toolbox.unloaded(options, context)
         unlimited, codes = in_process(options, context.root, toolbox, context.models.closing)
-        answer = _limited(unlimited, options)
+        answer = _with_watchdog(unlimited, options)
         files = [*codes[0].files, *(toolbox.files if toolbox else ())]
         context.observers.extend(codes)
     if not options.meter:
@@ -54,7 +46,7 @@ def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
     return Agent(options, metered, files=files)
 
 
-def _limited(answer: Answer, options: PythonAgentOptions) -> Answer:
+def _with_watchdog(answer: Answer, options: PythonAgentOptions) -> Answer:
     limit = Limit(
         options.timeout,
         f"The agent {options.python}",
@@ -72,7 +64,7 @@ def _limited(answer: Answer, options: PythonAgentOptions) -> Answer:
 def in_process(
     options: PythonAgentOptions, root: Path, toolbox: Toolbox | None, closing: Closing
 ) -> tuple[Answer, list[Code]]:
-    """With the agent's code, and then its tools'."""
+    """Imports the agent here. Also returns its code, and then that of its tools."""
     watch_calls()
     code = load_code(options.python, root, closing, childless=bool(toolbox and toolbox.guard))
     if toolbox:

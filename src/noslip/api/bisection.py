@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict, Unpack
 from msgspec import Meta
 
 from noslip.api.arguments import Config, Count, Names, Progress, Seed, project_at, validated
+from noslip.api.waiting import wait_for
 from noslip.bisection import job
 from noslip.bisection.report import BisectResult
 from noslip.config.project import DEFAULT_FILE
@@ -36,4 +37,4 @@ def bisect(
 ) -> BisectResult:
     """Search the commits between two git refs, each in a worktree of its own."""
     search = job.BisectOptions(good=good, bad=bad, **options)  # type: ignore[arg-type]
-    return job.bisect(project_at(config), search, progress)
+    return wait_for(job.bisect(project_at(config), search, progress))

@@ -1,6 +1,5 @@
 """The commits from GOOD to BAD, along first parents."""
 
-import sys
 from pathlib import Path
 
 from msgspec import Struct
@@ -44,19 +43,6 @@ def read_history(checkout: Path, good: str, bad: str) -> list[Commit]:
         raise NoslipError(f'"{good}" is not an ancestor of "{bad}". {advice}')
     mainline = _describe(checkout, "--first-parent", "--reverse", f"{first}..{last}")
     return _describe(checkout, "-1", first) + [c for c in mainline if c.hash in descendants]
-
-
-def changed_between(checkout: Path, good: Commit, bad: Commit) -> tuple[list[str], set[str]]:
-    """The files that differ, and the names that their packages or modules may be imported by."""
-    files = git(checkout, "diff", "--name-only", "--no-renames", "-z", good.hash, bad.hash)
-    tree = set(git(checkout, "ls-tree", "-r", "--name-only", "-z", bad.hash).split("\0"))
-    changed, names = files.split("\0")[:-1], set[str]()
-    for file in map(Path, changed):
-        packages = [p for p in file.parents if (p / "__init__.py").as_posix() in tree]
-        if packages or file.suffix == ".py":
-            parts = packages[-1].parts if packages else file.with_suffix("").parts
-            names.update(".".join(parts[start:]) for start in range(len(parts)))
-    return changed, names - sys.stdlib_module_names
 
 
 def branch_of(checkout: Path, merge: Commit) -> tuple[str, str] | None:

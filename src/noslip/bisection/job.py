@@ -1,22 +1,17 @@
 """Setting up a bisection of a real repository, and taking it down again."""
 
-import asyncio
-import signal
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from noslip.bisection.ends import BisectRuler
 from noslip.bisection.history import Commit, checkout_of, read_history
-from noslip.bisection.journal import Journal
-from noslip.bisection.messages import Start
 from noslip.bisection.probes import DoesNotRun
-from noslip.bisection.procedure import DEFAULT_CONFIDENCE, inquire
-from noslip.bisection.remote import RemoteAgents
+from noslip.bisection.procedure import DEFAULT_CONFIDENCE, run_bisection
 from noslip.bisection.report import BisectResult, report_of
+from noslip.bisection.samplers import CommitSamplers
 from noslip.bisection.sampling import CommitSamples
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER, find_tier
@@ -24,12 +19,15 @@ from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest
 from noslip.core.records import USAGE_METRICS
 from noslip.core.text import some
-from noslip.core.worktrees import Worktrees, temporary_worktrees, without_git_redirections
+from noslip.core.worktrees import temporary_worktrees, without_git_redirections
 from noslip.gates.regression import RegressionOptions
 from noslip.providers import Models
 from noslip.runner.execute import Progress
 from noslip.runner.grading import Unmeasurable
 from noslip.runner.spec import SuiteSpec, define_suite
+from noslip.runtime.signals import cancel_when_terminated
+from noslip.store.bisect_journal import BisectJournal
+from noslip.workers.worktree import WorktreeLauncher
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,31 +46,36 @@ class BisectOptions:
     resume: bool = False
 
 
-def bisect(
-    project: Project, request: BisectOptions, progress: Progress | None = None
+async def bisect(
+    project: Project, options: BisectOptions, progress: Progress | None = None
 ) -> BisectResult:
+    """Once the search has begun, cancelling it gives what is known so far."""
     with without_git_redirections():
         checkout = checkout_of(project.root)
-        history = read_history(checkout, request.good, request.bad)
-        with temporary_worktrees(checkout) as worktrees, closing(Journal(project.root)) as journal:
-            return asyncio.run(_bisect(project, request, history, worktrees, journal, progress))
+        history = read_history(checkout, options.good, options.bad)
+        ends = history[0].hash, history[-1].hash
+        with (
+            temporary_worktrees(checkout) as worktrees,
+            closing(BisectJournal(project.root)) as journal,
+        ):
+            launcher = WorktreeLauncher(worktrees, project.root, *ends, options.setup)
+            with cancel_when_terminated():
+                return await _bisect(project, options, history, launcher, journal, progress)
 
 
 async def _bisect(
     project: Project,
-    request: BisectOptions,
+    options: BisectOptions,
     history: list[Commit],
-    worktrees: Worktrees,
-    journal: Journal,
+    launcher: WorktreeLauncher,
+    journal: BisectJournal,
     progress: Progress | None,
 ) -> BisectResult:
-    _cancel_when_terminated()
-    limits = find_tier(project.tiers, request.tier).budget
+    limits = find_tier(project.tiers, options.tier).budget
     async with Models(project) as models:
-        budget = models.gateway.budget
-        budget.limits = limits
-        spec = _define(project, request, models)
-        dataset, gates = spec.dataset, _gates(spec, request.metric)
+        models.gateway.budget.limits = limits
+        spec = _define(project, options, models)
+        dataset, gates = spec.dataset, _gates(spec, options.metric)
         spec.grading.metrics = {
             name: metric
             for name, metric in spec.grading.metrics.items()
@@ -81,7 +84,7 @@ async def _bisect(
         graders = await spec.grading.fingerprints()
         if spec.grading.obstacle:
             raise Unmeasurable(spec.grading.obstacle)
-        quarantine = () if request.cases else spec.baseline_state(graders).quarantine
+        quarantine = () if options.cases else spec.baseline_state(graders).quarantine
         quarantined = np.array([case_id in quarantine for case_id in dataset.ids])
         if quarantined.all():
             raise NoslipError("Every case is in quarantine. Name some with --case.")
@@ -96,58 +99,33 @@ async def _bisect(
 
         ends = digest([project.path.name, spec.name, history[0].hash, history[-1].hash])
         measure = digest([dataset.ids, dataset.hashes, graders, sorted(metrics)])
-        if request.resume:
+        if options.resume:
             seed = journal.resume(ends, measure)
         else:
-            seed = journal.begin(ends, measure, request.seed)
+            seed = journal.begin(ends, measure, options.seed)
 
-        def start(commit: Commit, config: Path) -> Start:
-            # An agent that heeds its seed must not repeat one commit's luck at the next.
-            own_seed = int(digest([seed, history.index(commit)]), 16) % 2**31
-            fallback = project.section.data
-            return Start(str(config), spec.name, fallback, list(dataset), own_seed, limits)
-
-        agents = RemoteAgents(worktrees, history, project.path, request.setup, start)
-        samples = CommitSamples(
-            spec,
-            history,
-            agents,
-            journal,
-            budget,
-            request.max_calls,
-            request.concurrency,
-            progress,
-        )
+        samplers = CommitSamplers(spec, history, launcher, models, seed, options.concurrency)
+        samples = CommitSamples(samplers, journal, options.max_calls, progress)
         try:
-            findings = await inquire(samples, len(history), ruler, seed, request.confidence)
+            findings = await run_bisection(samples, len(history), ruler, seed, options.confidence)
         except DoesNotRun as error:
             journal.forget([history[error.commit].hash])
             raise _end_does_not_run(error, history) from None
         finally:
-            await agents.close()
+            await samplers.close()
         journal.forget(history[commit].hash for commit in findings.skipped)
-        return report_of(findings, samples, worktrees.checkout, seed)
+        return report_of(findings, samples, launcher.checkout, seed)
 
 
-def _cancel_when_terminated() -> None:
-    """A CI service that cancels a job, or a terminal that closes, is treated like Ctrl-C."""
-    task = asyncio.current_task()
-    assert task is not None
-    for name in ("SIGTERM", "SIGHUP"):
-        with suppress(AttributeError, NotImplementedError, RuntimeError):  # Windows, or a thread
-            if signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL:
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-
-
-def _define(project: Project, request: BisectOptions, models: Models) -> SuiteSpec:
-    names = list(project.suites([request.suite] if request.suite else []))
+def _define(project: Project, options: BisectOptions, models: Models) -> SuiteSpec:
+    names = list(project.suites([options.suite] if options.suite else []))
     if len(names) > 1:
         raise NoslipError(f"Name the suite that got worse with --suite: {', '.join(names)}.")
     spec = define_suite(project, names[0], models)
-    if unknown := [case for case in request.cases if case not in spec.dataset.positions]:
+    if unknown := [case for case in options.cases if case not in spec.dataset.positions]:
         raise NoslipError(f"No case has the id {some(unknown)}.")
-    if request.cases:
-        return replace(spec, dataset=spec.dataset.only(set(request.cases)))
+    if options.cases:
+        return replace(spec, dataset=spec.dataset.only(set(options.cases)))
     return spec
 
 

@@ -19,17 +19,17 @@ _VISITS_AT_ENDS = 2
 _BAR_HEIGHTS = 0.15, 0.85
 
 
-class Counts(NamedTuple):
+class CaseCounts(NamedTuple):
     passes: Floats
     visits: Floats
     spent: Mask  # the cases that have stopped giving scores
 
 
-class Tally:
+class PassCounts:
     def __init__(self, probes: Probes, loss: Loss, rng: np.random.Generator) -> None:
         self._probes, self._loss = probes, loss
         self._block = loss.tries.k if loss.tries else 1
-        self._counts: dict[int, Counts] = {}
+        self._counts: dict[int, CaseCounts] = {}
         self._set_aside: dict[int, Indices] = {}
         self._bars: Floats | None = None
 
@@ -62,7 +62,7 @@ class Tally:
         finally:
             self._counts.pop(commit, None)
 
-    def at(self, commit: int) -> Counts:
+    def at(self, commit: int) -> CaseCounts:
         if commit not in self._counts:
             since = self._set_aside.get(commit)
             values = self._values(commit, since)[self.cases]
@@ -70,7 +70,7 @@ class Tally:
             visits = (~np.isnan(values)).sum(1)
             asked = (self._probes.asked(commit) - (0 if since is None else since))[self.cases]
             spent = asked // self._block - visits >= 2
-            self._counts[commit] = Counts(passes.astype(float), visits.astype(float), spent)
+            self._counts[commit] = CaseCounts(passes.astype(float), visits.astype(float), spent)
         return self._counts[commit]
 
     def _values(self, commit: int, since: Indices | None) -> Floats:

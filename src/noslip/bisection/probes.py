@@ -10,15 +10,13 @@ from typing import Protocol
 
 import numpy as np
 
+from noslip.agents.trial_runner import AgentHalted
 from noslip.core.errors import Halt
 from noslip.core.records import RETRIED, Metric, Sample
 from noslip.gates.coverage import unseen_trace
 from noslip.gates.score_matrix import ScoreMatrix
 from noslip.stats.basics import Indices
-
-Job = tuple[int, int]  # the case's position, and the repeat
-# All that is kept of an output, as its metadata: `Output.shown`, and the reason from `Sameness`.
-SHOWN, SAME = "shown", "same"
+from noslip.store.bisect_journal import CommitSample, Job
 
 _CONTROL_CASES = 8
 _FEWEST_SUSPECTS = 3
@@ -33,12 +31,8 @@ class DoesNotRun(Exception):
         self.commit = commit
 
 
-class AgentHalted(Halt):
-    """One commit's agent gave up, as on a refused key or a model that no longer exists."""
-
-
-class Commits(Protocol):
-    async def take(self, commit: int, jobs: Sequence[Job]) -> Mapping[Job, Sample]:
+class CommitSource(Protocol):
+    async def take(self, commit: int, jobs: Sequence[Job]) -> Mapping[Job, CommitSample]:
         """Leaves out the jobs that a recorded agent has no answer for."""
 
     def forget(self, commit: int, jobs: Collection[Job]) -> None:
@@ -46,14 +40,14 @@ class Commits(Protocol):
 
 
 class Probes:
-    def __init__(self, commits: Commits, count: int, cases: int) -> None:
+    def __init__(self, commits: CommitSource, count: int, cases: int) -> None:
         self.last, self.cases = count - 1, cases
         self.skipped: dict[int, str] = {}  # and why
         self.followed: Metric | None = None  # by the search, once the ends are compared
         self._commits = commits
         self._unchecked: list[Sample] = []
         self._spare_repeats = itertools.count(10**6)  # for samples that are no evidence
-        self._samples: dict[int, dict[Job, Sample]] = defaultdict(dict)
+        self._samples: dict[int, dict[Job, CommitSample]] = defaultdict(dict)
         self._asked: dict[int, Indices] = defaultdict(lambda: np.zeros(cases, int))
 
     @property
@@ -107,11 +101,7 @@ class Probes:
         """A few cases may happen to show no trace, so those that showed one at BAD decide."""
         if unseen_trace(metric, self.matrix(commit, {metric.name: metric})):
             at_bad = self._samples[self.last].items()
-            showing = {
-                case
-                for (case, _), s in at_bad
-                if set(metric.reads) <= set(s.output.metadata.get(SHOWN, ()))
-            }
+            showing = {case for (case, _), s in at_bad if set(metric.reads) <= set(s.shown or ())}
             await self._ask(commit, sorted(showing)[:_CONTROL_CASES])
             if unseen := unseen_trace(metric, self.matrix(commit, {metric.name: metric})):
                 raise DoesNotRun(commit, unseen.reason)
@@ -172,11 +162,9 @@ class Probes:
         for (case, repeat), sample in self._samples[commit].items():
             if (since is None or repeat >= since[case]) and (until is None or repeat < until[case]):
                 matrix.add(case, sample)
-            matrix.shown.update(sample.output.metadata.get(SHOWN, ()))
-        for (
-            name,
-            corrections,
-        ) in matrix.corrections.items():  # all are audited: the judge's score
+            matrix.shown.update(sample.shown or ())
+        # Every sample is audited, so this gives the judge's own score.
+        for name, corrections in matrix.corrections.items():
             matrix.values[name] += corrections
         return matrix
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from noslip.bisection.ends import BisectRuler, Ends, compare_ends
-from noslip.bisection.probes import Commits, Probes
+from noslip.bisection.probes import CommitSource, Probes
 from noslip.bisection.search import Search, Step
 from noslip.core.errors import Halt
 
@@ -19,8 +19,8 @@ class BisectOutcome:
     halted: str | None = None  # why it had to stop before it was done
 
 
-async def inquire(
-    commits: Commits,
+async def run_bisection(
+    commits: CommitSource,
     count: int,
     ruler: BisectRuler,
     seed: int,
@@ -28,16 +28,16 @@ async def inquire(
 ) -> BisectOutcome:
     """What it asks for depends only on the seed and the scores, so a replay retraces it."""
     probes = Probes(commits, count, len(ruler.dataset))
-    findings, search = BisectOutcome(skipped=probes.skipped), None
+    outcome, search = BisectOutcome(skipped=probes.skipped), None
     try:
-        findings.ends = await compare_ends(probes, ruler, seed)
-        if findings.ends.loss:
-            probes.followed = findings.ends.loss.metric
-            search = Search(probes, findings.ends.loss, confidence, seed)
+        outcome.ends = await compare_ends(probes, ruler, seed)
+        if outcome.ends.loss:
+            probes.followed = outcome.ends.loss.metric
+            search = Search(probes, outcome.ends.loss, confidence, seed)
             await search.run()
     except Halt as halt:
-        findings.halted = str(halt)
+        outcome.halted = str(halt)
     except asyncio.CancelledError:
-        findings.halted = "The search was interrupted."
-    findings.steps = search.steps() if search else []
-    return findings
+        outcome.halted = "The search was interrupted."
+    outcome.steps = search.steps() if search else []
+    return outcome

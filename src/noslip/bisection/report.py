@@ -16,7 +16,7 @@ from noslip.core.text import clip, plural, some
 FORMAT = 1
 _LISTED = 10
 
-Outcome = Literal["commit", "range", "several", "no_loss", "inconclusive", "error"]
+ResultKind = Literal["commit", "range", "several", "no_loss", "inconclusive", "error"]
 
 
 class Suspect(Struct, frozen=True):
@@ -41,7 +41,7 @@ class Blame(Struct, frozen=True):
 
 class BisectResult(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
-    outcome: Outcome
+    outcome: ResultKind
     reason: str
     suite: str
     good: str
@@ -64,7 +64,7 @@ class BisectResult(Struct, frozen=True, kw_only=True):
         yield f"{self.suite}: {plural(self.commits, 'commit')} after {self.good[:10]}"
         failed = [gate for gate in self.gates if gate.verdict == "fail"]
         for gate in (failed or self.gates[:1])[:_LISTED]:
-            yield f"  {_subject(gate)}: " + gate.reason.replace("the baseline's", "GOOD's")
+            yield f"  {_subject(gate)}: {gate.reason}"
         for commit, why in self.skipped.items():
             yield f"  Skipped {commit[:10]}: {clip(why.splitlines()[0], 200)}"
         for step in self.steps:
@@ -87,9 +87,9 @@ def report_of(
 ) -> BisectResult:
     history = samples.history
     steps = [_blame(step, findings, samples) for step in findings.steps]
-    outcome, reason = _conclude(findings, steps, samples.same)
+    kind, reason = _conclude(findings, steps, samples.same_code)
     return BisectResult(
-        outcome=outcome,
+        outcome=kind,
         reason=reason,
         suite=samples.spec.name,
         good=history[0].hash,
@@ -101,7 +101,7 @@ def report_of(
         notes=list(_notes(findings, samples, checkout)),
         calls=samples.calls,
         reused=samples.reused,
-        cost_usd=samples.budget.usd,
+        cost_usd=samples.samplers.budget.usd,
         seed=seed,
     )
 
@@ -122,7 +122,9 @@ def _blame(step: Step, findings: BisectOutcome, samples: CommitSamples) -> Blame
     )
 
 
-def _conclude(findings: BisectOutcome, steps: list[Blame], same: str) -> tuple[Outcome, str]:
+def _conclude(
+    findings: BisectOutcome, steps: list[Blame], same_code: str
+) -> tuple[ResultKind, str]:
     if findings.halted:
         cause = findings.halted
         known = "It is not known yet whether the ends differ."
@@ -131,8 +133,8 @@ def _conclude(findings: BisectOutcome, steps: list[Blame], same: str) -> tuple[O
         return "error", f"{cause} {known} Run this again with --resume to carry on."
     assert findings.ends is not None
     verdict, gate = findings.ends.verdict, findings.ends.gates[0] if findings.ends.gates else None
-    if same and verdict in ("pass", "inconclusive"):
-        return "inconclusive", f"The search could not tell whether a commit did harm. {same}"
+    if same_code and verdict in ("pass", "inconclusive"):
+        return "inconclusive", f"The search could not tell whether a commit did harm. {same_code}"
     if verdict == "pass":
         return "no_loss", "The ends do not differ for the worse, so no commit is to blame."
     if verdict == "inconclusive":
@@ -145,21 +147,22 @@ def _conclude(findings: BisectOutcome, steps: list[Blame], same: str) -> tuple[O
         return "error", f"The ends could not be compared. {cause}"
     if len(steps) > 1:
         parts = (
-            f"about {step.share:.0%} of it with {_place(step)} ({_sure(step)})" for step in steps
+            f"about {step.share:.0%} of it with {_place(step)} ({_confidence(step)})"
+            for step in steps
         )
         return "several", f"The loss came in several steps: {'; '.join(parts)}."
     (step,) = steps
     if len(step.commits) == 1:
-        return "commit", f"The loss came with {step.commits[0]} ({_sure(step)})."
+        return "commit", f"The loss came with {step.commits[0]} ({_confidence(step)})."
     blocked = all(suspect.skipped for suspect in step.commits[:-1])
     why = "Those before the last were skipped" if blocked else "The samples cannot tell them apart"
-    return "range", f"The loss came with {_place(step)} ({_sure(step)}). {why}."
+    return "range", f"The loss came with {_place(step)} ({_confidence(step)}). {why}."
 
 
 def _notes(findings: BisectOutcome, samples: CommitSamples, checkout: Path) -> Iterator[str]:
-    met, ends = samples.agents.met.values(), findings.ends
-    if borrowed := sum(ready.borrowed for ready in met):
-        yield f"The checkout's agent section served at {plural(borrowed, 'commit')} without one."
+    ends = findings.ends
+    if count := len(samples.samplers.used_fallback):
+        yield f"The checkout's agent section served at {plural(count, 'commit')} without one."
     failed = [gate for gate in ends.gates if gate.verdict == "fail"] if ends else []
     if any(failed[0].by or gate.metric != failed[0].metric for gate in failed[1:]):
         yield f"The search followed {_subject(failed[0])}. --metric and --case choose another."
@@ -185,6 +188,6 @@ def _place(step: Blame) -> str:
     return first if first == last else f"the {len(step.commits)} commits from {first} to {last}"
 
 
-def _sure(step: Blame) -> str:
+def _confidence(step: Blame) -> str:
     """No model of an agent's noise is good enough to claim more than 99.9%."""
     return f"confidence {min(step.confidence, 0.999):.1%}"

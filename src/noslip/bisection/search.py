@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from noslip.bisection.ends import Loss
-from noslip.bisection.pass_counts import Tally
+from noslip.bisection.pass_counts import PassCounts
 from noslip.bisection.probes import Probes
 from noslip.stats.basics import TINY, Floats, Indices, ratio
 from noslip.stats.changepoint import Posterior, StepModel
@@ -55,7 +55,7 @@ class Search:
     def __init__(self, probes: Probes, loss: Loss, confidence: float, seed: int) -> None:
         self._probes, self._confidence = probes, confidence
         self._rng = np.random.default_rng(seed)
-        self._tally = Tally(probes, loss, self._rng)
+        self._counts = PassCounts(probes, loss, self._rng)
         self._whole: Span = 0, probes.last
         self._models: dict[Span | None, StepModel] = defaultdict(StepModel)
         self._located: list[Span] = []
@@ -64,7 +64,7 @@ class Search:
 
     async def run(self) -> None:
         """If this is cut short, `steps` still gives what is known."""
-        await self._tally.prepare()
+        await self._counts.prepare()
         while self._pending and len(self._located) < _MOST_STEPS:
             span = self._pending[0]
             step = await self._locate(span)
@@ -96,12 +96,12 @@ class Search:
         return [self._step(span, fit, size / total) for span, fit, size in losses]
 
     def _step(self, span: Span, fit: Posterior, share: float) -> Step:
-        chances, lost = self._chances(span, fit), fit.fall * self._tally.worth
+        chances, lost = self._chances(span, fit), fit.fall * self._counts.worth
         worst = np.argsort(-lost, kind="stable")
         broken = worst[fit.fall[worst] >= _BROKEN]
         thin = self._is_thin(fit)
         return Step(
-            *self._narrowest(chances), share, chances, self._tally.cases[broken].tolist(), thin
+            *self._narrowest(chances), share, chances, self._counts.cases[broken].tolist(), thin
         )
 
     def _stretches(self) -> list[tuple[Span, Span]]:
@@ -133,7 +133,7 @@ class Search:
                 # The best place for a step that the samples hardly show: an end was unlucky.
                 doubts += 1
                 for end in span:
-                    await self._tally.visit(end, _telling(fit))
+                    await self._counts.visit(end, _telling(fit))
             elif step in self._checked:
                 return step
             else:
@@ -152,7 +152,7 @@ class Search:
         agreement = squares = 0.0
         for rounds in range(1, _FRESH_ROUNDS + 1):
             suspected = self._suspected(span)
-            if np.abs(suspected) @ self._tally.worth <= _NOTABLE * self._size(self._fit_ends()):
+            if np.abs(suspected) @ self._counts.worth <= _NOTABLE * self._size(self._fit_ends()):
                 break
             cases = np.flatnonzero(suspected)
             cases = np.resize(cases, max(len(cases), _FRESH_VISITS))
@@ -173,10 +173,10 @@ class Search:
         for commits in (self._whole, sorted({c for step in self._located for c in step})):
             rose = np.flatnonzero(self._seen_fall(self._whole) < -_BROKEN)[:_MOST_CHANGED]
             for commit in commits:
-                await self._tally.visit(commit, np.repeat(rose, 2))
+                await self._counts.visit(commit, np.repeat(rose, 2))
 
     def _seen_fall(self, span: Span) -> Floats:
-        before, after = map(self._tally.at, span)
+        before, after = map(self._counts.at, span)
         fall = ratio(before.passes, before.visits) - ratio(after.passes, after.visits)
         return fall * ((before.visits > 0) & (after.visits > 0))
 
@@ -194,43 +194,43 @@ class Search:
 
     async def _probe(self, commit: int, fit: Posterior) -> bool:
         """Sample the cases that tell most here. False when none is left."""
-        counts = self._tally.at(commit)
+        counts = self._counts.at(commit)
         signal = fit.signal * (~counts.spent & (fit.fall * (self._size(fit) or 1) > 0))
         signal = signal * self._rng.uniform(0.99, 1, len(signal))  # breaks ties
         # A second sample of a case repeats any doubt about that case, so it is worth less.
         earlier = counts.visits[:, None] + np.arange(_SMALLEST_BATCH)
-        anywhere = np.sum([self._tally.at(c).visits for c in self._probes.sampled], axis=0)
+        anywhere = np.sum([self._counts.at(c).visits for c in self._probes.sampled], axis=0)
         anywhere -= anywhere.min()
         wear = 1 + earlier / 2 + anywhere[:, None] / 8
         worth = (signal[:, None] * (earlier < _MOST_VISITS) / wear).ravel()
         best = np.argsort(-worth, kind="stable")[: min(_LARGEST_BATCH, int((worth > 0).sum()))]
         enough = int(np.searchsorted(np.cumsum(worth[best]), _BATCH_SIGNAL)) + 1
-        await self._tally.visit(commit, best[: max(enough, _SMALLEST_BATCH)] // _SMALLEST_BATCH)
+        await self._counts.visit(commit, best[: max(enough, _SMALLEST_BATCH)] // _SMALLEST_BATCH)
         return bool(best.size)
 
     async def _compare(self, span: Span, fit: Posterior) -> None:
         """See that the cases which changed most have been sampled at both commits."""
         cases = _telling(fit)
         for commit in span:
-            await self._tally.visit(commit, cases[self._tally.at(commit).visits[cases] == 0])
+            await self._counts.visit(commit, cases[self._counts.at(commit).visits[cases] == 0])
 
     async def _fresh(self, commit: int, cases: Indices) -> tuple[Floats, Floats]:
         """The passes and visits that sampling these cases adds."""
-        earlier = self._tally.at(commit)
-        await self._tally.visit(commit, cases)
-        now = self._tally.at(commit)
+        earlier = self._counts.at(commit)
+        await self._counts.visit(commit, cases)
+        now = self._counts.at(commit)
         return now.passes - earlier.passes, now.visits - earlier.visits
 
     def _is_loss(self, fit: Posterior) -> bool:
         """A commit that mends about as much as it breaks changed the agent, but cost it nothing."""
-        falls = float(fit.fall.clip(0) @ self._tally.worth)
+        falls = float(fit.fall.clip(0) @ self._counts.worth)
         return fit.evidence >= _SUSPICIOUS and self._size(fit) >= _NET * falls
 
     def _is_thin(self, fit: Posterior) -> bool:
-        return bool(fit.fall * (fit.fall >= _BROKEN) @ self._tally.worth < self._size(fit) / 3)
+        return bool(fit.fall * (fit.fall >= _BROKEN) @ self._counts.worth < self._size(fit) / 3)
 
     def _size(self, fit: Posterior) -> float:
-        return float(fit.fall @ self._tally.worth)
+        return float(fit.fall @ self._counts.worth)
 
     def _commits(self, span: Span) -> list[int]:
         return sorted({*span, *(c for c in self._probes.sampled if span[0] < c < span[1])})
@@ -250,7 +250,7 @@ class Search:
         return self._fit_on(self._models[None], list(self._whole))
 
     def _fit_on(self, model: StepModel, commits: list[int]) -> Posterior:
-        passes, visits, _ = np.stack([self._tally.at(commit) for commit in commits], axis=-1)
+        passes, visits, _ = np.stack([self._counts.at(commit) for commit in commits], axis=-1)
         fit = model.fit(passes, visits, np.diff(commits).astype(float))
         # A case that has never passed may have changed, but is the last place to look.
         return replace(fit, signal=fit.signal * np.where(passes.any(1), 1, 0.01))

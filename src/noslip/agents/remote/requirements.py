@@ -1,4 +1,4 @@
-"""What an agent needs of its machine, so that a copy elsewhere can be told from the real thing."""
+"""What an agent needs of its machine, so that a cluster's machine that differs is noticed."""
 
 import os
 import sys
@@ -10,19 +10,20 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
-from noslip.agents.isolation import notes
+from noslip.agents.remote.messages import MissingItem
 from noslip.core.files import digest_files
 from noslip.usercode.dependencies import is_users
 
-_ASKING = ("os.", "collections.abc.", "importlib.", "noslip.usercode.namespaces.")  # for a caller
+# Modules that look something up on behalf of their caller.
+_INTERMEDIARIES = ("os.", "collections.abc.", "importlib.", "noslip.usercode.namespaces.")
 
 
-class Misses:
+class MissedLookups:
     """The modules and variables that the project's own code asked for in vain, raising or not."""
 
     def __init__(self, reference: str) -> None:
         self._package = reference.partition(":")[0].partition(".")[0]
-        self._asked: dict[str, notes.Lack] = {}
+        self._asked: dict[str, MissingItem] = {}
 
     def watch(self) -> None:
         """For the rest of the process. `getenv`, `get` and `in` all end in `__getitem__`."""
@@ -37,26 +38,28 @@ class Misses:
                 callers = [frame for frame, _ in walk_stack(sys._getframe().f_back)]
                 naming = (frame for frame in callers if name in frame.f_code.co_consts)
                 if any(map(self._is_own, (*callers[:1], *naming))):
-                    self._asked[f"${name}"] = notes.Lack("variable", os.fsdecode(name))
+                    self._asked[f"${name}"] = MissingItem("variable", os.fsdecode(name))
                 raise
 
         environ.__getitem__ = noting
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        """Notes every import, since a module that is found may still fail for want of another."""
+        """Notes every import, since a module that is found may still fail for lack of another."""
         if self._is_own(frame := sys._getframe().f_back):
             only_looks = frame and frame.f_back and frame.f_back.f_code.co_name == "find_spec"
             others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
             if not (only_looks and any(finder.find_spec(name, path) for finder in others)):
-                self._asked[name] = notes.Lack("module", name)
+                self._asked[name] = MissingItem("module", name)
 
-    def take(self) -> list[notes.Lack]:
+    def take(self) -> list[MissingItem]:
         asked, self._asked = self._asked, {}
-        return [lack for key, lack in list(asked.items()) if key not in sys.modules]
+        return [item for key, item in list(asked.items()) if key not in sys.modules]
 
     def _is_own(self, frame: FrameType | None) -> bool:
-        while frame and (module := f"{frame.f_globals.get('__name__')}.").startswith(_ASKING):
+        while frame and (module := f"{frame.f_globals.get('__name__')}.").startswith(
+            _INTERMEDIARIES
+        ):
             frame = frame.f_back
         if frame is None or (file := frame.f_code.co_filename).startswith("<"):
             return False
@@ -94,15 +97,15 @@ def _sources(names: Iterable[str]) -> dict[str, Path]:
     return files
 
 
-def lack_in(error: BaseException | None) -> notes.Lack | None:
-    """The module, file or environment variable for want of which this was raised."""
+def missing_in(error: BaseException | None) -> list[MissingItem]:
+    """The module, file or environment variable whose absence raised this, if any."""
     for _ in range(10):  # a chain of causes may be a circle
         match error:
             case ModuleNotFoundError(name=str(name)):
-                return notes.Lack("module", name)
+                return [MissingItem("module", name)]
             case FileNotFoundError(filename=str() | Path() as file):
-                return notes.Lack("file", str(Path(file).absolute()))
+                return [MissingItem("file", str(Path(file).absolute()))]
             case KeyError(args=(str(name),)) if name.isupper():
-                return notes.Lack("variable", name)
+                return [MissingItem("variable", name)]
         error = error and error.__cause__
-    return None
+    return []

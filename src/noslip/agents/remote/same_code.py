@@ -1,4 +1,4 @@
-"""Why an agent may run the same code at every commit. Equal ends then prove nothing."""
+"""Why an agent may run the same code at every commit. Equal scores then prove nothing."""
 
 import os
 import re
@@ -14,8 +14,8 @@ from noslip.usercode.native import outside_imports, text_of
 _UNGUARDED = re.compile(r"""(python[\d.]*|executable)(["',\s]+-\w+)*?["',\s]+-[a-zA-Z]*[EIS]""")
 
 
-class Sameness:
-    """In a commit's process. `changed` is what differs between the ends, from the top folder."""
+class SameCodeCheck:
+    """In a commit's process. `changed` is what differs between commits, from the top folder."""
 
     def __init__(self, agent: Agent, root: Path, changed: Sequence[str]) -> None:
         self._agent, self._root, self._news = agent, root, News(agent.observers, root)

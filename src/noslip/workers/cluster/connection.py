@@ -1,4 +1,4 @@
-"""The line to a Dask scheduler. No wait on it is endless, and no fault of it is the agent's."""
+"""The connection to a Dask scheduler. No wait is endless, and no fault of it is the agent's."""
 
 # mypy: allow-untyped-calls
 
@@ -21,16 +21,16 @@ from distributed.comm.addressing import parse_address, parse_host_port
 from distributed.versions import VersionMismatchWarning
 from toolz import pipe  # type: ignore[import-untyped]
 
-from noslip.agents.cluster import host
-from noslip.agents.cluster.options import DaskOptions
-from noslip.agents.isolation.workers import WorkerLost
+from noslip.core.environment import expand
 from noslip.core.errors import Halt, NoslipError
 from noslip.core.text import clip
-from noslip.providers.options import expand
+from noslip.workers.client import WorkerLost
+from noslip.workers.cluster import host
+from noslip.workers.cluster.options import DaskOptions
 
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 5
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _LOOPBACK = "127.0.0.1"
 
 
@@ -47,13 +47,13 @@ class Lease:
 class Connection:
     def __init__(self, options: DaskOptions | None) -> None:
         """Without options, it starts a cluster of its own."""
-        self._address = _checked(expand(options.dask)) if options else None
+        self._address = _checked_address(expand(options.dask)) if options else None
         self._wait = (options or DaskOptions(dask=_LOOPBACK)).wait
         self._name = os.urandom(8).hex()
         self._client: Any = None
         self._closing = AsyncExitStack()
         self._opening: asyncio.Task[None] | None = None
-        self._trouble: str | None = None  # why no sample can run any more
+        self._fatal_error: str | None = None  # why no sample can run any more
         self._starts: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._used: set[str] = set()
         self._departed: set[str] = set()
@@ -72,10 +72,10 @@ class Connection:
             raise Halt(self._no_scheduler("was lost", error)) from None
         start = self._starts[key] = asyncio.get_running_loop().create_future()
         try:
-            while not (await asyncio.wait([start], timeout=_LOOK_SECONDS))[0]:
+            while not (await asyncio.wait([start], timeout=_POLL_SECONDS))[0]:
                 self._check()
                 if task.done():
-                    await self._explain(task)
+                    await self._raise_cause(task)
         except BaseException:
             task.release()
             raise
@@ -91,25 +91,27 @@ class Connection:
         deadline = time.monotonic() + self._wait + 2 + megabytes
         call = asyncio.create_task(self._run(lease.address, function, lease.key, *arguments))
         try:
-            while not (await asyncio.wait([call], timeout=_LOOK_SECONDS))[0]:
+            while not (await asyncio.wait([call], timeout=_POLL_SECONDS))[0]:
                 self._check()
                 if lease.address in self._departed or time.monotonic() > deadline:
-                    raise WorkerLost
+                    break
+            result = call.result() if call.done() else None
         finally:
             call.cancel()
-        if (result := call.result()) is None:
-            raise WorkerLost
+        if result is None:
+            raise WorkerLost(f"the Dask worker {lease.address} was lost")
         return result
 
     async def _run(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
         with suppress(Exception):  # Dask has many ways to say that the worker is gone
-            return (await self._client.run(function, *arguments, workers=[address]))[address]
+            results = await self._client.run(host.call, function, *arguments, workers=[address])
+            return results[address]
 
     def _check(self) -> None:
-        if self._trouble:
-            raise Halt(self._trouble)
+        if self._fatal_error:
+            raise Halt(self._fatal_error)
 
-    async def _explain(self, task: Any) -> None:
+    async def _raise_cause(self, task: Any) -> None:
         """Why a task ended before it had said where it was."""
         try:
             await asyncio.wait_for(task.result(), _CONNECT_SECONDS)
@@ -120,8 +122,8 @@ class Connection:
                 raise
             if not task.cancelled():
                 raise Halt(
-                    f"The Dask cluster cannot run noslip's task ({_said(error)}). Its workers "
-                    "need the same releases of noslip and Dask as this machine."
+                    f"The Dask cluster cannot run noslip's task ({_short_message(error)}). "
+                    "Its workers need the same releases of noslip and Dask as this machine."
                 ) from None
         raise WorkerLost
 
@@ -131,13 +133,13 @@ class Connection:
         try:
             address = self._address or await self._start_cluster()
             client = Client(address, asynchronous=True, set_as_default=False, timeout=seconds)
-            self._closing.push_async_callback(_briefly, client.close)
+            self._closing.push_async_callback(_close_quickly, client.close)
             self._client = await asyncio.wait_for(client, 2 * seconds)
             client.subscribe_topic(host.TOPIC, self._started)
         except Exception as error:
-            self._trouble = self._no_scheduler("cannot be reached", error)
+            self._fatal_error = self._no_scheduler("cannot be reached", error)
         else:
-            self._closing.push_async_callback(_briefly, self._forget)
+            self._closing.push_async_callback(_close_quickly, self._forget)
             self._closing.callback(asyncio.create_task(self._watch()).cancel)
 
     async def _start_cluster(self) -> str:
@@ -154,7 +156,7 @@ class Connection:
             silence_logs=False,
             asynchronous=True,
         )
-        self._closing.push_async_callback(_briefly, cluster.close)
+        self._closing.push_async_callback(_close_quickly, cluster.close)
         return str(cluster.scheduler_address)
 
     def _started(self, event: tuple[float, dict[str, Any]]) -> None:
@@ -167,24 +169,26 @@ class Connection:
             try:
                 present = set(await asyncio.wait_for(self._client.nthreads(), self._wait))
             except Exception as error:
-                self._trouble = self._no_scheduler("was lost", error)
+                self._fatal_error = self._no_scheduler("was lost", error)
                 return
             seen |= present
             self._departed = seen - present
             empty_since = math.inf if present else min(empty_since, time.monotonic())
             if time.monotonic() - empty_since >= self._wait:
-                self._trouble = (
+                self._fatal_error = (
                     f"The Dask cluster at {self._address} has had no workers for {self._wait:g} s. "
                     "Start some, or raise the executor's `wait`."
                 )
                 return
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _no_scheduler(self, what: str, error: Exception) -> str:
-        return f"The Dask scheduler at {self._address or _LOOPBACK} {what} ({_said(error)})."
+        return (
+            f"The Dask scheduler at {self._address or _LOOPBACK} {what} ({_short_message(error)})."
+        )
 
     async def _forget(self) -> None:
-        there = () if self._trouble else self._used - self._departed
+        there = () if self._fatal_error else self._used - self._departed
         await asyncio.gather(*(self._run(address, host.forget, self._name) for address in there))
 
     async def close(self) -> None:
@@ -194,7 +198,7 @@ class Connection:
         await self._closing.aclose()
 
 
-def _checked(address: str) -> str:
+def _checked_address(address: str) -> str:
     try:
         scheme, place = parse_address(address)
         if scheme in ("tcp", "tls") and not parse_host_port(place)[0]:
@@ -206,11 +210,11 @@ def _checked(address: str) -> str:
     return address
 
 
-def _said(error: BaseException) -> str:
+def _short_message(error: BaseException) -> str:
     return clip(str(error), 200) or type(error).__name__
 
 
-async def _briefly(close: Callable[[], Any]) -> None:
+async def _close_quickly(close: Callable[[], Any]) -> None:
     """A cluster that has gone must not hold up the run's result."""
     with suppress(Exception):
         await asyncio.wait_for(close(), _CLOSE_SECONDS)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from noslip.bisection.probes import Job
 from noslip.core.errors import NoslipError
 from noslip.core.records import Failure, Output, Sample, Score
 from noslip.store.database import FOLDER, connect, storage_errors
@@ -27,10 +26,21 @@ _MIGRATIONS = {
         ) WITHOUT ROWID
     """
 }
-_decoder = msgspec.json.Decoder(Sample)
+
+Job = tuple[int, int]  # the case's position, and the repeat
 
 
-class Journal:
+class CommitSample(Sample, frozen=True):
+    """A sample with all that a search needs of its output, which is then dropped."""
+
+    shown: tuple[str, ...] | None = None  # `Output.shown`; an older journal did not keep it
+    same_code: str = ""  # why the agent may be the same at every commit
+
+
+_decoder = msgspec.json.Decoder(CommitSample)
+
+
+class BisectJournal:
     def __init__(self, root: Path) -> None:
         self._path = root / FOLDER / "bisect.db"
         self._db = connect(self._path, _MIGRATIONS)
@@ -60,23 +70,14 @@ class Journal:
             )
         return int(seed)
 
-    def samples(self, commit: str) -> dict[Job, Sample]:
+    def samples(self, commit: str) -> dict[Job, CommitSample]:
         query = "SELECT position, repeat, sample FROM samples WHERE search = ? AND commit_hash = ?"
         with storage_errors(self._path):
             rows = self._db.execute(query, (self._search, commit)).fetchall()
-        return {(position, repeat): _decoder.decode(sample) for position, repeat, sample in rows}
+        return {(position, repeat): _decode(sample) for position, repeat, sample in rows}
 
-    def add(self, commit: str, job: Job, sample: Sample) -> None:
-        failure = sample.failure and Failure(sample.failure.kind, sample.failure.kind)
-        scores = {
-            name: Score(s.value, status=s.status, correction=s.correction)
-            for name, s in sample.scores.items()
-        }
-        facts = Output(metadata=sample.output.metadata)
-        calls = dict.fromkeys(sample.failed_calls, "a call")
-        kept = "", sample.repeat, sample.outcome, facts, scores, sample.usage, failure
-        bare = Sample(*kept, failed_calls=calls)
-        row = self._search, commit, *job, msgspec.json.encode(bare)
+    def add(self, commit: str, job: Job, sample: CommitSample) -> None:
+        row = self._search, commit, *job, _encode(sample)
         with storage_errors(self._path), self._db as db:
             db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", row)
 
@@ -93,3 +94,24 @@ class Journal:
 
     def close(self) -> None:
         self._db.close()
+
+
+def _encode(sample: CommitSample) -> bytes:
+    """Without any text. In the file, the two further fields are the output's metadata."""
+    failure = sample.failure and Failure(sample.failure.kind, sample.failure.kind)
+    scores = {
+        name: Score(s.value, status=s.status, correction=s.correction)
+        for name, s in sample.scores.items()
+    }
+    output = Output(metadata={"shown": sample.shown, "same": sample.same_code})
+    kept = "", sample.repeat, sample.outcome, output, scores, sample.usage, failure
+    calls = dict.fromkeys(sample.failed_calls, "a call")
+    return msgspec.json.encode(Sample(*kept, failed_calls=calls))
+
+
+def _decode(row: bytes) -> CommitSample:
+    sample = _decoder.decode(row)
+    if not (stored := sample.output.metadata):
+        return sample
+    shown, same_code = tuple(stored["shown"]), stored.get("same", "")
+    return msgspec.structs.replace(sample, output=Output(), shown=shown, same_code=same_code)
