@@ -138,7 +138,7 @@ def _suite(before: Side | None, after: FinishedSuite, options: CompareOptions) -
     gates = gates_for(after.name, names, suite.metrics, suite.dataset, options)
     if not options.gates.get(after.name):
         gates += [NeverOptions(metric=name) for name in after.guards if name in suite.metrics]
-    kept = suite.baseline_metrics | {gate.metric for gate in gates if gate.type == "regression"}
+    kept = suite.baseline_metrics | {gate.metric for gate in gates if gate.needs_baseline}
     suite = replace(suite, gates=gates, baseline_state=baseline_state, baseline_metrics=kept)
     if change := baseline_state.unacknowledged:
         reason = (

@@ -126,7 +126,7 @@ class _Planner:
         )
         needed = {gate.metric for gate in gates}
         forecasts = {m: forecast for m, forecast in self._forecasts.items() if m.name in needed}
-        perfect = {gate.metric for gate in gates if gate.type == "never"}
+        perfect = {gate.metric for gate in gates if gate.zero_tolerance}
         draw, seed = (
             simulated_agent(forecasts, self._rng, worse, perfect),
             int(self._rng.integers(2**31)),
@@ -183,7 +183,7 @@ class _Planner:
             max(gate.min_effect, gate.to_detect / 4),
         )
         most = float(self._forecasts[metric].mean.mean()) if metric.bounds else 10.0
-        beside = [other for other in gates if other.type == "never" and other.metric != gate.metric]
+        beside = [other for other in gates if other.zero_tolerance and other.metric != gate.metric]
         while groups and size <= most:
             misses = 0
             for attempt in range(tries):

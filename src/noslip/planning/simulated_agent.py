@@ -41,20 +41,20 @@ def simulated_agent(
 
 def _truth(forecast: Forecast, rng: np.random.Generator) -> Floats:
     """Each case's real level on one night, given what the baseline saw."""
-    night = rng.normal(0, np.sqrt(forecast.night))
+    night = rng.normal(0, np.sqrt(forecast.between_run_variance))
     if not forecast.bounded:
-        return rng.normal(forecast.expected, np.sqrt(forecast.doubt)) + night
-    level = _beta(forecast.expected, forecast.doubt, rng)
+        return rng.normal(forecast.expected, np.sqrt(forecast.posterior_variance)) + night
+    level = _beta(forecast.expected, forecast.posterior_variance, rng)
     unsteady = level * (1 - level)  # a night moves the cases that can move
     return np.clip(level + night * unsteady / max(float(unsteady.mean()), 0.01), 0, 1)
 
 
 def _samples(forecast: Forecast, level: Floats, cases: Indices, rng: np.random.Generator) -> Floats:
     if not forecast.bounded:
-        return rng.normal(level, np.sqrt(forecast.noise[cases]))
+        return rng.normal(level, np.sqrt(forecast.sample_variance[cases]))
     if forecast.pass_or_fail:
         return (rng.random(len(level)) < level).astype(float)
-    return _beta(level, forecast.noise[cases], rng)
+    return _beta(level, forecast.sample_variance[cases], rng)
 
 
 def _beta(mean: Floats, variance: Floats, rng: np.random.Generator) -> Floats:

@@ -28,7 +28,7 @@ def check_baseline(suite: PreparedSuite, spec: SuiteSpec, options: RunOptions) -
             "not called. If you meant it, run `noslip rebaseline` and commit its file."
         )
         return replace(suite, obstacle=Conclusion.error("ruler_changed", reason), notices=())
-    if baseline_state.baseline or not any(gate.type == "regression" for gate in suite.gates):
+    if baseline_state.baseline or not any(gate.needs_baseline for gate in suite.gates):
         return suite
     orphans = orphan_notices(project, suite.name)
     if not _gates_a_change(project, options):
@@ -41,7 +41,7 @@ def check_baseline(suite: PreparedSuite, spec: SuiteSpec, options: RunOptions) -
         "pull options that promotes it, or commit one made by `noslip run` and `noslip promote`."
     )
     error = Conclusion.error("no_baseline", " ".join([reason, *(n.message for n in orphans)]))
-    if all(gate.type == "regression" for gate in suite.gates):
+    if all(gate.needs_baseline for gate in suite.gates):
         return replace(suite, obstacle=error)
     return replace(suite, incomplete=error)  # another gate can still fail
 

@@ -31,7 +31,7 @@ class RetakeSource:
 
     def is_needed(self, suite: PreparedSuite) -> bool:
         """A violation that was seen live is red whatever the rest would show."""
-        guards = [suite.metrics[gate.metric] for gate in suite.gates if gate.type == "never"]
+        guards = [suite.metrics[gate.metric] for gate in suite.gates if gate.zero_tolerance]
         trusted = (
             sample
             for sample in (self._store.samples(*self._place) if guards else ())

@@ -69,7 +69,7 @@ class FullSchedule:
             )
             if demand is None:
                 return None
-            start, end = self._planned, np.where(demand.visits > 0, self._most, self._planned)
+            start, end = self._planned, np.where(demand.observations > 0, self._most, self._planned)
         self._waves += 1
         repeat = np.arange(end.max())[:, None]
         repeats, places = np.nonzero((start[self._order] <= repeat) & (repeat < end[self._order]))
@@ -125,7 +125,7 @@ class SequentialSchedule:
                 return self._sweep()
         demand = self._gate_set.demand(self._matrix, self.stage)
         if first:
-            size = _FIRST_WAVE_SHARE * demand.visits.sum() if demand else len(self._most)
+            size = _FIRST_WAVE_SHARE * demand.observations.sum() if demand else len(self._most)
             # With no gate to decide, one pass still shows the level.
             demand = demand or Demand(np.ones(len(self._most)), np.ones(len(self._most), int))
         elif demand is None:
@@ -149,7 +149,7 @@ class SequentialSchedule:
         return Wave(wave.cases[order], wave.repeats[order])
 
     def _advance(self, demand: Demand, size: int, first: bool) -> Wave | None:
-        rate, limit = demand.visits.copy(), np.minimum(demand.limit, self._most_visits)
+        rate, limit = demand.observations.copy(), np.minimum(demand.limit, self._most_visits)
         if first:  # new and quarantined cases decide nothing, but must be seen and reported
             unasked = (rate == 0) | self._observed
             rate[unasked] = np.maximum(rate[unasked], rate[rate > 0].mean())

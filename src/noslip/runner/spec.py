@@ -41,7 +41,7 @@ class SuiteSpec(SuiteConfig):
     @property
     def baseline_metrics(self) -> frozenset[str]:
         """The metrics that a baseline keeps by case, whichever of them a tier leaves out."""
-        regressions = (gate.metric for gate in self.gates if gate.type == "regression")
+        regressions = (gate.metric for gate in self.gates if gate.needs_baseline)
         return frozenset({*self.grading.metrics, *self.grading.left_out, *regressions})
 
     def left_out_by(self, name: str, tier: Tier) -> set[str]:
@@ -86,7 +86,7 @@ def define_suite(
     config = SuiteConfig(project, name)
     section, dataset = config.section, _load_dataset(config)
     live = [(parse_gate(entry), entry) for entry in live_gates.items()] if live_gates else []
-    guards = [gate.metric for gate, _ in (*config.written_gates, *live) if gate.type == "never"]
+    guards = [gate.metric for gate, _ in (*config.written_gates, *live) if gate.zero_tolerance]
     grading = Grading(section["graders"], dataset, GraderContext(project, name, models), guards)
     written, metrics = live or config.written_gates, grading.metrics | USAGE_METRICS
     if not grading.metrics and not written:
