@@ -135,3 +135,37 @@ def test_neither_joblibs_workers_nor_an_exit_handler_reach_the_real_function(pro
     prepare(project, source)
     done = project.process("run")
     assert (done.code, paid(project), "outside any sample" in done.text) == (3, [], True)
+
+
+CALLERS = {
+    "imported by name": ("tools:refund", "from tools import refund", "refund(o)"),
+    "a method": ("tools:Shop.refund", "from tools import Shop", "Shop().refund(o)"),
+    "decorated": ("tools:cached", "from tools import cached", "cached(o)"),
+    "imported late": ("tools:refund", "", "__import__('tools').refund(o)"),
+}
+
+
+@pytest.mark.parametrize("kind", CALLERS)
+def test_replacing_a_function_that_a_grader_calls_does_not_edit_the_grader(project, kind):
+    reference, imports, call = CALLERS[kind]
+    prepare(
+        project, f"{imports}\ndef run(o): return {call}\ndef ok(o): return {call} != o", reference
+    )
+    project.write(
+        "tools.py",
+        """
+        import functools
+        def refund(order): return "paid"
+        class Shop:
+            def refund(self, order): return "paid"
+        @functools.lru_cache(0)
+        def cached(order): return "paid"
+        """,
+    )
+    config = project.config.read_text().replace("type: equals", '{type: python, value: "agent:ok"}')
+    project.config.write_text(
+        config.replace("type: floor", "type: regression").replace("min: 0.1", "")
+    )
+    project.baseline()
+    for done in (project.cli("run"), project.process("run")):
+        assert (done.code, "edited" in done.text) == (0, False), done.text

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.conversation import with_conversations
-from noslip.agents.sample_setup import SampleSetup
+from noslip.agents.sample_setup import read_sample_setup
 from noslip.config.registry import Registry
 from noslip.config.section import Section
 from noslip.core.errors import suggest
@@ -35,8 +35,8 @@ def build_agent(section: Section, context: AgentContext) -> Agent:
         options = section.parse(kind.options)
         agent: Agent = kind.build(options, context)
     if isinstance(options, LiveOptions):
-        setting = SampleSetup(options, context)
+        setup = read_sample_setup(options, context)
         answer = with_conversations(agent.answer, options, context)
-        files = [*agent.files, *setting.files]
-        agent = replace(agent, answer=answer, files=files, setting=setting)
+        files = [*agent.files, *setup.files]
+        agent = replace(agent, answer=answer, files=files, setting=setup)
     return replace(agent, models=context.models, observers=context.observers)

@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -13,10 +14,8 @@ from noslip.core.files import shown
 from noslip.core.records import Case, Output
 from noslip.datasets.dataset import Dataset
 from noslip.providers import Models
+from noslip.runtime.clock import parse_moment
 from noslip.usercode.dependencies import Observer
-
-if TYPE_CHECKING:
-    from noslip.agents.sample_setup import SampleSetup
 
 
 class AgentOptions(Options, frozen=True, kw_only=True):
@@ -72,12 +71,27 @@ class AgentContext:
 
 
 @dataclass(frozen=True)
+class SampleSetup:
+    """What is the same for every kind of live agent: its budget, its clock and its cache key."""
+
+    budget: SampleBudget
+    now: datetime | None
+    root: Path
+    files: Sequence[Path] = ()
+    version: str | None = None  # None unless whole answers may be cached
+
+    def apply(self, case: Case, trial: Trial) -> None:
+        trial.max_steps, trial.max_usd = self.budget.steps, self.budget.usd
+        trial.now = parse_moment(case.fields["clock"]) if "clock" in case.fields else self.now
+
+
+@dataclass(frozen=True)
 class Agent:
     options: AgentOptions
     answer: Answer
     files: Sequence[Path] = ()  # its own code, as far as noslip can tell
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
-    setting: "SampleSetup | None" = None  # `build_agent` adds this and the rest
+    setting: SampleSetup | None = None  # `build_agent` adds this and the rest
     models: Models | None = None
     observers: Sequence[Observer] = ()  # of the files that it loads as it runs
 

@@ -1,11 +1,10 @@
-"""`replaces`: while a run lasts, the real function is out of reach of the agent's threads.
+"""`replaces`: the agent cannot reach the real function, during a run or from what it left running.
 
 A call that belongs to no open sample has no mock to answer it and no trace to show it. It comes
 from a thread or process that outlives samples, and is refused.
 """
 
 import asyncio
-import atexit
 import multiprocessing
 import os
 import sys
@@ -14,72 +13,85 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, reduce
-from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from noslip.agents.trial import Trial
 from noslip.core.errors import Halt, NoslipError
-from noslip.runtime.call_context import AMBIENT, STARTED
-from noslip.runtime.functions import divert
+from noslip.runtime.call_context import CallContext
+from noslip.runtime.functions import intercepted, plain_function, real_function
+from noslip.runtime.imports import import_hook
+from noslip.runtime.patches import install, undo_after
+from noslip.runtime.probe.noslip_calls import ImportHook
+from noslip.runtime.processes import (
+    before_exit_handlers,
+    in_forked_children,
+    sent_to_spawned_children,
+)
+from noslip.runtime.threads import following_threads, live_threads, running_calls
 from noslip.usercode.calling import OPEN_CALLS
-from noslip.usercode.loading import Closing, Code, discard
+from noslip.usercode.loading import Closing, Code, UserCall, current_user_call, discard
 from noslip.usercode.namespaces import file_of
 
-Place = tuple[str, str]  # a function's file and qualified name, the same in each copy of its module
+FunctionId = tuple[str, str]  # its file and qualified name, the same in each copy of its module
 Target = tuple[str, str | None, str]  # a module's name, or else its file, and the attribute
 
 _SETTLE_SECONDS = 0.01
 _POOLS = ("multiprocessing.pool", "multiprocessing.context", "concurrent.futures.process")
 _real_path = cache(os.path.realpath)
-_guards: list["Guard"] = []
-_refused: WeakKeyDictionary[threading.Thread, set[Place]] = WeakKeyDictionary()  # for good
-_refused_at_exit: set[Place] = set()
+_open_guards: list["ToolGuard"] = []
+_refused: WeakKeyDictionary[threading.Thread, set[FunctionId]] = WeakKeyDictionary()  # for good
+_ever_replaced: WeakSet[FunctionType] = WeakSet()
+_refused_at_exit: set[FunctionId] = set()
 
 
-class Guard:
+class ToolGuard:
     """Made before the agent is imported, since a pool that it forks would keep the real code."""
 
     one_sample_at_a_time = False  # in a worker process, where any thread's call is that sample's
 
     def __init__(self, references: Sequence[str], root: Path, closing: Closing) -> None:
-        codes = []
+        self._targets: list[Target] = []
         for reference in references:
             with suppress(NoslipError):  # it is reported with its line, once it is loaded
-                codes.append(Code(reference, root))
-        self.tools: dict[Place, str] = {}
-        self._targets: list[Target] = [(c.location, c.file, c.attribute) for c in codes]
-        self._process, self._codes = os.getpid(), list[Code]()
+                code = Code(reference, root)
+                self._targets.append((code.location, code.file, code.attribute))
+        self._process = os.getpid()
         # Any process can write there the name of a function that it refused.
         self._log = Path(tempfile.gettempdir(), f"noslip-{os.urandom(16).hex()}")
         self._older_children = multiprocessing.active_children()
-        _follow_forks()
-        _retire_loky()
-        _guards.append(self)
+        self._open()
         closing.callback(self._close)
-        self._start_diverting(closing)
 
-    def _start_diverting(self, closing: Closing) -> None:
-        # Every new Process gets a copy of this, whether multiprocessing or loky starts it.
-        inherited = vars(multiprocessing.current_process())["_config"]
-        inherited[self._log.name] = self
-        closing.callback(inherited.pop, self._log.name)
-        sys.meta_path.insert(0, self)
-        closing.callback(sys.meta_path.remove, self)
+    def __getstate__(self) -> tuple[list[Target], int, Path]:
+        return self._targets, self._process, self._log
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned process unpickles this before it takes any job."""
-        return _guard_spawned, (self._targets, self._process, self._log)
+    def __setstate__(self, state: tuple[list[Target], int, Path]) -> None:
+        """In a spawned process, before it takes any job."""
+        self._targets, self._process, self._log = state
+        self._open()
+        self._replace_in_loaded()
+
+    def _open(self) -> None:
+        self.tools: dict[FunctionId, str] = {}
+        self._codes: list[Code] = []
+        self._functions: set[FunctionType] = set()
+        self._in_children, self._here = ExitStack(), ExitStack()  # the patches
+        _open_guards.append(self)
+        self._in_children.enter_context(sent_to_spawned_children(self))
+        self._in_children.enter_context(in_forked_children(self._replace_in_loaded))
+        self._here.enter_context(following_threads())
+        self._here.enter_context(import_hook(ImportHook(self._may_define, self._replace_in)))
 
     def add(self, tool: str, code: Code) -> None:
-        self.tools[_place(divert(code.function, _detour))] = tool
+        self.tools[self._replace(code.function)] = tool
         self._codes.append(code)
         if file := file_of(code.module):
             self._targets.append((code.location, file, code.attribute))
             for module in code.namespace.copies(file):
-                self._divert_in(module)
+                self._replace_in(module)
 
     def refuse_older_pools(self, agent: Code) -> None:
         """Processes that the calling program started before the run keep the real functions."""
@@ -103,42 +115,39 @@ class Guard:
         with suppress(OSError), self._log.open("a", encoding="utf-8") as log:
             log.write(f"{name}\n")
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """Diverts the functions of each new copy of their module, as soon as it has run."""
-        if all(name.rpartition(".")[2] != t[0].rpartition(".")[2] for t in self._targets):
-            return None
-        others = (f for f in sys.meta_path if not isinstance(f, Guard) and hasattr(f, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and isinstance(loader := spec.loader, SourceFileLoader):
-            execute = loader.exec_module
+    def _may_define(self, module: str) -> bool:
+        return any(module.rpartition(".")[2] == t[0].rpartition(".")[2] for t in self._targets)
 
-            def execute_and_divert(module: ModuleType) -> None:
-                execute(module)
-                for guard in list(_guards):
-                    guard._divert_in(module)
+    def _replace(self, named: object) -> FunctionId:
+        if (function := plain_function(named)) not in self._functions:
+            self._here.enter_context(intercepted(function, _intercept))
+            self._functions.add(function)
+            _ever_replaced.add(function)
+        return _id_of(function)
 
-            loader.exec_module = execute_and_divert  # type: ignore[method-assign]
-        return spec
-
-    def _divert_in(self, module: ModuleType) -> None:
+    def _replace_in(self, module: ModuleType) -> None:
         for name, file, attribute in self._targets:
             if file_of(module) == file or (file is None and vars(module).get("__name__") == name):
                 with suppress(AttributeError, NoslipError):  # not defined yet, or not a function
                     function = reduce(getattr, attribute.split("."), module)
-                    self.tools.setdefault(_place(divert(function, _detour)), "")  # type: ignore[arg-type]
+                    self.tools.setdefault(self._replace(function), "")
 
-    def _divert_loaded(self) -> None:
-        for module in list(sys.modules.values()):
-            if file_of(module):
-                self._divert_in(module)
+    def _replace_in_loaded(self) -> None:
+        for module in filter(file_of, list(sys.modules.values())):
+            self._replace_in(module)
+
+    def _is_agents(self, call: CallContext | None) -> bool:
+        code = call.code if isinstance(call, UserCall) else None
+        return code is not None and any(code.namespace is own.namespace for own in self._codes)
 
     def _threads(self) -> list[threading.Thread]:
         """Those that the agent's modules started, and that still run."""
-        ours = {code.namespace for code in self._codes}
-        started = ((thread, STARTED.get(thread)) for ref in STARTED.keyrefs() if (thread := ref()))
-        return [
-            t for t, by in started if by and by.code and by.code.namespace in ours and t.is_alive()
-        ]
+        return [thread for thread, call in live_threads().items() if self._is_agents(call)]
+
+    def _is_still_needed(self) -> bool:
+        refused = (_refused.get(thread, ()) for thread in threading.enumerate())
+        has_queue = not all(map(self.tools.keys().isdisjoint, refused))
+        return has_queue or any(map(self._is_agents, running_calls()))
 
     def _close(self) -> None:
         """The agent's threads may still hold jobs. The caller's next import gets new threads."""
@@ -148,42 +157,23 @@ class Guard:
             for code in self._codes:
                 discard(code.namespace)
         if os.getpid() == self._process:
-            _guards.remove(self)
-            _retire_loky()
-            # The agent's exit handlers may flush samples' jobs. The last one registered runs first.
-            atexit.register(_refused_at_exit.update, set(self.tools))
+            _open_guards.remove(self)
+            self._in_children.close()
             self._log.unlink(missing_ok=True)
+            before_exit_handlers(_refuse_at_exit)
+            undo_after(self._is_still_needed, self._here.close)
 
 
-def _guard_spawned(targets: list[Target], process: int, log: Path) -> Guard:
-    guard = object.__new__(Guard)
-    guard.tools, guard._codes = {}, []
-    guard._targets, guard._process, guard._log = targets, process, log
-    _guards.append(guard)
-    guard._start_diverting(ExitStack())
-    guard._divert_loaded()
-    return guard
+def _refuse_at_exit() -> None:
+    """The agent's exit handlers may flush samples' jobs."""
+    for function in list(_ever_replaced):
+        _refused_at_exit.add(_id_of(function))
+        install(intercepted, function, _intercept)
 
 
-def _retire_loky() -> None:
-    """joblib keeps its workers for later jobs, and those of a run are not those outside it."""
-    for name in ("joblib.externals.loky.reusable_executor", "loky.reusable_executor"):
-        if executor := getattr(sys.modules.get(name), "_executor", None):
-            executor.shutdown(wait=False)
-
-
-@cache
-def _follow_forks() -> None:
-    def divert_loaded() -> None:
-        for guard in _guards:
-            guard._divert_loaded()
-
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=divert_loaded)
-
-
-def _place(real: Callable[..., Any]) -> Place:
-    return _real_path(real.__code__.co_filename), real.__code__.co_qualname
+def _id_of(function: Callable[..., Any]) -> FunctionId:
+    code = real_function(function).__code__
+    return _real_path(code.co_filename), code.co_qualname
 
 
 def _refusal(name: str) -> Halt:
@@ -196,27 +186,28 @@ def _refusal(name: str) -> Halt:
     )
 
 
-def _detour(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    place, ambient, thread = _place(real), AMBIENT.get(), threading.current_thread()
-    guards = [guard for guard in _guards if place in guard.tools]
+def _intercept(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function, call, thread = _id_of(real), current_user_call(), threading.current_thread()
+    guards = [guard for guard in _open_guards if function in guard.tools]
     in_child = any(guard._process != os.getpid() for guard in guards)
-    is_open = ambient in OPEN_CALLS or bool(ambient and ambient.importer is thread)
-    trial = ambient if isinstance(ambient, Trial) else None
-    trials = [call for call in list(OPEN_CALLS) if isinstance(call, Trial)]
+    is_open = call in OPEN_CALLS or bool(call and call.importer is thread)
+    trial = call if isinstance(call, Trial) else None
+    trials = [other for other in list(OPEN_CALLS) if isinstance(other, Trial)]
     if not is_open and trials and any(guard.one_sample_at_a_time for guard in guards):
         trial, is_open = trials[0], True
     tools = vars(trial).get("tools") if trial else None
-    tool = tools._replacing(place) if tools else None
+    tool = tools._replacing(function) if tools else None
     if tools and tool and not in_child and trial and (is_open or trial.stopped):
         return tools._call_replaced(tool, real, args, kwargs)
-    if not tool and is_open and not (in_child and ambient and ambient.importer):
+    if not tool and is_open and not (in_child and call and call.importer):
         return real(*args, **kwargs)  # a grader's, an import's or another suite's call
-    if not (tool or guards or place in _refused_at_exit or place in _refused.get(thread, ())):
+    if not (tool or guards or function in _refused_at_exit or function in _refused.get(thread, ())):
         return real(*args, **kwargs)
+    name = function[1]
     for guard in guards:
-        guard.note_refused(place[1])
+        guard.note_refused(name)
     if guards and thread is not threading.main_thread():  # its queue may outlast the run
-        _refused.setdefault(thread, set()).add(place)
+        _refused.setdefault(thread, set()).add(function)
     for waiting in trials if guards and not in_child else ():  # perhaps for this very job
-        waiting.stop(_refusal(place[1]))
-    raise _refusal(place[1])
+        waiting.stop(_refusal(name))
+    raise _refusal(name)

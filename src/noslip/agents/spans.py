@@ -1,47 +1,22 @@
-"""The spans that an agent makes with the OpenTelemetry SDK, as its sample's trace.
+"""The spans that an agent makes with the OpenTelemetry SDK, as its sample's trace."""
 
-Spans are watched where they start and end, so no tracer provider is set or changed: the agent's
-own, global or not, exports what it always did.
-"""
-
-import sys
-import time
-from functools import cache, wraps
 from typing import Any
 
 from msgspec.structs import replace
 
-from noslip.agents.trial import Trial, current_trial
+from noslip.agents.trial import Trial
 from noslip.core.records import plain
-
-_SDK = "opentelemetry.sdk.trace"
+from noslip.runtime.call_context import CallContext
+from noslip.runtime.libraries import report_spans
 
 
 def watch_spans() -> None:
-    if hasattr(sys.modules.get(_SDK), "Span"):
-        _install()
+    report_spans(_keep)
 
 
-@cache
-def _install() -> None:
-    span_class = sys.modules[_SDK].Span
-    start, end = span_class.start, span_class.end
-
-    # Times are our own, since a frozen clock would leave the steps in no order.
-    @wraps(start)
-    def started(span: Any, *args: Any, **kwargs: Any) -> Any:
-        if trial := current_trial():
-            span._noslip_start = trial, time.perf_counter_ns()
-        return start(span, *args, **kwargs)
-
-    @wraps(end)
-    def ended(span: Any, *args: Any, **kwargs: Any) -> Any:
-        trial, since = vars(span).pop("_noslip_start", (None, 0))
-        if trial:
-            trial.spans.append((span, since, time.perf_counter_ns()))
-        return end(span, *args, **kwargs)
-
-    span_class.start, span_class.end = started, ended
+def _keep(call: CallContext, span: Any, start: int, end: int) -> None:
+    if isinstance(call, Trial):
+        call.spans.append((span, start, end))
 
 
 def note_spans(trial: Trial) -> None:

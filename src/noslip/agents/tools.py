@@ -24,7 +24,7 @@ from noslip.runtime.call_context import Stopped
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 
 if TYPE_CHECKING:
-    from noslip.agents.replaced_tools import Guard, Place
+    from noslip.agents.replaced_tools import FunctionId, ToolGuard
 
 
 class ToolError(Exception):
@@ -96,11 +96,11 @@ class Toolbox:
         self.functions: dict[str, Callable[..., Any]] = {}
         self.codes: list[Code] = []
         self.files: list[Path] = []
-        self.guard: Guard | None = None
+        self.guard: ToolGuard | None = None
         if replaced := [tool.replaces for tool in options.tools.values() if tool.replaces]:
-            from noslip.agents import replaced_tools as replacing
+            from noslip.agents import replaced_tools
 
-            self.guard = replacing.Guard(replaced, root, closing)
+            self.guard = replaced_tools.ToolGuard(replaced, root, closing)
         if options.recording:
             with section["recording"].blamed():
                 self.recording = ToolRecording(
@@ -148,7 +148,7 @@ def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
     if toolbox is None:
         return answer
 
-    async def equipped(case: Case, trial: Trial) -> Output:
+    async def answer_with_tools(case: Case, trial: Trial) -> Output:
         if not trial.turn:
             trial.tools = Tools(toolbox, case, trial)
         if not trial.code and toolbox.codes:
@@ -157,19 +157,19 @@ def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
             return await answer(case, trial)
         finally:
             if toolbox.recording and toolbox.options.record:
-                toolbox.recording.add(case.id, trial.repeat, trial.tools.real_calls)
+                toolbox.recording.add(case.id, trial.repeat, vars(trial)["tools"].real_calls)
             if toolbox.guard and not trial.stopped:
                 await toolbox.guard.settle(trial)
 
-    return equipped
+    return answer_with_tools
 
 
 class Tools:
-    """One sample's tools, as `trial.tools.search(query="...")` or `trial.tools["search"]`."""
+    """One sample's tools: what `trial.tools` is."""
 
     def __init__(self, toolbox: Toolbox, case: Case, trial: Trial) -> None:
-        self._box, self._trial = toolbox, trial
-        self._suites, self._own = toolbox.options.tools, _mocks(Section(case.fields, case.id))
+        self._toolbox, self._trial = toolbox, trial
+        self._of_suite, self._of_case = toolbox.options.tools, _mocks(Section(case.fields, case.id))
         self._replays: Counter[str] = Counter()
         self.real_calls: list[ToolCall] = []
         trial.trace.state = plain(case.fields.get("initial_state", toolbox.options.initial_state))
@@ -185,8 +185,8 @@ class Tools:
     def specs(self) -> tuple[ToolSpec, ...]:
         """As a model is told of them."""
         specs = []
-        for name in self._suites | self._own:
-            mocks = [m for m in (self._own.get(name), self._suites.get(name)) if m]
+        for name in self._of_suite | self._of_case:
+            mocks = [m for m in (self._of_case.get(name), self._of_suite.get(name)) if m]
             described = next((m.description for m in mocks if m.description), "")
             schema = next((m.parameters for m in mocks if m.parameters), {})
             specs.append(ToolSpec(name, described, {"type": "object", "properties": {}} | schema))
@@ -194,16 +194,16 @@ class Tools:
 
     def call(self, name: str, /, *values: Any, **arguments: Any) -> Any:
         """The result. Where the tool's `python` is async, it is to be awaited."""
-        function = self._box.functions.get(name)
+        function = self._toolbox.functions.get(name)
         if values:
             arguments = self._named(name, values) | arguments
         if inspect.iscoroutinefunction(function):
             return self._call_async(name, arguments, None)
         return self._call(name, arguments, None)
 
-    def _replacing(self, place: "Place") -> str | None:
+    def _replacing(self, function: "FunctionId") -> str | None:
         """The tool that stands in for that function."""
-        return self._box.guard.tools.get(place) if self._box.guard else None
+        return self._toolbox.guard.tools.get(function) if self._toolbox.guard else None
 
     def _call_replaced(
         self, name: str, real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -220,7 +220,7 @@ class Tools:
     def _named(self, name: str, values: tuple[Any, ...]) -> dict[str, Any]:
         """Positional arguments, in the order of the tool's `parameters` or else its function's."""
         names = [key for s in self.specs() if s.name == name for key in s.parameters["properties"]]
-        if not names and (function := self._box.functions.get(name)):
+        if not names and (function := self._toolbox.functions.get(name)):
             names = [key for key in parameter_names(function) if key != "state"]
         if len(values) > len(names):
             raise TypeError(f"call {name} with named arguments, or list its `parameters`")
@@ -263,14 +263,16 @@ class Tools:
     ) -> tuple[Callable[[], Any], bool]:
         """What answers the call, and whether that is worth recording."""
         self._trial.check()
-        mocks = [mock for mock in (self._own.get(name), self._suites.get(name)) if mock]
+        mocks = [mock for mock in (self._of_case.get(name), self._of_suite.get(name)) if mock]
         if not mocks:
-            raise ToolError(f'there is no tool "{name}". {suggest(name, self._suites | self._own)}')
+            raise ToolError(
+                f'there is no tool "{name}". {suggest(name, self._of_suite | self._of_case)}'
+            )
         rules = [rule for mock in mocks for rule in mock.rules]
         for rule in rules:
             if all(key in given and given[key] == value for key, value in rule.when.items()):
                 return partial(_canned, rule.result, rule.error), False
-        function, box = self._box.functions.get(name), self._box
+        function, box = self._toolbox.functions.get(name), self._toolbox
         if function and "state" in parameter_names(function) and "state" not in arguments:
             trace = self._trial.trace
             trace.state = {} if trace.state is None else trace.state
@@ -304,7 +306,7 @@ class Tools:
         self._note(ToolCall(name, given, error=str(error) or repr(error)), is_real=is_real)
 
     def _note(self, call: ToolCall, *, is_real: bool) -> None:
-        trace, tool = self._trial.trace, self._suites.get(call.name)
+        trace, tool = self._trial.trace, self._of_suite.get(call.name)
         if is_real and not self._trial.stopped:
             self.real_calls.append(call)
         if tool and tool.retrieval and call.error is None:

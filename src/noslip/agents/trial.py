@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -16,11 +16,9 @@ from noslip.core.files import digest
 from noslip.core.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
 from noslip.providers.attempt import Attempt
 from noslip.providers.endpoint import Outgoing, Response
-from noslip.runtime.call_context import AMBIENT, CallContext, Stopped
+from noslip.runtime.call_context import CURRENT_CALL, Stopped
 from noslip.runtime.probe.noslip_calls import REQUEST
-
-if TYPE_CHECKING:
-    from noslip.agents.tools import Tools
+from noslip.usercode.loading import UserCall
 
 MOST_STEPS = 10_000  # without a budget: a loop over instant tools would fill the memory
 _MOST_FAILED_CALLS = 100
@@ -64,7 +62,7 @@ class Recorder:
         return replace(self.turns, value=streamed or self.turn_so_far.value, trace=trace)
 
     def added_to(self, output: Output) -> Output:
-        """The output with what was recorded. Of its steps, the output's own account wins."""
+        """The output with what was recorded. Of its steps, the output's own list wins."""
         own, spans = output.trace, self.from_spans
         noted = self.tool_calls or self.chunks or self.model_calls or self.state is not None
         if not noted and spans is NO_TRACE:
@@ -83,10 +81,10 @@ class Recorder:
         return replace(output, trace=trace, traced=traced)
 
 
-def _merged(outline: Sequence[ToolCall], closer: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
-    """Two accounts of the same calls, either of which may lack some. Each call counts once."""
-    calls, unmatched = list(outline), list(range(len(outline)))
-    for call in closer:
+def _merged(earlier: Sequence[ToolCall], preferred: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
+    """Two records of the same calls, either of which may lack some. Each call counts once."""
+    calls, unmatched = list(earlier), list(range(len(earlier)))
+    for call in preferred:
         named = [index for index in unmatched if calls[index].name == call.name]
         if not named:
             calls.append(call)
@@ -108,7 +106,14 @@ def as_chunk(chunk: Chunk | str | dict[str, Any]) -> Chunk:
     return Chunk(plain(str.__str__(chunk))) if isinstance(chunk, str) else chunk
 
 
-class Trial(CallContext):
+class ToolFunctions(Protocol):
+    """As `trial.tools.search(query="...")` or `trial.tools["search"]`."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]: ...
+    def __getitem__(self, name: str) -> Callable[..., Any]: ...
+
+
+class Trial(UserCall):
     """Passed to a Python agent that has a parameter named `trial`.
 
     Agents may use `case_id`, `repeat`, `seed`, `random`, `now`, `conversation`, `turn`, `tools`
@@ -154,7 +159,7 @@ class Trial(CallContext):
         return os.urandom(12).hex()
 
     @cached_property
-    def tools(self) -> "Tools":
+    def tools(self) -> ToolFunctions:
         raise AgentFailed("trial.tools is empty. List the tools under the agent's `tools`.")
 
     def stop(self, error: Exception) -> None:
@@ -214,5 +219,5 @@ class Trial(CallContext):
 
 
 def current_trial() -> Trial | None:
-    ambient = AMBIENT.get()
-    return ambient if isinstance(ambient, Trial) else None
+    call = CURRENT_CALL.get()
+    return call if isinstance(call, Trial) else None

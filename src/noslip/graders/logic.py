@@ -12,7 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from noslip.core.files import digest
-from noslip.runtime.functions import undiverted
+from noslip.runtime.functions import real_function
 from noslip.usercode.loading import is_project_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -134,7 +134,7 @@ class _LogicReader:
 
 def _innermost(function: Any) -> Any:
     function = inspect.unwrap(function) if inspect.isroutine(function) else function
-    return _innermost(function.func) if isinstance(function, partial) else undiverted(function)
+    return _innermost(function.func) if isinstance(function, partial) else real_function(function)
 
 
 def _module_at(node: ast.expr, module: ModuleType) -> ModuleType | None:

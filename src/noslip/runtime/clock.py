@@ -1,11 +1,14 @@
 """A wall clock that stands still for one call of users' code, and runs for everyone else."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
+from typing import Any
 
 from noslip.core.errors import NoslipError
-from noslip.runtime.call_context import AMBIENT
+from noslip.runtime.call_context import CURRENT_CALL
+from noslip.runtime.patches import shared_patch
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -19,17 +22,20 @@ def parse_moment(text: object) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-@contextmanager
-def ambient_clock() -> Iterator[None]:
+def ambient_clock() -> AbstractContextManager[None]:
+    return _travelling(import_module("time_machine"))  # not under the lock that patches share
+
+
+@shared_patch
+def _travelling(time_machine: Any) -> Iterator[None]:
     """time-machine has one time for the process. Ours asks whose call it is."""
-    import time_machine
 
     def time_ns() -> int:
-        ambient = AMBIENT.get()
-        if ambient is None or ambient.now is None:
-            return time_machine.escape_hatch.time.time_ns()
-        return (ambient.now - _EPOCH) // timedelta(microseconds=1) * 1000
+        call = CURRENT_CALL.get()
+        if call is None or call.now is None:
+            return int(time_machine.escape_hatch.time.time_ns())
+        return (call.now - _EPOCH) // timedelta(microseconds=1) * 1000
 
     with time_machine.travel(None) as traveller:
-        traveller.time_ns = time_ns  # type: ignore[method-assign]
+        traveller.time_ns = time_ns
         yield

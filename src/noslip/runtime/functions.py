@@ -5,43 +5,58 @@ tools, and the real refund would be paid. So the function's code is replaced.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
 from noslip.core.errors import NoslipError
+from noslip.runtime.patches import attribute_set, shared_patch
 
 # Gets the real function, and the call's positional and keyword arguments.
-Detour = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+Interceptor = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
-def divert(function: Callable[..., Any], detour: Detour) -> Callable[..., Any]:
-    """Returns the real function, which is also how `detour` can tell the diverted ones apart."""
-    target = inspect.unwrap(getattr(function, "__func__", function))
-    if known := getattr(target, "_noslip_real", None):
-        return known  # type: ignore[no-any-return]
-    generates = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
-    if not isinstance(target, FunctionType) or target.__closure__ or generates:
+def plain_function(function: object) -> FunctionType:
+    """The one inside its decorators, whose code can be replaced."""
+    inner: Any = getattr(function, "__func__", function)
+    inner = inspect.unwrap(inner)
+    generates = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
+    if not isinstance(inner, FunctionType) or inner.__closure__ or generates:
         raise NoslipError(
             "only a plain function or method can be replaced. Name one that it calls."
         )
-    real = FunctionType(target.__code__, target.__globals__, target.__name__, target.__defaults__)
-    real.__kwdefaults__ = target.__kwdefaults__
-    vars(target).update(_noslip_real=real, __signature__=inspect.signature(target))
-    target.__kwdefaults__ = {"_noslip": lambda args, kwargs: detour(real, args, kwargs)}
-    target.__code__ = (_awaited if inspect.iscoroutinefunction(real) else _called).__code__
-    return real
+    return inner
 
 
-def undiverted(function: Any) -> Any:
+@shared_patch
+def intercepted(function: FunctionType, interceptor: Interceptor) -> Iterator[None]:
+    code, keywords = function.__code__, function.__kwdefaults__
+    real = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
+    real.__kwdefaults__ = keywords
+    stub = (_async_stub if inspect.iscoroutinefunction(real) else _stub).__code__
+    with (
+        attribute_set(function, "_noslip_real", real),
+        attribute_set(function, "__signature__", inspect.signature(function)),
+    ):
+        # These defaults suit either code, so another thread may call it at any point.
+        extra = {"_noslip": lambda args, kwargs: interceptor(real, args, kwargs)}
+        function.__kwdefaults__ = (keywords or {}) | extra
+        function.__code__ = stub
+        yield
+        if function.__code__ is stub:  # unless it was reloaded, as IPython does
+            function.__code__, function.__kwdefaults__ = code, keywords
+
+
+def real_function(function: Any) -> Any:
+    """With its own code, also while it is intercepted."""
     return (
         vars(function).get("_noslip_real", function) if inspect.isfunction(function) else function
     )
 
 
-def _called(*args: Any, _noslip: Any, **kwargs: Any) -> Any:
+def _stub(*args: Any, _noslip: Any, **kwargs: Any) -> Any:
     return _noslip(args, kwargs)
 
 
-async def _awaited(*args: Any, _noslip: Any, **kwargs: Any) -> Any:
+async def _async_stub(*args: Any, _noslip: Any, **kwargs: Any) -> Any:
     return await _noslip(args, kwargs)

@@ -1,4 +1,4 @@
-"""Signal handlers that last for one block of async code."""
+"""Signal handlers that last for one block."""
 
 import asyncio
 import os
@@ -11,15 +11,17 @@ _DEFAULTS = signal.SIG_DFL, signal.default_int_handler
 
 
 @contextmanager
-def on_signals(action: Callable[[], object], *names: str) -> Iterator[None]:
+def on_signals(action: Callable[[], object], *names: str, override: bool = False) -> Iterator[None]:
     """Call `action` on the running loop at each of these signals. A repeat has its usual effect.
 
-    A signal that the calling program handles or ignores is left to it.
+    A signal that the calling program handles or ignores is left to it, unless `override` is set.
     """
     loop, process = asyncio.get_running_loop(), os.getpid()
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in names if in_main and hasattr(signal, name)]
-    before = {n: handler for n in numbers if (handler := signal.getsignal(n)) in _DEFAULTS}
+    numbers = [
+        getattr(signal, name) for name in names if _in_main_thread() and hasattr(signal, name)
+    ]
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    before = {n: h for n, h in handlers.items() if h in _DEFAULTS or (override and h is not None)}
 
     def handle(number: int, _: object) -> None:
         signal.signal(number, before[number])
@@ -34,7 +36,8 @@ def on_signals(action: Callable[[], object], *names: str) -> Iterator[None]:
         yield
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) is handle:
+                signal.signal(number, handler)
 
 
 @contextmanager
@@ -44,3 +47,39 @@ def cancel_when_terminated() -> Iterator[None]:
     assert task is not None
     with on_signals(task.cancel, "SIGTERM", "SIGHUP"):
         yield
+
+
+@contextmanager
+def signals_written_to(descriptor: int) -> Iterator[None]:
+    """Python's C handler needs no lock to append a signal's number to the file."""
+    if not _in_main_thread():
+        yield
+        return
+    os.set_blocking(own := os.dup(descriptor), False)
+    if (before := signal.set_wakeup_fd(own, warn_on_full_buffer=False)) != -1:
+        signal.set_wakeup_fd(before)  # an event loop's
+    try:
+        yield
+    finally:
+        if _in_main_thread():  # a run in another thread cannot undo it, so the file stays open
+            if (now := signal.set_wakeup_fd(-1)) != own:
+                signal.set_wakeup_fd(now)
+            os.close(own)
+
+
+@contextmanager
+def exit_on_quit() -> Iterator[None]:
+    """C's `_exit` as the handler exits with the signal's number. SIGQUIT's is 3, as `error` is."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.signal.restype, libc.signal.argtypes = ctypes.c_void_p, [ctypes.c_int, ctypes.c_void_p]
+    before = libc.signal(signal.SIGQUIT, ctypes.cast(libc._exit, ctypes.c_void_p))
+    try:
+        yield
+    finally:
+        libc.signal(signal.SIGQUIT, before)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

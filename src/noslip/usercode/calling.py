@@ -16,20 +16,18 @@ from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from types import AsyncGeneratorType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from noslip.core.errors import AgentFailed
-from noslip.runtime.call_context import AMBIENT, CallContext, within
-from noslip.runtime.output import note_abandoned
-
-if TYPE_CHECKING:
-    from noslip.usercode.loading import Code
+from noslip.runtime.call_context import CURRENT_CALL, CallContext
+from noslip.runtime.threads import ABANDONED, JOBS, run_job
+from noslip.usercode.loading import Code, UserCall
 
 _IDLE_SECONDS = 5  # then a worker thread ends
 _CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
 _MOST_PIECES = 1_000_000  # of a streamed answer; an endless one would fill the memory
 
-OPEN_CALLS: set[CallContext] = set()  # not yet answered or abandoned
+OPEN_CALLS: set[UserCall] = set()  # not yet answered or abandoned
 
 Reply = Callable[[Any, BaseException | None], None]
 
@@ -43,11 +41,11 @@ class _Mailbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self._letters: deque[Callable[[], object]] = deque()
+        self._callbacks: deque[Callable[[], object]] = deque()
         self._awake = False
 
-    def post(self, letter: Callable[[], object]) -> None:
-        self._letters.append(letter)
+    def post(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
         if not self._awake:
             self._awake = True
             with suppress(RuntimeError):  # an abandoned call came back after its run had ended
@@ -55,8 +53,8 @@ class _Mailbox:
 
     def _drain(self) -> None:
         self._awake = False
-        while self._letters:
-            self._letters.popleft()()
+        while self._callbacks:
+            self._callbacks.popleft()()
 
 
 class _SharedLoop:
@@ -70,7 +68,7 @@ class _SharedLoop:
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
-        AMBIENT.set(CallContext())  # the loop logs what users' tasks raise
+        CURRENT_CALL.set(CallContext())  # the loop logs what users' tasks raise
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # in a task, these stop its loop too
                 self.mailbox.loop.run_forever()
@@ -84,7 +82,7 @@ class _SharedLoop:
 class Caller:
     """Awaits a user's function, sync or async. Cancelling the wait always returns promptly."""
 
-    def __init__(self, function: Callable[..., Any], code: "Code | None" = None) -> None:
+    def __init__(self, function: Callable[..., Any], code: Code | None = None) -> None:
         self._function, self._code = function, code
         self._is_async = inspect.iscoroutinefunction(function)
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -93,28 +91,29 @@ class Caller:
         self._replies: _Mailbox | None = None
 
     async def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return await self.within(CallContext(), *args, **kwargs)
+        return await self.within(UserCall(), *args, **kwargs)
 
-    async def within(self, ambient: CallContext, /, *args: Any, **kwargs: Any) -> Any:
-        call, context = partial(self._function, *args, **kwargs), contextvars.copy_context()
-        context.run(AMBIENT.set, ambient)
-        ambient.code = self._code or ambient.code
-        OPEN_CALLS.add(ambient)
+    async def within(self, call: UserCall, /, *args: Any, **kwargs: Any) -> Any:
+        job, context = partial(self._function, *args, **kwargs), contextvars.copy_context()
+        context.run(CURRENT_CALL.set, call)
+        call.code = self._code or call.code
+        OPEN_CALLS.add(call)
         try:
             if self._is_async:
-                return await self._on_shared_loop(call, context)
+                return await self._on_shared_loop(job, context)
             future, reply = self._expect()
-            self._submit(partial(context.run, within, ambient, _answer, call, reply))
+            JOBS[job] = call
+            self._submit(partial(context.run, run_job, call, _answer, job, reply))
             value = _unwrap(await future)
             if isinstance(value, AsyncGeneratorType) or inspect.isawaitable(value):
                 # A copy, as the thread may not have left the context.
                 return await self._on_shared_loop(lambda: value, context.copy())
             return value
         except (asyncio.CancelledError, LoopBlocked):
-            note_abandoned()
+            ABANDONED.add(call)
             raise
         finally:
-            OPEN_CALLS.discard(ambient)
+            OPEN_CALLS.discard(call)
 
     def _expect(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
         loop = asyncio.get_running_loop()
@@ -151,7 +150,7 @@ class Caller:
                 with self._counts:
                     self._busy -= 1
 
-    async def _on_shared_loop(self, call: Callable[[], Any], context: contextvars.Context) -> Any:
+    async def _on_shared_loop(self, job: Callable[[], Any], context: contextvars.Context) -> Any:
         shared = _SharedLoop.current = _SharedLoop.current or _SharedLoop()
         loop = shared.mailbox.loop
         future, reply = self._expect()
@@ -160,7 +159,7 @@ class Caller:
         def start() -> None:
             nonlocal task
             if not future.done():
-                task = loop.create_task(_answer_async(call, reply), context=context)
+                task = loop.create_task(_answer_async(job, reply), context=context)
 
         shared.mailbox.post(start)
         try:
@@ -176,34 +175,40 @@ class Caller:
             raise
 
 
-def _answer(call: Callable[[], Any], reply: Reply) -> None:
+def _answer(job: Callable[[], Any], reply: Reply) -> None:
     try:
-        value = _whole(call())
+        value = _drained(job())
     except BaseException as error:
+        del JOBS[job]
         reply(None, error)
     else:
+        del JOBS[job]
         reply(value, None)
 
 
-async def _answer_async(call: Callable[[], Any], reply: Reply) -> None:
+async def _answer_async(job: Callable[[], Any], reply: Reply) -> None:
     try:
-        value = call()
+        value = job()
         value = value if isinstance(value, AsyncGeneratorType) else await value
-        value = await _gathered(value) if isinstance(value, AsyncGeneratorType) else _whole(value)
+        value = (
+            await _drained_async(value)
+            if isinstance(value, AsyncGeneratorType)
+            else _drained(value)
+        )
     except BaseException as error:
         reply(None, error)
     else:
         reply(value, None)
 
 
-def _whole(value: Any) -> Any:
+def _drained(value: Any) -> Any:
     """A generator does its work only as it is read, and that belongs to the call."""
     if isinstance(value, GeneratorType):
         return _joined(list(map(_noted, islice(value, _MOST_PIECES + 1))))
     return value
 
 
-async def _gathered(stream: AsyncIterator[Any]) -> Any:
+async def _drained_async(stream: AsyncIterator[Any]) -> Any:
     pieces = []
     async for piece in stream:
         pieces.append(_noted(piece))
@@ -214,8 +219,8 @@ async def _gathered(stream: AsyncIterator[Any]) -> Any:
 
 def _noted(piece: Any) -> Any:
     """If the stream breaks off, a user has seen its pieces all the same."""
-    if isinstance(piece, str) and (ambient := AMBIENT.get()):
-        ambient.note_streamed(piece)
+    if isinstance(piece, str) and (call := CURRENT_CALL.get()):
+        call.note_streamed(piece)
     return piece
 
 

@@ -8,27 +8,44 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+)
 from functools import partial, reduce
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest
-from noslip.runtime.call_context import AMBIENT, CallContext
+from noslip.runtime.call_context import CURRENT_CALL, CallContext
+from noslip.runtime.file_events import reporting_files
+from noslip.runtime.imports import wrapping_imports
 from noslip.runtime.output import contained
-from noslip.runtime.probe.sitecustomize import audit_stat
+from noslip.runtime.patches import install, patch_scope
 from noslip.usercode.dependencies import PACKAGE, Loaded, changed_since, is_users, module_files
-from noslip.usercode.namespaces import Namespace, clash, file_of, routing_imports
+from noslip.usercode.namespaces import Namespace, clash, file_of, is_loaded_library
 from noslip.usercode.native import native_inputs_changed
-from noslip.usercode.observing import observe
-from noslip.usercode.preloaded import hide_unfit, note_written
+from noslip.usercode.preloaded import hide_outdated, note_written
 
 Closing = AsyncExitStack | ExitStack  # closes when the run is over
 
 _namespaces: list[Namespace] = []  # kept between runs, with the caller's patches, until an edit
 _in_use: list[Namespace] = []
+
+
+class UserCall(CallContext):
+    code: "Code | None" = None  # the callable that is being called or imported
+    importer: threading.Thread | None = None  # while it is being imported
+
+
+def current_user_call() -> UserCall | None:
+    call = CURRENT_CALL.get()
+    return call if isinstance(call, UserCall) else None
 
 
 class Code:
@@ -53,7 +70,7 @@ class Code:
             self.folders = list(dict.fromkeys([str(file.parent), str(root)]))
         self.namespace = Namespace(root)
         self._sources: list[str] = []
-        self._whole = True
+        self._complete = True
         self._loaded = -1, Loaded()
 
     @property
@@ -68,22 +85,26 @@ class Code:
         observations.log.note_changes()
         if self._loaded[0] != (version := observations.log.version):
             loaded = observations.loaded_by([self.name, *self._sources])
-            loaded.complete &= self._whole
+            loaded.complete &= self._complete
             self._loaded = version, loaded
         return self._loaded[1]
 
     def load_in(self, namespace: Namespace, *, last: bool = False) -> None:
         """With `last`, its folders change no name that the namespace has already."""
-        self.namespace, observations = namespace, namespace.observations
-        observe()
-        namespace.activate()
+        self.namespace = namespace
+        with namespace.importing():  # or an overlapping run might switch to its own meanwhile
+            namespace.activate()
+            self._load(last=last)
+
+    def _load(self, *, last: bool) -> None:
+        namespace, observations = self.namespace, self.namespace.observations
         namespace.add_folders(
             list(dict.fromkeys([*namespace.folders, *self.folders])) if last else self.folders
         )
         observations.search(_users_folders())
         # A function that was passed in belongs to the caller's modules, whatever is on disk.
         if not (given := self.location.startswith("noslip.")):
-            hide_unfit(namespace, self._entries(), self.name)
+            hide_outdated(namespace, self._entries(), self.name)
         before = set(sys.path)
         self.module = self._import()
         added = [os.path.abspath(entry) for entry in sys.path if entry not in before]  # noqa: PTH100
@@ -93,9 +114,11 @@ class Code:
         home = file_of(inspect.getmodule(_unwrapped(self.function)))
         sources = [home] if given else [*self._entries(), file_of(self.module), home]
         self._sources = [file for file in sources if file and is_users(file)]
-        borrowed = set(namespace.foreign_modules().values())
+        preloaded = set(namespace.foreign_modules().values())
         # What the calling program imported may have read anything.
-        self._whole = bool(self._sources) and not given and borrowed.isdisjoint(self.loaded().files)
+        self._complete = (
+            bool(self._sources) and not given and preloaded.isdisjoint(self.loaded().files)
+        )
         self._loaded = -1, Loaded()
 
     def _entries(self) -> list[str]:
@@ -128,16 +151,16 @@ class Code:
 
     @contextmanager
     def _importing(self) -> Iterator[None]:
-        ambient = CallContext()
-        ambient.code, ambient.importer = self, threading.current_thread()
+        call = UserCall()
+        call.code, call.importer = self, threading.current_thread()
         try:
             with contained():
-                token = AMBIENT.set(ambient)
+                token = CURRENT_CALL.set(call)
                 try:
                     yield
                 finally:
-                    AMBIENT.reset(token)
-                    ambient.importer = None
+                    CURRENT_CALL.reset(token)
+                    call.importer = None
         except (Exception, SystemExit) as error:
             where = users_traceback(error)
             raise NoslipError(
@@ -190,18 +213,30 @@ def discard(namespace: Namespace) -> None:
 def _use(namespace: Namespace, closing: Closing) -> None:
     def release() -> None:
         _in_use.remove(namespace)
-        audit_stat(on=bool(_in_use))
         if namespace not in _in_use:
             namespace.observations.log.note_changes(final=True)
             note_written(namespace)
             if namespace.hides:  # the calling program gets its own modules back
                 discard(namespace)
 
+    closing.enter_context(patch_scope())
+    install(reporting_files, _note_file_event)
     if any(other is not namespace for other in _in_use):
-        closing.enter_context(routing_imports())
+        install(wrapping_imports, _in_callers_namespace)
     _in_use.append(namespace)
-    audit_stat(on=True)
     closing.callback(release)
+
+
+def _note_file_event(event: str, args: tuple[Any, ...], frame: FrameType | None) -> None:
+    if (call := current_user_call()) and (code := call.code):
+        code.namespace.observations.note_event(event, args, frame, code.root, code.name)
+
+
+def _in_callers_namespace(name: str, is_relative: bool) -> AbstractContextManager[None]:
+    call = current_user_call()
+    if call and call.code and (is_relative or not is_loaded_library(name)):
+        return call.code.namespace.importing()
+    return nullcontext()
 
 
 def _is_current(namespace: Namespace) -> bool:

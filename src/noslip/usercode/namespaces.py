@@ -4,28 +4,24 @@ A namespace is some folders for `sys.path` and the modules that users' code impo
 is active at a time. While a run has several, each import takes place in that of its caller.
 """
 
-import builtins
-import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from noslip.runtime.call_context import AMBIENT
 from noslip.usercode.dependencies import is_users
 from noslip.usercode.observing import Observations
 
-_PATIENCE_SECONDS = 60  # for an import in another namespace, which may hang for ever
+_MOST_WAIT_SECONDS = 60  # for an import in another namespace, which may hang for ever
 
-_turn = threading.Condition()
+_switching = threading.Condition()
 _importers = 0
 _active: "Namespace | None" = None
-_usual: "Namespace | None" = None  # the active one, between other namespaces' imports
+_default: "Namespace | None" = None  # the active one, between other namespaces' imports
 
 
 class Namespace:
@@ -38,37 +34,37 @@ class Namespace:
         self._path_before: list[str] = []
 
     def activate(self) -> None:
-        global _usual
-        if _usual is not self:
+        global _default
+        if _default is not self:
             with self.importing():
-                _usual = self
+                _default = self
 
     @property
     def hides(self) -> bool:
         return bool(self._hidden)
 
     def deactivate(self) -> None:
-        global _usual
-        with _turn:
+        global _default
+        with _switching:
             if _active is self:
-                _usual = None
+                _default = None
                 _switch(None)
 
     @contextmanager
     def importing(self) -> Iterator[None]:
         global _importers
-        with _turn:
-            _turn.wait_for(lambda: _active is self or not _importers, _PATIENCE_SECONDS)
+        with _switching:
+            _switching.wait_for(lambda: _active is self or not _importers, _MOST_WAIT_SECONDS)
             _switch(self)
             _importers += 1
         try:
             yield
         finally:
-            with _turn:
+            with _switching:
                 _importers -= 1
                 if not _importers:
-                    _switch(_usual)
-                    _turn.notify_all()
+                    _switch(_default)
+                    _switching.notify_all()
 
     def add_folders(self, folders: list[str]) -> None:
         """While it is active."""
@@ -188,35 +184,6 @@ def _put_in(modules: dict[str, ModuleType]) -> None:
     sys.modules.update(modules)
 
 
-@contextmanager
-def routing_imports() -> Iterator[None]:
-    """For `import` statements and `importlib.import_module`, however that was imported."""
-    machinery: Any = importlib._bootstrap
-    statement, by_name = builtins.__import__, machinery._gcd_import
-    if getattr(statement, "routes", False):
-        yield
-        return
-    builtins.__import__, machinery._gcd_import = _routed(statement), _routed(by_name)
-    try:
-        yield
-    finally:
-        builtins.__import__, machinery._gcd_import = statement, by_name
-
-
-def _is_loaded_library(name: str) -> bool:
+def is_loaded_library(name: str) -> bool:
     file = file_of(sys.modules.get(name))
     return not is_users(file) if file else name in sys.builtin_module_names
-
-
-def _routed(real: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
-    def route(name: str, *args: Any, **kwargs: Any) -> ModuleType:
-        ambient = AMBIENT.get()
-        level = kwargs.get("level", args[-1] if args else 0)
-        is_relative = isinstance(level, int) and level > 0
-        if not (ambient and ambient.code) or (not is_relative and _is_loaded_library(name)):
-            return real(name, *args, **kwargs)
-        with ambient.code.namespace.importing():
-            return real(name, *args, **kwargs)
-
-    vars(route)["routes"] = True
-    return route

@@ -1,23 +1,19 @@
 """Which files users' Python uses in this process, and which of its modules uses each.
 
-Suites share modules, and a module reads a file once for all of them. So a use is put down to the
+Suites share modules, and a module reads a file once for all of them. So a use is attributed to the
 module, and a suite depends on all that can be reached from its own.
 """
 
 import os
-import sys
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from noslip.runtime.call_context import AMBIENT
-from noslip.runtime.probe.sitecustomize import EVENTS, READ, STAT, use_of
+from noslip.runtime.probe.sitecustomize import READ, STAT, use_of
 from noslip.usercode.dependencies import (
     BY_NAME,
     FileLog,
@@ -28,7 +24,8 @@ from noslip.usercode.dependencies import (
     source_of,
 )
 
-_ASKING = ("sitecustomize", "pathlib", "genericpath", "posixpath", "glob.py")  # for their caller
+# These files call os.stat on behalf of their caller.
+_STAT_WRAPPERS = ("sitecustomize", "pathlib", "genericpath", "posixpath", "glob.py")
 
 
 class Observations:
@@ -45,6 +42,22 @@ class Observations:
         if (read := self.log.note(kind, path)) is not None and read not in self._uses[user]:
             self._uses[user].add(read)
             self.log.version += 1
+
+    def note_event(
+        self, event: str, args: tuple[Any, ...], frame: FrameType | None, root: Path, default: str
+    ) -> None:
+        """It counts for the nearest of these modules on the stack, or else for `default`."""
+        caller = frame.f_code.co_filename if frame else ""
+        with suppress(OSError, ValueError):  # a bad path is for the real call to refuse
+            use = use_of(event, args, caller)
+            if use is None or (event == STAT and _is_library_lookup(use[1], root, frame)):
+                return
+            self.forked |= event.startswith("os.fork")
+            if "importlib" in caller and use[1].endswith(".py") and is_users(use[1]):
+                self.executed.add(use[1])
+            while frame and frame.f_code.co_filename not in self.executed:
+                frame = frame.f_back
+            self.note(frame.f_code.co_filename if frame else default, *use)
 
     def search(self, folders: list[str]) -> None:
         if folders != self.finder.folders:
@@ -78,46 +91,10 @@ class Observations:
         return self.log.loaded(set().union(*list(self._uses.values())))
 
 
-_observing = threading.local()
-
-
-@cache
-def observe() -> None:
-    """An audit hook cannot be removed. Outside users' code this one does nothing."""
-    sys.addaudithook(_hook)
-
-
-def _hook(event: str, args: tuple[Any, ...]) -> None:
-    if event not in EVENTS or not (ambient := AMBIENT.get()) or not (code := ambient.code):
-        return
-    if getattr(_observing, "busy", False):  # taking a fingerprint opens the file too
-        return
-    _observing.busy = True
-    try:
-        frame = sys._getframe().f_back
-        caller = frame.f_code.co_filename if frame else ""
-        with suppress(OSError, ValueError):  # a bad path is for the real call to refuse
-            use = use_of(event, args, caller)
-            if use and not (event == STAT and _is_librarys_search(use[1], code.root, frame)):
-                observations = code.namespace.observations
-                observations.forked |= event.startswith("os.fork")
-                if "importlib" in caller and use[1].endswith(".py") and is_users(use[1]):
-                    observations.executed.add(use[1])
-                observations.note(_nearest_module(frame, observations) or code.name, *use)
-    finally:
-        _observing.busy = False
-
-
-def _is_librarys_search(path: str, root: Path, frame: FrameType | None) -> bool:
-    """Outside the project, they look for such things as ~/.netrc and CUDA."""
+def _is_library_lookup(path: str, root: Path, frame: FrameType | None) -> bool:
+    """Outside the project, libraries look for such things as ~/.netrc and CUDA."""
     if path.startswith(f"{root}{os.sep}"):
         return False
-    while frame and any(map(frame.f_code.co_filename.__contains__, _ASKING)):
+    while frame and any(map(frame.f_code.co_filename.__contains__, _STAT_WRAPPERS)):
         frame = frame.f_back
     return not (frame and is_users(frame.f_code.co_filename))
-
-
-def _nearest_module(frame: FrameType | None, observations: Observations) -> str | None:
-    while frame and frame.f_code.co_filename not in observations.executed:
-        frame = frame.f_back
-    return frame.f_code.co_filename if frame else None

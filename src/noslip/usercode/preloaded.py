@@ -37,7 +37,7 @@ _written: set[str] = set()
 _read: set[str] = set()  # in earlier runs' calls, which may have kept it
 
 _IMPORT_SECONDS = 300
-_TRIAL_IMPORT = """
+_IMPORT_SCRIPT = """
 import contextlib, json, os, pathlib, sys
 from noslip.usercode.loading import load_code
 code = load_code(sys.argv[1], pathlib.Path(sys.argv[2]), contextlib.ExitStack())
@@ -47,7 +47,7 @@ os._exit(0)
 """
 
 
-def hide_unfit(namespace: Namespace, entries: list[str], reference: str) -> None:
+def hide_outdated(namespace: Namespace, entries: list[str], reference: str) -> None:
     """Hides those that were edited, or that stand in the way of the folders' own of that name."""
     if not (foreign := namespace.foreign_modules()):
         return
@@ -100,7 +100,14 @@ def _reads_at_import(reference: str, root: Path) -> dict[str, list[str]]:
     """By module. It is another process, since not every module can be imported twice in one."""
     with tempfile.TemporaryDirectory() as folder, suppress(OSError, subprocess.TimeoutExpired):
         subprocess.run(
-            [sys.executable, "-c", _TRIAL_IMPORT, reference, root, answer := Path(folder, "reads")],
+            [
+                sys.executable,
+                "-c",
+                _IMPORT_SCRIPT,
+                reference,
+                root,
+                answer := Path(folder, "reads"),
+            ],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -122,7 +129,7 @@ def _imported_after(module: ModuleType) -> float:
 
 @cache
 def _process_start() -> float:
-    """Or 0, which leaves every file in doubt."""
+    """Or 0, so that any file may have changed since."""
     with suppress(OSError, AttributeError):
         ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19]) + 1
         boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
@@ -143,13 +150,16 @@ def _shadows(name: str, file: str, place: Path) -> bool:
 def _is_edited(module: ModuleType, file: str, root: Path) -> bool:
     spec = getattr(module, "__spec__", None)
     if module not in _seen or _seen[module][0] is not spec:
-        prints = {path: fingerprint(path) for path in (file, *_named_files(file, root))}
-        _seen[module] = spec, prints | ({file: ABSENT} if _is_behind(spec, file) else {})
-    prints = _seen[module][1]
-    return any(fingerprint(path) != prints[path] for path in prints.keys() - _written)
+        fingerprints = {path: fingerprint(path) for path in (file, *_named_files(file, root))}
+        _seen[module] = (
+            spec,
+            fingerprints | ({file: ABSENT} if _edited_since_import(spec, file) else {}),
+        )
+    fingerprints = _seen[module][1]
+    return any(fingerprint(path) != fingerprints[path] for path in fingerprints.keys() - _written)
 
 
-def _is_behind(spec: object, file: str) -> bool:
+def _edited_since_import(spec: object, file: str) -> bool:
     """The bytecode that its import left behind holds the time and size of the source back then."""
     if sys.dont_write_bytecode:
         return changed_at(file) >= _process_start()

@@ -7,7 +7,6 @@ A small process (`monitor`) therefore watches a heartbeat in shared memory.
 import json
 import mmap
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Self
 
-from noslip.runtime.output import console, until_uncontained
+from noslip.runtime import output
+from noslip.runtime.signals import exit_on_quit, signals_written_to
 from noslip.usercode import monitor, stuck
 
 _ABANDONED_SECONDS = 30  # such a call may be long over, so what is slow may be anything
@@ -80,7 +80,7 @@ def _publish() -> None:
 
 def _start() -> None:
     global _started
-    stack = stuck.command or until_uncontained()
+    stack = stuck.command or output.containment
     if stack is None or os.name != "posix":
         return
     _started = True
@@ -103,16 +103,15 @@ def _monitored(report: list[str] | None) -> Iterator[None]:
         shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))
         shared.write(bytes(monitor.SIZE))
         page = mmap.mmap(shared.fileno(), monitor.SIZE)
-        if threading.current_thread() is threading.main_thread():
-            stack.enter_context(_signals_noted(shared.fileno()))
+        stack.enter_context(signals_written_to(shared.fileno()))
         if report is not None:
-            stack.enter_context(_exit_on_quit())
+            stack.enter_context(exit_on_quit())
         ending = ["warn"] if report is None else ["end", *report]
         process = subprocess.Popen(
             [sys.executable, "-IS", monitor.__file__, str(os.getpid()), *ending],
             stdin=shared,
-            stdout=console(1),
-            stderr=stuck.stderr or console(2),
+            stdout=output.console(1),
+            stderr=stuck.stderr or output.console(2),
         )
         stack.callback(process.wait)
         stack.callback(process.kill)
@@ -126,30 +125,3 @@ def _monitored(report: list[str] | None) -> Iterator[None]:
 def _beat(page: mmap.mmap, over: threading.Event) -> None:
     while not over.wait(monitor.TICK_SECONDS):
         page[monitor.BEAT] = (page[monitor.BEAT] + 1) % 256
-
-
-@contextmanager
-def _signals_noted(descriptor: int) -> Iterator[None]:
-    """Python's C handler needs no lock to append a signal's number to the file."""
-    os.set_blocking(descriptor, False)
-    if (before := signal.set_wakeup_fd(descriptor, warn_on_full_buffer=False)) != -1:
-        signal.set_wakeup_fd(before)  # an event loop's
-    try:
-        yield
-    finally:
-        if (now := signal.set_wakeup_fd(-1)) != descriptor:
-            signal.set_wakeup_fd(now)
-
-
-@contextmanager
-def _exit_on_quit() -> Iterator[None]:
-    """C's `_exit` as the handler exits with the signal's number. SIGQUIT's is 3, as `error` is."""
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    libc.signal.restype, libc.signal.argtypes = ctypes.c_void_p, [ctypes.c_int, ctypes.c_void_p]
-    before = libc.signal(signal.SIGQUIT, ctypes.cast(libc._exit, ctypes.c_void_p))
-    try:
-        yield
-    finally:
-        libc.signal(signal.SIGQUIT, before)

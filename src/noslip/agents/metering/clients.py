@@ -6,76 +6,66 @@ all, and would miss a client that was given its address in code.
 
 import asyncio
 import re
-import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from noslip.agents.failures import outage_behind
-from noslip.agents.metering import for_client, without_default_keys
+from noslip.agents.metering.meter import for_client, without_default_keys
 from noslip.agents.trial import Trial, current_trial
 from noslip.providers.endpoint import Outgoing, Response
 from noslip.providers.faults import classify, complaint
 from noslip.providers.options import declare_credentials
 from noslip.providers.wire import wire_of
 from noslip.providers.wire.events import error_in
+from noslip.runtime.libraries import HTTPX_MODULES, intercept_httpx
 
-_LIBRARIES = ("httpx", "httpx2")
 _MAY_BE_ERROR = re.compile(rb'"error"(?!: ?null)')
 
 
 def import_clients() -> None:
     """For an agent that imports its SDK only when it is called."""
-    for name in filter(find_spec, _LIBRARIES):
+    for name in filter(find_spec, HTTPX_MODULES):
         import_module(name)
 
 
 def watch_clients() -> None:
-    for name in _LIBRARIES:
-        if hasattr(sys.modules.get(name), "AsyncClient"):
-            _install(sys.modules[name])
+    intercept_httpx(_send, _send_async)
 
 
-@cache
-def _install(httpx: Any) -> None:
-    send, send_async = httpx.Client.send, httpx.AsyncClient.send
+def _send(httpx: Any, request: Any, send: Callable[[], Any]) -> Any:
+    if (trial := _trial_of(request)) is None:
+        return send()
+    if relay := trial.relay:
+        return _received(httpx, relay(_outgoing(request, request.read())).result(), request, trial)
+    with _unmetered(trial, request) as seen:
+        response = send()
+        if response.is_error:
+            response.read()
+        return seen(response)
 
-    def received(response: Response, request: Any, trial: Trial) -> Any:
-        trial.check()
-        headers, stream = for_client(response), httpx.ByteStream(response.body)
-        reply = httpx.Response(response.status, headers=headers, stream=stream, request=request)
-        reply.read()
-        return reply
 
-    @wraps(send)
-    def sending(client: Any, request: Any, **options: Any) -> Any:
-        if (trial := _trial_of(request)) is None:
-            return send(client, request, **options)
-        if relay := trial.relay:
-            return received(relay(_outgoing(request, request.read())).result(), request, trial)
-        with _unmetered(trial, request) as seen:
-            response = send(client, request, **options)
-            if response.is_error:
-                response.read()
-            return seen(response)
+async def _send_async(httpx: Any, request: Any, send: Callable[[], Any]) -> Any:
+    if (trial := _trial_of(request)) is None:
+        return await send()
+    if relay := trial.relay:
+        future = relay(_outgoing(request, await request.aread()))
+        return _received(httpx, await asyncio.wrap_future(future), request, trial)
+    with _unmetered(trial, request) as seen:
+        response = await send()
+        if response.is_error:
+            await response.aread()
+        return seen(response)
 
-    @wraps(send_async)
-    async def sending_async(client: Any, request: Any, **options: Any) -> Any:
-        if (trial := _trial_of(request)) is None:
-            return await send_async(client, request, **options)
-        if relay := trial.relay:
-            future = relay(_outgoing(request, await request.aread()))
-            return received(await asyncio.wrap_future(future), request, trial)
-        with _unmetered(trial, request) as seen:
-            response = await send_async(client, request, **options)
-            if response.is_error:
-                await response.aread()
-            return seen(response)
 
-    httpx.Client.send, httpx.AsyncClient.send = sending, sending_async
+def _received(httpx: Any, response: Response, request: Any, trial: Trial) -> Any:
+    trial.check()
+    headers, stream = for_client(response), httpx.ByteStream(response.body)
+    reply = httpx.Response(response.status, headers=headers, stream=stream, request=request)
+    reply.read()
+    return reply
 
 
 def _trial_of(request: Any) -> Trial | None:
@@ -97,7 +87,7 @@ def _outgoing(request: Any, body: bytes) -> Outgoing:
 
 @contextmanager
 def _unmetered(trial: Trial, request: Any) -> Iterator[Callable[[Any], Any]]:
-    """The call goes its own way. We note only whether the provider hangs or fails."""
+    """The call is sent as usual. We note only whether the provider hangs or fails."""
     fault = None
 
     def seen(response: Any) -> Any:

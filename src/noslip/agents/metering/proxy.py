@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from noslip.agents.base import LiveOptions
-from noslip.agents.metering import Meter, for_client, without_default_keys
+from noslip.agents.metering.meter import Meter, for_client, without_default_keys
 from noslip.agents.trial import Trial
 from noslip.providers import Models
 from noslip.providers.endpoint import MAX_BODY_BYTES, Outgoing, check_url
@@ -36,22 +36,22 @@ class Proxy:
         with trial.attempt.paused():
             async with self._starting:
                 self.address = self.address or await self._start()
-        ticket = secrets.token_urlsafe(24)
-        variables = {url_variable(n): f"http://{self.address}/{ticket}/{n}" for n in self._upstream}
+        token = secrets.token_urlsafe(24)
+        variables = {url_variable(n): f"http://{self.address}/{token}/{n}" for n in self._upstream}
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
-        self._trials[ticket] = trial
+        self._trials[token] = trial
         try:
             with self._meter.relaying(trial):
                 yield variables | {"NO_PROXY": direct, "no_proxy": direct}
         finally:
-            del self._trials[ticket]
+            del self._trials[token]
 
     async def _start(self) -> str:
         from aiohttp import web
 
         application = web.Application(client_max_size=MAX_BODY_BYTES)
-        application.router.add_route("*", "/{ticket}/{provider}/{path:.*}", self._handle)
+        application.router.add_route("*", "/{token}/{provider}/{path:.*}", self._handle)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         self._models.closing.push_async_callback(runner.cleanup)
@@ -61,8 +61,8 @@ class Proxy:
     async def _handle(self, request: "web.Request") -> "web.Response":
         from aiohttp import web
 
-        _, ticket, provider, rest = request.raw_path.split("/", 3)
-        trial = self._trials.get(ticket)
+        _, token, provider, rest = request.raw_path.split("/", 3)
+        trial = self._trials.get(token)
         if trial is None or provider not in self._upstream or (relay := trial.relay) is None:
             raise web.HTTPForbidden(text="This proxy serves only the samples of a running suite.")
         try:

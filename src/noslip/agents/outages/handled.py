@@ -1,14 +1,12 @@
-"""Outages that an agent outlives: it answers anyway, fails in another way, or runs out of time.
+"""Outages that an agent catches: it answers anyway, fails in another way, or runs out of time.
 
 Such a sample keeps its scores. The gates only refuse to fail on its account.
 """
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -16,9 +14,10 @@ from noslip.agents.trial import Trial
 from noslip.core.files import digest
 from noslip.core.records import RETRIED, Failure, Output
 from noslip.core.sockets import tcp_sockets
-from noslip.runtime.call_context import AMBIENT
-from noslip.runtime.probe.noslip_calls import CANCELLED, ERROR, OPENED, REQUEST, CallWatcher
-from noslip.usercode.loading import Code
+from noslip.runtime.libraries import reporting_network_calls
+from noslip.runtime.patches import install
+from noslip.runtime.probe.noslip_calls import CANCELLED, ERROR, OPENED, REQUEST
+from noslip.usercode.loading import Code, current_user_call
 from noslip.usercode.namespaces import Namespace
 
 _MOST_UNREACHABLE = 10  # an agent that browses meets any number
@@ -28,22 +27,20 @@ _Down = dict[tuple[str, str], tuple[str, float]]  # by layer and address: the fa
 _unreachable: WeakKeyDictionary[Code | Namespace, _Down] = WeakKeyDictionary()
 
 
-@cache
 def watch_calls() -> None:
-    """In this process. Outside users' code the patches only pass calls on."""
-    sys.meta_path.insert(0, CallWatcher(_report))
+    install(reporting_network_calls, _report)
 
 
 def _report(layer: str, address: str, outcome: str) -> None:
-    if outcome == OPENED or (ambient := AMBIENT.get()) is None:
+    if outcome == OPENED or (call := current_user_call()) is None:
         return
-    if isinstance(ambient, Trial):
-        if ambient.stopped:
+    if isinstance(call, Trial):
+        if call.stopped:
             return
-        ambient.note_call(layer, address, outcome)
-    if ambient.code and outcome != CANCELLED:
+        call.note_call(layer, address, outcome)
+    if call.code and outcome != CANCELLED:
         # Suites share what a module did as it was imported.
-        owner = ambient.code.namespace if ambient.importer else ambient.code
+        owner = call.code.namespace if call.importer else call.code
         down, place = _unreachable.setdefault(owner, {}), (layer.partition(" ")[0], address)
         if not outcome:
             for known in down.copy():

@@ -12,7 +12,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextvars import Context
 from pathlib import Path
 from traceback import walk_stack
 from types import FrameType
@@ -21,17 +20,17 @@ from typing import Any, NamedTuple
 from noslip.agents.outages.network import in_client, only_waits, places_of, waits_on_network
 from noslip.agents.trial import Trial
 from noslip.core.errors import Outage
-from noslip.runtime.call_context import AMBIENT, CallContext
+from noslip.runtime.call_context import CallContext
+from noslip.runtime.threads import RUNS_LOOP, call_of, run_job, run_thread
 from noslip.usercode.loading import users_traceback
 
-_LOOKS = 20  # in a sample's time limit
+_CHECKS = 20  # in a sample's time limit
 _FRESH_SECONDS = 0.02  # samples that are looked at together share one look at all the threads
-_RUNS_LOOP = asyncio.BaseEventLoop.run_forever.__code__
 _DRIVERS = ("psycopg2", "pyodbc", "MySQLdb", "oracledb")  # in C, so they have no frames
 
 
-class _Strand(NamedTuple):
-    """A thread or a task."""
+class _Stack(NamedTuple):
+    """Of a thread or a task."""
 
     frames: list[FrameType]  # the outermost first
     instruction: int
@@ -45,7 +44,7 @@ class Hangs:
 
     def __init__(self, timeout: float) -> None:
         self._open: dict[Hang, bool] = {}  # whether it was open at the last look too
-        self._interval = timeout / _LOOKS
+        self._interval = timeout / _CHECKS
         self._loop: asyncio.AbstractEventLoop | None = None  # that has the timer
 
     def watch(self, trial: Trial) -> "Hang":
@@ -101,8 +100,8 @@ class Hang:
 
     def _seconds(self) -> float:
         """For how long it has done nothing but wait for the same network calls."""
-        now, strands = _snapshot()
-        mine = [(s, _on_network(s)) for s in strands.get(id(self._trial), ())]
+        now, stacks = _snapshot()
+        mine = [(s, _on_network(s)) for s in stacks.get(id(self._trial), ())]
         # A client's heartbeat is not the agent at work.
         counted = [(s, network) for s, network in mine if network or not s.in_background]
         positions = (
@@ -119,19 +118,19 @@ class Hang:
         return now - max(self._since.values())
 
 
-def _on_network(strand: _Strand) -> bool:
-    stack = places_of((frame, frame.f_lineno) for frame in strand.frames)
-    return waits_on_network(stack) or _calls_driver(strand.frames[-1], stack[-1].source)
+def _on_network(stack: _Stack) -> bool:
+    places = places_of((frame, frame.f_lineno) for frame in stack.frames)
+    return waits_on_network(places) or _calls_driver(stack.frames[-1], places[-1].source)
 
 
-def _position(strand: _Strand) -> object:
+def _position(stack: _Stack) -> object:
     """What stays equal for as long as one network call lasts."""
-    frame = strand.frames[-1]
+    frame = stack.frames[-1]
     [last] = places_of([(frame, frame.f_lineno)])
-    if in_client(last) or only_waits(last) or not _in_loop(frame, strand.instruction):
-        return frame, strand.instruction
+    if in_client(last) or only_waits(last) or not _in_loop(frame, stack.instruction):
+        return frame, stack.instruction
     try:  # Linux counts how often a thread has run
-        return frame, Path(f"/proc/self/task/{strand.native_id}/schedstat").read_text()
+        return frame, Path(f"/proc/self/task/{stack.native_id}/schedstat").read_text()
     except OSError:
         return object()
 
@@ -148,9 +147,9 @@ def _in_loop(frame: FrameType, instruction: int) -> bool:
     return any(jump.argval <= instruction < jump.offset for jump in jumps)
 
 
-def _idle(strand: _Strand) -> bool:
+def _idle(stack: _Stack) -> bool:
     """It waits for another thread or task, and not for time to pass."""
-    frame = strand.frames[-1]
+    frame = stack.frames[-1]
     if frame.f_code.co_name == "sleep":
         return False
     return _is_task(frame) or only_waits(places_of([(frame, frame.f_lineno)])[0])
@@ -160,17 +159,17 @@ def _is_task(frame: FrameType) -> bool:
     return frame.f_back is None  # a suspended coroutine has no caller
 
 
-_latest: tuple[float, dict[int, list[_Strand]]] = (-1.0, {})
+_latest: tuple[float, dict[int, list[_Stack]]] = (-1.0, {})
 
 
-def _snapshot() -> tuple[float, dict[int, list[_Strand]]]:
-    """When it was, and the strands of each call of users' code, by the id of its ambient."""
+def _snapshot() -> tuple[float, dict[int, list[_Stack]]]:
+    """When it was, and the stacks of each call of users' code, by the id of its context."""
     global _latest
     if time.monotonic() - _latest[0] > _FRESH_SECONDS:
-        strands = defaultdict(list)
-        for ambient, strand in _strands():
-            strands[id(ambient)].append(strand)
-        _latest = time.monotonic(), strands
+        stacks = defaultdict(list)
+        for call, stack in _stacks():
+            stacks[id(call)].append(stack)
+        _latest = time.monotonic(), stacks
         asyncio.get_running_loop().call_later(_FRESH_SECONDS, _forget)
     return _latest
 
@@ -181,41 +180,34 @@ def _forget() -> None:
     _latest = (-1.0, {})
 
 
-def _strands() -> Iterator[tuple[CallContext | None, _Strand]]:
-    stacks = sys._current_frames()
+def _stacks() -> Iterator[tuple[CallContext | None, _Stack]]:
+    current = sys._current_frames()
     for thread in threading.enumerate():
         if (
-            innermost := stacks.get(thread.ident or 0)
+            innermost := current.get(thread.ident or 0)
         ) is None or thread is threading.current_thread():
             continue
         frames = [frame for frame, _ in walk_stack(innermost)][::-1]
         owner: CallContext | None = None
         own_thread = False
         for frame in frames:
-            if frame.f_globals.get("__name__") == CallContext.__module__:
-                owner = frame.f_locals.get("ambient")
-                own_thread = frame.f_code.co_name != "within"  # it is no job of a pool
-            elif frame.f_code is _RUNS_LOOP:
+            if frame.f_code is run_job.__code__ or frame.f_code is run_thread.__code__:
+                owner, own_thread = frame.f_locals["call"], frame.f_code is run_thread.__code__
+            elif frame.f_code is RUNS_LOOP:
                 loop = frame.f_locals["self"]
                 tasks = asyncio.all_tasks(loop)
                 running = next(filter(_is_running, tasks), None)  # the thread's stack is its own
-                owner, own_thread = _ambient_of(running) if running else None, False
+                owner, own_thread = call_of(running) if running else None, False
                 for task in tasks - {running}:
                     if awaited := list(_awaited(task.get_coro())):
-                        strand = _Strand(awaited, awaited[-1].f_lasti, behind=running)
-                        yield _ambient_of(task), strand
+                        stack = _Stack(awaited, awaited[-1].f_lasti, behind=running)
+                        yield call_of(task), stack
         background = own_thread and thread.daemon
-        yield owner, _Strand(frames, innermost.f_lasti, background, native_id=thread.native_id)
+        yield owner, _Stack(frames, innermost.f_lasti, background, native_id=thread.native_id)
 
 
 def _is_running(task: "asyncio.Task[Any]") -> bool:
     return bool(getattr(task.get_coro(), "cr_running", False))
-
-
-def _ambient_of(task: "asyncio.Task[Any]") -> CallContext | None:
-    """Task.get_context() came with Python 3.12."""
-    contexts = (held for held in gc.get_referents(task) if isinstance(held, Context))
-    return next((context[AMBIENT] for context in contexts if AMBIENT in context), None)
 
 
 def _awaited(step: Any) -> Iterator[FrameType]:

@@ -163,17 +163,46 @@ def _reporting(real: Any, identify: Any, report: Report) -> Any:
     return wraps(real)(awaiting if is_async else calling)
 
 
-class CallWatcher:
-    """Patches the clients that are imported already and, as an import hook, those to come."""
+def _announcing(initialise: Any, library: str, report: Report) -> Any:
+    def announce(error: Any, *args: Any, **kwargs: Any) -> None:
+        report(ERROR, f"a server behind {library}", type(error).__name__)
+        initialise(error, *args, **kwargs)
 
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    return announce
+
+
+def patch_clients(report: Report, assign: Callable[[Any, str, Any], object]) -> ImportHook:
+    """Patches those that are imported already, and returns a hook for those to come."""
+
+    def patch(module: Any) -> None:
+        """What another version of a library lacks is passed over."""
+        title = getattr(module, "__name__", "")
+        for path, identify in _CALLS.get(title, {}).items():
+            inner, _, name = path.rpartition(".")
+            owner = getattr(module, inner, None) if inner else module
+            real: Any = getattr(owner, name, None)
+            if hasattr(real, "__func__"):
+                assign(owner, name, classmethod(_reporting(real.__func__, identify, report)))
+            elif real:
+                assign(owner, name, _reporting(real, identify, report))
+        for name in _ERRORS.get(title, ()):
+            if error := getattr(module, name, None):
+                assign(error, "__init__", _announcing(error.__init__, title.split(".")[0], report))
+
+    for name in _MODULES & sys.modules.keys():
+        patch(sys.modules[name])
+    return ImportHook(_MODULES.__contains__, patch)
+
+
+class ImportHook:
+    """On `sys.meta_path`, it calls `action` with each module of a wanted name, once it has run."""
+
+    def __init__(self, wanted: Callable[[str], bool], action: Callable[[Any], None]) -> None:
+        self._wanted, self._action = wanted, action
         self._finding: set[str] = set()
-        for name in _MODULES & sys.modules.keys():
-            self._patch(sys.modules[name])
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _MODULES or name in self._finding:
+        if name in self._finding or not self._wanted(name):
             return None
         self._finding.add(name)  # another hook may ask this one in turn. Python locks each name
         try:
@@ -185,31 +214,11 @@ class CallWatcher:
             loader: Any = spec.loader
             execute = loader.exec_module
 
-            def execute_and_patch(module: Any) -> None:
+            def execute_and_act(module: Any) -> None:
+                vars(loader).pop("exec_module", None)
                 execute(module)
-                self._patch(module)
+                if self in sys.meta_path:
+                    self._action(module)
 
-            loader.exec_module = execute_and_patch
+            loader.exec_module = execute_and_act
         return spec
-
-    def _patch(self, module: Any) -> None:
-        """What another version of a library lacks is passed over."""
-        title = getattr(module, "__name__", "")
-        for path, identify in _CALLS.get(title, {}).items():
-            inner, _, name = path.rpartition(".")
-            owner = getattr(module, inner, None) if inner else module
-            real: Any = getattr(owner, name, None)
-            if hasattr(real, "__func__"):
-                setattr(owner, name, classmethod(_reporting(real.__func__, identify, self._report)))
-            elif real:
-                setattr(owner, name, _reporting(real, identify, self._report))
-        for name in _ERRORS.get(title, ()):
-            if error := getattr(module, name, None):
-                error.__init__ = self._announcing(error.__init__, title.partition(".")[0])
-
-    def _announcing(self, initialise: Any, library: str) -> Any:
-        def announce(error: Any, *args: Any, **kwargs: Any) -> None:
-            self._report(ERROR, f"a server behind {library}", type(error).__name__)
-            initialise(error, *args, **kwargs)
-
-        return announce

@@ -28,8 +28,11 @@ _SYSTEM_TOOLS = ("uname", "file", "ldconfig", "lsb_release", "sysctl", "lscpu", 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
-class _AuditedStat:
-    """It equals the real function, since `shutil` looks that up in `os.supports_fd`."""
+class AuditedStat:
+    """Asking whether a file exists raises no event of Python's own.
+
+    It equals the real function, since `shutil` looks that up in `os.supports_fd`.
+    """
 
     def __init__(self, real: Any) -> None:
         self.real, self.__name__ = real, real.__name__
@@ -45,18 +48,10 @@ class _AuditedStat:
         return status
 
     def __eq__(self, other: object) -> bool:
-        return other is self or other is self.real
+        return other is self or self.real == other
 
     def __hash__(self) -> int:
         return hash(self.real)
-
-
-def audit_stat(*, on: bool) -> None:
-    """Asking whether a file exists raises no event of Python's own."""
-    for name in ("stat", "lstat"):
-        now = getattr(os, name)
-        if isinstance(now, _AuditedStat) != on:
-            setattr(os, name, _AuditedStat(now) if on else now.real)
 
 
 def use_of(event: str, args: tuple[Any, ...], caller: str) -> tuple[str, str] | None:
@@ -138,10 +133,10 @@ def _report_to(log: str) -> None:
         except (OSError, ValueError):  # the path is none
             pass
 
-    watcher = __import__("noslip_calls").CallWatcher
-    sys.meta_path.insert(0, watcher(lambda *call: write(CALL + "\t".join(call))))
+    patch_clients = __import__("noslip_calls").patch_clients
+    sys.meta_path.insert(0, patch_clients(lambda *call: write(CALL + "\t".join(call)), setattr))
     sys.addaudithook(report)
-    audit_stat(on=True)
+    os.stat, os.lstat = AuditedStat(os.stat), AuditedStat(os.lstat)
 
 
 if __name__ == "sitecustomize":
