@@ -77,7 +77,7 @@ def test_recorded_answers_that_outgrow_the_memory_keep_their_case_and_order(proj
 
 
 def test_a_long_run_tries_each_unmeasured_sample_again_as_it_goes(project, monkeypatch):
-    monkeypatch.setattr(execute, "_STRETCH", 4)
+    monkeypatch.setattr(execute, "_BATCH", 4)
     source = """
         import noslip
         calls = []
