@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from noslip.alerts.links import ci_links
 from noslip.config.project import Project
+from noslip.core.ci_links import ci_links
 from noslip.core.files import digest
 from noslip.core.masking import redact
 from noslip.core.results import GateResult, Notice, RunResult
