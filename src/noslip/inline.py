@@ -4,10 +4,10 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Unpack
 
 from noslip.api import baselines, running
@@ -25,8 +25,20 @@ from noslip.reports.assertion import explain
 
 _Part = Callable[..., Any] | Mapping[str, Any]
 
-# Config names a function as `module:name`, so the ones passed in are given a name here.
-given = SimpleNamespace()
+# Of the suite that last started in this thread or task: two of one name may run at once.
+_functions: ContextVar[dict[str, Any]] = ContextVar("functions")
+
+
+class _GivenFunctions:
+    """Config names a function as `module:name`, so the ones passed in are given a name here."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (functions := _functions.get({})):
+            raise AttributeError(name)
+        return functions[name]
+
+
+given = _GivenFunctions()
 
 
 class InconclusiveWarning(UserWarning):
@@ -98,6 +110,7 @@ class Suite:
         return baselines.accept(reason, config=self._project(), up_to=up_to)
 
     def _project(self) -> Project:
+        _functions.set({})
         graders = {
             metric: self._named(f"grader-{metric}", grader, "value", type="python")
             for metric, grader in self._graders.items()
@@ -117,5 +130,5 @@ class Suite:
                 'Another process must import the agent: give it as "module:function".'
             )
         name = re.sub(r"\W", "_", f"{self.name}_{role}_{digest([self.name, role])}")
-        setattr(given, name, options[key])
+        _functions.get()[name] = options[key]
         return {**options, key: f"{__name__}:given.{name}"}

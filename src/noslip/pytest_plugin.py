@@ -18,7 +18,7 @@ import noslip
 
 if TYPE_CHECKING:
     from noslip.api.testing import GateKey
-    from noslip.core.results import GateResult, RunResult, SuiteResult
+    from noslip.core.results import RunResult
 
 _NAMES = ("noslip.y*ml", "noslip[._-]*.y*ml", "*.noslip.y*ml")
 
@@ -118,8 +118,6 @@ class SuiteNode(pytest.Collector):
 
 
 class GateItem(pytest.Item):
-    """`place` says which of how many gates with this `key` it is."""
-
     def __init__(self, *, key: "GateKey | None", place: tuple[int, int], **node: Any) -> None:
         super().__init__(**node)
         self._key, self._place = key, place
@@ -130,24 +128,13 @@ class GateItem(pytest.Item):
 
     def setup(self) -> None:
         """An outage is raised here, where pytest counts it as an error and not as a failure."""
-        from noslip.gates.verdict import conclude_gates
-        from noslip.reports.assertion import explain
+        from noslip.api.testing import gate_outcome
 
         if isinstance(outcome := self.file.outcome(), str):
             pytest.fail(_safe(outcome), pytrace=False)
-        suite = next(suite for suite in outcome.suites if suite.name == self.suite)
-        gates = self._own(suite)
-        self._message = explain(outcome, suite, gates)
-        self._conclusion = conclude_gates(suite, gates)
+        self._conclusion, self._message = gate_outcome(outcome, self.suite, self._key, self._place)
         if self._conclusion.verdict == "error":
             pytest.fail(self._message, pytrace=False)
-
-    def _own(self, suite: "SuiteResult") -> "list[GateResult]":
-        """Results come in the order of the gates, and gates with one key have the same groups."""
-        alike = [gate for gate in suite.gates if (gate.type, gate.metric, gate.by) == self._key]
-        index, count = self._place
-        size = len(alike) // count
-        return alike[index * size : (index + 1) * size]
 
     def runtest(self) -> None:
         verdict, why = self._conclusion.verdict, self._conclusion.reason

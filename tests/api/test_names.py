@@ -68,9 +68,10 @@ def test_no_subpackage_hides_a_public_name():
 def test_a_gates_type_has_the_keys_of_its_options(config):
     hints = typing.get_type_hints(config)
     (kind,) = typing.get_args(hints.pop("type"))
-    options = KINDS[kind][0]
-    assert hints == {k: v for k, v in typing.get_type_hints(options).items() if k != "type"}
-    required = {field.name for field in msgspec.structs.fields(options) if field.required}
+    fields = msgspec.structs.fields(KINDS[kind][0])
+    plain = typing.get_type_hints(KINDS[kind][0])  # without the limits
+    assert hints == {field.name: plain[field.name] for field in fields if field.name != "type"}
+    required = {field.name for field in fields if field.required}
     assert config.__required_keys__ == required | {"type"}
 
 

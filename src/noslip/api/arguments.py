@@ -33,7 +33,7 @@ Config = StrPath | Project  # a config file, its folder, or one that is already 
 Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far
 Names = Annotated[Sequence[str], Meta(description="a name or a list of names")]
 Count = Annotated[int, Meta(ge=1, description="a whole number of at least 1")]
-Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2**63 - 1")]
+Seed = Annotated[int, Meta(ge=0, description="a whole number of at least 0")]
 Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 
 _PLAIN = {bool: "True or False", float: "a number", str: "text"}

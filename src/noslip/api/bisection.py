@@ -4,7 +4,7 @@ from typing import Annotated, TypedDict, Unpack
 
 from msgspec import Meta
 
-from noslip.api.arguments import Config, Count, Names, Progress, Seed, project_at, validated
+from noslip.api.arguments import Config, Count, Names, Progress, project_at, validated
 from noslip.api.waiting import wait_for
 from noslip.bisection import job
 from noslip.bisection.report import BisectResult
@@ -23,7 +23,7 @@ class BisectArguments(TypedDict, total=False):
     resume: bool
     confidence: Annotated[float, Meta(ge=0.8, le=0.999, description="from 0.8 to 0.999")]
     concurrency: Count | None
-    seed: Seed | None
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number under 2**63")] | None
 
 
 @validated

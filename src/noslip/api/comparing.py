@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from os import fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -46,9 +47,13 @@ def compare(
 
     project = project_at(config) if config else None
     origin = ResultOrigin(project or Path.cwd() / DEFAULT_FILE)
-    before, after = (s.id if isinstance(s, Result) else fspath(s) for s in (baseline, candidate))
     gating = compare_options(project, options)
-    run = wait_for(compare_sides(before, after, origin.root, gating, suites))
+    with ExitStack() as stores:
+        before, after = (
+            (stores.enter_context(s._store()), s.id) if isinstance(s, Result) else fspath(s)
+            for s in (baseline, candidate)
+        )
+        run = wait_for(compare_sides(before, after, origin.root, gating, suites))
     return Result._of(run, origin)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from noslip.api.arguments import Config, Names, StrPath, optional_project, project_at, validated
 from noslip.config.project import DEFAULT_FILE
@@ -114,10 +115,12 @@ def add(
         found = sources.from_queue(dataset, cases)
     else:
         found = sources.from_run(dataset.root, run or "latest", cases, keep_answer)
-    if len(found) > 1 and (id or expected):
+    if len(found) > 1 and (id or expected is not None):
         raise NoslipError(f"--id and --expected fit one case, and there are {len(found)}.")
-    expected = cell_value(expected) if isinstance(expected, str) else expected
-    new = [adding.labelled(c, origin, tags, id=id, expected=expected, slice=slice) for c in found]
+    new = [adding.labelled(case, origin, tags, id=id, slice=slice) for case in found]
+    if expected not in (None, ""):
+        answer = cell_value(expected) if isinstance(expected, str) else expected
+        new = [replace(case, expected=answer) for case in new]
     done = adding.add(dataset, new, Path(to) if to else None, mask=mask)
     if queue:
         dequeue(dataset.root, dataset.name, [case.id for case in found])

@@ -32,8 +32,11 @@ def refuse_overwriting(path: Path, config: Config | None, inputs: Iterable[StrPa
     if not path.exists():
         return
     read = (file for given in inputs if given for file in _named(Path.cwd(), str(given)))
-    owners = {"part of the project": _project_files(config or DEFAULT_FILE), "an input": read}
-    for what, files in owners.items():
+    # The file may lie in another project than the one that the result came from.
+    around = (folder / DEFAULT_FILE for folder in path.resolve().parents)
+    configs = [config or DEFAULT_FILE, *filter(Path.is_file, around)]
+    owned = (file for each in configs for file in _project_files(each))
+    for what, files in {"part of the project": owned, "an input": read}.items():
         if any(_same_file(path, file) for file in files):
             raise NoslipError(f"{shown(path)} is {what}. Give the output another name.")
 

@@ -3,6 +3,7 @@
 from noslip.api.arguments import Config, Names, project_at, validated
 from noslip.baseline.quarantine import QuarantineEntry
 from noslip.config.project import DEFAULT_FILE
+from noslip.core.errors import NoslipError
 from noslip.promotion import quarantine
 
 __all__ = ["add", "list", "remove"]
@@ -11,6 +12,8 @@ __all__ = ["add", "list", "remove"]
 @validated
 def add(ids: Names, *, reason: str, config: Config = DEFAULT_FILE, suites: Names = ()) -> str:
     """Put cases in quarantine, and return the name of their suite."""
+    if not ids:
+        raise NoslipError("Name at least one case.")
     return quarantine.add(project_at(config), ids, reason, suites)
 
 

@@ -1,7 +1,7 @@
 """A run's result, with the way to its samples and reports, and `load` to get one back."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -14,11 +14,21 @@ from noslip.api.outputs import refuse_overwriting
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import reading, shown
-from noslip.core.records import USAGE_METRICS, Case, Failure, Outcome, Output, Score, as_text
+from noslip.core.records import (
+    NOT_APPLICABLE,
+    USAGE_METRICS,
+    Case,
+    Failure,
+    Outcome,
+    Output,
+    Score,
+    as_text,
+)
 from noslip.core.results import FORMAT, RunResult
-from noslip.core.text import clip, plural
+from noslip.core.text import clip, plural, printable
 from noslip.reports import writer_for
 from noslip.store.database import FOLDER
+from noslip.store.portable import open_run_file
 from noslip.store.runs import Store
 
 _SUMMARIES = (".json", ".md", ".xml")  # the reports that need no samples
@@ -59,6 +69,18 @@ class ResultOrigin:
     def root(self) -> Path:
         return self.config.root if isinstance(self.config, Project) else self.config.parent
 
+    def open(self, stack: ExitStack) -> Store | None:
+        if self.file is None:
+            return stack.enter_context(Store(self.root)) if (self.root / FOLDER).is_dir() else None
+        if self.file.suffix.lower() == ".json":
+            return None
+        return self.copy or stack.enter_context(open_run_file(self.file)[0])
+
+    def why_missing(self) -> str:
+        if self.file and self.file.suffix.lower() == ".json":
+            return f"{shown(self.file)} is only a summary: load the run's .jsonl report."
+        return f"The run is no longer in {shown(self.file or self.root / FOLDER)}."
+
 
 class Result(RunResult, frozen=True, dict=True):
     """A run's verdict and figures. Its samples stay on disk until they are asked for."""
@@ -66,7 +88,7 @@ class Result(RunResult, frozen=True, dict=True):
     @classmethod
     def _of(cls, run: RunResult, origin: ResultOrigin | None) -> Self:
         result = cls(**msgspec.structs.asdict(run))
-        vars(result)["_origin"] = origin  # not a field, so that no report holds it
+        vars(result)["origin"] = origin  # not a field, so that no report holds it
         return result
 
     def samples(self, suite: str | None = None, case: str | None = None) -> Iterator[GradedSample]:
@@ -84,13 +106,15 @@ class Result(RunResult, frozen=True, dict=True):
             raise NoslipError(f'Run {self.id} has no sample of a case "{case}".')
 
     def rows(self, suite: str | None = None, case: str | None = None) -> list[dict[str, Any]]:
-        """A flat dict for each sample, as `pandas.DataFrame` takes them."""
-        return list(map(_row, self.samples(suite, case)))
+        """A flat dict for each sample, all with the same keys, as `pandas.DataFrame` takes them."""
+        scales = (scale for each in self.suites for scale in each.scales.values())
+        graders = list(dict.fromkeys(scale.name for scale in scales if scale.bounds))
+        return [_row(sample, graders) for sample in self.samples(suite, case)]
 
     def write(self, path: StrPath) -> Path:
         """Write a report, in the format that the extension names."""
-        file, origin = Path(path), vars(self).get("_origin")
-        refuse_overwriting(file, origin and origin.config, ())
+        file, origin = Path(path), self._origin
+        refuse_overwriting(file, origin.config if origin else None, ())
         write = writer_for(file)
         with self._store(needed=file.suffix.lower() not in _SUMMARIES) as store:
             write(self, store, file)
@@ -104,7 +128,9 @@ class Result(RunResult, frozen=True, dict=True):
 
     def __repr__(self) -> str:
         samples = plural(sum(suite.samples.total for suite in self.suites), "sample")
-        return f"<Result {self.verdict}, run {self.id}, {samples}: {clip(self.reason, 80)}>"
+        return (
+            f"<Result {self.verdict}, run {self.id}, {samples}: {printable(clip(self.reason, 80))}>"
+        )
 
     def _repr_html_(self) -> str:
         from noslip.reports.html.notebook import render_summary
@@ -112,7 +138,7 @@ class Result(RunResult, frozen=True, dict=True):
         return render_summary(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Result._of, (RunResult(**msgspec.structs.asdict(self)), vars(self).get("_origin"))
+        return Result._of, (RunResult(**msgspec.structs.asdict(self)), self._origin)
 
     def __copy__(self) -> Self:
         return self  # msgspec's own copy would lose the origin
@@ -120,24 +146,19 @@ class Result(RunResult, frozen=True, dict=True):
     @contextmanager
     def _store(self, *, needed: bool = True) -> Iterator[Store]:
         """The store that holds this run, or an empty one if no samples are needed."""
-        origin: ResultOrigin | None = vars(self).get("_origin")
-        problem = "are not at hand: get the run with `noslip.load`"
-        if origin and origin.file and origin.file.suffix.lower() == ".jsonl":
-            yield origin.copy or vars(load(origin.file))["_origin"].copy
-            return
-        if origin and origin.file:
-            problem = f"are not in {shown(origin.file)}, a summary: load the run's .jsonl report"
-        elif origin:
-            problem = f"are no longer in {shown(origin.root / FOLDER)}: the run was removed"
-            if (origin.root / FOLDER).is_dir():
-                with Store(origin.root) as store:
-                    if any(run.id == self.id for run in store.runs()):
-                        yield store
-                        return
-        if needed and any(suite.samples.total for suite in self.suites):
-            raise NoslipError(f"The samples of run {self.id} {problem}.")
-        with Store.temporary() as store:
+        with ExitStack() as stack:
+            store = self._origin and self._origin.open(stack)
+            if not (store and any(run.id == self.id for run in store.runs())):
+                if needed and any(suite.samples.total for suite in self.suites):
+                    why = self._origin.why_missing() if self._origin else "Use `noslip.load`."
+                    raise NoslipError(f"The samples of run {self.id} are not at hand. {why}")
+                store = stack.enter_context(Store.temporary())
             yield store
+
+    @property
+    def _origin(self) -> ResultOrigin | None:
+        """None in a copy that msgspec made, as it copies only the fields."""
+        return vars(self).get("origin")
 
 
 @validated
@@ -152,8 +173,6 @@ def load(run_or_file: StrPath = "latest", *, config: Config | None = None) -> Re
     if file.suffix.lower() == ".json":
         return Result._of(_read_summary(file), ResultOrigin(owner, file))
     if file.suffix.lower() == ".jsonl":
-        from noslip.store.portable import open_run_file
-
         copy, run = open_run_file(file)
         return Result._of(run, ResultOrigin(owner, file, copy))
     if file.suffix:
@@ -203,7 +222,7 @@ def _graded_samples(store: Store, run: str, suite: str, only: str | None) -> Ite
             )
 
 
-def _row(sample: GradedSample) -> dict[str, Any]:
+def _row(sample: GradedSample, graders: list[str]) -> dict[str, Any]:
     """The names are those of the `.csv` report's columns."""
     names = ("suite", "case", "slice", "held_out", "repeat", "outcome")
     row = {name: getattr(sample, name) for name in names}
@@ -211,6 +230,7 @@ def _row(sample: GradedSample) -> dict[str, Any]:
     for name, value in content.items():
         row[name] = as_text(value) if isinstance(value, dict | list) else value
     row["error"] = sample.failure and sample.failure.message
-    for name, score in sample.scores.items():
+    for name in graders:
+        score = sample.scores.get(name, NOT_APPLICABLE)
         row |= {f"score.{name}": score.value, f"reason.{name}": score.reason}
     return row | {name: sample.usage.get(name) for name in USAGE_METRICS}

@@ -10,7 +10,9 @@ from noslip.config.project import Project
 from noslip.config.tiers import find_tier
 from noslip.core.files import write_json
 from noslip.core.results import RunResult
+from noslip.gates.verdict import Conclusion, conclude_gates
 from noslip.providers import Models
+from noslip.reports.assertion import explain
 from noslip.runner.spec import define_suite
 from noslip.store.database import FOLDER
 
@@ -27,6 +29,19 @@ def gate_keys(project: Project, tier: str) -> dict[str, list[GateKey]]:
 
     find_tier(project.tiers, tier)
     return wait_for(define())
+
+
+def gate_outcome(
+    result: RunResult, suite: str, key: GateKey | None, place: tuple[int, int]
+) -> tuple[Conclusion, str]:
+    """One gate's verdict and message. `place` says which of how many gates with its key it is."""
+    found = next(each for each in result.suites if each.name == suite)
+    alike = [gate for gate in found.gates if (gate.type, gate.metric, gate.by) == key]
+    # Results come in the order of the gates, and gates with one key have the same groups.
+    index, count = place
+    size = len(alike) // count
+    own = alike[index * size : (index + 1) * size]
+    return conclude_gates(found, own), explain(result, found, own)
 
 
 def once(project: Project, session: str, run: Callable[[], RunResult | str]) -> RunResult | str:

@@ -12,7 +12,6 @@ from noslip.cli._shared import FILE, config_option, json_option, say, suite_opti
 from noslip.core.text import plural
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
-_JSON_FORMAT = 1
 
 
 def _columns(_: object, __: object, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -55,13 +54,14 @@ def check(strict: bool, output: Path | None, **options: Any) -> int:
     """Find duplicates, conflicts, leaks and gaps. Exits 1 on an error."""
     from noslip.api.outputs import check_json
     from noslip.core.files import write_json
+    from noslip.curation.check import FORMAT
     from noslip.curation.report import review_lines
 
     check_json(output, options["config"], [options["file"]])
     reviews = noslip.dataset.check(**options)
     say("\n\n".join("\n".join(review_lines(review)) for review in reviews))
     if output:
-        write_json(output, {"format": _JSON_FORMAT, "datasets": reviews})
+        write_json(output, {"format": FORMAT, "datasets": reviews})
     return any(finding.error or strict for review in reviews for finding in review.findings)
 
 
@@ -78,6 +78,7 @@ def diff(old: str, new: str | None, output: Path | None, **options: Any) -> None
     """
     from noslip.api.outputs import check_json
     from noslip.core.files import write_json
+    from noslip.curation.diff import FORMAT
     from noslip.curation.report import difference_lines
 
     files = [old, new, *(side.partition(":")[2] for side in (old, new) if side)]
@@ -85,7 +86,7 @@ def diff(old: str, new: str | None, output: Path | None, **options: Any) -> None
     found = noslip.dataset.diff(old, new, **options)
     say(*(line for difference in found for line in difference_lines(difference)))
     if output:
-        write_json(output, {"format": _JSON_FORMAT, "datasets": found})
+        write_json(output, {"format": FORMAT, "datasets": found})
 
 
 @dataset.command()
