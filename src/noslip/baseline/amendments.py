@@ -1,4 +1,4 @@
-"""How a pull request speaks to the baseline without editing it.
+"""Amendments: how a pull request accepts a drop or a changed ruler without editing the baseline.
 
 Each amendment is a file of its own, named by its content, so it conflicts neither with another
 pull request nor with the promotion that deletes an earlier one.
@@ -31,7 +31,7 @@ class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str = ""
     cases: dict[str, str | None] = {}  # the new hash, or None for a removal
     graders: dict[str, str | None] = {}
-    regraded: dict[str, dict[str, str]] = {}  # by metric and case, in the baseline's notation
+    regraded: dict[str, dict[str, str]] = {}  # by metric and case, as score text
     allowances: list[Allowance] = []
     broken: dict[str, list[str]] = {}  # by metric, the cases that are no longer to be listed
 

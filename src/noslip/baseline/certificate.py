@@ -1,4 +1,4 @@
-"""`baselines/<suite>.certificates.json`: how each judge did against people, each time."""
+"""`baselines/<suite>.certificates.json`: every calibration of each judge against people."""
 
 import datetime
 from pathlib import Path
@@ -11,7 +11,7 @@ FORMAT = 1
 
 
 class Certificate(Struct, frozen=True, kw_only=True):
-    """Figures, not a verdict: they are held against whatever the config requires today."""
+    """Figures, not a verdict: they are checked against what the current config requires."""
 
     date: datetime.date  # UTC
     model: str  # the version that was served

@@ -1,5 +1,6 @@
 """`baselines/<suite>.json`: sorted, one line a case, and no outputs."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -17,9 +18,9 @@ class CaseRecord(Struct, omit_defaults=True, gc=False):
     hash: str
     scores: dict[str, str] = {}  # by metric; the last run of the text is the last of `runs`
     anchor: dict[str, str] = {}
-    flips: str = ""  # a mark for each night, "x" where the case flipped
-    last: str = ""  # how it ended its last night: "pass" or "fail"
-    broken: tuple[str, ...] = ()  # the metrics on which it broke, until it is mended or accepted
+    flips: str = ""  # a mark for each nightly run, "x" where the case flipped
+    last: str = ""  # its outcome in the last nightly run: "pass" or "fail"
+    broken: tuple[str, ...] = ()  # the metrics on which it broke, until it is fixed or accepted
 
 
 class Baseline(Struct, kw_only=True):
@@ -38,6 +39,11 @@ class Baseline(Struct, kw_only=True):
         self.first_audits.pop(metric, None)
         for run in self.runs:
             (run.audits or {}).pop(metric, None)
+
+
+def today() -> str:
+    """The date as the committed files record it."""
+    return datetime.now(UTC).date().isoformat()
 
 
 def baseline_path(folder: Path, suite: str) -> Path:

@@ -1,6 +1,6 @@
-"""A grader's hash: `MAIN`, and `+KEY=HASH` for each thing that it depends on indirectly.
+"""A grader's hash: `MAIN`, and `+KEY=HASH` for each indirect dependency, such as a data file.
 
-Not every run knows of each such thing, so two hashes are compared on those that both have.
+Not every run can see each dependency, so two hashes are compared on those that both have.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ def with_indirect(main: str | None, indirect: Mapping[str, str]) -> str | None:
 
 
 def _split(content: str | None) -> tuple[str, dict[str, str]]:
-    """None is a grader that is gone, or that only single cases bring."""
+    """None is a grader that is gone, or that only individual cases define."""
     main, *parts = (content or "").split("+")
     return main, {unquote(part.partition("=")[0]): part.partition("=")[2] for part in parts}
 

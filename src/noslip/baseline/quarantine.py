@@ -14,7 +14,7 @@ class QuarantineEntry(Struct, frozen=True):
     reason: str
     date: str
     hash: str  # an edit to the case ends its quarantine
-    night: int = 0  # the baseline's count of nights when the case entered
+    night: int = 0  # the baseline's count of nightly runs when the case entered
     automatic: bool = False
 
 

@@ -1,10 +1,10 @@
-"""A case's scores as short text: commas part a run's samples, spaces the runs, "-" is none.
+"""A case's scores as short text: commas separate samples, spaces separate runs, and "-" is none.
 
 "nan" is a sample that the grader did not apply to, in a run where it applied to others.
 """
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import dropwhile
 
 import numpy as np
@@ -30,6 +30,11 @@ def write_runs(values: Floats, answered: Mask | None = None) -> list[str]:
     return written
 
 
+def join_runs(runs: Iterable[str]) -> str:
+    """One case's text, from its runs, the oldest first. Empty if it has no score at all."""
+    return " ".join(dropwhile(ABSENT.__eq__, runs))
+
+
 def scored_share(text: str, repeats: Mapping[int, int]) -> float:
     """How often the case's samples got a score. Scores that have since stopped still count.
 
@@ -40,7 +45,7 @@ def scored_share(text: str, repeats: Mapping[int, int]) -> float:
         written = run.count(",") + 1
         scored = 0 if run == ABSENT else written - run.count(_NOT_APPLICABLE)
         shares.append(scored / max(written, repeats.get(age, 0)))
-    if runs[-2:] == [ABSENT] * 2 or (runs[-1:] == [ABSENT] and "," in text):  # hardly by chance
+    if runs[-2:] == [ABSENT] * 2 or (runs[-1:] == [ABSENT] and "," in text):  # unlikely by chance
         shares = list(dropwhile(operator.not_, shares))
     return sum(shares) / max(len(shares), 1)
 

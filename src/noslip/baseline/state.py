@@ -1,4 +1,4 @@
-"""A suite's committed files, held against the cases and graders that it has today."""
+"""A suite's committed files, compared with its current cases and graders."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from noslip.core.text import plural, some
 
 @dataclass(frozen=True)
 class RulerChange:
-    """Today's hash of each case and grader that differs from the baseline's; None if removed."""
+    """The new hash of each case and grader that differs from the baseline's; None if removed."""
 
     cases: dict[str, str | None] = field(default_factory=dict)
     graders: dict[str, str | None] = field(default_factory=dict)
@@ -34,11 +34,11 @@ class RulerChange:
 
 @dataclass(frozen=True)
 class BaselineState:
-    baseline: Baseline | None = None  # without the history that amendments set aside
+    baseline: Baseline | None = None  # without the history that amendments made obsolete
     unacknowledged: RulerChange = field(default_factory=RulerChange)
     amendments: dict[str, Amendment] = field(default_factory=dict)
     quarantine: dict[str, QuarantineEntry] = field(default_factory=dict)
-    unguarded: tuple[str, ...] = ()  # metrics whose history was set aside and not regraded
+    unguarded: tuple[str, ...] = ()  # metrics whose history was dropped and not regraded
 
     @property
     def allowances(self) -> list[Allowance]:
@@ -48,7 +48,7 @@ class BaselineState:
         return {case for entry in self.amendments.values() for case in entry.broken.get(metric, ())}
 
     def without_changed(self) -> "BaselineState":
-        """For a trial of the new ruler: the history that it cannot be compared with is dropped."""
+        """To try the new ruler: drops, in place, the history that it cannot be compared with."""
         if self.baseline:
             for case_id in self.unacknowledged.cases:
                 del self.baseline.cases[case_id]

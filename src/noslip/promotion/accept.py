@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from noslip.baseline.amendments import FORMAT, Allowance, Amendment, write_amendment
+from noslip.baseline.file import today
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
@@ -75,11 +75,10 @@ def _accept_suite(
         broken.setdefault(move.metric, []).append(move.name)
     if not allowances and not broken:
         return
-    today = datetime.now(UTC).date().isoformat()
     amendment = Amendment(
         format=FORMAT,
         kind="accept",
-        date=today,
+        date=today(),
         reason=reason,
         allowances=allowances,
         broken=broken,
@@ -101,7 +100,7 @@ def _accept_suite(
 
 
 def _lost_scores(suite: SuiteResult) -> list[Allowance]:
-    """Of a gate's groups, the worst speaks for the metric."""
+    """Each metric's allowance is that of its worst group."""
     shares: dict[str, float] = {}
     for gate in suite.gates:
         if gate.cause == "lost_scores" and (seen := gate.coverage):

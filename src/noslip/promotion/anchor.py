@@ -1,4 +1,4 @@
-"""Firming up a young anchor, and raising one when the suite has earned it."""
+"""Updating the anchor: filling it with runs at its level, and raising it after a clear gain."""
 
 import math
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ from noslip.stats.drop import paired_drop
 from noslip.stats.forecast import Forecast
 from noslip.stats.load import p_of_load
 
-# The anchor rises when two runs in a row each beat it by this much: one lucky night cannot.
+# The anchor rises when two runs in a row each beat it by this much: one chance result cannot.
 _BETTER_Z = z_for(0.01)
-# It takes in runs until it is full, but none that looks lower, or it would follow a slow slide.
+# Runs are added until it is full, but none that looks lower, or it would follow a slow decline.
 _LOWER_Z = -z_for(0.1)
-# A run or two are no level held yet: if they were lucky, the next must be free to correct them.
-_RUNS_TO_HOLD, _FAR_LOWER_Z = 3, -4.0
+# With fewer runs it may be high by chance, so a lower run is added too, unless it is far lower.
+_SETTLED_RUNS, _FAR_LOWER_Z = 3, -4.0
 _REPEATS_TO_BREAK = 3
-_SLOWER_FOR_GOOD = 1.3  # a run this much slower is kept out, or the anchor would follow a ramp
+_MAX_SLOWDOWN = 1.3  # a run this much slower is kept out, or the anchor would follow a ramp
 
 Runs = list[str]  # one case's scores, a text for each run
 
@@ -34,24 +34,24 @@ def move_anchor(
 
     Of the given slices, one that fell keeps its anchor, so that others' gains cannot hide it.
     """
-    held = history_of([" ".join(anchor) for anchor in anchors], metric)
-    if not held.n.any():
-        _take_in(windows, anchors, gain=0.0)
+    history = history_of([" ".join(anchor) for anchor in anchors], metric)
+    if not history.n.any():
+        _extend(windows, anchors, z=0.0)
         return False
-    reference = forecast_of(held, metric)
+    reference = forecast_of(history, metric)
     earlier = history_of([" ".join(window[:-2]) for window in windows], metric)
     if earlier.n.any():
         reference = reference.with_run_variance_of(forecast_of(earlier, metric))
     latest = [window[-1] for window in windows]
     previous = [window[-2] if len(window) > 1 else ABSENT for window in windows]
-    gain = _gain(reference, latest, metric)
-    if gain <= _BETTER_Z or _gain(reference, previous, metric) <= _BETTER_Z:
-        _take_in(windows, anchors, gain)
+    z = _z_score(reference, latest, metric)
+    if z <= _BETTER_Z or _z_score(reference, previous, metric) <= _BETTER_Z:
+        _extend(windows, anchors, z)
         return False
     fallen, labels = np.zeros(len(windows), bool), np.array(slices, object)
     for label in set(slices):
         members = labels == label
-        if all(_gain(reference, run, metric, members) < _LOWER_Z for run in (latest, previous)):
+        if all(_z_score(reference, run, metric, members) < _LOWER_Z for run in (latest, previous)):
             fallen |= members
     for position, window in enumerate(windows):  # older runs describe an older agent
         windows[position] = window[-2:]
@@ -60,11 +60,11 @@ def move_anchor(
     return True
 
 
-def _take_in(windows: list[Runs], anchors: list[Runs], gain: float) -> None:
+def _extend(windows: list[Runs], anchors: list[Runs], z: float) -> None:
     for window, anchor in zip(windows, anchors, strict=True):
-        fits = (_FAR_LOWER_Z if len(anchor) < _RUNS_TO_HOLD else _LOWER_Z) < gain <= _BETTER_Z
-        if gain <= _LOWER_Z and fits and _broke(anchor, window[-1]):
-            continue  # that is no correction of luck
+        fits = (_FAR_LOWER_Z if len(anchor) < _SETTLED_RUNS else _LOWER_Z) < z <= _BETTER_Z
+        if z <= _LOWER_Z and fits and _broke(anchor, window[-1]):
+            continue  # a broken case is a real change, not chance
         if window[-1] != ABSENT and (not anchor or (fits and len(anchor) < WINDOW)):
             anchor.append(window[-1])
 
@@ -74,7 +74,7 @@ def _broke(anchor: Runs, run: str) -> bool:
     return min(len(before), len(now)) >= _REPEATS_TO_BREAK and ({*before}, {*now}) == ({"1"}, {"0"})
 
 
-def _gain(
+def _z_score(
     reference: Forecast, run: Sequence[str], metric: Metric, among: Mask | bool = True
 ) -> float:
     """By how many standard errors one run beats the reference, on the cases that they share."""
@@ -84,12 +84,12 @@ def _gain(
     drop = paired_drop(reference.take(shared), values[shared], np.ones(shared.sum()))
     if not drop:
         return 0.0
-    gain = -drop.estimate / (drop.error + TINY)
+    z = -drop.estimate / (drop.error + TINY)
     if metric.name != "latency":
-        return gain
-    # The anchor must not follow the provider's quietest nights, nor shun its busy ones.
+        return z
+    # Runs that are fast or slow through the provider's load alone must count as level with it.
     before, now = -drop.baseline + TINY, drop.estimate - drop.baseline + TINY
-    if now > _SLOWER_FOR_GOOD * before:
-        return gain
+    if now > _MAX_SLOWDOWN * before:
+        return z
     p = p_of_load(max(before / now, now / before), reference, reference.run_means)
-    return math.copysign(min(abs(gain), z_for(p)), gain)
+    return math.copysign(min(abs(z), z_for(p)), z)

@@ -1,12 +1,10 @@
-"""Which cases flip from night to night, and which of them belong in quarantine."""
+"""Which cases flip between nightly runs, and which of them belong in quarantine."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from functools import cache
 
-from noslip.baseline.file import FLIP_NIGHTS, Baseline
+from noslip.baseline.file import FLIP_NIGHTS, Baseline, today
 from noslip.baseline.quarantine import LARGEST_SHARE, QuarantineEntry
-from noslip.baseline.score_text import ABSENT
 from noslip.core.records import Metric
 from noslip.core.results import CaseTable, RunRecord
 from noslip.core.text import plural, some
@@ -19,10 +17,10 @@ _SETTLED_NIGHTS = 10
 @cache
 def _outcomes(run: str) -> frozenset[str]:
     """Only whole passes and fails flip: a continuous score always moves a little."""
-    return frozenset(run.split(",")) & {"0", "1"} if run != ABSENT else frozenset()
+    return frozenset(run.split(",")) & {"0", "1"}
 
 
-def note_flips(
+def record_flips(
     baseline: Baseline, run: RunRecord, table: CaseTable, metrics: Mapping[str, Metric]
 ) -> None:
     """A case flips when its repeats disagree, or when it changes with no change to the code."""
@@ -49,7 +47,7 @@ def review_quarantine(
         steady = FLIPPED not in record.flips[-_SETTLED_NIGHTS:]
         if entry is None or entry.automatic:
             return steady
-        # Someone put it there for failing, so it must also have come right.
+        # Someone put it there for failing, so it must also pass now.
         return steady and record.last == "pass" and baseline.nights - entry.night >= _SETTLED_NIGHTS
 
     kept = {case_id: entry for case_id, entry in entries.items() if not settled(case_id, entry)}
@@ -61,14 +59,13 @@ def review_quarantine(
     }
     room = max(int(LARGEST_SHARE * len(table.ids)) - len(kept), 0)
     entering = sorted(flips, key=lambda case_id: (-flips[case_id], case_id))[:room]
-    today, nights = datetime.now(UTC).date().isoformat(), min(baseline.nights, FLIP_NIGHTS)
-    notes = []
+    notes, nights = [], min(baseline.nights, FLIP_NIGHTS)
     if left := [case_id for case_id in entries if case_id not in kept]:
         notes.append(f"Settled, and out of quarantine: {some(left)}.")
     for case_id in entering:
         reason = f"flipped on {flips[case_id]} of the last {nights} nights"
         content = baseline.cases[case_id].hash
-        kept[case_id] = QuarantineEntry(reason, today, content, baseline.nights, automatic=True)
+        kept[case_id] = QuarantineEntry(reason, today(), content, baseline.nights, automatic=True)
     if entering:
         notes.append(f"Flaky, and now in quarantine: {some(entering)}.")
     if waiting := len(flips) - len(entering):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -15,8 +16,8 @@ from noslip.baseline.state import BaselineState, read_baseline_state
 from noslip.core.errors import NoslipError, StorageError
 from noslip.core.results import CaseTable, RunResult, SuiteResult
 from noslip.gates.coverage import MOST_CRASHED
-from noslip.promotion.flaky import note_flips, review_quarantine
-from noslip.promotion.window import add_run, note_broken, rescore_run
+from noslip.promotion.flaky import record_flips, review_quarantine
+from noslip.promotion.window import add_run, record_broken, rescore_run
 from noslip.store.runs import Store, StoredRun
 
 
@@ -30,28 +31,34 @@ class Promotion:
     notes: tuple[str, ...]
 
 
+class _Promotable(NamedTuple):
+    suite: SuiteResult
+    table: CaseTable
+    state: BaselineState
+
+
 def promote_run(store: Store, run: StoredRun, folder: Path) -> list[Promotion]:
     """Every suite of the run is promoted, or none is."""
     result = store.result(run.id)
     with FileLock(store.path.with_name("promote.lock")):
         if not (suites := [suite for suite in result.suites if suite.verdict != "skipped"]):
             raise _refusal(result, "it skipped every suite")
-        admitted = [(suite, *_admit(store, result, suite, folder)) for suite in suites]
+        checked = [_check_suite(store, result, suite, folder) for suite in suites]
         # A process that was killed between two files has left only some suites to do.
-        ready = [each for each in admitted if not _holds(each[2].baseline, run.id)]
-        if run.promoted or not ready:
+        pending = [each for each in checked if not _has_run(each.state.baseline, run.id)]
+        if run.promoted or not pending:
             raise _refusal(result, "it is already promoted")
-        spent = [folder / name for each in ready for name in _spent_amendments(*each)]
+        spent = [folder / name for each in pending for name in _spent_amendments(*each)]
         with staged(folder) as drafts:
-            promotions = [_promote(*each, folder, drafts) for each in ready]
+            promotions = [_promote(*each, folder, drafts) for each in pending]
         for path in spent:
             path.unlink(missing_ok=True)
-        with suppress(StorageError):  # the baselines say so too
+        with suppress(StorageError):  # the baselines record it too
             store.mark_promoted(run.id)
     return promotions
 
 
-def _holds(baseline: Baseline | None, run: str) -> bool:
+def _has_run(baseline: Baseline | None, run: str) -> bool:
     return baseline is not None and any(each.id == run for each in baseline.runs)
 
 
@@ -59,9 +66,7 @@ def _refusal(result: RunResult, why: str) -> NoslipError:
     return NoslipError(f"Run {result.id} cannot be promoted: {why}.")
 
 
-def _admit(
-    store: Store, result: RunResult, suite: SuiteResult, folder: Path
-) -> tuple[CaseTable, BaselineState]:
+def _check_suite(store: Store, result: RunResult, suite: SuiteResult, folder: Path) -> _Promotable:
     table = store.table(result.id, suite.name)
     if result.exit_code or table is None:
         advice = ". If the drop is deliberate, `noslip accept` it and run again"
@@ -75,30 +80,28 @@ def _admit(
     if table.partial:
         raise _refusal(result, f"{table.partial}. Promote a full run, as the nightly tier makes")
     hashes = dict(zip(table.ids, table.hashes, strict=True))
-    baseline_state = read_baseline_state(folder, suite.name, hashes, table.graders)
-    if baseline_state.unacknowledged:
-        raise _refusal(
-            result,
-            f"the ruler differs ({baseline_state.unacknowledged}). Run `noslip rebaseline` first",
-        )
-    return table, baseline_state
+    state = read_baseline_state(folder, suite.name, hashes, table.graders)
+    if state.unacknowledged:
+        why = f"the ruler differs ({state.unacknowledged}). Run `noslip rebaseline` first"
+        raise _refusal(result, why)
+    return _Promotable(suite, table, state)
 
 
 def _promote(
-    suite: SuiteResult, table: CaseTable, baseline_state: BaselineState, folder: Path, drafts: Path
+    suite: SuiteResult, table: CaseTable, state: BaselineState, folder: Path, drafts: Path
 ) -> Promotion:
     assert suite.record is not None
-    baseline = baseline_state.baseline or Baseline(suite=suite.name)
-    again = _holds(baseline, suite.record.id)  # the same answers, regraded
-    if again:
+    baseline = state.baseline or Baseline(suite=suite.name)
+    regraded = _has_run(baseline, suite.record.id)  # the same answers, regraded
+    if regraded:
         notes = rescore_run(baseline, suite.record, table)
     else:
         by_slice = {g.metric for g in suite.gates if (g.type, g.by) == ("regression", "slice")}
         notes = add_run(baseline, suite.record, table, suite.scales, by_slice)
-    note_broken(baseline, suite, table, baseline_state)
-    quarantine = baseline_state.quarantine
-    if suite.record.tier == "nightly" and not again:
-        note_flips(baseline, suite.record, table, suite.scales)
+    record_broken(baseline, suite, table, state)
+    quarantine = state.quarantine
+    if suite.record.tier == "nightly" and not regraded:
+        record_flips(baseline, suite.record, table, suite.scales)
         quarantine, changes = review_quarantine(baseline, quarantine, table)
         notes += changes
     write_baseline(drafts, baseline)
@@ -108,12 +111,10 @@ def _promote(
     return Promotion(suite.name, suite.record.id, path, cases, runs, tuple(notes))
 
 
-def _spent_amendments(
-    suite: SuiteResult, table: CaseTable, baseline_state: BaselineState
-) -> Iterator[str]:
-    regraded = suite.record is not None and _holds(baseline_state.baseline, suite.record.id)
-    for name, amendment in baseline_state.amendments.items():
-        if amendment.kind == "accept":  # it waits for a run that obeyed it, with new answers
+def _spent_amendments(suite: SuiteResult, table: CaseTable, state: BaselineState) -> Iterator[str]:
+    regraded = suite.record is not None and _has_run(state.baseline, suite.record.id)
+    for name, amendment in state.amendments.items():
+        if amendment.kind == "accept":  # it waits for a run that applied it to new answers
             spent = name in table.amendments and not regraded
         else:  # a regraded run may be older than the acknowledgement of its ruler
             spent = name in table.amendments or _describes(amendment, table)

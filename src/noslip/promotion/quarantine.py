@@ -1,9 +1,8 @@
 """`noslip quarantine`: edit a suite's list by hand."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
-from noslip.baseline.file import read_baseline
+from noslip.baseline.file import read_baseline, today
 from noslip.baseline.quarantine import QuarantineEntry, read_quarantine, write_quarantine
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
@@ -22,29 +21,27 @@ def add(project: Project, ids: Sequence[str], reason: str, suites: Sequence[str]
         raise NoslipError("Give the reason for the quarantine; reviewers will read it.")
     models = Models(project)  # a case's hash covers what its own graders read
     datasets = {n: define_suite(project, n, models).dataset for n in project.suites(suites)}
-    name = _the_suite(
+    name = _only_suite(
         [n for n, d in datasets.items() if set(ids) <= d.positions.keys()], ids, "has"
     )
     dataset, entries = datasets[name], read_quarantine(project.baselines, name)
-    baseline, today = read_baseline(project.baselines, name), datetime.now(UTC).date().isoformat()
+    nights = baseline.nights if (baseline := read_baseline(project.baselines, name)) else 0
     for case_id in ids:
         content = dataset.hashes[dataset.positions[case_id]]
-        entries[case_id] = QuarantineEntry(
-            reason, today, content, baseline.nights if baseline else 0
-        )
+        entries[case_id] = QuarantineEntry(reason, today(), content, nights)
     write_quarantine(project.baselines, name, entries)
     return name
 
 
 def remove(project: Project, ids: Sequence[str], suites: Sequence[str] = ()) -> str:
     lists = listed(project, suites)
-    name = _the_suite([n for n, e in lists.items() if set(ids) <= e.keys()], ids, "quarantines")
+    name = _only_suite([n for n, e in lists.items() if set(ids) <= e.keys()], ids, "quarantines")
     kept = {case_id: entry for case_id, entry in lists[name].items() if case_id not in ids}
     write_quarantine(project.baselines, name, kept)
     return name
 
 
-def _the_suite(names: Sequence[str], ids: Sequence[str], verb: str) -> str:
+def _only_suite(names: Sequence[str], ids: Sequence[str], verb: str) -> str:
     if not names:
         raise NoslipError(f"No suite {verb} {'all of ' * (len(ids) > 1)}{some(ids)}.")
     if len(names) > 1:

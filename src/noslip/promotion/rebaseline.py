@@ -1,14 +1,13 @@
 """`noslip rebaseline`: acknowledge that the ruler changed."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 
 import numpy as np
 
 from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
-from noslip.baseline.file import Baseline
-from noslip.baseline.score_text import ABSENT, write_runs
+from noslip.baseline.file import Baseline, today
+from noslip.baseline.score_text import ABSENT, join_runs, write_runs
 from noslip.baseline.state import RulerChange
 from noslip.config.project import Project
 from noslip.core.errors import Halt
@@ -64,7 +63,7 @@ async def _amendment(spec: SuiteSpec) -> Amendment | None:
     return Amendment(
         format=FORMAT,
         kind="rebaseline",
-        date=datetime.now(UTC).date().isoformat(),
+        date=today(),
         cases=change.cases,
         graders=change.graders,
         regraded={metric: history for metric, history in histories.items() if history},
@@ -78,26 +77,22 @@ async def _regrade(
     name, dataset, grading = spec.name, spec.dataset, spec.grading.only(metric)
     columns = {run.id: [ABSENT] * len(dataset) for run in baseline.runs}
     with Store(spec.project.root) as store:
-        at_hand = [run for run in columns if store.table(run, name)]
+        stored = [run for run in columns if store.table(run, name)]
         # A model takes money or time for each answer, so it gets the newest run alone.
-        for run in at_hand[-1:] if metric in grading.modelled() else at_hand:
-            source = StoredSource(
-                store,
-                _cheapest(store, run, name, metric, graders[metric]),
-                name,
-                grading,
-                graders,
-                dataset,
-            )
+        for run in stored[-1:] if metric in grading.modelled() else stored:
+            answers = _regraded_or_original(store, run, name, metric, graders[metric])
+            source = StoredSource(store, answers, name, grading, graders, dataset)
             columns[run] = await _scores(source, dataset, metric)
     return {
-        case_id: " ".join(dropwhile(ABSENT.__eq__, runs))
+        case_id: join_runs(runs)
         for case_id, *runs in zip(dataset.ids, *columns.values(), strict=True)
         if case_id in baseline.cases and set(runs) - {ABSENT}
     }
 
 
-def _cheapest(store: Store, run: str, suite: str, metric: str, grader: str) -> StoredRun:
+def _regraded_or_original(
+    store: Store, run: str, suite: str, metric: str, grader: str
+) -> StoredRun:
     """A regrading of the run with this very grader has its scores already."""
     for later in takewhile(lambda each: each.id != run, store.runs()):
         table = store.table(later.id, suite) if later.verdict else None

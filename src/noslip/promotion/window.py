@@ -1,11 +1,10 @@
-"""Moving the window on by one run."""
+"""Adding a run to a baseline's window of recent runs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import dropwhile
 
 from noslip.baseline.file import WINDOW, Baseline, CaseRecord
 from noslip.baseline.grader_hash import promoted_graders
-from noslip.baseline.score_text import ABSENT
+from noslip.baseline.score_text import ABSENT, join_runs
 from noslip.baseline.state import BaselineState
 from noslip.core.records import Metric
 from noslip.core.results import CaseTable, RunRecord, SuiteResult
@@ -46,8 +45,8 @@ def add_run(
         if move_anchor(windows, anchors, metrics[name], slices):
             notes.append(f"{name}: the anchor rose, after two clearly better runs.")
         for record, window, anchor in zip(records, windows, anchors, strict=True):
-            _keep(record.scores, name, window)
-            _keep(record.anchor, name, anchor)
+            _store(record.scores, name, window)
+            _store(record.anchor, name, anchor)
     for name, audit in (run.audits or {}).items():
         first = baseline.first_audits.setdefault(name, [])
         first += [audit] * (len(first) < WINDOW)
@@ -66,13 +65,13 @@ def rescore_run(baseline: Baseline, run: RunRecord, table: CaseTable) -> list[st
             if latest[position] != ABSENT:
                 window = _runs(record.scores.get(name, ""), len(baseline.runs))
                 window[place] = latest[position]
-                _keep(record.scores, name, window)
+                _store(record.scores, name, window)
                 record.anchor.setdefault(name, latest[position])
     baseline.runs[place], baseline.graders = run, promoted_graders(baseline.graders, table.graders)
     return ["Its answers were in the window already, so their scores were replaced."]
 
 
-def note_broken(
+def record_broken(
     baseline: Baseline, suite: SuiteResult, table: CaseTable, baseline_state: BaselineState
 ) -> None:
     """A broken case stays marked until it passes every repeat again, or is accepted."""
@@ -93,7 +92,7 @@ def note_broken(
 
 
 def _kept_runs(runs: Sequence[RunRecord], new: RunRecord) -> list[int]:
-    """A day's merges share one place, so that a busy day cannot flush out the nights."""
+    """A day's merges share one place, so that a busy day cannot push out the nightly runs."""
 
     def superseded(run: RunRecord) -> bool:
         return "nightly" not in (run.tier, new.tier) and run.started[:10] == new.started[:10]
@@ -106,8 +105,8 @@ def _runs(text: str, count: int) -> Runs:
     return runs[len(runs) - count :]
 
 
-def _keep(history: dict[str, str], metric: str, runs: Runs) -> None:
-    if text := " ".join(dropwhile(ABSENT.__eq__, runs)):
+def _store(history: dict[str, str], metric: str, runs: Runs) -> None:
+    if text := join_runs(runs):
         history[metric] = text
     else:
         history.pop(metric, None)
