@@ -2,18 +2,16 @@
 
 import asyncio
 import os
-import shlex
-import shutil
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
 from noslip import alerts
+from noslip.agents.command import find_program
 from noslip.canary.options import Rollback
 from noslip.config.project import Project
 from noslip.core.ci_links import ci_links, repository_name
 from noslip.core.environment import require_secret
-from noslip.core.errors import NoslipError
 from noslip.core.files import digest
 from noslip.core.http import HttpError, check_url, post_json
 from noslip.core.masking import redact
@@ -42,7 +40,8 @@ class Actions:
         self._url, self._headers = "", {}
         with project.section["canary"][ROLLBACK].blamed():
             if rollback and rollback.command is not None:
-                self._command = self._find_command(rollback.command)
+                program, words = find_program(rollback.command, project.root)
+                self._command = [program, *words[1:]]
             elif rollback:
                 self._url = check_url(rollback.url or require_secret(rollback.url_env or ""))
                 if rollback.token_env:
@@ -52,18 +51,6 @@ class Actions:
         entries = project.section["alerts"].items() if alert else []
         # Each is a target of its own, so one that is down does not make the others hear it twice.
         self._channels = {f"alert {digest(entry.data)}": n for n, entry in enumerate(entries)}
-
-    def _find_command(self, command: list[str] | str) -> list[str]:
-        try:
-            name, *rest = shlex.split(command) if isinstance(command, str) else command
-        except ValueError:
-            raise NoslipError("the command is empty, or a quote in it is not closed.") from None
-        root = self._project.root
-        if not (program := shutil.which(root / name if "/" in name or os.sep in name else name)):
-            raise NoslipError(
-                f'"{name}" is not a program that can be run. Check its path and mode.'
-            )
-        return [program, *rest]
 
     def pending(self, results: ResultTables, look: Look) -> list[str]:
         rolls_back = self._rollback and look.verdict == "fail"

@@ -49,9 +49,9 @@ class LiveGateSet:
         return [self._ruler.key(gate.metric) + self._key_suffix(gate) for gate in self._gates]
 
     def _key_suffix(self, gate: GateOptions) -> str:
-        if gate.type == "regression" and self._ruler.metrics[gate.metric].is_cascade:
+        if gate.needs_baseline and self._ruler.metrics[gate.metric].is_cascade:
             return AUDITED
-        return CHECKED if gate.type == "never" else CORRECTED if self._overshoot(gate) else ""
+        return CHECKED if gate.zero_tolerance else CORRECTED if self._overshoot(gate) else ""
 
     def _overshoot(self, gate: GateOptions) -> float:
         on_mean = isinstance(gate, LevelOptions) and not gate.quantile
@@ -93,7 +93,7 @@ class LiveGateSet:
         for gate, name, tests in zip(self._gates, self.keys, self._tests, strict=True):
             obstacle, unanswered = obstacles.get(gate.metric), self._unanswered[name]
             total = unanswered + self._counted[name]
-            if gate.type == "never" and (found := violations[gate.metric]).total:
+            if gate.zero_tolerance and (found := violations[gate.metric]).total:
                 reason = f"Violated in {plural(found.total, 'trace')}: {some(found.traces, 3)}."
                 results.append(self._result(gate, "fail", reason, violations=found.traces))
             elif unanswered > MOST_UNANSWERED * total and not obstacle:
@@ -127,22 +127,21 @@ class LiveGateSet:
     def _result(
         self, gate: GateOptions, verdict: Verdict, reason: str, **fields: Any
     ) -> GateResult:
-        share = gate.quantile if isinstance(gate, LevelOptions) else None
         return GateResult(
             type=gate.type,
             metric=gate.metric,
             by=gate.by if fields.get("slice") is not None else None,
             verdict=verdict,
-            cause=fields.pop("cause", _CAUSES.get(verdict, KINDS[gate.type][1].failure)),
+            cause=fields.pop("cause", _CAUSES.get(verdict, KINDS[gate.type].gate.failure)),
             reason=reason,
             on_inconclusive=gate.on_inconclusive or self._ruler.on_inconclusive,
-            measure=f"p{share * 100:g}" if share else None,
+            measure=gate.measure(1),
             **fields,
         )
 
 
 def _grouped(gate: GateOptions) -> bool:
-    return gate.by is not None and gate.type != "never"
+    return gate.by is not None and not gate.zero_tolerance
 
 
 def _verdict(
@@ -167,6 +166,6 @@ def _without_scores(gate: GateOptions, obstacle: str | None) -> tuple[Verdict, s
         return "error", obstacle
     if _grouped(gate):
         return "skipped", f'No graded conversation has a "{gate.by}". Map it with canary.columns.'
-    if gate.metric in USAGE_METRICS or gate.type == "never":
+    if gate.metric in USAGE_METRICS or gate.zero_tolerance:
         return "inconclusive", f"No {gate.metric} was measured."
     return "skipped", f"{gate.metric} has applied to no conversation."

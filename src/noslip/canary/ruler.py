@@ -45,8 +45,8 @@ class LiveRuler:
             for name, grader in spec.grading.shared.items()
             if not grader.check.needs_expected and (name in gated or not grader.check.costly)
         }
-        self.guards = {gate.metric for gate in self.gates if gate.type == "never"}
-        compared = (self.metrics[g.metric] for g in self.gates if g.type == "regression")
+        self.guards = {gate.metric for gate in self.gates if gate.zero_tolerance}
+        compared = (self.metrics[g.metric] for g in self.gates if g.needs_baseline)
         self.compared_cascades = {
             metric.name: metric.audit for metric in compared if metric.is_cascade
         }

@@ -1,10 +1,9 @@
 """The canary's main loop: feeding the pipeline from its sources until it is time to stop."""
 
 import asyncio
-import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,6 +14,7 @@ from noslip.canary.pipeline import Pipeline
 from noslip.canary.rollout import AmbiguousRollout
 from noslip.canary.sources import read_file, read_stdin
 from noslip.core.errors import NoslipError
+from noslip.runtime.signals import on_signals
 from noslip.store.canary.results import Look
 
 if TYPE_CHECKING:
@@ -110,7 +110,8 @@ class Service:
         stop = asyncio.Event()
         ends: dict[asyncio.Task[Any], End] = {}
         async with AsyncExitStack() as stack:
-            stack.enter_context(_on_signals(stop.set))
+            # asyncio has its own handler for SIGINT, and a script's `&` starts with it ignored.
+            stack.enter_context(on_signals(stop.set, "SIGINT", "SIGTERM", override=True))
             if address:
                 from noslip.canary.receiver import Receiver
 
@@ -191,16 +192,3 @@ class Service:
         if due and self._actions.pending(self._store.results, look):
             self._attempted = look.key, time.monotonic()
             self._delivery = asyncio.create_task(self._actions.deliver(self._store.results, look))
-
-
-@contextmanager
-def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    loop, before = asyncio.get_running_loop(), {}
-    with suppress(ValueError):  # only the main thread has signals
-        for number in (signal.SIGINT, signal.SIGTERM):
-            before[number] = signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

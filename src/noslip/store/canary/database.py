@@ -68,7 +68,7 @@ def database_path(root: Path, suite: str) -> Path:
     return root / FOLDER / "canary" / f"{suite}.db"
 
 
-def open_database(path: Path) -> sqlite3.Connection:
+def _connect(path: Path) -> sqlite3.Connection:
     """Traffic is stored unmasked until it is graded, so the files are their owner's alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
@@ -111,7 +111,7 @@ class CanaryStore:
 
 @contextmanager
 def open_store(path: Path) -> Iterator[CanaryStore]:
-    with storage_errors(path), closing(open_database(path)) as db:
+    with storage_errors(path), closing(_connect(path)) as db:
         yield CanaryStore(db)
 
 
