@@ -20,12 +20,12 @@ from noslip.gates.regression import RegressionOptions
 TRACES, ALPHA = 10_000, 0.01
 
 
-def coin(chance: random.Random, mean: float) -> float:
-    return float(chance.random() < mean)
+def bernoulli(rng: random.Random, mean: float) -> float:
+    return float(rng.random() < mean)
 
 
-def skewed(chance: random.Random, mean: float) -> float:
-    return chance.betavariate(2 * mean, 2 * (1 - mean))
+def skewed(rng: random.Random, mean: float) -> float:
+    return rng.betavariate(2 * mean, 2 * (1 - mean))
 
 
 class World(NamedTuple):
@@ -34,8 +34,8 @@ class World(NamedTuple):
     drop: float = 0.0
     share: Callable[[float], float] = lambda time: 0.5
     level: Callable[[float], float] = lambda time: 0.9
-    old: Callable[[random.Random, float], float] = coin
-    new: Callable[[random.Random, float], float] = coin
+    old: Callable[[random.Random, float], float] = bernoulli
+    new: Callable[[random.Random, float], float] = bernoulli
     previous: str | None = "old"
 
 
@@ -72,18 +72,18 @@ class Run(NamedTuple):
 
 
 def simulate(world: World, seed: object, traces: int = TRACES) -> Run:
-    chance, passed = random.Random(str(seed)), math.inf
-    trial = start_trial(RegressionOptions(metric="m"), Metric("m"), ALPHA, world.previous)
+    rng, passed = random.Random(str(seed)), math.inf
+    test = start_trial(RegressionOptions(metric="m"), Metric("m"), ALPHA, world.previous)
     for step in range(traces):
         time = step / traces
-        new, level = chance.random() < world.share(time), world.level(time)
-        score = world.new(chance, level - world.drop) if new else world.old(chance, level)
-        trial.add(score, new=new)
-        finding = trial.finding()
-        if finding.p <= ALPHA:
-            return Run(trial.count, passed)
-        if finding.cleared:
-            passed = min(passed, trial.count)
+        new, level = rng.random() < world.share(time), world.level(time)
+        score = world.new(rng, level - world.drop) if new else world.old(rng, level)
+        test.add(score, new=new)
+        assessment = test.finding()
+        if assessment.p <= ALPHA:
+            return Run(test.count, passed)
+        if assessment.cleared:
+            passed = min(passed, test.count)
     return Run(math.inf, passed)
 
 

@@ -89,8 +89,8 @@ def study(rng, profile, cases, worlds, tier="merge", **options):
             runs["drop" if shape in HARMFUL else shape].append(outcome)
     same, trade, drop = (np.mean(runs[kind], axis=0) for kind in ("same", "trade", "drop"))
     cells = [f"{len(runs['same']):,}", f"{same[0]:.1%}", f"{same[1]:.0%}", f"{same[2]:.0f}"]
-    waved_through = 1 - drop[0] - drop[1]
-    return [*cells, f"{trade[0]:.1%}", f"{drop[0]:.0%}", f"{waved_through:.0%}", f"{drop[2]:.0f}"]
+    missed = 1 - drop[0] - drop[1]
+    return [*cells, f"{trade[0]:.1%}", f"{drop[0]:.0%}", f"{missed:.0%}", f"{drop[2]:.0f}"]
 
 
 def main():

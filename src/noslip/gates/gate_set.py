@@ -43,8 +43,6 @@ class Demand:
     observations: Floats
     limit: Indices
 
-    visits = property(lambda self: self.observations)
-
 
 class _Decision(NamedTuple):
     assessment: Assessment

@@ -49,18 +49,6 @@ class Forecast:
     run_means: tuple[float, ...]  # of every run, adjusted for differences in the mix of cases
 
     @property
-    def noise(self) -> Floats:
-        return self.sample_variance
-
-    @property
-    def doubt(self) -> Floats:
-        return self.posterior_variance
-
-    @property
-    def night(self) -> float:
-        return self.between_run_variance
-
-    @property
     def known(self) -> Mask:
         return self.n > 0
 
