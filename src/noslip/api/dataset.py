@@ -3,7 +3,6 @@
 A function works on a file of cases, or else on the datasets of the config's suites.
 """
 
-from dataclasses import dataclass
 from os import fspath
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, Unpack
@@ -37,11 +36,6 @@ class DatasetArguments(TypedDict, total=False):
     columns: Columns  # for a file: where a field is, as in {"input": "question"}
 
 
-@dataclass(frozen=True)
-class _NamedSplit(Split):
-    name: str
-
-
 @validated
 def check(
     file: StrPath | None = None, *, prompts: Names = (), **options: Unpack[DatasetArguments]
@@ -72,11 +66,10 @@ def split(
     rotate: bool = False,
     turnover: Annotated[float, Meta(gt=0, le=1, description="above 0 and at most 1")] = 0.25,
     **options: Unpack[DatasetArguments],
-) -> _NamedSplit:
+) -> Split:
     """Hold out a share of every slice. `rotate` swaps a `turnover` share of the held-out cases."""
     dataset = target.only(_datasets(file, **options))
-    done = split_dataset(dataset, holdout, by, turnover if rotate else 0.0)
-    return _NamedSplit(name=dataset.name, **vars(done))
+    return split_dataset(dataset, holdout, by, turnover if rotate else 0.0)
 
 
 @validated

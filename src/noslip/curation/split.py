@@ -25,6 +25,7 @@ DEFAULT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Split:
+    name: str  # of the dataset
     cases: int
     held_out: int
     entered: int
@@ -52,7 +53,7 @@ def split(target: TargetDataset, share: float | None, by: str, turnover: float =
             save(path, content)
     entered, released = (list(changed.values()).count(mark) for mark in (HOLDOUT, RELEASED))
     held_out = sum(case.held_out for case in cases) + entered - released
-    return Split(len(cases), held_out, entered, released, len(changed))
+    return Split(target.name, len(cases), held_out, entered, released, len(changed))
 
 
 def assign(cases: Sequence[Case], share: float | None, by: str, turnover: float) -> dict[str, str]:

@@ -10,18 +10,6 @@ from noslip.datasets.delimited import delimited_rows
 from noslip.datasets.documents import json_rows, yaml_rows
 from noslip.datasets.row import Row, column_key
 
-__all__ = [
-    "FORMATS",
-    "NoFiles",
-    "Row",
-    "column_key",
-    "find_files",
-    "format_of",
-    "header_names",
-    "read_rows",
-    "split_sheet",
-]
-
 FORMATS = {
     ".jsonl": "json",
     ".ndjson": "json",

@@ -1,3 +1,0 @@
-from noslip.graders.judging import UNCERTIFIED
-
-__all__ = ["UNCERTIFIED"]

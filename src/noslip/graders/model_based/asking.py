@@ -1,3 +1,0 @@
-from noslip.graders.judging.question import GARBLED
-
-__all__ = ["GARBLED"]

@@ -1,3 +1,0 @@
-from noslip.graders.kinds.cascade import CascadeOptions, Confidence
-
-__all__ = ["CascadeOptions", "Confidence"]

@@ -1,3 +1,0 @@
-from noslip.graders.judging.certification import Requirement
-
-__all__ = ["Requirement"]

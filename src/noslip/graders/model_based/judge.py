@@ -1,3 +1,0 @@
-from noslip.graders.kinds.judge import ORDERS, JudgeOptions
-
-__all__ = ["ORDERS", "JudgeOptions"]
