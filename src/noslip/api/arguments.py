@@ -55,13 +55,15 @@ def validated(function: F) -> F:
     `**options: Unpack[...]` is spelled out in the signature, so `help()` shows the options and an
     unknown one is a TypeError.
     """
-    hints, signature = get_type_hints(function, include_extras=True), inspect.signature(function)
-    parameters = [p for p in signature.parameters.values() if p.name != "options"]
-    if "options" in hints:
-        hints |= (keys := get_type_hints(get_args(hints["options"])[0], include_extras=True))
-        option = partial(Parameter, kind=Parameter.KEYWORD_ONLY, default=None)
-        parameters += [option(name, annotation=hint) for name, hint in keys.items()]
-    signature = signature.replace(parameters=parameters)
+    hints, signature = _hints(function, include_extras=True), inspect.signature(function)
+    named = {name: p for name, p in signature.parameters.items() if name != "options"}
+    option = partial(Parameter, kind=Parameter.KEYWORD_ONLY, default=None)
+    signature = signature.replace(
+        parameters=[
+            named.get(name, option(name)).replace(annotation=hint)
+            for name, hint in _hints(function, include_extras=False).items()
+        ]
+    )
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments.items()
@@ -78,6 +80,15 @@ def validated(function: F) -> F:
     wrapper: Any = wraps(function)(awaited if inspect.iscoroutinefunction(function) else call)
     wrapper.__signature__ = signature
     return cast("F", wrapper)
+
+
+def _hints(function: Callable[..., Any], *, include_extras: bool) -> dict[str, Any]:
+    """Of the parameters, in their order, with each key of `**options` as one of them."""
+    hints = get_type_hints(function, include_extras=include_extras)
+    del hints["return"]
+    if options := hints.pop("options", None):
+        hints |= get_type_hints(get_args(options)[0], include_extras=include_extras)
+    return hints
 
 
 def _checked(name: str, value: Any, hint: Any) -> Any:
