@@ -97,8 +97,8 @@ def in_memory(history, seed):
     gates = [RegressionOptions(metric=history.metric, **sizes)]
     dataset = Dataset(Case(f"c{case:06}", case) for case in range(size))
     ruler = BisectRuler(dataset, metrics, gates, np.zeros(size, bool))
-    findings = asyncio.run(run_bisection(history, commits, ruler, seed))
-    return [(step.good + 1, step.bad) for step in findings.steps]
+    outcome = asyncio.run(run_bisection(history, commits, ruler, seed))
+    return [(step.good + 1, step.bad) for step in outcome.steps]
 
 
 def through_the_command(history, seed):

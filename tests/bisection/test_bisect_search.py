@@ -44,8 +44,8 @@ def search(history, take=None, gates=({},), quarantined=slice(0)):
     return asyncio.run(run_bisection(source, commits, ruler, 0))
 
 
-def places(findings):
-    return [(step.good + 1, step.bad) for step in findings.steps]
+def places(outcome):
+    return [(step.good + 1, step.bad) for step in outcome.steps]
 
 
 def test_five_points_are_traced_to_their_commit_for_a_fifth_of_the_calls():
@@ -93,8 +93,8 @@ def test_a_commit_that_crashes_on_some_cases_is_blamed_not_skipped():
             j: s if s.scores["correct"].value else replace(s, **crash) for j, s in taken.items()
         }
 
-    findings = search(history, take)
-    assert (places(findings), findings.skipped) == ([(5, 5)], {})
+    outcome = search(history, take)
+    assert (places(outcome), outcome.skipped) == ([(5, 5)], {})
 
 
 @pytest.mark.parametrize("fault", [Halt, AgentHalted])
@@ -108,11 +108,11 @@ def test_a_search_that_is_cut_short_keeps_the_culprit_in_its_range(fault, batche
         taken.append(commit)
         return await history.take(commit, jobs)
 
-    findings = search(history, take)
-    ((first, last),) = places(findings)
+    outcome = search(history, take)
+    ((first, last),) = places(outcome)
     assert first <= 5 <= last
     assert first < last
-    assert (findings.halted, findings.skipped) == ("Down.", {})
+    assert (outcome.halted, outcome.skipped) == ("Down.", {})
 
 
 def test_missing_scores_at_bad_never_pass_or_blame():
@@ -123,8 +123,8 @@ def test_missing_scores_at_bad_never_pass_or_blame():
         taken = await history.take(commit, jobs)
         return {j: s if s.scores["correct"].value else replace(s, **lost) for j, s in taken.items()}
 
-    findings = search(history, take)
-    assert (findings.ends.verdict, findings.steps) == ("error", [])
+    outcome = search(history, take)
+    assert (outcome.ends.verdict, outcome.steps) == ("error", [])
 
 
 @pytest.mark.parametrize(("ungraded", "halts"), [(range(11, 12), False), (range(60), True)])
@@ -137,23 +137,23 @@ def test_a_grader_that_is_down_stops_the_search_and_one_awkward_case_does_not(un
         hit = ungraded if 0 < commit < 15 else ()
         return {j: replace(s, **lost) if j[0] in hit else s for j, s in taken.items()}
 
-    findings = search(history, take)
-    assert findings.halted == ('The grader "correct" gives no scores: no quota.' if halts else None)
-    assert places(findings) == [(1, 15) if halts else (5, 5)]
+    outcome = search(history, take)
+    assert outcome.halted == ('The grader "correct" gives no scores: no quota.' if halts else None)
+    assert places(outcome) == [(1, 15) if halts else (5, 5)]
 
 
 def test_a_slices_loss_is_found_where_gains_elsewhere_hide_it():
     history = stepped(9, cases=120, broken=slice(15))
     history.truth[:3, 100:115] = 0
-    findings = search(history, gates=[{}, {"by": "slice", "min_effect": 0.05, "detect": 0.2}])
-    assert (findings.ends.gates[0].slice, places(findings)) == ("s0", [(9, 9)])
+    outcome = search(history, gates=[{}, {"by": "slice", "min_effect": 0.05, "detect": 0.2}])
+    assert (outcome.ends.gates[0].slice, places(outcome)) == ("s0", [(9, 9)])
 
 
 def test_a_gate_on_several_tries_is_followed():
     history = stepped(7)
     history.truth[7:, :12] = 0.5
-    findings = search(history, gates=[{"aggregate": "pass^3"}])
-    assert (findings.ends.gates[0].measure, places(findings)) == ("pass^3", [(7, 7)])
+    outcome = search(history, gates=[{"aggregate": "pass^3"}])
+    assert (outcome.ends.gates[0].measure, places(outcome)) == ("pass^3", [(7, 7)])
 
 
 def test_quarantined_cases_blame_nobody():

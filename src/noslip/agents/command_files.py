@@ -28,7 +28,7 @@ _REPORTING = re.compile(r"\b(?:python|pypy|node|uv)[\d.]*(?:\.exe)?(?:\s|$)")
 
 
 @dataclass
-class Probe:
+class ProbeReport:
     """One start of the command. Its calls are known once it has ended."""
 
     variables: dict[str, str]
@@ -50,21 +50,23 @@ class CommandFiles:
                 sources += module_files(f"{module}.__main__", folders)
         modules = reachable(sources, ImportFinder(folders))
         self.files = sorted(Path(file) for file in modules if Path(file).is_relative_to(root))
-        self._note([(READ, file) for file in modules], seen=_reports(program))
+        self._note([(READ, file) for file in modules], seen=_loads_probe(program))
 
     def loaded(self) -> Loaded:
         return self._loaded
 
     @contextmanager
-    def watching(self) -> Iterator[Probe]:
+    def watching(self) -> Iterator[ProbeReport]:
         descriptor, log = tempfile.mkstemp(prefix="noslip-")
         os.close(descriptor)
         paths = filter(None, [str(_PROBE), os.environ.get("PYTHONPATH")])
         preload = json.dumps(str(_PROBE / "preload.cjs"), ensure_ascii=False)
         options = f"--require {preload} {os.environ.get('NODE_OPTIONS', '')}"
-        start = Probe({LOG: log, "PYTHONPATH": os.pathsep.join(paths), "NODE_OPTIONS": options})
+        report = ProbeReport(
+            {LOG: log, "PYTHONPATH": os.pathsep.join(paths), "NODE_OPTIONS": options}
+        )
         try:
-            yield start
+            yield report
             answered = True
         except BaseException:
             answered = False  # it may have been killed before it could report
@@ -73,10 +75,12 @@ class CommandFiles:
             lines = []
             with suppress(OSError):
                 lines = os.fsdecode(Path(log).read_bytes()).split("\0")[:-1]
-                start.quiet_seconds = time.time() - Path(log).stat().st_mtime
+                report.quiet_seconds = time.time() - Path(log).stat().st_mtime
                 Path(log).unlink()
             uses = [(line[:1], line[1:]) for line in lines if line[:1] != CALL]
-            start.calls = [encodable(line[1:]).split("\t", 2) for line in lines if line[:1] == CALL]
+            report.calls = [
+                encodable(line[1:]).split("\t", 2) for line in lines if line[:1] == CALL
+            ]
             # `python -I` ignores the probe, and an installed program is not the project's.
             self._note(uses, seen=not answered or any(is_code(path) for _, path in uses))
 
@@ -89,7 +93,7 @@ class CommandFiles:
             self._loaded = self._log.loaded(self._used)
 
 
-def _reports(program: str) -> bool:
+def _loads_probe(program: str) -> bool:
     """Whether it is Python or Node, or a script of theirs, and no wrapper that may read more."""
     first_line = b""
     with suppress(OSError), Path(program).open("rb") as file:

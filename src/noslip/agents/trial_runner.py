@@ -19,7 +19,7 @@ from noslip.providers.chat import Usage
 from noslip.runtime.call_context import Stopped
 from noslip.usercode.calling import LoopBlocked
 
-_LOOK_AGAIN_SECONDS = 0.1
+_RECHECK_SECONDS = 0.1
 
 
 class AgentHalted(Halt):
@@ -87,7 +87,7 @@ class _TimeLimit:
         trial = self._trial
         trial.on_stop = self._interrupt
         trial.attempt.patience = self._agent.options.timeout
-        self._look_in(self._agent.options.timeout)
+        self._check_in(self._agent.options.timeout)
         try:
             async with asyncio.timeout(None) as self._limit:
                 return await self._agent.answer(case, trial)
@@ -101,10 +101,10 @@ class _TimeLimit:
             if trial.on_end:
                 trial.on_end()
 
-    def _look_in(self, seconds: float) -> None:
-        self._timer = self._loop.call_later(min(seconds, self._budget.seconds_left()), self._look)
+    def _check_in(self, seconds: float) -> None:
+        self._timer = self._loop.call_later(min(seconds, self._budget.seconds_left()), self._check)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         trial, timeout = self._trial, self._agent.options.timeout
         attempt, now = trial.attempt, time.monotonic()
         left = timeout - attempt.elapsed()
@@ -113,10 +113,10 @@ class _TimeLimit:
             trial.stop(halt)
         elif attempt.waiting or left > 0:
             self._held_up = self._held_up and left <= 0
-            self._look_in(_LOOK_AGAIN_SECONDS if attempt.waiting else left)
+            self._check_in(_RECHECK_SECONDS if attempt.waiting else left)
         elif hanging and not trial.unmetered_calls:  # the call will be cut and sent again
             self._held_up = True
-            self._look_in(_LOOK_AGAIN_SECONDS)
+            self._check_in(_RECHECK_SECONDS)
         elif hanging or self._held_up:
             trial.stop(Outage(f"the provider gave no reply within the agent's {timeout:g} s"))
         elif is_hang(trial.network_wait(), timeout):

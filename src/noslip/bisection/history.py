@@ -7,6 +7,7 @@ from msgspec import Struct
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
 from noslip.core.git import git
+from noslip.runner.changes import repository_root
 
 
 class Commit(Struct, frozen=True):
@@ -22,7 +23,7 @@ class Commit(Struct, frozen=True):
 
 def checkout_of(folder: Path) -> Path:
     try:
-        return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\r\n")).resolve()
+        return repository_root(folder)
     except NoslipError as error:
         raise NoslipError(f"{shown(folder)} must be in a git checkout. {error}") from None
 

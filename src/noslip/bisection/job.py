@@ -1,6 +1,6 @@
 """Setting up a bisection of a real repository, and taking it down again."""
 
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -50,71 +50,61 @@ async def bisect(
     project: Project, options: BisectOptions, progress: Progress | None = None
 ) -> BisectResult:
     """Once the search has begun, cancelling it gives what is known so far."""
-    with without_git_redirections():
+    async with AsyncExitStack() as stack:
+        stack.enter_context(cancel_when_terminated())
+        stack.enter_context(without_git_redirections())
         checkout = checkout_of(project.root)
         history = read_history(checkout, options.good, options.bad)
-        ends = history[0].hash, history[-1].hash
-        with (
-            temporary_worktrees(checkout) as worktrees,
-            closing(BisectJournal(project.root)) as journal,
-        ):
-            launcher = WorktreeLauncher(worktrees, project.root, *ends, options.setup)
-            with cancel_when_terminated():
-                return await _bisect(project, options, history, launcher, journal, progress)
-
-
-async def _bisect(
-    project: Project,
-    options: BisectOptions,
-    history: list[Commit],
-    launcher: WorktreeLauncher,
-    journal: BisectJournal,
-    progress: Progress | None,
-) -> BisectResult:
-    limits = find_tier(project.tiers, options.tier).budget
-    async with Models(project) as models:
-        models.gateway.budget.limits = limits
+        good, bad = history[0].hash, history[-1].hash
+        worktrees = stack.enter_context(temporary_worktrees(checkout))
+        journal = stack.enter_context(closing(BisectJournal(project.root)))
+        models = await stack.enter_async_context(Models(project))
+        models.gateway.budget.limits = find_tier(project.tiers, options.tier).budget
         spec = _define(project, options, models)
-        dataset, gates = spec.dataset, _gates(spec, options.metric)
-        spec.grading.metrics = {
-            name: metric
-            for name, metric in spec.grading.metrics.items()
-            if any(gate.metric == name for gate in gates)  # no judge is paid for nothing
-        }
-        graders = await spec.grading.fingerprints()
-        if spec.grading.obstacle:
-            raise Unmeasurable(spec.grading.obstacle)
-        quarantine = () if options.cases else spec.baseline_state(graders).quarantine
-        quarantined = np.array([case_id in quarantine for case_id in dataset.ids])
-        if quarantined.all():
-            raise NoslipError("Every case is in quarantine. Name some with --case.")
-        # The search reads single scores, so a cascade's have to be the judge's own.
-        cascades = (m.name for m in spec.grading.metrics.values() if m.is_cascade)
-        spec.grading.audit(dict.fromkeys(cascades, 1.0))
-        metrics = {
-            name: msgspec.structs.replace(metric, least_audit=None)
-            for name, metric in (spec.grading.metrics | USAGE_METRICS).items()
-        }
-        ruler = BisectRuler(dataset, metrics, gates, quarantined, project.options.alpha)
-
-        ends = digest([project.path.name, spec.name, history[0].hash, history[-1].hash])
-        measure = digest([dataset.ids, dataset.hashes, graders, sorted(metrics)])
+        gates, ruler = await _end_gates(spec, options)
+        ends = digest([project.path.name, spec.name, good, bad])
         if options.resume:
-            seed = journal.resume(ends, measure)
+            seed = journal.resume(ends, ruler)
         else:
-            seed = journal.begin(ends, measure, options.seed)
+            seed = journal.begin(ends, ruler, options.seed)
 
+        launcher = WorktreeLauncher(worktrees, project.root, good, bad, options.setup)
         samplers = CommitSamplers(spec, history, launcher, models, seed, options.concurrency)
+        stack.push_async_callback(samplers.close)
         samples = CommitSamples(samplers, journal, options.max_calls, progress)
         try:
-            findings = await run_bisection(samples, len(history), ruler, seed, options.confidence)
+            outcome = await run_bisection(samples, len(history), gates, seed, options.confidence)
         except DoesNotRun as error:
             journal.forget([history[error.commit].hash])
             raise _end_does_not_run(error, history) from None
-        finally:
-            await samplers.close()
-        journal.forget(history[commit].hash for commit in findings.skipped)
-        return report_of(findings, samples, launcher.checkout, seed)
+        journal.forget(history[commit].hash for commit in outcome.skipped)
+        return report_of(outcome, samples, checkout, seed)
+
+
+async def _end_gates(spec: SuiteSpec, options: BisectOptions) -> tuple[BisectRuler, str]:
+    """What compares the ends, and a hash of the ruler. Drops the graders that no gate reads."""
+    dataset, gates = spec.dataset, _gates(spec, options.metric)
+    spec.grading.metrics = {
+        name: metric
+        for name, metric in spec.grading.metrics.items()
+        if any(gate.metric == name for gate in gates)  # no judge is paid for nothing
+    }
+    graders = await spec.grading.fingerprints()
+    if spec.grading.obstacle:
+        raise Unmeasurable(spec.grading.obstacle)
+    quarantine = () if options.cases else spec.baseline_state(graders).quarantine
+    quarantined = np.array([case_id in quarantine for case_id in dataset.ids])
+    if quarantined.all():
+        raise NoslipError("Every case is in quarantine. Name some with --case.")
+    # The search reads single scores, so a cascade's have to be the judge's own.
+    cascades = (m.name for m in spec.grading.metrics.values() if m.is_cascade)
+    spec.grading.audit(dict.fromkeys(cascades, 1.0))
+    metrics = {
+        name: msgspec.structs.replace(metric, least_audit=None)
+        for name, metric in (spec.grading.metrics | USAGE_METRICS).items()
+    }
+    ruler = digest([dataset.ids, dataset.hashes, graders, sorted(metrics)])
+    return BisectRuler(dataset, metrics, gates, quarantined, spec.project.options.alpha), ruler
 
 
 def _define(project: Project, options: BisectOptions, models: Models) -> SuiteSpec:

@@ -22,7 +22,7 @@ _BAR_HEIGHTS = 0.15, 0.85
 class CaseCounts(NamedTuple):
     passes: Floats
     visits: Floats
-    spent: Mask  # the cases that have stopped giving scores
+    exhausted: Mask  # the cases that have stopped giving scores
 
 
 class PassCounts:
@@ -30,30 +30,30 @@ class PassCounts:
         self._probes, self._loss = probes, loss
         self._block = loss.tries.k if loss.tries else 1
         self._counts: dict[int, CaseCounts] = {}
-        self._set_aside: dict[int, Indices] = {}
+        self._discarded: dict[int, Indices] = {}
         self._bars: Floats | None = None
 
         ends = [self._values(end, None)[loss.cases] for end in (0, probes.last)]
         good, bad = map(Moments.of, ends)
         chosen = np.flatnonzero((good.n > 0) & (bad.n > 0))
-        self.worth: Floats = np.ones(len(chosen))  # what each case's fall adds to the loss
+        self.weights: Floats = np.ones(len(chosen))  # what each case's fall adds to the loss
         seen = np.hstack(ends)
         if loss.metric.bounds is None or not np.isin(seen[~np.isnan(seen)], (0, 1)).all():
             fall = good.mean - bad.mean
             moved = np.flatnonzero(np.abs(fall[chosen]) > 1e-12)
             chosen = chosen[moved[np.argsort(-np.abs(fall[chosen[moved]]))[:_MOST_BARS]]]
-            self.worth = np.abs(fall[chosen])
+            self.weights = np.abs(fall[chosen])
             self._bars = bad.mean[chosen] + fall[chosen] * rng.uniform(*_BAR_HEIGHTS, len(chosen))
             # The samples that set a bar always lie on either side of it, so they prove nothing.
-            self._set_aside = {end: probes.asked(end) for end in (0, probes.last)}
+            self._discarded = {end: probes.asked(end) for end in (0, probes.last)}
         self.cases: Indices = loss.cases[chosen]  # positions in the dataset
 
     async def prepare(self) -> None:
-        """Make up for the samples that were set aside."""
-        for end in list(self._set_aside):
+        """Make up for the samples that were discarded."""
+        for end in list(self._discarded):
             await self.visit(end, np.tile(np.arange(len(self.cases)), _VISITS_AT_ENDS))
             if not self.at(end).visits.any():  # recorded answers: there are no others
-                del self._set_aside[end], self._counts[end]
+                del self._discarded[end], self._counts[end]
 
     async def visit(self, commit: int, cases: Indices) -> None:
         """`cases` are places in `self.cases`."""
@@ -64,13 +64,13 @@ class PassCounts:
 
     def at(self, commit: int) -> CaseCounts:
         if commit not in self._counts:
-            since = self._set_aside.get(commit)
+            since = self._discarded.get(commit)
             values = self._values(commit, since)[self.cases]
             passes = (values > (0.5 if self._bars is None else self._bars[:, None])).sum(1)
             visits = (~np.isnan(values)).sum(1)
             asked = (self._probes.asked(commit) - (0 if since is None else since))[self.cases]
-            spent = asked // self._block - visits >= 2
-            self._counts[commit] = CaseCounts(passes.astype(float), visits.astype(float), spent)
+            exhausted = asked // self._block - visits >= 2
+            self._counts[commit] = CaseCounts(passes.astype(float), visits.astype(float), exhausted)
         return self._counts[commit]
 
     def _values(self, commit: int, since: Indices | None) -> Floats:

@@ -46,7 +46,7 @@ class Probes:
         self.followed: Metric | None = None  # by the search, once the ends are compared
         self._commits = commits
         self._unchecked: list[Sample] = []
-        self._spare_repeats = itertools.count(10**6)  # for samples that are no evidence
+        self._check_repeats = itertools.count(10**6)  # for samples that only check for an outage
         self._samples: dict[int, dict[Job, CommitSample]] = defaultdict(dict)
         self._asked: dict[int, Indices] = defaultdict(lambda: np.zeros(cases, int))
 
@@ -117,7 +117,7 @@ class Probes:
         return list(taken.values())
 
     async def _check_reachable(self, commit: int, taken: Mapping[Job, Sample]) -> None:
-        """A call that fails where GOOD's did not is the commit's doing, unless GOOD's fails now."""
+        """A call that fails where GOOD's did not is the commit's fault, unless GOOD's fails now."""
         if not any(sample.failed_calls for sample in taken.values()):
             return
         usual: dict[int, set[str]] = defaultdict(set)
@@ -130,7 +130,7 @@ class Probes:
 
         if len(suspects := newly_failed(taken)) < max(len(taken) / 4, _FEWEST_SUSPECTS):
             return
-        jobs = [(case, next(self._spare_repeats)) for case, _ in suspects[:_CONTROL_CASES]]
+        jobs = [(case, next(self._check_repeats)) for case, _ in suspects[:_CONTROL_CASES]]
         again = await self._commits.take(0, jobs)
         if len(failed := newly_failed(again)) >= 0.75 * len(jobs):
             self._commits.forget(commit, taken)
@@ -143,12 +143,12 @@ class Probes:
 
     def _controls(self) -> list[int]:
         """Some cases that were answered at both ends, every time."""
-        steady = np.ones(self.cases, bool)
+        reliable = np.ones(self.cases, bool)
         for end in (0, self.last):
-            steady &= self._asked[end] > 0
+            reliable &= self._asked[end] > 0
             for (case, _), sample in self._samples[end].items():
-                steady[case] &= sample.outcome == "scored"
-        return [int(case) for case in np.flatnonzero(steady)[:_CONTROL_CASES]]
+                reliable[case] &= sample.outcome == "scored"
+        return [int(case) for case in np.flatnonzero(reliable)[:_CONTROL_CASES]]
 
     def matrix(
         self,
@@ -170,7 +170,7 @@ class Probes:
 
 
 def _check_measured(batch: Sequence[Sample]) -> None:
-    """More calls into an outage would be wasted, and what little came back would be no sample."""
+    """More calls into an outage would be wasted, and what little came back would be biased."""
     missing = [sample for sample in batch if not sample.complete]
     if 2 * len(missing) <= len(batch):
         return

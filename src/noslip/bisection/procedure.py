@@ -22,15 +22,15 @@ class BisectOutcome:
 async def run_bisection(
     commits: CommitSource,
     count: int,
-    ruler: BisectRuler,
+    gates: BisectRuler,
     seed: int,
     confidence: float = DEFAULT_CONFIDENCE,
 ) -> BisectOutcome:
     """What it asks for depends only on the seed and the scores, so a replay retraces it."""
-    probes = Probes(commits, count, len(ruler.dataset))
+    probes = Probes(commits, count, len(gates.dataset))
     outcome, search = BisectOutcome(skipped=probes.skipped), None
     try:
-        outcome.ends = await compare_ends(probes, ruler, seed)
+        outcome.ends = await compare_ends(probes, gates, seed)
         if outcome.ends.loss:
             probes.followed = outcome.ends.loss.metric
             search = Search(probes, outcome.ends.loss, confidence, seed)

@@ -83,11 +83,11 @@ class BisectResult(Struct, frozen=True, kw_only=True):
 
 
 def report_of(
-    findings: BisectOutcome, samples: CommitSamples, checkout: Path, seed: int
+    outcome: BisectOutcome, samples: CommitSamples, checkout: Path, seed: int
 ) -> BisectResult:
     history = samples.history
-    steps = [_blame(step, findings, samples) for step in findings.steps]
-    kind, reason = _conclude(findings, steps, samples.same_code)
+    steps = [_blame(step, outcome, samples) for step in outcome.steps]
+    kind, reason = _conclude(outcome, steps, samples.same_code)
     return BisectResult(
         outcome=kind,
         reason=reason,
@@ -95,10 +95,10 @@ def report_of(
         good=history[0].hash,
         bad=history[-1].hash,
         commits=len(history) - 1,
-        gates=findings.ends.gates if findings.ends else [],
+        gates=outcome.ends.gates if outcome.ends else [],
         steps=steps,
-        skipped={history[commit].hash: why for commit, why in sorted(findings.skipped.items())},
-        notes=list(_notes(findings, samples, checkout)),
+        skipped={history[commit].hash: why for commit, why in sorted(outcome.skipped.items())},
+        notes=list(_notes(outcome, samples, checkout)),
         calls=samples.calls,
         reused=samples.reused,
         cost_usd=samples.samplers.budget.usd,
@@ -106,11 +106,11 @@ def report_of(
     )
 
 
-def _blame(step: Step, findings: BisectOutcome, samples: CommitSamples) -> Blame:
+def _blame(step: Step, outcome: BisectOutcome, samples: CommitSamples) -> Blame:
     def suspect(number: int, commit: Commit) -> Suspect:
         chance = round(step.chances[number], 4)
         return Suspect(
-            commit.hash, commit.subject, commit.author, chance, number in findings.skipped
+            commit.hash, commit.subject, commit.author, chance, number in outcome.skipped
         )
 
     dataset = samples.spec.dataset
@@ -122,17 +122,15 @@ def _blame(step: Step, findings: BisectOutcome, samples: CommitSamples) -> Blame
     )
 
 
-def _conclude(
-    findings: BisectOutcome, steps: list[Blame], same_code: str
-) -> tuple[ResultKind, str]:
-    if findings.halted:
-        cause = findings.halted
+def _conclude(outcome: BisectOutcome, steps: list[Blame], same_code: str) -> tuple[ResultKind, str]:
+    if outcome.halted:
+        cause = outcome.halted
         known = "It is not known yet whether the ends differ."
         if steps:
             known = f"So far the loss is traced to {' and '.join(map(_place, steps))}."
         return "error", f"{cause} {known} Run this again with --resume to carry on."
-    assert findings.ends is not None
-    verdict, gate = findings.ends.verdict, findings.ends.gates[0] if findings.ends.gates else None
+    assert outcome.ends is not None
+    verdict, gate = outcome.ends.verdict, outcome.ends.gates[0] if outcome.ends.gates else None
     if same_code and verdict in ("pass", "inconclusive"):
         return "inconclusive", f"The search could not tell whether a commit did harm. {same_code}"
     if verdict == "pass":
@@ -159,18 +157,18 @@ def _conclude(
     return "range", f"The loss came with {_place(step)} ({_confidence(step)}). {why}."
 
 
-def _notes(findings: BisectOutcome, samples: CommitSamples, checkout: Path) -> Iterator[str]:
-    ends = findings.ends
+def _notes(outcome: BisectOutcome, samples: CommitSamples, checkout: Path) -> Iterator[str]:
+    ends = outcome.ends
     if count := len(samples.samplers.used_fallback):
         yield f"The checkout's agent section served at {plural(count, 'commit')} without one."
     failed = [gate for gate in ends.gates if gate.verdict == "fail"] if ends else []
     if any(failed[0].by or gate.metric != failed[0].metric for gate in failed[1:]):
         yield f"The search followed {_subject(failed[0])}. --metric and --case choose another."
-    if findings.halted:
+    if outcome.halted:
         return
-    if any(step.thin for step in findings.steps):
+    if any(step.diffuse for step in outcome.steps):
         yield "Many cases slipped a little, so a smaller step elsewhere could have gone unseen."
-    for step in findings.steps:
+    for step in outcome.steps:
         commit = samples.history[step.bad]
         merged = step.bad - step.good == 1 and len(commit.parents) > 1
         if merged and (branch := branch_of(checkout, commit)):

@@ -1,4 +1,4 @@
-"""Finding the steps at which a loss came, by probing where a sample tells most.
+"""Finding the steps at which a loss came, by probing where a sample is most informative.
 
 No half of the history is ever given up: each batch of samples only moves the odds, so an unlucky
 one costs a few more calls and not the answer. Once a step stands out, the stretches on both sides
@@ -19,8 +19,8 @@ from noslip.stats.basics import TINY, Floats, Indices, ratio
 from noslip.stats.changepoint import Posterior, StepModel
 
 _MOST_STEPS = 6
-_NOTABLE = 0.15  # of the loss: a smaller part is not worth a search of its own
-_LEAST = 0.03  # and a smaller one is not worth a mention
+_LEAST_SEARCHED = 0.15  # of the loss: a smaller part is not worth a search of its own
+_LEAST_REPORTED = 0.03  # and a smaller one is not worth a mention
 _NET = 0.5  # of a lesser step's falls must be left after its rises, for it to count as a loss
 _BATCH_SIGNAL = 2.0  # z squared: small batches waste least
 _SMALLEST_BATCH, _LARGEST_BATCH = 4, 48
@@ -31,7 +31,7 @@ _CHANGED = 0.15  # the signal of a case that has probably changed
 _CHECK_SIGNAL, _CHECK_CASES = 12.0, 48  # a comparison takes the fewest cases that reach either
 _MOST_CHANGED = 160  # and those that probably changed, up to this many
 _SUSPICIOUS = 2.0  # log odds for a further step, from which fresh samples are spent on it
-_DIVISIBLE = 22.0  # z squared between the ends, from which half of a thin loss is cheap to see
+_DIVISIBLE = 22.0  # z squared between the ends, from which half of a diffuse loss is cheap to see
 _SUPPORTED = 5.0  # log odds for a step, without which no commit is named
 _FRESH_ROUNDS, _FRESH_VISITS, _FRESH_Z = 5, 12, 3.0
 
@@ -48,14 +48,14 @@ class Step:
     share: float  # of the whole loss
     chances: dict[int, float]  # of each commit in its stretch
     cases: list[int]  # those that fell most, worst first
-    thin: bool  # whether most of it is small slips of many cases
+    diffuse: bool  # whether most of it is small slips of many cases
 
 
 class Search:
     def __init__(self, probes: Probes, loss: Loss, confidence: float, seed: int) -> None:
         self._probes, self._confidence = probes, confidence
         self._rng = np.random.default_rng(seed)
-        self._counts = PassCounts(probes, loss, self._rng)
+        self._passes = PassCounts(probes, loss, self._rng)
         self._whole: Span = 0, probes.last
         self._models: dict[Span | None, StepModel] = defaultdict(StepModel)
         self._located: list[Span] = []
@@ -64,7 +64,7 @@ class Search:
 
     async def run(self) -> None:
         """If this is cut short, `steps` still gives what is known."""
-        await self._counts.prepare()
+        await self._passes.prepare()
         while self._pending and len(self._located) < _MOST_STEPS:
             span = self._pending[0]
             step = await self._locate(span)
@@ -73,7 +73,7 @@ class Search:
             self._located.append(step)
             self._pending.pop(0)
             for side in ((span[0], step[0]), (step[1], span[1])):
-                if side[0] < side[1] and await self._holds_more(side):
+                if side[0] < side[1] and await self._has_further_step(side):
                     self._pending.append(side)
         if len(self._located) > 1:
             await self._count_rises()
@@ -90,18 +90,18 @@ class Search:
             (span, fit, size)
             for (span, fit, pending), size in zip(parts, sizes, strict=True)
             if size == max(sizes)
-            or (size >= _LEAST * sum(sizes) and (pending or self._is_loss(fit)))
+            or (size >= _LEAST_REPORTED * sum(sizes) and (pending or self._is_loss(fit)))
         ]
         total = sum(size for _, _, size in losses)
         return [self._step(span, fit, size / total) for span, fit, size in losses]
 
     def _step(self, span: Span, fit: Posterior, share: float) -> Step:
-        chances, lost = self._chances(span, fit), fit.fall * self._counts.worth
+        chances, lost = self._chances(span, fit), fit.fall * self._passes.weights
         worst = np.argsort(-lost, kind="stable")
         broken = worst[fit.fall[worst] >= _BROKEN]
-        thin = self._is_thin(fit)
+        diffuse = self._is_diffuse(fit)
         return Step(
-            *self._narrowest(chances), share, chances, self._counts.cases[broken].tolist(), thin
+            *self._narrowest(chances), share, chances, self._passes.cases[broken].tolist(), diffuse
         )
 
     def _stretches(self) -> list[tuple[Span, Span]]:
@@ -116,7 +116,7 @@ class Search:
 
     async def _locate(self, span: Span) -> Span | None:
         """The runnable commits on either side of the step, or None if the samples cannot tell."""
-        doubts = 0
+        resamples = 0
         for _ in range(_MOST_BATCHES * math.ceil(math.log2(span[1] - span[0]) + 2)):
             fit = self._fit(span)
             runnable, chances = self._between_runnable(self._chances(span, fit))
@@ -129,11 +129,11 @@ class Search:
                     return None
             elif step == self._whole:
                 return step
-            elif fit.evidence < _SUPPORTED and doubts < _FRESH_ROUNDS:
+            elif fit.evidence < _SUPPORTED and resamples < _FRESH_ROUNDS:
                 # The best place for a step that the samples hardly show: an end was unlucky.
-                doubts += 1
+                resamples += 1
                 for end in span:
-                    await self._counts.visit(end, _telling(fit))
+                    await self._passes.visit(end, _informative(fit))
             elif step in self._checked:
                 return step
             else:
@@ -143,7 +143,7 @@ class Search:
                 await self._compare(step, fit)
         return None
 
-    async def _holds_more(self, span: Span) -> bool:
+    async def _has_further_step(self, span: Span) -> bool:
         """Whether cases changed within the span too, for better or worse.
 
         The model may raise the suspicion, but only fresh samples in pairs may confirm it.
@@ -152,7 +152,9 @@ class Search:
         agreement = squares = 0.0
         for rounds in range(1, _FRESH_ROUNDS + 1):
             suspected = self._suspected(span)
-            if np.abs(suspected) @ self._counts.worth <= _NOTABLE * self._size(self._fit_ends()):
+            if np.abs(suspected) @ self._passes.weights <= _LEAST_SEARCHED * self._size(
+                self._fit_ends()
+            ):
                 break
             cases = np.flatnonzero(suspected)
             cases = np.resize(cases, max(len(cases), _FRESH_VISITS))
@@ -173,64 +175,64 @@ class Search:
         for commits in (self._whole, sorted({c for step in self._located for c in step})):
             rose = np.flatnonzero(self._seen_fall(self._whole) < -_BROKEN)[:_MOST_CHANGED]
             for commit in commits:
-                await self._counts.visit(commit, np.repeat(rose, 2))
+                await self._passes.visit(commit, np.repeat(rose, 2))
 
     def _seen_fall(self, span: Span) -> Floats:
-        before, after = map(self._counts.at, span)
+        before, after = map(self._passes.at, span)
         fall = ratio(before.passes, before.visits) - ratio(after.passes, after.visits)
         return fall * ((before.visits > 0) & (after.visits > 0))
 
     def _suspected(self, span: Span) -> Floats:
         """The fall of each case that seems to have changed within the span, and 0 for the rest."""
         whole, seen = self._fit(self._whole), self._seen_fall(self._whole)
-        if self._is_thin(whole) and seen.sum() ** 2 >= _DIVISIBLE * (seen @ seen):
-            return _telling_falls(whole)  # no case stands out, but together they would show it
+        if self._is_diffuse(whole) and seen.sum() ** 2 >= _DIVISIBLE * (seen @ seen):
+            return _informative_falls(whole)  # no case stands out, but together they would show it
         fit, overall = self._fit(span), self._fit_ends()
         if fit.evidence >= _SUSPICIOUS:
-            return _telling_falls(fit)
+            return _informative_falls(fit)
         # A handful of broken cases is too few for the model to tell from flaky ones.
         moved = self._seen_fall(span) * np.sign(overall.fall) > _BROKEN
         return overall.fall * (moved & (overall.signal >= _CHANGED))
 
     async def _probe(self, commit: int, fit: Posterior) -> bool:
-        """Sample the cases that tell most here. False when none is left."""
-        counts = self._counts.at(commit)
-        signal = fit.signal * (~counts.spent & (fit.fall * (self._size(fit) or 1) > 0))
+        """Sample the most informative cases here. False when none is left."""
+        counts = self._passes.at(commit)
+        signal = fit.signal * (~counts.exhausted & (fit.fall * (self._size(fit) or 1) > 0))
         signal = signal * self._rng.uniform(0.99, 1, len(signal))  # breaks ties
         # A second sample of a case repeats any doubt about that case, so it is worth less.
         earlier = counts.visits[:, None] + np.arange(_SMALLEST_BATCH)
-        anywhere = np.sum([self._counts.at(c).visits for c in self._probes.sampled], axis=0)
+        anywhere = np.sum([self._passes.at(c).visits for c in self._probes.sampled], axis=0)
         anywhere -= anywhere.min()
-        wear = 1 + earlier / 2 + anywhere[:, None] / 8
-        worth = (signal[:, None] * (earlier < _MOST_VISITS) / wear).ravel()
-        best = np.argsort(-worth, kind="stable")[: min(_LARGEST_BATCH, int((worth > 0).sum()))]
-        enough = int(np.searchsorted(np.cumsum(worth[best]), _BATCH_SIGNAL)) + 1
-        await self._counts.visit(commit, best[: max(enough, _SMALLEST_BATCH)] // _SMALLEST_BATCH)
+        discount = 1 + earlier / 2 + anywhere[:, None] / 8
+        value = (signal[:, None] * (earlier < _MOST_VISITS) / discount).ravel()
+        best = np.argsort(-value, kind="stable")[: min(_LARGEST_BATCH, int((value > 0).sum()))]
+        enough = int(np.searchsorted(np.cumsum(value[best]), _BATCH_SIGNAL)) + 1
+        await self._passes.visit(commit, best[: max(enough, _SMALLEST_BATCH)] // _SMALLEST_BATCH)
         return bool(best.size)
 
     async def _compare(self, span: Span, fit: Posterior) -> None:
         """See that the cases which changed most have been sampled at both commits."""
-        cases = _telling(fit)
+        cases = _informative(fit)
         for commit in span:
-            await self._counts.visit(commit, cases[self._counts.at(commit).visits[cases] == 0])
+            await self._passes.visit(commit, cases[self._passes.at(commit).visits[cases] == 0])
 
     async def _fresh(self, commit: int, cases: Indices) -> tuple[Floats, Floats]:
         """The passes and visits that sampling these cases adds."""
-        earlier = self._counts.at(commit)
-        await self._counts.visit(commit, cases)
-        now = self._counts.at(commit)
+        earlier = self._passes.at(commit)
+        await self._passes.visit(commit, cases)
+        now = self._passes.at(commit)
         return now.passes - earlier.passes, now.visits - earlier.visits
 
     def _is_loss(self, fit: Posterior) -> bool:
-        """A commit that mends about as much as it breaks changed the agent, but cost it nothing."""
-        falls = float(fit.fall.clip(0) @ self._counts.worth)
+        """A commit that fixes about as much as it breaks changed the agent, but cost it nothing."""
+        falls = float(fit.fall.clip(0) @ self._passes.weights)
         return fit.evidence >= _SUSPICIOUS and self._size(fit) >= _NET * falls
 
-    def _is_thin(self, fit: Posterior) -> bool:
-        return bool(fit.fall * (fit.fall >= _BROKEN) @ self._counts.worth < self._size(fit) / 3)
+    def _is_diffuse(self, fit: Posterior) -> bool:
+        return bool(fit.fall * (fit.fall >= _BROKEN) @ self._passes.weights < self._size(fit) / 3)
 
     def _size(self, fit: Posterior) -> float:
-        return float(fit.fall @ self._counts.worth)
+        return float(fit.fall @ self._passes.weights)
 
     def _commits(self, span: Span) -> list[int]:
         return sorted({*span, *(c for c in self._probes.sampled if span[0] < c < span[1])})
@@ -250,7 +252,7 @@ class Search:
         return self._fit_on(self._models[None], list(self._whole))
 
     def _fit_on(self, model: StepModel, commits: list[int]) -> Posterior:
-        passes, visits, _ = np.stack([self._counts.at(commit) for commit in commits], axis=-1)
+        passes, visits, _ = np.stack([self._passes.at(commit) for commit in commits], axis=-1)
         fit = model.fit(passes, visits, np.diff(commits).astype(float))
         # A case that has never passed may have changed, but is the last place to look.
         return replace(fit, signal=fit.signal * np.where(passes.any(1), 1, 0.01))
@@ -284,7 +286,7 @@ class Search:
         return runnable[first], runnable[first + width], min(float(held[first]), 1.0)
 
 
-def _telling(fit: Posterior) -> Indices:
+def _informative(fit: Posterior) -> Indices:
     """The cases that changed most. Rises count too, so that a mere reshuffle nets to nothing."""
     best = np.argsort(-fit.signal, kind="stable")
     enough = int(np.searchsorted(np.cumsum(fit.signal[best]), _CHECK_SIGNAL)) + 1
@@ -292,5 +294,5 @@ def _telling(fit: Posterior) -> Indices:
     return best[: max(min(enough, _CHECK_CASES), min(changed, _MOST_CHANGED))]
 
 
-def _telling_falls(fit: Posterior) -> Floats:
-    return fit.fall * np.isin(np.arange(len(fit.fall)), _telling(fit))
+def _informative_falls(fit: Posterior) -> Floats:
+    return fit.fall * np.isin(np.arange(len(fit.fall)), _informative(fit))

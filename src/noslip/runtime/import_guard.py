@@ -20,7 +20,7 @@ CHECKOUT, WORKTREE, OWN_HOME = "NOSLIP_CHECKOUT", "NOSLIP_WORKTREE", "NOSLIP_OWN
 MODULES, COPIES = "modules", "copies"
 
 
-class Redirect:
+class CheckoutRedirect:
     def __init__(self, checkout: Path, worktree: Path, own_home: str) -> None:
         self._checkout, self._worktree, self._own_home = checkout, worktree, own_home
         # A virtual environment, or the temporary folder, may well be inside the checkout.
@@ -64,7 +64,7 @@ class Redirect:
 
 def _install() -> None:
     checkout, worktree = Path(os.environ[CHECKOUT]), Path(os.environ[WORKTREE])
-    redirect = Redirect(checkout, worktree, os.environ[OWN_HOME])
+    redirect = CheckoutRedirect(checkout, worktree, os.environ[OWN_HOME])
     here = Path(__file__).parent
     sys.path[:] = [redirect.moved(entry) for entry in sys.path if Path(entry) != here]
     sys.meta_path.insert(0, redirect)

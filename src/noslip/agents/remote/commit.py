@@ -80,7 +80,7 @@ class CommitAgent:
                 body = await self._worker.request(
                     TrialRequest(case.id, trial.repeat, trial.run_seed)
                 )
-        except (WorkerExited, TimeoutError) as error:
+        except (WorkerError, WorkerExited, TimeoutError) as error:
             # Without what it printed, which by now may quote a held-out case.
             self.problem = f"its process {'hung' if isinstance(error, TimeoutError) else 'died'}"
             raise Halt(f"The agent at another commit answers no more: {self.problem}.") from None

@@ -26,6 +26,7 @@ from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, Unavailable
 from noslip.core.http import Response
 from noslip.core.records import Case, Output, plain
+from noslip.providers.attempt import Attempt
 from noslip.usercode.dependencies import Loaded, absolute, joined
 from noslip.workers.client import START_SECONDS, Worker, WorkerError, WorkerExited, WorkerLost
 from noslip.workers.local import LocalPool, try_start
@@ -36,7 +37,7 @@ _MOST_LOSSES = 3  # in a row; by then it may be the sample that takes its machin
 class AgentWorkers(Protocol):
     """Where the workers are. Each method is given only workers that `take` returned."""
 
-    async def take(self, trial: Trial) -> Worker: ...
+    async def take(self, stopwatch: Attempt) -> Worker: ...
 
     async def start(self, worker: Any, request: ImportRequest) -> None: ...
 
@@ -50,7 +51,7 @@ class AgentWorkers(Protocol):
 class _LocalWorkers(LocalPool):
     """The agent imported a moment ago, so a worker that cannot start is the machine's fault."""
 
-    async def take(self, trial: Trial) -> Worker:
+    async def take(self, stopwatch: Attempt) -> Worker:
         try:
             return await self.take_idle() or await self.launch()
         except OSError as error:
@@ -122,7 +123,7 @@ class IsolatedAgent:
             try:
                 if worker is None:
                     with trial.attempt.paused():
-                        worker = await self._pool.take(trial)
+                        worker = await self._pool.take(trial.attempt)
                         if not worker.started:
                             await self._pool.start(worker, self._import)
                 return worker, self._pool.checked(worker, await _run_turn(worker, request, trial))

@@ -19,7 +19,6 @@ from noslip.agents.remote.messages import (
     TurnResult,
 )
 from noslip.agents.remote.upload import pack_project
-from noslip.agents.trial import Trial
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.files import shown
 from noslip.core.text import some
@@ -30,7 +29,7 @@ from noslip.workers.cluster.host import LaunchSpec
 from noslip.workers.cluster.pool import ClusterPool, ClusterWorker
 
 
-class ClusterWorkers:
+class ClusterWorkers(ClusterPool):
     def __init__(
         self, options: PythonAgentOptions, context: AgentContext, here: ImportReport
     ) -> None:
@@ -42,16 +41,7 @@ class ClusterWorkers:
             spec, archive = pack_project(options, cluster, context, here)
         else:  # the cluster is on this machine, and uses the project where it is
             spec, archive = LaunchSpec(__version__, str(context.root), str(Path.cwd())), None
-        self._pool = ClusterPool(Connection(cluster), spec, archive, options.timeout)
-
-    async def take(self, trial: Trial) -> ClusterWorker:
-        return await self._pool.take(trial.attempt)
-
-    def release(self, worker: ClusterWorker) -> None:
-        self._pool.release(worker)
-
-    async def close(self) -> None:
-        await self._pool.close()
+        super().__init__(Connection(cluster), spec, archive, options.timeout)
 
     async def start(self, worker: ClusterWorker, request: ImportRequest) -> None:
         address, modules = worker.lease.address, self._here.modules

@@ -24,6 +24,7 @@ from toolz import pipe  # type: ignore[import-untyped]
 from noslip.core.environment import expand
 from noslip.core.errors import Halt, NoslipError
 from noslip.core.text import clip
+from noslip.runtime.patches import install
 from noslip.workers.client import WorkerLost
 from noslip.workers.cluster import host
 from noslip.workers.cluster.options import DaskOptions
@@ -128,7 +129,7 @@ class Connection:
         raise WorkerLost
 
     async def _open(self) -> None:
-        self._closing.enter_context(_dask_silenced())
+        install(_dask_silenced)
         seconds = min(_CONNECT_SECONDS, self._wait)
         try:
             address = self._address or await self._start_cluster()
@@ -224,10 +225,12 @@ async def _close_quickly(close: Callable[[], Any]) -> None:
 def _dask_silenced() -> Iterator[None]:
     """It logs a traceback for each fault that noslip deals with or reports itself."""
     warnings.filterwarnings("ignore", category=VersionMismatchWarning)
-    logger = logging.getLogger("distributed")
+    ignoring, logger = warnings.filters[0], logging.getLogger("distributed")
     level = logger.level
     logger.setLevel(logging.CRITICAL + 1)
     try:
         yield
     finally:
         logger.setLevel(level)
+        with suppress(ValueError):  # the caller may have reset the filters
+            warnings.filters.remove(ignoring)  # type: ignore[attr-defined]
