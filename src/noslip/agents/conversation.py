@@ -10,9 +10,9 @@ from noslip.agents.trial import Trial
 from noslip.core.errors import AgentFailed, Unavailable
 from noslip.core.records import Case, Output, Trace, as_text, plain
 from noslip.providers.attempt import ATTEMPT
-from noslip.providers.cache import Cache
 from noslip.providers.chat import ChatRequest
 from noslip.providers.model import Model
+from noslip.store.cache import Cache
 from noslip.traces.messages import Message, from_messages, is_chat, message_text
 
 _DONE = "###DONE###"

@@ -7,19 +7,19 @@ from msgspec.structs import replace
 
 from noslip.agents.trial import Trial
 from noslip.core.errors import AgentFailed, Halt, Outage, OverBudget, Unavailable
+from noslip.core.process import TAIL_CHARACTERS
 from noslip.core.records import Failure
 from noslip.core.storable import MAX_MESSAGE
 from noslip.core.text import encodable, head, tail
 from noslip.usercode.loading import users_traceback
 
-PRINTED = "\n\nIt printed:\n"  # in a failure's detail, after the traceback
+PRINTED = "It printed:\n"  # in a failure's detail, after the traceback
 UNMEASURED = ("unavailable", "outage", "halted")  # every other kind of failure is a crash
 _MOST_CAUSES = 3
-_SHOWN_CHARACTERS = 4000  # of what a failed agent printed
 
 
 class Named(Exception):
-    """A failure that was named already, in a worker process or by the time limit."""
+    """A failure that was classified already, in a worker process or by the time limit."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
@@ -48,7 +48,7 @@ def failure_of(error: Exception, printed: str = "") -> Failure:
 
 def _failure_of(error: Exception, printed: str) -> Failure:
     if isinstance(error, Named):
-        return replace(error.failure, detail=_with_printed(error.failure.detail, printed))
+        return _with_printed(error.failure, printed)
     if isinstance(error, AgentFailed):  # its cause is the agent's own, such as a sys.exit()
         error = (outage_behind(error.__cause__) if error.__cause__ else None) or error
     elif not isinstance(error, Halt | Unavailable):
@@ -64,11 +64,15 @@ def _failure_of(error: Exception, printed: str) -> Failure:
     else:
         kind, message, detail = type(error).__name__, _message(error), users_traceback(error)
         detail = "\n".join([*(f"From {_message(cause)}" for cause in _causes(error)), detail])
-    return Failure(kind, message, _with_printed(detail, printed))
+    return _with_printed(Failure(kind, message, detail), printed)
 
 
-def _with_printed(detail: str, printed: str) -> str:
-    return f"{detail}{PRINTED}{printed.strip()}".lstrip("\n") if printed.strip() else detail
+def _with_printed(failure: Failure, printed: str) -> Failure:
+    if not printed.strip():
+        return failure
+    before = f"{failure.detail}\n\n".lstrip("\n")
+    detail = f"{before}{PRINTED}{printed.strip()}"
+    return replace(failure, detail=detail, printed_at=before.count("\n"))
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -87,7 +91,8 @@ def _message(error: BaseException) -> str:
 
 def agents_words(failure: Failure) -> list[str]:
     """Of a crash, the texts that are not noslip's own."""
-    detail = f"\n\n{failure.detail}".replace(PRINTED, "\n").strip("\n")
+    lines = enumerate(failure.detail.split("\n"))
+    detail = "\n".join(line for number, line in lines if number != failure.printed_at).strip("\n")
     return [detail] if failure.kind in ("timeout", "budget") else [failure.message, detail]
 
 
@@ -96,7 +101,7 @@ def trial_failure(trial: Trial) -> Failure | None:
     failure = None
     if trial.stopped:
         printed = trial.printed
-        failure = failure_of(trial.stopped, tail(printed, _SHOWN_CHARACTERS))
+        failure = failure_of(trial.stopped, tail(printed, TAIL_CHARACTERS))
         failure = replace(failure, log=encodable(printed or trial.stderr))
     if not trial.provider_fault or (failure and failure.kind in (*UNMEASURED, "budget")):
         return failure

@@ -1,30 +1,32 @@
 """An agent behind a URL: a request from a template, and a path to the answer in the response."""
 
 import os
-import re
 from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.outages.handled import note_tool_errors
-from noslip.agents.outages.not_found import NOT_FOUND, Control
+from noslip.agents.outages.not_found import NOT_FOUND, PresenceCheck
 from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
+from noslip.core.environment import expand_field, expand_headers, expand_url
 from noslip.core.errors import AgentFailed, Outage
+from noslip.core.http import HttpRequest, Response
+from noslip.core.json_path import ABSENT, Step, follow, parse_path
 from noslip.core.masking import redact
 from noslip.core.records import Case, Output, as_text, to_json
 from noslip.core.text import clip
 from noslip.providers.attempt import Attempt
-from noslip.providers.endpoint import Endpoint, Outgoing, Response, expand_url, redirected
-from noslip.providers.faults import complaint
-from noslip.providers.options import Persistence, expand_field, expand_headers
+from noslip.providers.endpoint import Endpoint, redirected
+from noslip.providers.faults import error_message
+from noslip.providers.options import RetryOptions
 
 Part = Literal["tool_calls", "chunks", "messages", "cost_usd", "tokens", "steps", "metadata"]
 
 
-class RequestOptions(Persistence, frozen=True, kw_only=True):
+class RequestOptions(RetryOptions, frozen=True, kw_only=True):
     url: str
     method: Literal["POST", "PUT", "GET"] = "POST"
     headers: dict[str, str] = {}
@@ -50,9 +52,12 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         raise context.section["http"]["body"].error(
             "write the body as a mapping, not as JSON in a string, so that inputs are escaped."
         )
+    with context.section["http"].blamed():
+        paths = {str(part): _steps(path) for part, path in http.paths.items()}
+        paths["output"] = _steps(http.answer or "")
     final = tuple(status for status in http.crash_on if status != "timeout")
     endpoint = context.models.adopt(Endpoint(url.source, http, final=final))
-    control = Control(options.timeout)
+    presence = PresenceCheck(options.timeout)
 
     def content(values: Variables, trial: Trial) -> bytes | None:
         if http.body is None:
@@ -62,10 +67,10 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
             return body.text(values).encode()
         return to_json(_filled(body, values))
 
-    def outgoing(values: Variables, trial: Trial) -> Outgoing:
-        return Outgoing(url.text(values), headers, content(values, trial), method=http.method)
+    def outgoing(values: Variables, trial: Trial) -> HttpRequest:
+        return HttpRequest(url.text(values), headers, content(values, trial), method=http.method)
 
-    async def ask_anew(values: Variables, trial: Trial) -> int:
+    async def ask_again(values: Variables, trial: Trial) -> int:
         """In a conversation of its own, like one more repeat of the case."""
         request = outgoing({**values, "conversation": os.urandom(12).hex()}, trial)
         return (await endpoint.send(request, Attempt()))[0].status
@@ -73,10 +78,10 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
     async def send(values: Variables, trial: Trial) -> Response:
         if "timeout" not in http.crash_on:
             trial.waits_on_network(0.0)
-        with control.request():
+        with presence.request():
             response, _ = await endpoint.send(outgoing(values, trial), trial.attempt)
             if response.status < 300 and not trial.turn:
-                control.ask = partial(ask_anew, values, trial)
+                presence.ask = partial(ask_again, values, trial)
         trial.waits_on_network(None)
         return response
 
@@ -85,17 +90,17 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         response = await send(values, trial)
         if response.status in NOT_FOUND and response.status not in final:
             with trial.attempt.paused():
-                is_there = await control.agent_is_there()
+                is_there = await presence.agent_is_there()
             if not is_there:
-                said = complaint(response.status, response.body)
+                said = error_message(response.status, response.body)
                 raise Outage(f"{endpoint.name} finds no other case either ({said})")
             if http.retries:  # it may have been away for a moment
                 response = await send(values, trial)
         if response.status < 300:
-            return note_tool_errors(trial, _read(response.body, http))
+            return note_tool_errors(trial, _read(response.body, http, paths))
         if response.status < 400:
             raise redirected(endpoint.name, response)
-        raise AgentFailed(complaint(response.status, response.body))
+        raise AgentFailed(error_message(response.status, response.body))
 
     return Agent(options, answer)
 
@@ -123,29 +128,18 @@ def _filled(node: Any, values: Variables) -> Any:
     return node.value(values) if isinstance(node, Template) else node
 
 
-def _read(body: bytes, http: RequestOptions) -> Output:
+def _steps(path: str) -> list[Step]:
+    path = path.removeprefix("$").removeprefix(".")
+    return parse_path(path) if path else []
+
+
+def _read(body: bytes, http: RequestOptions, paths: dict[str, list[Step]]) -> Output:
     document = read_document(body)
     if http.answer is None and not http.paths:
         return from_json(document)
-    try:
-        envelope = {"output": _follow(document, http.answer or "")}
-    except LookupError:
+    found = {part: follow(document, steps, dotted_indexes=True) for part, steps in paths.items()}
+    if found["output"] is ABSENT:
         shown = clip(redact(as_text(document)), 200)
-        raise AgentFailed(f'the response has no "{http.answer}": {shown}') from None
-    for part, path in http.paths.items():
-        try:
-            envelope[part] = _follow(document, path)
-        except LookupError:  # an answer without tool calls may leave them out
-            continue
-    return from_envelope(envelope)
-
-
-def _follow(node: Any, path: str) -> Any:
-    for step in re.findall(r"[^.\[\]]+", path.removeprefix("$")):
-        if isinstance(node, list) and re.fullmatch(r"-?\d+", step):
-            node = node[int(step)]
-        elif isinstance(node, dict):
-            node = node[step]
-        else:
-            raise LookupError(step)
-    return node
+        raise AgentFailed(f'the response has no "{http.answer}": {shown}')
+    # An answer without tool calls may leave them out.
+    return from_envelope({part: value for part, value in found.items() if value is not ABSENT})

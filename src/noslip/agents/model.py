@@ -12,8 +12,7 @@ from noslip.core.errors import AgentFailed, NoslipError, Unavailable
 from noslip.core.files import reading
 from noslip.core.records import Case, Output, Trace, as_text
 from noslip.providers.chat import ChatRequest, ToolRequest
-from noslip.providers.gateway import unpriced
-from noslip.providers.wire.anthropic import PAUSES
+from noslip.providers.prices import no_price_message
 from noslip.traces.messages import Message, is_chat
 from noslip.usercode.calling import Caller
 
@@ -30,7 +29,7 @@ class ModelAgentOptions(ToolingOptions, frozen=True, kw_only=True):
 def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
     model, files = context.models.get(options.model), list[Path]()
     if options.budget.usd and not model.has_price:
-        raise NoslipError(unpriced(model.model))
+        raise NoslipError(no_price_message(model.model))
     prompt = _template(options.prompt, "prompt", context, files)
     instructions = list(filter(None, [_template(options.system, "system", context, files)]))
     if prompt and not prompt.names:  # it has no place for the input, so the input follows it
@@ -81,7 +80,7 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
             natives[len(messages)] = {"native": reply.native}
             messages.append(reply.as_message())
             trial.trace.turn_so_far = Output(trace=Trace(messages=tuple(messages[opened:])))
-            if reply.unfinished and reply.unfinished not in PAUSES:
+            if reply.unfinished and not reply.paused:
                 raise AgentFailed(f"the model did not finish: {reply.unfinished}", reply.text)
             if not reply.tool_requests and not reply.unfinished:
                 notes = {"cut_off": True} if reply.cut_off else {}

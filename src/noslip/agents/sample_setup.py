@@ -1,10 +1,10 @@
 """Reads and checks the options that every kind of live agent has."""
 
 from noslip.agents.base import AgentContext, LiveOptions, SampleSetup
+from noslip.core.environment import expand
 from noslip.core.errors import NoslipError
 from noslip.core.files import matching
 from noslip.core.text import some
-from noslip.providers.options import expand
 from noslip.runtime.clock import ambient_clock, parse_moment
 
 

@@ -28,7 +28,7 @@ def note_spans(trial: Trial) -> None:
 
 
 def _converted(span: Any, start: int, end: int) -> Any:
-    from noslip.traces.otel import Event, Span
+    from noslip.traces.spans import Event, Span
 
     failed = not span.status.is_ok
     return Span(

@@ -120,7 +120,8 @@ class Toolbox:
             return code
 
         if agent and self.guard:
-            self.guard.refuse_older_pools(agent)
+            with agent.namespace.importing():
+                self.guard.refuse_older_pools(agent)
         for name, tool in self.options.tools.items():
             with self._section["tools"][name].blamed():
                 if tool.python:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from noslip.core.errors import AgentFailed, OverBudget
 from noslip.core.files import digest
+from noslip.core.http import HttpRequest, Response
 from noslip.core.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
 from noslip.providers.attempt import Attempt
-from noslip.providers.endpoint import Outgoing, Response
 from noslip.runtime.call_context import CURRENT_CALL, Stopped
 from noslip.runtime.probe.noslip_calls import REQUEST
 from noslip.usercode.loading import UserCall
@@ -24,7 +24,7 @@ MOST_STEPS = 10_000  # without a budget: a loop over instant tools would fill th
 _MOST_FAILED_CALLS = 100
 _NOTHING = Output()
 
-Relay = Callable[[Outgoing], "Future[Response]"]
+Relay = Callable[[HttpRequest], "Future[Response]"]
 
 
 class Recorder:

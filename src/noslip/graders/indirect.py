@@ -4,7 +4,6 @@ Both are found in the source, since importing a module early could do what the a
 """
 
 import ast
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from noslip.core.git import tracked_paths
 from noslip.graders.logic import Fragment, globals_of, parsed
-from noslip.usercode.dependencies import is_code, module_files, source_of
+from noslip.usercode.dependencies import is_code, joined_paths, module_files, source_of
 
 _READING = re.compile(r"\b(?:open|read_\w+|load\w*|connect)\(")
 _WRITING = re.compile(r"\bopen\(.*'[wax]\+?[bt]?'|\b(?:write_\w+|to_csv|to_json|FileHandler)\(")
@@ -122,11 +121,5 @@ def _paths(fragments: Sequence[Fragment], file: str, root: Path) -> set[Path]:
     """What the file's texts name, alone or joined. With a last slash, all that a folder holds."""
     words = {word for code, home in fragments if home == file for word in _texts(code)}
     words -= {word for word in words if not word.strip("./") or word.startswith("/")}
-    found, folders = set[Path](), {root, *Path(file).parents[:2]}
-    for _ in range(_MOST_PARTS):
-        joined = {(Path(os.path.normpath(f / word)), word) for f in folders for word in words}
-        existing = {(path, word) for path, word in joined if os.path.exists(path)}  # noqa: PTH110
-        folders = {path for path, _ in existing} - found
-        found |= folders
-        found |= {f for path, word in existing if word.endswith("/") for f in path.glob("*")}
-    return found
+    homes = {root, *Path(file).parents[:2]}
+    return set(map(Path, joined_paths(words, homes, _MOST_PARTS, list_folders=True)))

@@ -52,8 +52,10 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
     call, for_none = Caller(function, code), _meaning_of_none(function, options)
     data = [file for glob in options.files or () for file in _files(glob, context)]
     hashes = digest_files(context.root, data).items()
-    logic = logic_of(function, code.module, context.root)
-    watched = Limit(
+    with code.namespace.importing():  # both look in sys.modules and sys.path, which runs share
+        logic = logic_of(function, code.module, context.root)
+        indirect = _indirect(logic, code, options, context)
+    watchdog = Limit(
         options.timeout,
         f"The grader {options.value}",
         "Bound its work: `isolation: process` is for agents only. What was measured is stored.",
@@ -64,7 +66,7 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
         kwargs = {name: _ARGUMENTS[name](case, output) for name in named}
         try:
             async with asyncio.timeout(options.timeout) as limit:
-                with watched.prepare():
+                with watchdog.prepare():
                     returned = await call(*args, **kwargs)
         except AssertionError as error:
             return Score(options.range[0], str(error) or "an assertion failed")
@@ -79,7 +81,7 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
         needs_expected="expected" in positional + named,
         bounds=options.range,
         content=[logic.texts, *hashes],
-        indirect=_indirect(logic, code, options, context),
+        indirect=indirect,
         files=[*code.files, *data],
         covers=["files"],
         reads=_trace_parts(function, context) if "trace" in positional + named else (),

@@ -31,7 +31,8 @@ _AMBIGUOUS, _FOLDER = "?", "/"
 _OWN_REPORT = re.compile(
     rb'\{\s*"format": ?\d+,\s*"(suite|verdict)"|\{"kind":"noslip-run"|<\?xml.*\s*<\w+ name="noslip"'
 )
-_MOST_HASHED_BYTES = 32 * 2**20  # a larger file is told by its size and times
+_MOST_HASHED_BYTES = 32 * 2**20  # a larger file is identified by its size and times
+_MOST_TEXT_BYTES = 2**16
 _RACY_SECONDS = 2  # some file systems keep no finer times
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
 _NOT_OURS = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".noslip"}
@@ -54,7 +55,7 @@ class Loaded(Struct):
 
 class Observer(Protocol):
     def loaded(self) -> Loaded:
-        """So far, by absolute path. It is the same object until there is more to tell."""
+        """So far, by absolute path. It is the same object until more is loaded."""
 
 
 def joined(parts: Iterable[Loaded]) -> Loaded:
@@ -73,13 +74,13 @@ class News:
 
     def __init__(self, observers: Sequence[Observer], root: Path) -> None:
         self._observers, self._root = observers, root
-        self._told: list[Loaded] | None = None
+        self._reported: list[Loaded] | None = None
 
     def take(self) -> Loaded | None:
         parts = [observer.loaded() for observer in self._observers]
-        if self._told is not None and all(map(operator.is_, parts, self._told)):
+        if self._reported is not None and all(map(operator.is_, parts, self._reported)):
             return None
-        self._told, whole = parts, joined(parts)
+        self._reported, whole = parts, joined(parts)
         files = {relative(path, self._root): old for path, old in whole.files.items()}
         return Loaded(files, whole.complete)
 
@@ -258,11 +259,16 @@ class ImportFinder:
         return found
 
 
-def source_of(file: str) -> str:
+def text_of(file: str) -> str:
+    """Of code, or of a file that is small enough to hold settings."""
     with suppress(OSError):
-        if file.endswith(".py"):
+        if Path(file).is_file() and (is_code(file) or Path(file).stat().st_size < _MOST_TEXT_BYTES):
             return Path(file).read_text("utf-8-sig", "replace")
     return ""
+
+
+def source_of(file: str) -> str:
+    return text_of(file) if file.endswith(".py") else ""
 
 
 def _imported_names(source: str) -> set[str]:
@@ -294,11 +300,25 @@ def module_files(name: str, folders: Iterable[str]) -> Iterator[str]:
 
 def named_paths(words: set[str], file: str, root: Path) -> set[str]:
     """The files and folders that one or two of a file's words name, in the project or not."""
-    words, homes = words | {""}, {str(home) for home in (*Path(file).parents[:2], root, Path.cwd())}
-    paths = {os.path.join(home, word) for home in homes for word in words}  # noqa: PTH118
-    folders = filter(os.path.isdir, paths)
-    paths = {os.path.join(folder, word) for folder in folders for word in words}  # noqa: PTH118
-    return {os.path.normpath(path) for path in paths if os.path.exists(path)}  # noqa: PTH110
+    return joined_paths(words | {""}, {*Path(file).parents[:2], root, Path.cwd()}, 2)
+
+
+def joined_paths(
+    words: set[str], homes: set[Path], most_words: int, *, list_folders: bool = False
+) -> set[str]:
+    """The existing paths that up to so many of the words make, starting at any of the homes.
+
+    With `list_folders`, a word that ends in a slash also names all that its folder holds.
+    """
+    found, starts = set[str](), set(map(str, homes))
+    for _ in range(most_words):
+        paths = {(os.path.normpath(os.path.join(s, w)), w) for s in starts for w in words}  # noqa: PTH118
+        existing = {(path, word) for path, word in paths if os.path.exists(path)}  # noqa: PTH110
+        starts = {path for path, _ in existing} - found
+        found |= starts
+        listed = (Path(path) for path, word in existing if list_folders and word.endswith("/"))
+        found |= {str(entry) for folder in listed for entry in folder.glob("*")}
+    return found
 
 
 def reachable(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:

@@ -36,6 +36,7 @@ Closing = AsyncExitStack | ExitStack  # closes when the run is over
 
 _namespaces: list[Namespace] = []  # kept between runs, with the caller's patches, until an edit
 _in_use: list[Namespace] = []
+_loading = threading.RLock()  # runs may overlap, each on a thread of its own
 
 
 class UserCall(CallContext):
@@ -183,9 +184,16 @@ def load_code(
     With `childless`, it shares none that may have started a process.
     """
     code = Code(reference, root)
-    if beside:
-        code.load_in(beside.namespace, last=True)
-        return code
+    with _loading:
+        if beside:
+            code.load_in(beside.namespace, last=True)
+        else:
+            _load_in_a_fitting_namespace(code, closing, childless=childless)
+    return code
+
+
+def _load_in_a_fitting_namespace(code: Code, closing: Closing, *, childless: bool) -> None:
+    root = code.root
     _namespaces[:] = [each for each in _namespaces if each.root == root and _is_current(each)]
     for namespace in _namespaces:
         earlier = namespace.folders
@@ -194,37 +202,39 @@ def load_code(
         _use(namespace, closing)
         code.load_in(namespace)
         if not clash(earlier, [folder for folder in namespace.folders if folder not in earlier]):
-            return code
+            return
         discard(namespace)  # the code itself put a folder on the path
         namespace.folders = earlier
         break
     _namespaces.append(namespace := Namespace(root))
     _use(namespace, closing)
     code.load_in(namespace)
-    return code
 
 
 def discard(namespace: Namespace) -> None:
     """Whoever imports its modules next gets new ones. Code that was loaded keeps the old."""
-    namespace.deactivate()
-    _namespaces[:] = [other for other in _namespaces if other is not namespace]
+    with _loading:
+        namespace.deactivate()
+        _namespaces[:] = [other for other in _namespaces if other is not namespace]
 
 
 def _use(namespace: Namespace, closing: Closing) -> None:
-    def release() -> None:
+    closing.enter_context(patch_scope())
+    install(reporting_files, _note_file_event)
+    if any(other is not namespace for other in _in_use):
+        install(wrapping_imports, _in_callers_namespace)
+    _in_use.append(namespace)
+    closing.callback(_release, namespace)
+
+
+def _release(namespace: Namespace) -> None:
+    with _loading:
         _in_use.remove(namespace)
         if namespace not in _in_use:
             namespace.observations.log.note_changes(final=True)
             note_written(namespace)
             if namespace.hides:  # the calling program gets its own modules back
                 discard(namespace)
-
-    closing.enter_context(patch_scope())
-    install(reporting_files, _note_file_event)
-    if any(other is not namespace for other in _in_use):
-        install(wrapping_imports, _in_callers_namespace)
-    _in_use.append(namespace)
-    closing.callback(release)
 
 
 def _note_file_event(event: str, args: tuple[Any, ...], frame: FrameType | None) -> None:

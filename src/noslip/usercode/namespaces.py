@@ -81,8 +81,9 @@ class Namespace:
         self._hidden |= _take_out(names)
 
     def copies(self, file: str) -> list[ModuleType]:
-        """Every module that was made of this file, also a hidden one. While it is active."""
-        modules = [*self._hidden.values(), *list(sys.modules.values())]
+        """Every module that was made of this file, also a hidden one."""
+        with self.importing():
+            modules = [*self._hidden.values(), *list(sys.modules.values())]
         return [module for module in modules if file_of(module) == file]
 
     def _enter(self) -> None:

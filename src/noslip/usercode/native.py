@@ -9,7 +9,6 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from noslip.usercode.dependencies import (
     named_paths,
     visible_files,
 )
+from noslip.usercode.dependencies import text_of as text_of
 from noslip.usercode.observing import Observations
 
 # These open a project's files only through Python. Any other package may do so by itself.
@@ -39,14 +39,13 @@ _NO_INPUT = re.compile(
 _NO_DATA = (".md", ".rst", ".html", ".css", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".lock")
 _QUOTED = re.compile(r"""(?<=["'`])[^"'`\n*?{]{1,200}(?=["'`*?{])""")  # up to a wildcard
 _WORD = re.compile(r"[\w./-]+")
-_MOST_TEXT_BYTES = 2**16  # a larger file that is no code holds data, and no settings
 
 
 class NativeInputs:
-    """Of the code among `loaded`. What is in or under `spared` counts only by its own name."""
+    """Of the code among `loaded`. What is in or under `excluded` counts only by its own name."""
 
     def __init__(
-        self, loaded: Collection[str], root: Path, options: str = "", spared: Iterable[Path] = ()
+        self, loaded: Collection[str], root: Path, options: str = "", excluded: Iterable[Path] = ()
     ) -> None:
         texts = {f: text_of(f) for f in loaded if is_code(f) or f.endswith(_SETTINGS)}
         named: set[str] = set()
@@ -57,14 +56,14 @@ class NativeInputs:
         self._named = {p for p in map(Path, named) if len(p.parts) > 2 and p not in wide}
         top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
         sources = (f for f, text in texts.items() if text and Path(f).is_relative_to(top))
-        self._home, self._spared = Path(os.path.commonpath([root, *sources])), set(spared)
+        self._home, self._excluded = Path(os.path.commonpath([root, *sources])), set(excluded)
 
     def __contains__(self, path: Path) -> bool:
         if is_code(path.name) or not is_users(str(path)):
             return False
         if path in self._named:
             return True
-        if _NO_INPUT.fullmatch(path.name) or self._spared & {path, *path.parents}:
+        if _NO_INPUT.fullmatch(path.name) or self._excluded & {path, *path.parents}:
             return False
         is_data = path.suffix not in _NO_DATA and path.is_relative_to(self._home)
         return is_data or not self._named.isdisjoint(path.parents)
@@ -118,10 +117,3 @@ def _absolute_imports(source: str) -> set[str]:
     except (SyntaxError, ValueError):  # written for another Python, so it may import anything
         return {"?"}
     return names
-
-
-def text_of(file: str) -> str:
-    with suppress(OSError):
-        if Path(file).is_file() and (is_code(file) or Path(file).stat().st_size < _MOST_TEXT_BYTES):
-            return Path(file).read_text("utf-8-sig", "replace")
-    return ""

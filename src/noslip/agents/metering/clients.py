@@ -15,11 +15,10 @@ from typing import Any
 from noslip.agents.failures import outage_behind
 from noslip.agents.metering.meter import for_client, without_default_keys
 from noslip.agents.trial import Trial, current_trial
-from noslip.providers.endpoint import Outgoing, Response
-from noslip.providers.faults import classify, complaint
-from noslip.providers.options import declare_credentials
-from noslip.providers.wire import wire_of
-from noslip.providers.wire.events import error_in
+from noslip.core.http import HttpRequest, Response, declare_credentials
+from noslip.providers.adapters import format_at
+from noslip.providers.adapters.events import error_in
+from noslip.providers.faults import classify, error_message
 from noslip.runtime.libraries import HTTPX_MODULES, intercept_httpx
 
 _MAY_BE_ERROR = re.compile(rb'"error"(?!: ?null)')
@@ -71,7 +70,7 @@ def _received(httpx: Any, response: Response, request: Any, trial: Trial) -> Any
 def _trial_of(request: Any) -> Trial | None:
     """The sample that makes this request, if it is a model call. One that is over makes no more."""
     trial = current_trial()
-    if trial is None or request.method != "POST" or wire_of(request.url.path) is None:
+    if trial is None or request.method != "POST" or format_at(request.url.path) is None:
         return None
     # A survey's /responses is no model, and must not be retried as one.
     from_sdk = "x-stainless-lang" in request.headers
@@ -81,8 +80,8 @@ def _trial_of(request: Any) -> Trial | None:
     return trial
 
 
-def _outgoing(request: Any, body: bytes) -> Outgoing:
-    return without_default_keys(Outgoing(str(request.url), dict(request.headers), body))
+def _outgoing(request: Any, body: bytes) -> HttpRequest:
+    return without_default_keys(HttpRequest(str(request.url), dict(request.headers), body))
 
 
 @contextmanager
@@ -117,7 +116,7 @@ def _providers_fault(status: int, body: bytes) -> str | None:
         fault = classify(status, str(error))
     else:
         return None
-    return None if fault == "request" else complaint(status, body)
+    return None if fault == "request" else error_message(status, body)
 
 
 def _watch_stream(response: Any, trial: Trial) -> None:

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 from noslip.agents.base import LiveOptions
 from noslip.agents.trial import Trial
 from noslip.core.errors import Halt, Outage
+from noslip.core.http import HttpRequest, Response, declare_credentials, is_credential_header
 from noslip.core.records import ToolCall, to_json
-from noslip.providers import Models, keys, prices
-from noslip.providers.endpoint import Endpoint, Outgoing, Response, redirected
-from noslip.providers.gateway import Call
-from noslip.providers.options import ModelOptions, declare_credentials, is_credential_header
-from noslip.providers.wire import COMPLETIONS, completions, wire_of
-from noslip.providers.wire.events import loads
+from noslip.providers import Models, prices
+from noslip.providers.adapters import format_at, misdirected
+from noslip.providers.adapters.events import loads
+from noslip.providers.endpoint import Endpoint, redirected
+from noslip.providers.gateway import ModelRequest
+from noslip.providers.options import ModelOptions
 from noslip.traces.messages import parse_arguments, tool_results
 
 _SDK_TIMEOUT = 600  # seconds, in both official SDKs
@@ -28,7 +29,6 @@ _SDK_TIMEOUT = 600  # seconds, in both official SDKs
 _OWN_HEADERS = frozenset(
     ["host", "connection", "content-length", "transfer-encoding", "accept-encoding", "expect"]
 )
-_STATEFUL = ("background", "conversation")  # such a call changes what the provider holds
 _SAMPLE_ENDED = Response(
     400,
     {"content-type": "application/json", "x-should-retry": "false"},
@@ -52,7 +52,7 @@ class Meter:
         pending: list[Future[Response]] = []
         unanswered: dict[str, int] = {}
 
-        def relay(request: Outgoing) -> Future[Response]:
+        def relay(request: HttpRequest) -> Future[Response]:
             work = self._forward(request, trial, unanswered)
             # In an empty context: the agent's frozen clock is not the gateway's.
             pending.append(contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop))
@@ -67,7 +67,7 @@ class Meter:
                 future.cancel()
 
     async def _forward(
-        self, request: Outgoing, trial: Trial, unanswered: dict[str, int]
+        self, request: HttpRequest, trial: Trial, unanswered: dict[str, int]
     ) -> Response:
         """An outage ends the sample, or the agent's apology for it would be graded."""
         try:
@@ -82,44 +82,32 @@ class Meter:
         return _SAMPLE_ENDED
 
     async def _exchange(
-        self, request: Outgoing, trial: Trial, unanswered: dict[str, int]
+        self, request: HttpRequest, trial: Trial, unanswered: dict[str, int]
     ) -> Response:
         headers = {
             k.lower(): v for k, v in request.headers.items() if k.lower() not in _OWN_HEADERS
         }
         declare_credentials(headers)
-        wire, body = wire_of(urlsplit(request.url).path), None
+        wire, body = format_at(urlsplit(request.url).path), None
         with suppress(ValueError, RecursionError):
             body = loads(request.body or b"") if wire and request.method == "POST" else None
-        model = str(body.get("model")) if isinstance(body, dict) else ""
+        model = wire.model_of(request.url, body) if wire and isinstance(body, dict) else ""
         endpoint, timeout = self._route(request.url, model, headers)
-        if request.withheld:
-            endpoint.key_advice = (
-                f"{keys.withheld(request.withheld)} Set that to this server, or give the agent's "
-                "client a key of its own."
-            )
+        request = request._replace(headers=headers, timeout=timeout)
         if wire is None or not isinstance(body, dict):
-            passing = request._replace(headers=headers, timeout=timeout)
-            return (await endpoint.send(passing, trial.attempt))[0]
+            return (await endpoint.send(request, trial.attempt))[0]
 
-        _note_results(body, trial, unanswered)
-        counted = completions.with_usage(body) if wire is COMPLETIONS else None
-        given, gateway = self._models.prices, self._models.gateway
-        sent = counted or body
-        call = Call(endpoint, wire, request.url, headers, sent, timeout, given, self._priced)
-        send = gateway.live if any(map(body.get, _STATEFUL)) else gateway.exchange
-        response, decoded, made = await send(call, trial.attempt)
+        _note_results(wire.messages_of(body), trial, unanswered)
+        counted, models = wire.with_usage(body), self._models
+        call = ModelRequest(endpoint, wire, request, counted or body, models.prices, self._priced)
+        response, decoded, made = await models.gateway.exchange(call, trial.attempt)
         if decoded is None or made is None:
             return response
         trial.trace.model_calls.append(made)
         for asked in decoded.tool_requests:
             unanswered[asked.id] = len(trial.trace.requested)
             trial.trace.requested.append(ToolCall(asked.name, asked.arguments))
-        return (
-            response._replace(body=completions.without_usage(response.body))
-            if counted
-            else response
-        )
+        return response._replace(body=wire.without_usage(response.body)) if counted else response
 
     def _route(self, url: str, model: str, headers: dict[str, str]) -> tuple[Endpoint, float]:
         """An entry of `models` with this model's name lends its retries, rate and timeout."""
@@ -135,23 +123,25 @@ class Meter:
         return self._endpoints[place], timeout
 
 
-def without_default_keys(request: Outgoing) -> Outgoing:
+def without_default_keys(request: HttpRequest) -> HttpRequest:
     """An SDK that is given an address and no key falls back on the provider's.
 
     Call it in the agent's process: a worker may have loaded variables that noslip lacks.
     """
-    headers, withheld = dict(request.headers), None
+    headers, advice = dict(request.headers), None
     for name, value in request.headers.items():
         key = value.rpartition(" ")[2] if is_credential_header(name.lower()) else ""
-        if provider := keys.misdirected(key, request.url):
+        if provider := misdirected(key, request.url):
             del headers[name]
-            withheld = provider
-    return request._replace(headers=headers, withheld=withheld)
+            advice = (
+                f"{provider.key_withheld_message()} Set that to this server, or give the agent's "
+                "client a key of its own."
+            )
+    return request._replace(headers=headers, key_advice=advice)
 
 
-def _note_results(body: dict[str, Any], trial: Trial, unanswered: dict[str, int]) -> None:
+def _note_results(messages: Any, trial: Trial, unanswered: dict[str, int]) -> None:
     """What a tool returned shows in the agent's next request."""
-    messages = body.get("messages", body.get("input"))
     if unanswered and isinstance(messages, list):
         calls = trial.trace.requested
         results = tool_results([message for message in messages if isinstance(message, dict)])

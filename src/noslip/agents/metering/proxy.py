@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 from noslip.agents.base import LiveOptions
 from noslip.agents.metering.meter import Meter, for_client, without_default_keys
 from noslip.agents.trial import Trial
+from noslip.core.http import MAX_BODY_BYTES, HttpRequest, check_url
 from noslip.providers import Models
-from noslip.providers.endpoint import MAX_BODY_BYTES, Outgoing, check_url
-from noslip.providers.keys import OFFICIAL_URLS, default_url, url_variable
+from noslip.providers.adapters import PROVIDERS
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Proxy:
     def __init__(self, models: Models, options: LiveOptions) -> None:
         self._models, self._meter = models, Meter(models, options)
-        self._upstream = {name: check_url(default_url(name)).rstrip("/") for name in OFFICIAL_URLS}
+        self._upstream = {n: check_url(p.default_url()).rstrip("/") for n, p in PROVIDERS.items()}
         self._trials: dict[str, Trial] = {}
         self.address = ""  # host and port, once it has started
         self._starting = asyncio.Lock()
@@ -37,7 +37,9 @@ class Proxy:
             async with self._starting:
                 self.address = self.address or await self._start()
         token = secrets.token_urlsafe(24)
-        variables = {url_variable(n): f"http://{self.address}/{token}/{n}" for n in self._upstream}
+        variables = {
+            p.url_variable: f"http://{self.address}/{token}/{n}" for n, p in PROVIDERS.items()
+        }
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         direct = f"{direct},127.0.0.1" if direct else "127.0.0.1"
         self._trials[token] = trial
@@ -70,7 +72,7 @@ class Proxy:
         except ConnectionError:  # the agent was killed as it wrote
             raise web.HTTPBadRequest from None
         url = f"{self._upstream[provider]}/{rest}"
-        outgoing = Outgoing(url, dict(request.headers), body or None, method=request.method)
+        outgoing = HttpRequest(url, dict(request.headers), body or None, method=request.method)
         response = await asyncio.wrap_future(relay(without_default_keys(outgoing)))
         return web.Response(
             status=response.status, headers=for_client(response), body=response.body

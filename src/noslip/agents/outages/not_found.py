@@ -10,7 +10,7 @@ from noslip.core.errors import Outage
 NOT_FOUND = (404, 405)  # what an ingress answers while nothing is deployed behind it
 
 
-class Control:
+class PresenceCheck:
     """Asks again for a case that was answered: if that is not found either, the agent is gone."""
 
     def __init__(self, timeout: float) -> None:

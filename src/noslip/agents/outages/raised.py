@@ -12,7 +12,7 @@ from typing import Any
 from noslip.agents.outages import printed
 from noslip.agents.outages.error_kinds import Clue
 from noslip.agents.outages.network import places_of
-from noslip.providers.options import declare_credentials
+from noslip.core.http import declare_credentials
 
 _MOST_ERRORS = 200  # of one chain
 _BODY_CHARACTERS = 4000
