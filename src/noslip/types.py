@@ -2,7 +2,6 @@
 
 from noslip.api.cache import CacheInfo
 from noslip.api.comparing import CompareArguments
-from noslip.api.dataset import _NamedSplit
 from noslip.api.gates import CeilingConfig, FloorConfig, GateConfig, NeverConfig, RegressionConfig
 from noslip.api.result import GradedSample
 from noslip.api.running import Interrupted, RunArguments
@@ -32,6 +31,7 @@ from noslip.curation.add import Addition
 from noslip.curation.check import DatasetFinding, Review, SliceCoverage
 from noslip.curation.diff import Change, Difference
 from noslip.curation.importing.import_result import ImportResult
+from noslip.curation.split import Split
 from noslip.datasets.row import Row
 from noslip.planning import Reach, Spending, SuitePlan, TierPlan
 from noslip.project.check import Checkup
@@ -91,6 +91,7 @@ __all__ = [
     "SampleCounts",
     "SliceCoverage",
     "Spending",
+    "Split",
     "StorageError",
     "StoredRun",
     "SuitePlan",
@@ -98,5 +99,4 @@ __all__ = [
     "Suspect",
     "TierPlan",
     "Verdict",
-    "_NamedSplit",
 ]
