@@ -15,9 +15,7 @@ from noslip.traces.conventions import Role
 from noslip.traces.documents import documents, maybe_json
 from noslip.traces.exports import spans_from_json
 from noslip.traces.messages import Message
-from noslip.traces.spans import Event, Span, by_trace
-
-__all__ = ["Event", "Interaction", "Span", "by_trace", "interaction", "read_spans"]
+from noslip.traces.spans import Span
 
 _CONVERSATION = ("gen_ai.conversation.id", "session.id", "gcp.vertex.agent.session_id")
 
