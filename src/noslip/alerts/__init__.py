@@ -2,6 +2,5 @@
 
 from noslip.alerts.alert import Alert, Delivery
 from noslip.alerts.delivery import check_ready, send
-from noslip.core.ci_links import ci_links
 
-__all__ = ["Alert", "Delivery", "check_ready", "ci_links", "send"]
+__all__ = ["Alert", "Delivery", "check_ready", "send"]

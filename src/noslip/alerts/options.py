@@ -9,13 +9,12 @@ from noslip.alerts.webhook import Webhook
 from noslip.config.project import Project
 from noslip.config.section import Section
 from noslip.core.credentials import declare_secret
-from noslip.core.environment import read_variable, require_secret
+from noslip.core.environment import read_variable
 from noslip.core.errors import suggest
 
 _AnyChannel = Slack | PagerDuty | Webhook
 ALERTS_SHAPE = list[_AnyChannel]
 _KINDS: dict[str, type[Channel]] = {k.__struct_config__.tag: k for k in get_args(_AnyChannel)}
-secret = require_secret  # until its caller has moved
 
 
 def read_channels(project: Project) -> list[Channel]:

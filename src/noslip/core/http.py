@@ -38,7 +38,6 @@ class HttpRequest(NamedTuple):
     timeout: float | None = None  # None leaves the time limit to the caller
     method: str = "POST"
     key_advice: str | None = None  # what to tell the user if the server refuses the credentials
-    withheld: str | None = None  # until its caller has moved
 
 
 class Response(NamedTuple):

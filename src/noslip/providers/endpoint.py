@@ -60,7 +60,6 @@ class Endpoint:
         """A status in `final` is returned to the caller, and never retried."""
         self.name = host_of(url)
         self.retried = 0
-        self.key_advice: str | None = None  # until its caller has moved
         self._url, self._retries, self._final, self._sign = url, options.retries, final, sign
         self._limiter = RateLimiter(options.requests_per_minute)
         self._client: HttpClient | None = None
@@ -91,9 +90,7 @@ class Endpoint:
             self.retried, retry = self.retried + 1, True
 
     def _halt_if_fatal(self, request: HttpRequest, failed: _FailedTry, down: float | None) -> None:
-        if halt := halt_for(
-            failed.fault, self.name, failed.message, request.key_advice or self.key_advice
-        ):
+        if halt := halt_for(failed.fault, self.name, failed.message, request.key_advice):
             self._halt = str(halt)
         elif failed.wait > _LONGEST_RETRY_AFTER:
             self._halt = f"{self.name} asks for a wait of {failed.wait:.0f} s ({failed.message})."
@@ -149,19 +146,3 @@ class Endpoint:
         if self._client:
             await self._client.aclose()
         self._client = None
-
-
-# Until its callers have moved.
-from noslip.core.environment import expand_url  # noqa: E402
-from noslip.core.http import check_url  # noqa: E402
-
-Outgoing = HttpRequest
-__all__ = [
-    "MAX_BODY_BYTES",
-    "Endpoint",
-    "Outgoing",
-    "Response",
-    "check_url",
-    "expand_url",
-    "redirected",
-]

@@ -64,7 +64,3 @@ def error_message(status: int, body: bytes) -> str:
     """The server's own words, without any secret that it echoes."""
     text = str((error_in(body) or {}).get("message") or body.decode(errors="replace"))
     return f"HTTP {status}: {clip(redact(text), 300)}".removesuffix(": ")
-
-
-# Until its callers have moved.
-complaint = error_message

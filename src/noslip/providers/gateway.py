@@ -171,22 +171,3 @@ def _replay(
     attempt.replayed.append((entry.began, entry.began + entry.seconds))
     http = Response(200, {"content-type": entry.content_type}, entry.body)
     return ModelResponse(http, decoded, call)
-
-
-# Until its callers have moved.
-unpriced = prices.no_price_message
-
-
-def Call(
-    endpoint: Endpoint,
-    wire: AnyFormat,
-    url: str,
-    headers: Mapping[str, str],
-    body: Json,
-    timeout: float,
-    given: Mapping[str, Price],
-    priced: bool,
-) -> ModelRequest:
-    return ModelRequest(
-        endpoint, wire, HttpRequest(url, headers, None, timeout), body, given, priced
-    )

@@ -57,12 +57,3 @@ def read_model_options(section: Section) -> ModelOptions:
         with section["base_url"].blamed():
             check_url(options.base_url)
     return options
-
-
-# Until its callers have moved.
-from noslip.core import environment, http  # noqa: E402
-
-Persistence = RetryOptions
-expand, expand_field = environment.expand, environment.expand_field
-expand_headers = environment.expand_headers
-declare_credentials, is_credential_header = http.declare_credentials, http.is_credential_header

@@ -72,9 +72,8 @@ class Cache:
         return bool(self._db or self._opens_left)
 
     def get(self, key: bytes) -> CacheEntry | None:
-        for checksum, stored in self._execute(
-            "SELECT checksum, entry FROM entries WHERE key = ?", key
-        ):
+        sql = "SELECT checksum, entry FROM entries WHERE key = ?"
+        for checksum, stored in self._execute(sql, key):
             with suppress(msgspec.DecodeError, TypeError):
                 if zlib.crc32(stored) == checksum:
                     entry = _entries.decode(stored)
@@ -113,8 +112,6 @@ class Cache:
         sql = "SELECT model, count(*), sum(length(entry)) FROM entries GROUP BY model"
         return [CacheUsage(*row) for row in self._execute(sql) if row[0] != FILE_LIST]
 
-    holdings = usage
-
     def prune(self, unused_days: float) -> int:
         """Drop what no run has used for this long, and return how many entries that was.
 
@@ -122,8 +119,6 @@ class Cache:
         """
         sql, oldest = "DELETE FROM entries WHERE used <= ?", time.time() - unused_days * _DAY
         return shrink(self.path, _MIGRATIONS, lambda db: db.execute(sql, [oldest]).rowcount)
-
-    shrink = prune
 
     def close(self) -> None:
         if self._db is None:

@@ -1,3 +1,0 @@
-"""Until its caller has moved to `Reply.paused`."""
-
-PAUSES = ("pause_turn", "compaction")
