@@ -118,3 +118,15 @@ def test_a_mocked_tool_names_positional_arguments(project, tool, answer):
     else:
         assert sample.output.value == answer
         assert sample.output.trace.tool_calls[0].arguments == {"city": "Oslo"}
+
+
+def test_a_malformed_path_to_an_http_agents_answer_is_bad_config(project):
+    with pytest.raises(NoslipError, match=r'"choices\[0" is not a path'):
+        take(project, {"http": {"url": "http://127.0.0.1:9", "answer": "choices[0"}})
+
+
+def test_a_failure_says_where_its_printed_output_starts(project):
+    take(project, PYTHON, "def run(i):\n print('It printed:\\nthis')\n raise ValueError")
+    failure = samples(project)[0].failure
+    lines = failure.detail.split("\n")
+    assert lines[failure.printed_at :] == ["It printed:", "It printed:", "this"]

@@ -27,7 +27,7 @@ _NOTHING = Output()
 Relay = Callable[[HttpRequest], "Future[Response]"]
 
 
-class Recorder:
+class TraceRecorder:
     """Collects a trace. What it holds survives a crash or a timeout."""
 
     def __init__(self, changed: Callable[[], None] = lambda: None) -> None:
@@ -139,7 +139,7 @@ class Trial(UserCall):
     ) -> None:
         self.case_id, self.repeat, self.run_seed = case_id, repeat, run_seed
         self.attempt = attempt or Attempt()
-        self.trace = Recorder(self.check)
+        self.trace = TraceRecorder(self.check)
         self.spans: list[Any] = []
         self.failed_calls: dict[tuple[str, str], str] = {}  # by network layer and address
 

@@ -36,7 +36,7 @@ class LoopBlocked(Exception):
     """Another call blocked the shared loop, so this one never had its turn."""
 
 
-class _Mailbox:
+class _CallbackQueue:
     """Runs callbacks on a loop from other threads, waking it once for a whole burst."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -63,7 +63,7 @@ class _SharedLoop:
     current: "_SharedLoop | None" = None
 
     def __init__(self) -> None:
-        self.mailbox = _Mailbox(asyncio.new_event_loop())
+        self.queue = _CallbackQueue(asyncio.new_event_loop())
         self.blocker: asyncio.Task[None] | None = None
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -71,10 +71,10 @@ class _SharedLoop:
         CURRENT_CALL.set(CallContext())  # the loop logs what users' tasks raise
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # in a task, these stop its loop too
-                self.mailbox.loop.run_forever()
+                self.queue.loop.run_forever()
 
     async def responds(self) -> bool:
-        echo = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.mailbox.loop)
+        echo = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.queue.loop)
         done, _ = await asyncio.wait([asyncio.wrap_future(echo)], timeout=_CANCEL_SECONDS)
         return bool(done)
 
@@ -88,7 +88,7 @@ class Caller:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._threads = self._busy = 0
         self._counts = threading.Lock()
-        self._replies: _Mailbox | None = None
+        self._replies: _CallbackQueue | None = None
 
     async def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return await self.within(UserCall(), *args, **kwargs)
@@ -118,7 +118,7 @@ class Caller:
     def _expect(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
         loop = asyncio.get_running_loop()
         if self._replies is None or self._replies.loop is not loop:
-            self._replies = _Mailbox(loop)
+            self._replies = _CallbackQueue(loop)
         future, post, process = loop.create_future(), self._replies.post, os.getpid()
 
         def reply(value: Any, error: BaseException | None) -> None:
@@ -152,7 +152,7 @@ class Caller:
 
     async def _on_shared_loop(self, job: Callable[[], Any], context: contextvars.Context) -> Any:
         shared = _SharedLoop.current = _SharedLoop.current or _SharedLoop()
-        loop = shared.mailbox.loop
+        loop = shared.queue.loop
         future, reply = self._expect()
         task: asyncio.Task[None] | None = None
 
@@ -161,11 +161,11 @@ class Caller:
             if not future.done():
                 task = loop.create_task(_answer_async(job, reply), context=context)
 
-        shared.mailbox.post(start)
+        shared.queue.post(start)
         try:
             return _unwrap(await future)
         except asyncio.CancelledError:
-            shared.mailbox.post(lambda: task and task.cancel())
+            shared.queue.post(lambda: task and task.cancel())
             if not await shared.responds():
                 if _SharedLoop.current is shared:
                     _SharedLoop.current = None

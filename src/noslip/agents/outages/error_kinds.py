@@ -10,18 +10,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from noslip.agents.outages.network import Place, waits_on_network
+from noslip.agents.outages.network import StackLine, waits_on_network
 from noslip.core.errors import Halt, Outage, Unavailable
 from noslip.core.masking import redact
 from noslip.core.text import clip
 from noslip.providers.faults import Fault, classify, halt_for
 from noslip.usercode.dependencies import is_users
 
-_MESSAGE_CHARACTERS = 2000  # that are searched: a sign comes early, and the rest is payload
+_MESSAGE_CHARACTERS = 2000  # that are searched: what matters comes early, and the rest is payload
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clue:
+class ErrorRecord:
     """One error of a chain. Without `names`, it is a line of text that a program died with."""
 
     names: Sequence[str] = ()  # of its class, then of the classes that it derives from
@@ -29,8 +29,8 @@ class Clue:
     origin: str = ""  # the modules of those classes, or in Node the files of its stack
     status: int | None = None
     codes: str = ""  # such as an errno's name, a SQLSTATE or the body of the response
-    stack: Sequence[Place] = ()
-    cause: "Clue | None" = None
+    stack: Sequence[StackLine] = ()
+    cause: "ErrorRecord | None" = None
 
     @property
     def name(self) -> str:
@@ -97,7 +97,7 @@ _ERRNO = re.compile(
     r"|Temporary failure in name|nodename nor|getaddrinfo|No connection could)"
 )
 # What requests, httpx and `subprocess` say, which survives in the text of another error.
-_RETOLD = re.compile(
+_QUOTED_FAILURE = re.compile(
     r"ConnectionPool\(host=\S+ port=\d+\): "
     r"(?:Read timed out|Max retries exceeded(?!.*too many (?!429|5)))"
     r"|\('Connection aborted\.', |All connection attempts failed"
@@ -143,122 +143,131 @@ _TIMEOUT = re.compile(r"^(?:Timeout|Abort)Error$")
 _SOCKET_TIMEOUT = re.compile(r"timed out|.*The (?:read|write|handshake) operation timed out")
 
 
-def outage_among(clues: Sequence[Clue]) -> Halt | Unavailable | None:
-    """`clues` begins with the error that ended the agent. One outage anywhere is enough.
+def outage_among(records: Sequence[ErrorRecord]) -> Halt | Unavailable | None:
+    """`records` begins with the error that ended the agent. One outage anywhere is enough.
 
     Had nothing been down, the code that then raised the others would not have run.
     """
     outage = None
-    for clue in clues:
-        if _NO_KEY.match(clue.headline):
-            return Halt(f"The agent has no API key ({_shown([clue])})")
-        if clue.origin.startswith("noslip") and "Unavailable" in clue.names:
-            return Unavailable(_shown([clues[0], clue]))
-        if (fault := _fault(clue)) is None or fault == "request":
+    for record in records:
+        if _NO_KEY.match(record.headline):
+            return Halt(f"The agent has no API key ({_shown([record])})")
+        if record.origin.startswith("noslip") and "Unavailable" in record.names:
+            return Unavailable(_shown([records[0], record]))
+        if (fault := _fault(record)) is None or fault == "request":
             continue
-        said = _shown([clues[0], clue])
+        said = _shown([records[0], record])
         # Every sample needs the model. Another service may refuse only a few.
-        if _MODEL_SDK.search(clue.origin) and (halt := halt_for(fault, "The provider", said)):
+        if _MODEL_SDK.search(record.origin) and (halt := halt_for(fault, "The provider", said)):
             return halt
         outage = outage or Outage(said)
     return outage
 
 
-def _shown(clues: Iterable[Clue]) -> str:
-    lines = dict.fromkeys(clip(redact(clue.headline), 300) for clue in clues)
+def _shown(records: Iterable[ErrorRecord]) -> str:
+    lines = dict.fromkeys(clip(redact(record.headline), 300) for record in records)
     return ", from ".join(lines)
 
 
-def _fault(clue: Clue) -> Fault | None:
-    if _HANDLERS_OWN.search(clue.origin) or _only_wraps_a_mistake(clue) or _is_staged(clue):
+def _fault(record: ErrorRecord) -> Fault | None:
+    if (
+        _HANDLERS_OWN.search(record.origin)
+        or _only_wraps_a_mistake(record)
+        or _is_from_mock(record)
+    ):
         return None
-    message = clue.message[:_MESSAGE_CHARACTERS]
-    if _lost_connection(clue, message):
+    message = record.message[:_MESSAGE_CHARACTERS]
+    if _lost_connection(record, message):
         return "transient"
-    status, from_sdk = _status(clue, message), _MODEL_SDK.search(clue.origin)
+    status, from_sdk = _status(record, message), _MODEL_SDK.search(record.origin)
     if status is None or (status < 400 and not from_sdk) or (status == 409 and not from_sdk):
         return None
-    return classify(status, f"{message} {clue.codes}")
+    return classify(status, f"{message} {record.codes}")
 
 
-def _only_wraps_a_mistake(clue: Clue) -> bool:
+def _only_wraps_a_mistake(record: ErrorRecord) -> bool:
     """The SDKs and LiteLLM give this name to whatever goes wrong as they send a request."""
-    return "APIConnectionError" in clue.names and bool(clue.cause and clue.cause.is_a(_MISTAKE))
+    return "APIConnectionError" in record.names and bool(
+        record.cause and record.cause.is_a(_MISTAKE)
+    )
 
 
-def _is_staged(clue: Clue) -> bool:
+def _is_from_mock(record: ErrorRecord) -> bool:
     """A mocked tool that raises an error itself is testing how the agent copes."""
-    stack = clue.stack
+    stack = record.stack
     by_mock = len(stack) > 1 and stack[-2].file.endswith("/noslip/agents/tools.py")
     return by_mock and "raise " in stack[-1].source
 
 
-def _lost_connection(clue: Clue, message: str) -> bool:
-    if "BrokenPipeError" in clue.names:  # a ConnectionError, but also from a child process
-        return waits_on_network(clue.stack)
-    if _names_connection(clue, message) or (not clue.status and _CODE.search(clue.codes)):
+def _lost_connection(record: ErrorRecord, message: str) -> bool:
+    if "BrokenPipeError" in record.names:  # a ConnectionError, but also from a child process
+        return waits_on_network(record.stack)
+    if _names_connection(record, message) or (not record.status and _CODE.search(record.codes)):
         return True
-    if clue.is_a(_TIMEOUT) and _timed_out_on_network(clue, message):
+    if record.is_a(_TIMEOUT) and _timed_out_on_network(record, message):
         return True
-    if clue.origin.startswith(("httpx", "requests", "urllib3")) and clue.name in _HTTP_CLIENTS_OWN:
+    if (
+        record.origin.startswith(("httpx", "requests", "urllib3"))
+        and record.name in _HTTP_CLIENTS_OWN
+    ):
         return True
-    if clue.headline == "TypeError: fetch failed":  # also for a bad address, which a cause names
-        return clue.cause is None
-    if clue.is_a(_MISTAKE) or clue.status:
+    if record.headline == "TypeError: fetch failed":  # also for a bad address, which a cause names
+        return record.cause is None
+    if record.is_a(_MISTAKE) or record.status:
         return False
-    if _RETOLD.search(message):
+    if _QUOTED_FAILURE.search(message):
         return True
-    line = _own_words(clue, message)
-    in_words = not clue.names or clue.is_a(_DATABASE)
+    line = _own_words(record, message)
+    in_words = not record.names or record.is_a(_DATABASE)
     return bool(
         _ERRNO.search(line) or _CODE.search(line) or (in_words and _CONNECTION_WORDS.search(line))
     )
 
 
-def _names_connection(clue: Clue, message: str) -> bool:
-    names = [name for name in clue.names if _CONNECTION.search(name)]
+def _names_connection(record: ErrorRecord, message: str) -> bool:
+    names = [name for name in record.names if _CONNECTION.search(name)]
     if not names or not all(map(_AMBIGUOUS.search, names)):
         return bool(names)
-    if clue.stack:
-        by_library = not is_users(clue.stack[-1].file)
+    if record.stack:
+        by_library = not is_users(record.stack[-1].file)
     else:  # Node's, or one that was never raised
-        by_library = "node_modules" in clue.origin or ":" not in (clue.origin or ":")
+        by_library = "node_modules" in record.origin or ":" not in (record.origin or ":")
     text = " ".join([*names, message])
     return by_library or bool(_TECHNICAL.search(text) or _CONNECTION_WORDS.search(text))
 
 
-def _own_words(clue: Clue, message: str) -> str:
+def _own_words(record: ErrorRecord, message: str) -> str:
     line = message.partition("\n")[0]
-    return _QUOTED.sub("", line) if clue.names else line
+    return _QUOTED.sub("", line) if record.names else line
 
 
-def _timed_out_on_network(clue: Clue, message: str) -> bool:
-    """A timeout names no culprit. What it interrupted does."""
+def _timed_out_on_network(record: ErrorRecord, message: str) -> bool:
+    """A timeout does not name its cause, but the call that it interrupted does."""
     if _SOCKET_TIMEOUT.fullmatch(message):
         return True
-    if clue.cause and "CancelledError" in clue.cause.names and (stack := clue.cause.stack):
+    if record.cause and "CancelledError" in record.cause.names and (stack := record.cause.stack):
         metered = stack[-1].file.endswith("/noslip/agents/metering/clients.py")
         return metered or waits_on_network(stack)
-    return waits_on_network(clue.stack) or "undici" in clue.origin  # Node's fetch
+    return waits_on_network(record.stack) or "undici" in record.origin  # Node's fetch
 
 
-def _status(clue: Clue, message: str) -> int | None:
-    names = [*clue.names, *_AWS_CODE.findall(message)[:1]]
-    from_sdk = _MODEL_SDK.search(clue.origin)
-    from_provider = from_sdk or _CLOUD_SDK.search(clue.origin)
+def _status(record: ErrorRecord, message: str) -> int | None:
+    names = [*record.names, *_AWS_CODE.findall(message)[:1]]
+    from_sdk = _MODEL_SDK.search(record.origin)
+    from_provider = from_sdk or _CLOUD_SDK.search(record.origin)
     kinds = _STATUS_OF_CLASS | ({401: _BAD_KEY} if from_provider else {})
     named = (status for status, kind in kinds.items() if any(map(kind.search, names)))
-    if clue.status == 400:  # which is how much of AWS throttles, or refuses a key
+    if record.status == 400:  # which is how much of AWS throttles, or refuses a key
         return next(named, 400)
-    if clue.status or clue.is_a(_MISTAKE):
-        return clue.status
+    if record.status or record.is_a(_MISTAKE):
+        return record.status
     if grpc := _GRPC.search(message):
         return None if "larger than max" in message else _STATUS_OF_GRPC.get(grpc[1])
     line = message.partition("\n")[0]
-    leading = _LEADING_STATUS.match(line) if from_provider or clue.is_a(_CLIENTS_CLASS) else None
-    if found := leading or _STATUS_WORDS.search(_own_words(clue, message)):
+    leading = _LEADING_STATUS.match(line) if from_provider or record.is_a(_CLIENTS_CLASS) else None
+    if found := leading or _STATUS_WORDS.search(_own_words(record, message)):
         return int(found[found.lastindex or 0])
     if status := next(named, None) or _STATUS_OF_PHRASE.get(line):
         return status
     # Without a status of their own, these came in the middle of a stream.
-    return 200 if from_sdk and clue.name in ("APIError", "APIStatusError") else None
+    return 200 if from_sdk and record.name in ("APIError", "APIStatusError") else None

@@ -17,7 +17,7 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
 
-from noslip.agents.outages.network import in_client, only_waits, places_of, waits_on_network
+from noslip.agents.outages.network import in_client, only_waits, stack_lines, waits_on_network
 from noslip.agents.trial import Trial
 from noslip.core.errors import Outage
 from noslip.runtime.call_context import CallContext
@@ -25,7 +25,7 @@ from noslip.runtime.threads import RUNS_LOOP, call_of, run_job, run_thread
 from noslip.usercode.loading import users_traceback
 
 _CHECKS = 20  # in a sample's time limit
-_FRESH_SECONDS = 0.02  # samples that are looked at together share one look at all the threads
+_FRESH_SECONDS = 0.02  # samples that are looked at together share one snapshot of all the threads
 _DRIVERS = ("psycopg2", "pyodbc", "MySQLdb", "oracledb")  # in C, so they have no frames
 
 
@@ -43,42 +43,42 @@ class Hangs:
     """Looks at an agent's open samples now and then. One timer serves all, as most are quick."""
 
     def __init__(self, timeout: float) -> None:
-        self._open: dict[Hang, bool] = {}  # whether it was open at the last look too
+        self._open: dict[SampleWatch, bool] = {}  # whether it was open at the last check too
         self._interval = timeout / _CHECKS
         self._loop: asyncio.AbstractEventLoop | None = None  # that has the timer
 
-    def watch(self, trial: Trial) -> "Hang":
+    def watch(self, trial: Trial) -> "SampleWatch":
         if self._loop is not (loop := asyncio.get_running_loop()):
             self._loop = loop
-            loop.call_later(self._interval, self._look)
-        return Hang(trial, self._open)
+            loop.call_later(self._interval, self._check)
+        return SampleWatch(trial, self._open)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         if not self._open:
             self._loop = None
             return
-        asyncio.get_running_loop().call_later(self._interval, self._look)
-        for hang, seen_before in list(self._open.items()):
-            self._open[hang] = True
+        asyncio.get_running_loop().call_later(self._interval, self._check)
+        for watch, seen_before in list(self._open.items()):
+            self._open[watch] = True
             if seen_before:
-                hang.look()
+                watch.check()
 
 
-class Hang:
+class SampleWatch:
     """Tells the trial of a long wait while the block runs."""
 
-    def __init__(self, trial: Trial, open_hangs: "dict[Hang, bool]") -> None:
-        self._trial, self._open = trial, open_hangs
+    def __init__(self, trial: Trial, open_samples: "dict[SampleWatch, bool]") -> None:
+        self._trial, self._open = trial, open_samples
         self._since: dict[object, float] = {}
         self._behind: set[object] = set()
-        self._told = False
+        self._reported = False
 
     def __enter__(self) -> None:
         self._open[self] = False
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         del self._open[self]
-        self._tell(0.0)
+        self._report(0.0)
         if isinstance(error, TimeoutError) and self._left_a_thread_waiting():
             outage = Outage("the agent gave up on a thread that waits for a server's reply")
             outage.detail = f"{users_traceback(error)}\n{error!r}"
@@ -90,13 +90,13 @@ class Hang:
         jobs = [s for s in mine if not s.in_background and not _is_task(s.frames[-1])]
         return bool(jobs) and all(map(_on_network, jobs))
 
-    def look(self) -> None:
-        self._tell(self._seconds())
+    def check(self) -> None:
+        self._report(self._seconds())
 
-    def _tell(self, seconds: float) -> None:
-        if seconds or self._told:
+    def _report(self, seconds: float) -> None:
+        if seconds or self._reported:
             self._trial.waits_on_network(seconds or None)
-        self._told = bool(seconds)
+        self._reported = bool(seconds)
 
     def _seconds(self) -> float:
         """For how long it has done nothing but wait for the same network calls."""
@@ -119,14 +119,14 @@ class Hang:
 
 
 def _on_network(stack: _Stack) -> bool:
-    places = places_of((frame, frame.f_lineno) for frame in stack.frames)
-    return waits_on_network(places) or _calls_driver(stack.frames[-1], places[-1].source)
+    lines = stack_lines((frame, frame.f_lineno) for frame in stack.frames)
+    return waits_on_network(lines) or _calls_driver(stack.frames[-1], lines[-1].source)
 
 
 def _position(stack: _Stack) -> object:
     """What stays equal for as long as one network call lasts."""
     frame = stack.frames[-1]
-    [last] = places_of([(frame, frame.f_lineno)])
+    [last] = stack_lines([(frame, frame.f_lineno)])
     if in_client(last) or only_waits(last) or not _in_loop(frame, stack.instruction):
         return frame, stack.instruction
     try:  # Linux counts how often a thread has run
@@ -152,7 +152,7 @@ def _idle(stack: _Stack) -> bool:
     frame = stack.frames[-1]
     if frame.f_code.co_name == "sleep":
         return False
-    return _is_task(frame) or only_waits(places_of([(frame, frame.f_lineno)])[0])
+    return _is_task(frame) or only_waits(stack_lines([(frame, frame.f_lineno)])[0])
 
 
 def _is_task(frame: FrameType) -> bool:

@@ -23,14 +23,14 @@ _SOCKET_CALL = re.compile(r"\.(?:recv(?:_into|from)?|sendall|getaddrinfo)\(|\b_?
 _PIPES = "<pipe>"
 
 
-class Place(NamedTuple):
+class StackLine(NamedTuple):
     file: str
     source: str  # the line that was running
 
 
-def places_of(frames: Iterable[tuple[FrameType, int]]) -> list[Place]:
+def stack_lines(frames: Iterable[tuple[FrameType, int]]) -> list[StackLine]:
     """From each frame and its line number."""
-    return [Place(_file_of(f), linecache.getline(f.f_code.co_filename, n)) for f, n in frames]
+    return [StackLine(_file_of(f), linecache.getline(f.f_code.co_filename, n)) for f, n in frames]
 
 
 def _file_of(frame: FrameType) -> str:
@@ -41,15 +41,15 @@ def _file_of(frame: FrameType) -> str:
     return frame.f_code.co_filename.replace("\\", "/")
 
 
-def only_waits(place: Place) -> bool:
-    return bool(_WAITING.search(place.file))
+def only_waits(line: StackLine) -> bool:
+    return bool(_WAITING.search(line.file))
 
 
-def in_client(place: Place) -> bool:
-    return bool(_NETWORK.search(place.file))
+def in_client(line: StackLine) -> bool:
+    return bool(_NETWORK.search(line.file))
 
 
-def waits_on_network(stack: Sequence[Place]) -> bool:
+def waits_on_network(stack: Sequence[StackLine]) -> bool:
     """`stack` has the outermost call first."""
-    last = next((place for place in reversed(stack) if not only_waits(place)), None)
+    last = next((line for line in reversed(stack) if not only_waits(line)), None)
     return last is not None and (in_client(last) or bool(_SOCKET_CALL.search(last.source)))

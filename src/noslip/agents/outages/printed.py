@@ -1,11 +1,11 @@
-"""The clues in what a program printed as it died. Errors that it logged earlier do not count."""
+"""The errors in what a program printed as it died. Errors that it logged earlier do not count."""
 
 import re
 from dataclasses import replace
 from itertools import zip_longest
 
-from noslip.agents.outages.error_kinds import Clue, outage_among
-from noslip.agents.outages.network import Place
+from noslip.agents.outages.error_kinds import ErrorRecord, outage_among
+from noslip.agents.outages.network import StackLine
 
 _LINE_CHARACTERS = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
@@ -28,12 +28,12 @@ _OUTERMOST = re.compile(r"in <module>$|runpy|^│")
 _LOG_LEVEL = re.compile(r"\b(?:ERROR|WARNING|CRITICAL)\b")
 _FATAL = re.compile(r"(?:fatal|error)\b", re.I)
 # The rest of a message, and what the interpreter or a task runner adds.
-_ASIDE = re.compile(
+_TRAILER = re.compile(
     r"\s|[\])}]|\[(?:SQL|parameters):|\(Background|For (?:more|further) info|npm |make\b|Unclosed "
     r"|(?:client_session|connections|connector): |.*(?:\wWarning: |\b(?:INFO|DEBUG)\b)"
 )
 # A line of nothing but these words says that the program ends, and not why.
-_SIGN_OFF = re.compile(
+_EXIT_NOTICE = re.compile(
     r"(?:[\W\d_]|\b(?:exit(?:ing|ed)?|abort(?:ing|ed)?|quitting|stopp(?:ing|ed)|terminat(?:ing|ed)"
     r"|giving up|shutting down|(?:good)?bye|done|finished|fatal|critical|error|failed|with|code"
     r"|status|now|the|agent|command|process|run|root|main|please|try again|later|see|above)\b)*+",
@@ -41,7 +41,7 @@ _SIGN_OFF = re.compile(
 )
 
 
-def clues_in(stderr: str) -> list[Clue]:
+def clues_in(stderr: str) -> list[ErrorRecord]:
     """The error that it died of comes first."""
     if "╭─" in stderr:  # Rich, which Typer uses, wraps a message after a space
         stderr = stderr.replace(" \n", " ")
@@ -49,23 +49,29 @@ def clues_in(stderr: str) -> list[Clue]:
     (python_at, python), (node_at, node) = _python(lines), _node(lines)
     if not (python or node):
         panic = next((line for line in reversed(lines) if line.startswith("panic: ")), None)  # Go's
-        return [Clue(message=panic or _last_words(lines) or lines[-1].strip())] if lines else []
+        return (
+            [ErrorRecord(message=panic or _last_reason(lines) or lines[-1].strip())]
+            if lines
+            else []
+        )
     if python_at > node_at:
-        clues, later = python, _last_words(lines[python_at + 1 :])
+        records, later = python, _last_reason(lines[python_at + 1 :])
         handled = _FATAL.match(later) or _was_logged(lines[:python_at])
     else:
         end = max((n for n, line in enumerate(lines) if _NODE_FRAME.match(line)), default=node_at)
-        clues, later = node, _last_words(lines[end + 1 :])
+        records, later = node, _last_reason(lines[end + 1 :])
         handled = not any(line.startswith("Node.js v") for line in lines[end:])
-    repeats = any(clue.message and clue.message.partition("\n")[0] in later for clue in clues)
-    return [Clue(message=later)] if later and handled and not repeats else clues
+    repeats = any(
+        record.message and record.message.partition("\n")[0] in later for record in records
+    )
+    return [ErrorRecord(message=later)] if later and handled and not repeats else records
 
 
-def _last_words(lines: list[str]) -> str:
+def _last_reason(lines: list[str]) -> str:
     """The last line that gives a reason."""
     for line in reversed(lines):
-        says_more = not (_SIGN_OFF.fullmatch(line) or _ASIDE.match(line))
-        if says_more or (line is lines[-1] and outage_among([Clue(message=line)])):
+        says_more = not (_EXIT_NOTICE.fullmatch(line) or _TRAILER.match(line))
+        if says_more or (line is lines[-1] and outage_among([ErrorRecord(message=line)])):
             return line.strip()
     return ""
 
@@ -81,17 +87,17 @@ def _was_logged(lines: list[str]) -> bool:
     return bool(first and _LOG_LEVEL.search(lines[first - 1]))
 
 
-def _python(lines: list[str]) -> tuple[int, list[Clue]]:
+def _python(lines: list[str]) -> tuple[int, list[ErrorRecord]]:
     """The last traceback with those that are chained to it, and the line where it is."""
-    chain: list[Clue] = []
-    stack: list[Place] | None = None  # while a traceback is being read
+    chain: list[ErrorRecord] = []
+    stack: list[StackLine] | None = None  # while a traceback is being read
     at, joined, ignored, caused, earlier = -1, False, False, False, ""
     for number, whole in enumerate(lines):
         line = _GROUP_MARGIN.sub("", whole)
         if line.startswith(_CHAINED) or _MEMBER.fullmatch(whole):
             unraised = _EXCEPTION.match(earlier) if not chain or number - at > 2 else None
             if unraised and "." in unraised[1]:  # a cause without a traceback
-                chain.append(_python_clue(unraised, [], None))
+                chain.append(_python_record(unraised, [], None))
             stack, joined, caused = [], True, line.startswith(_CHAINED)
         elif _TRACEBACK.search(line):
             if not joined:  # what goes wrong as the interpreter shuts down killed nothing
@@ -99,12 +105,12 @@ def _python(lines: list[str]) -> tuple[int, list[Clue]]:
                 chain = chain if ignored else []
             stack, joined = [], False
         elif stack is not None and (frame := _FRAME.match(line)):
-            stack.append(Place(frame[1].replace("\\", "/"), ""))
+            stack.append(StackLine(frame[1].replace("\\", "/"), ""))
         elif stack and line.startswith(" "):
             stack[-1] = stack[-1]._replace(source=stack[-1].source or line)
         elif stack is not None and (found := _EXCEPTION.match(line)):
             if not ignored:
-                chain.append(_python_clue(found, stack, chain[-1] if caused and chain else None))
+                chain.append(_python_record(found, stack, chain[-1] if caused and chain else None))
                 at = number
             stack, joined = None, False
         elif chain and not ignored and number - at < 5 and line.startswith("\t"):
@@ -113,20 +119,24 @@ def _python(lines: list[str]) -> tuple[int, list[Clue]]:
     return at, chain[::-1]
 
 
-def _python_clue(line: re.Match[str], stack: list[Place], cause: Clue | None) -> Clue:
+def _python_record(
+    line: re.Match[str], stack: list[StackLine], cause: ErrorRecord | None
+) -> ErrorRecord:
     module, _, name = line[1].rpartition(".")
-    return Clue(names=[name], message=line[2] or "", origin=module, stack=stack, cause=cause)
+    return ErrorRecord(names=[name], message=line[2] or "", origin=module, stack=stack, cause=cause)
 
 
-def _node(lines: list[str]) -> tuple[int, list[Clue]]:
+def _node(lines: list[str]) -> tuple[int, list[ErrorRecord]]:
     """The last error, which Node prints with its stack, its properties and its causes."""
     if (start := _node_start(lines)) is None:
         return -1, []
     block = lines[start:]
     starts = [0, *(n for n, line in enumerate(block) if n and _NODE_CAUSE.match(line))]
     ends = [*starts[1:], len(block)]
-    clues = [_node_clue(block[a:b]) for a, b in zip(starts, ends, strict=True)]
-    return start, [replace(clue, cause=cause) for clue, cause in zip_longest(clues, clues[1:])]
+    records = [_node_record(block[a:b]) for a, b in zip(starts, ends, strict=True)]
+    return start, [
+        replace(record, cause=cause) for record, cause in zip_longest(records, records[1:])
+    ]
 
 
 def _node_start(lines: list[str]) -> int | None:
@@ -149,7 +159,7 @@ def _node_start(lines: list[str]) -> int | None:
     return end
 
 
-def _node_clue(lines: list[str]) -> Clue:
+def _node_record(lines: list[str]) -> ErrorRecord:
     found = _NODE_ERROR.search(lines[0])
     names = [name for name in (found[2], found[1]) if name] if found else []
     is_frame = [line.lstrip().startswith("at ") for line in lines]
@@ -157,7 +167,7 @@ def _node_clue(lines: list[str]) -> Clue:
     after = list(zip(lines, is_frame, strict=True))[first:]
     properties = "\n".join(line for line, frame in after if not frame)
     status = None if "AssertionError" in names else _NODE_STATUS.search(properties)
-    return Clue(
+    return ErrorRecord(
         names=names,
         message="\n".join([(found[3] or "") if found else lines[0].strip(), *lines[1:first]]),
         origin=" ".join(line for line, frame in after if frame and "node" in line),

@@ -1,4 +1,4 @@
-"""The clues in a Python exception, and in all that led to it."""
+"""Describes a Python exception and all that led to it."""
 
 import errno
 from collections import deque
@@ -10,8 +10,8 @@ from traceback import walk_tb
 from typing import Any
 
 from noslip.agents.outages import printed
-from noslip.agents.outages.error_kinds import Clue
-from noslip.agents.outages.network import places_of
+from noslip.agents.outages.error_kinds import ErrorRecord
+from noslip.agents.outages.network import stack_lines
 from noslip.core.http import declare_credentials
 
 _MOST_ERRORS = 200  # of one chain
@@ -20,12 +20,12 @@ _STDERR_CHARACTERS = 200_000
 _STATUS_NAMES = ("status_code", "status", "http_status")
 
 
-def clues_in(error: BaseException) -> list[Clue]:
+def clues_in(error: BaseException) -> list[ErrorRecord]:
     chain = list(_chain(error))
-    return [*map(_clue, chain), *_failed_responses(error), *_failed_programs(chain)]
+    return [*map(_record, chain), *_failed_responses(error), *_failed_programs(chain)]
 
 
-def _failed_programs(chain: list[BaseException]) -> Iterator[Clue]:
+def _failed_programs(chain: list[BaseException]) -> Iterator[ErrorRecord]:
     """A program that the agent ran is judged as a command agent is."""
     for error in chain:
         if isinstance(error, CalledProcessError) and error.returncode > 0:
@@ -50,19 +50,19 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
                     pending.append(held)
 
 
-def _clue(error: BaseException, *, with_cause: bool = True) -> Clue:
+def _record(error: BaseException, *, with_cause: bool = True) -> ErrorRecord:
     classes = type(error).__mro__[:-2]
     response, cause = _get(error, "response"), error.__cause__ or error.__context__
     with suppress(Exception):  # a server may echo them in its error
         declare_credentials(dict(_get(_get(error, "request"), "headers") or {}))
-    return Clue(
+    return ErrorRecord(
         names=[cls.__name__ for cls in classes],
         message=_text(error),
         origin=" ".join(str(cls.__module__) for cls in classes),
         status=_status(response) or _status(error) or _google_status(error),
         codes=_codes(error, response),
-        stack=places_of(walk_tb(error.__traceback__)),
-        cause=_clue(cause, with_cause=False) if with_cause and cause is not None else None,
+        stack=stack_lines(walk_tb(error.__traceback__)),
+        cause=_record(cause, with_cause=False) if with_cause and cause is not None else None,
     )
 
 
@@ -92,7 +92,7 @@ def _codes(error: BaseException, response: Any) -> str:
     return _text(body or "")[:_BODY_CHARACTERS]
 
 
-def _failed_responses(error: BaseException) -> Iterator[Clue]:
+def _failed_responses(error: BaseException) -> Iterator[ErrorRecord]:
     """Code that never checks a status trips over the error page, with the response in hand."""
     for frame, _ in walk_tb(error.__traceback__):
         if frame.f_locals is frame.f_globals or _is_ours(frame.f_globals):
@@ -102,7 +102,9 @@ def _failed_responses(error: BaseException) -> Iterator[Clue]:
             is_response = name in ("Response", "HTTPResponse", "ClientResponse")
             if is_response and (status := _status(value)) and (status == 429 or status >= 500):
                 origin = str(type(value).__module__)
-                yield Clue(names=[name], message=f"HTTP {status}", origin=origin, status=status)
+                yield ErrorRecord(
+                    names=[name], message=f"HTTP {status}", origin=origin, status=status
+                )
 
 
 def _is_ours(module: Mapping[str, Any]) -> bool:
