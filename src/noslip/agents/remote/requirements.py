@@ -15,7 +15,13 @@ from noslip.core.files import digest_files
 from noslip.usercode.dependencies import is_users
 
 # Modules that look something up on behalf of their caller.
-_INTERMEDIARIES = ("os.", "collections.abc.", "importlib.", "noslip.usercode.namespaces.")
+_INTERMEDIARIES = (
+    "os.",
+    "collections.abc.",
+    "importlib.",
+    "noslip.runtime.imports.",
+    "noslip.usercode.namespaces.",
+)
 
 
 class MissedLookups:

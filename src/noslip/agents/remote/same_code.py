@@ -8,8 +8,8 @@ from pathlib import Path
 
 from noslip.agents.base import Agent
 from noslip.runtime.import_guard import CHECKOUT, COPIES, WORKTREE
-from noslip.usercode.dependencies import News, absolute, is_code
-from noslip.usercode.native import outside_imports, text_of
+from noslip.usercode.dependencies import News, absolute, is_code, text_of
+from noslip.usercode.native import outside_imports
 
 _UNGUARDED = re.compile(r"""(python[\d.]*|executable)(["',\s]+-\w+)*?["',\s]+-[a-zA-Z]*[EIS]""")
 
