@@ -264,6 +264,7 @@ def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
         import io, logging, os, subprocess, sys, threading, time
         logging.basicConfig(level="INFO")
         print("::error::at import")
+        together = threading.Barrier(5)
         def run(i):
             print("::error::printed" * 100_000)
             logging.info("::error::logged")
@@ -273,6 +274,7 @@ def test_an_unruly_agent_breaks_neither_the_run_nor_the_log(project, server):
             dying = threading.Thread(target=exec, args=["raise OSError('x ::error::thread')"])
             dying.start()
             dying.join()
+            together.wait()  # before sample 3 takes stdout from the others
             if i == 0:
                 sys.exit(0)
             if i == 1:
