@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 
-from noslip.bisection.ends import BisectRuler
+from noslip.bisection.ends import EndGates
 from noslip.bisection.procedure import run_bisection
 from noslip.core.records import USAGE_METRICS, Case, Metric, Output, Score
 from noslip.datasets.dataset import Dataset
@@ -96,7 +96,7 @@ def in_memory(history, seed):
     sizes = {"min_effect": 0.1, "detect": 0.2} if history.shape == "latency" else {}
     gates = [RegressionOptions(metric=history.metric, **sizes)]
     dataset = Dataset(Case(f"c{case:06}", case) for case in range(size))
-    ruler = BisectRuler(dataset, metrics, gates, np.zeros(size, bool))
+    ruler = EndGates(dataset, metrics, gates, np.zeros(size, bool))
     outcome = asyncio.run(run_bisection(history, commits, ruler, seed))
     return [(step.good + 1, step.bad) for step in outcome.steps]
 

@@ -13,7 +13,7 @@ import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
-from noslip.canary.live_tests import start_trial
+from noslip.canary.live_tests import start_live_test
 from noslip.core.records import Metric
 from noslip.gates.regression import RegressionOptions
 
@@ -73,7 +73,7 @@ class Run(NamedTuple):
 
 def simulate(world: World, seed: object, traces: int = TRACES) -> Run:
     rng, passed = random.Random(str(seed)), math.inf
-    test = start_trial(RegressionOptions(metric="m"), Metric("m"), ALPHA, world.previous)
+    test = start_live_test(RegressionOptions(metric="m"), Metric("m"), ALPHA, world.previous)
     for step in range(traces):
         time = step / traces
         new, level = rng.random() < world.share(time), world.level(time)

@@ -23,7 +23,7 @@ from noslip.config.section import Section
 from noslip.core.records import Case, Chunk, Output, ToolCall, Trace
 from noslip.graders import KINDS, build_grader
 from noslip.graders.base import GraderContext
-from noslip.providers import Models
+from noslip.run_scope import RunScope
 
 SIZES = {"usual": 1, "100 times": 100}
 SECONDS = 0.1  # of CPU for each cell
@@ -132,12 +132,12 @@ async def measure(folder, port, options):
     (folder / "shop.sql").write_text(DATABASE)
     (folder / "checks.py").write_text("def short(output): return len(output) < 1000")
     project, rows = load_project(folder / "noslip.yaml"), {}
-    async with Models(project) as models:
+    async with RunScope(project) as scope:
         for size in SIZES.values():
             for name, given, output, expected in workloads(size, options.local):
                 if (kind := name.partition(",")[0]) in (options.types or [kind]):
                     section = Section({"type": kind} | given, "bench")
-                    grader = build_grader(section, GraderContext(project, "bench", models, "m"))
+                    grader = build_grader(section, GraderContext(scope, "bench", "m"))
                     case = Case("case", "What does it cost?", expected)
                     rows.setdefault(name, []).append(await milliseconds(grader, case, output))
     return rows

@@ -17,7 +17,7 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.reference import Reference
 from noslip.gates.regression import LATENCY_DEFAULTS, RegressionOptions
 from noslip.planning.simulation import simulate
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.suites.prepared import PreparedSuite
 from worlds import add_night
 
 CASES, REPEATS = 100, 3

@@ -17,7 +17,7 @@ from noslip.gates.reference import Reference
 from noslip.gates.regression import RegressionOptions
 from noslip.planning.simulation import simulate
 from noslip.promotion.window import add_run
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.suites.prepared import PreparedSuite
 
 DROP = 0.05
 
@@ -93,7 +93,7 @@ class World:
     nights: int = 7
     repeats: int = 3
     continuous: float = 0  # a beta's concentration; 0 means pass or fail
-    weather: float = 0  # the standard deviation of a whole run's level
+    run_sd: float = 0  # the standard deviation of a whole run's level
 
     def __post_init__(self):
         size = len(self.truth)
@@ -110,8 +110,8 @@ class World:
 
     def agent(self, truth, names):
         rng = self.rng
-        if self.weather:
-            truth = odds_shifted(truth, rng.normal(0, self.weather))
+        if self.run_sd:
+            truth = odds_shifted(truth, rng.normal(0, self.run_sd))
 
         def draw(cases):
             level = truth[cases].clip(1e-9, 1 - 1e-9)

@@ -9,7 +9,7 @@ from noslip.api.workflows import Deferral
 from noslip.baseline.certificate import Certificate
 from noslip.baseline.quarantine import QuarantineEntry
 from noslip.bisection.report import BisectResult, Blame, Suspect
-from noslip.calibration.findings import Calibration, Disagreement
+from noslip.calibration.figures import Calibration, Disagreement
 from noslip.canary.launch import CanaryOutcome
 from noslip.core.errors import StorageError
 from noslip.core.records import Failure, Metric, ModelCall, Sample
@@ -33,7 +33,7 @@ from noslip.curation.diff import Change, Difference
 from noslip.curation.importing.import_result import ImportResult
 from noslip.curation.split import Split
 from noslip.datasets.row import Row
-from noslip.planning import Reach, Spending, SuitePlan, TierPlan
+from noslip.planning.planner import Reach, Spending, SuitePlan, TierPlan
 from noslip.project.check import Checkup
 from noslip.project.prune import Pruned
 from noslip.promotion.promote import Promotion

@@ -6,7 +6,7 @@ import pytest
 
 from noslip import NoslipError
 from noslip.agents import recorded
-from noslip.runner import execute
+from noslip.runner.sampling import execute
 from noslip.usercode import calling
 from support.harness import FLOOR, samples
 

@@ -11,9 +11,9 @@ from noslip.agents.trial_runner import AgentHalted
 from noslip.config.project import load_project
 from noslip.core.masking import redact
 from noslip.core.worktrees import temporary_worktrees
-from noslip.providers import Models
-from noslip.runner.sampler import Sampler
-from noslip.runner.spec import define_suite
+from noslip.run_scope import RunScope
+from noslip.runner.sampling.sampler import Sampler
+from noslip.runner.suites.spec import define_suite
 from noslip.workers.worktree import WorktreeLauncher
 
 
@@ -23,11 +23,11 @@ async def samplers_at(project, *commits):
     config = load_project(project.config)
     with temporary_worktrees(config.root) as worktrees:
         launcher = WorktreeLauncher(worktrees, config.root, commits[0], commits[-1])
-        async with Models(config) as models:
-            spec = define_suite(config, "main", models)
-            place = launcher, config, "main", spec.dataset, models
+        async with RunScope(config) as scope:
+            spec = define_suite(scope, "main")
+            place = launcher, scope, "main", spec.dataset
             agents = [(await agent_at(commit, *place)).agent for commit in commits]
-            agents.append(spec.agent(models))
+            agents.append(spec.agent())
             yield list(spec.dataset), [Sampler(agent, spec.grading, 0, None) for agent in agents]
 
 

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from noslip.agents.outages.error_kinds import outage_among
-from noslip.agents.outages.printed import clues_in
+from noslip.agents.outages.printed import error_records
 from support.harness import configure, run, samples, stop_soon
 from support.model_server import HANG, Fault
 
@@ -175,8 +175,8 @@ def test_nothing_that_was_printed_before_a_bug_makes_it_an_outage(lines):
         {}["answer"]
     except KeyError:
         printed = "\n".join([*lines, "", traceback.format_exc()])
-    outage_among(clues_in("\n".join(lines)))
-    assert outage_among(clues_in(printed)) is None
+    outage_among(error_records("\n".join(lines)))
+    assert outage_among(error_records(printed)) is None
 
 
 def test_an_exception_whose_attributes_raise_costs_only_its_sample(project, server, write):
@@ -283,11 +283,11 @@ def test_an_http_agent_that_does_not_find_some_cases_crashed(
 
 
 @pytest.mark.parametrize(("trouble", "after"), [(Fault(404), 0), (Fault(404), 20), (HANG, 20)])
-def test_an_http_agent_that_is_gone_is_no_regression(project, server, monkeypatch, trouble, after):
+def test_an_http_agent_that_is_gone_is_no_regression(project, server, monkeypatch, problem, after):
     stop_soon(monkeypatch)
-    server.script = lambda seen: ANSWER if seen.number < after else trouble
+    server.script = lambda seen: ANSWER if seen.number < after else problem
     project.cases(200)
-    configure(project, server, {"http": server.origin, "timeout": 0.4 if trouble is HANG else 60})
+    configure(project, server, {"http": server.origin, "timeout": 0.4 if problem is HANG else 60})
     assert project.cli("run", "--tier", "once").code == 3
     assert "crashed" not in {sample.outcome for sample in samples(project)}
     assert len(server.requests) < 100

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bisect_trial import History, in_memory, judged, make_history, textbook_calls
 from noslip.agents.trial_runner import AgentHalted
-from noslip.bisection.ends import BisectRuler
+from noslip.bisection.ends import EndGates
 from noslip.bisection.probes import DoesNotRun
 from noslip.bisection.procedure import run_bisection
 from noslip.core.errors import Halt
@@ -39,7 +39,7 @@ def search(history, take=None, gates=({},), quarantined=slice(0)):
     left_out = np.zeros(size, bool)
     left_out[quarantined] = True
     options = [RegressionOptions(metric="correct", **gate) for gate in gates]
-    ruler = BisectRuler(dataset, {"correct": Metric("correct")}, options, left_out)
+    ruler = EndGates(dataset, {"correct": Metric("correct")}, options, left_out)
     source = type("Source", (), {"take": staticmethod(take or history.take)})()
     return asyncio.run(run_bisection(source, commits, ruler, 0))
 

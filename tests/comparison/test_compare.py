@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from noslip.comparison import Locator, compare_stored
+from noslip.comparison.compare import Locator, compare_stored
 from noslip.comparison.readers import read_results
 from noslip.core.errors import NoslipError
 from noslip.store.runs import Store

@@ -49,7 +49,7 @@ def test_many_gates_and_slices_share_one_false_red_budget():
 @pytest.mark.parametrize("nights", [1, 7])
 @pytest.mark.slow
 def test_nights_that_run_high_or_low_are_not_regressions(nights):
-    found = worlds(25, (0.25, 0.08), cases=1500, weather=0.01, nights=nights)
+    found = worlds(25, (0.25, 0.08), cases=1500, run_sd=0.01, nights=nights)
     assert sum(w.run(w.truth, "nightly").verdict == "fail" for w in found for _ in range(8)) <= 7
 
 

@@ -9,18 +9,18 @@ from noslip.config.section import Section
 from noslip.core.records import Case, Output, ToolCall, Trace
 from noslip.graders import build_grader
 from noslip.graders.base import GraderContext
-from noslip.providers import Models
+from noslip.run_scope import RunScope
 
 
 class Bench:
     def __init__(self, project):
         project.configure()
-        loaded = load_project(project.config)
-        self._parts = loaded, "main", Models(loaded), "metric"
+        self.scope = RunScope(load_project(project.config))
 
     def build(self, options, guards=False):
         options = {"type": options} if isinstance(options, str) else options
-        return build_grader(Section(options, "noslip.yaml"), GraderContext(*self._parts, guards))
+        context = GraderContext(self.scope, "main", "metric", guards)
+        return build_grader(Section(options, "noslip.yaml"), context)
 
     def __call__(self, options, answer, expected=None, *, guards=False, input="", **fields):
         output = answer if isinstance(answer, Output) else Output(answer)
@@ -33,7 +33,9 @@ class Bench:
 
 @pytest.fixture(name="grade")
 def grade_fixture(project):
-    return Bench(project)
+    bench = Bench(project)
+    yield bench
+    asyncio.run(bench.scope.aclose())
 
 
 def calls(*made, **trace):

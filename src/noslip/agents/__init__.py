@@ -38,5 +38,5 @@ def build_agent(section: Section, context: AgentContext) -> Agent:
         setup = read_sample_setup(options, context)
         answer = with_conversations(agent.answer, options, context)
         files = [*agent.files, *setup.files]
-        agent = replace(agent, answer=answer, files=files, setting=setup)
+        agent = replace(agent, answer=answer, files=files, setup=setup)
     return replace(agent, models=context.models, observers=context.observers)

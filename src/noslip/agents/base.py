@@ -14,6 +14,7 @@ from noslip.core.files import shown
 from noslip.core.records import Case, Output
 from noslip.datasets.dataset import Dataset
 from noslip.providers import Models
+from noslip.run_scope import RunScope
 from noslip.runtime.clock import parse_moment
 from noslip.usercode.dependencies import Observer
 
@@ -58,11 +59,18 @@ Answer = Callable[[Case, Trial], Awaitable[Output]]
 
 @dataclass(frozen=True)
 class AgentContext:
-    root: Path
+    scope: RunScope
     dataset: Dataset
-    models: Models
     section: Section = field(default_factory=lambda: Section({}, "the agent"))
     observers: list[Observer] = field(default_factory=list)  # a kind adds those of its code
+
+    @property
+    def root(self) -> Path:
+        return self.scope.project.root
+
+    @property
+    def models(self) -> Models:
+        return self.scope.models
 
     def case_section(self, case: Case) -> Section:
         """A case's further fields, for errors that name the case."""
@@ -91,7 +99,7 @@ class Agent:
     answer: Answer
     files: Sequence[Path] = ()  # its own code, as far as noslip can tell
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
-    setting: SampleSetup | None = None  # `build_agent` adds this and the rest
+    setup: SampleSetup | None = None  # `build_agent` adds this and the rest
     models: Models | None = None
     observers: Sequence[Observer] = ()  # of the files that it loads as it runs
 

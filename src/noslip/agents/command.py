@@ -45,7 +45,7 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
     if options.meter:
         from noslip.agents.metering.proxy import Proxy
 
-        proxy = Proxy(context.models, options)
+        proxy = Proxy(context.scope, options)
 
     async def answer(case: Case, trial: Trial) -> Output:
         variables = {
@@ -151,9 +151,9 @@ def _size(file: IO[bytes]) -> int:
 
 def _exit_error(status: int, stderr: IO[bytes]) -> Exception:
     from noslip.agents.outages.error_kinds import outage_among
-    from noslip.agents.outages.printed import clues_in
+    from noslip.agents.outages.printed import error_records
 
-    clues = clues_in(tail_of(stderr, _ERROR_CHARACTERS))
+    clues = error_records(tail_of(stderr, _ERROR_CHARACTERS))
     message = f"exit status {status}" + (f": {clues[0].headline}" if clues else "")
     outage = Unavailable(message) if status == EXIT_UNAVAILABLE else outage_among(clues)
     if outage is None or status < 0:  # a signal killed it, whatever it had said before

@@ -15,9 +15,9 @@ from noslip.core.text import encodable
 from noslip.runtime import probe
 from noslip.runtime.probe.sitecustomize import CALL, LOG, READ
 from noslip.usercode.dependencies import (
+    FileHashes,
     FileLog,
     ImportFinder,
-    Loaded,
     is_code,
     module_files,
     reachable,
@@ -39,7 +39,7 @@ class ProbeReport:
 class CommandFiles:
     def __init__(self, program: str, words: Sequence[str], root: Path) -> None:
         self._log, self._used = FileLog(), set[str]()
-        self._loaded = Loaded()
+        self._loaded = FileHashes()
         named = [root / word for word in words if os.path.isfile(root / word)]  # noqa: PTH113
         sources = [os.path.normpath(file) for file in named]
         search = [root, *(file.parent for file in named), root / "src"]
@@ -52,7 +52,7 @@ class CommandFiles:
         self.files = sorted(Path(file) for file in modules if Path(file).is_relative_to(root))
         self._note([(READ, file) for file in modules], seen=_loads_probe(program))
 
-    def loaded(self) -> Loaded:
+    def loaded(self) -> FileHashes:
         return self._loaded
 
     @contextmanager

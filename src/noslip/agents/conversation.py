@@ -9,7 +9,6 @@ from noslip.agents.outputs import FIGURES
 from noslip.agents.trial import Trial
 from noslip.core.errors import AgentFailed, Unavailable
 from noslip.core.records import Case, Output, Trace, as_text, plain
-from noslip.providers.attempt import ATTEMPT
 from noslip.providers.chat import ChatRequest
 from noslip.providers.model import Model
 from noslip.store.cache import Cache
@@ -104,20 +103,19 @@ async def _play(
         {"role": "user", "content": "The conversation so far:\n\n" + "\n\n".join(lines)},
     ]
     own = trial.attempt
-    aside = own.beside(reuse=own.reuse)
-    token = ATTEMPT.set(aside)
+    aside = own.beside(reuse=own.cache.reuse)
     try:
-        with own.paused():
+        with aside, own.clock.paused():
             reply = await model.chat(ChatRequest(messages=messages))
     except AgentFailed as error:
         raise Unavailable(f"the simulated user failed: {error}") from None
-    finally:
-        ATTEMPT.reset(token)
-    own.side_usd += aside.side_usd + (0.0 if reply.call.cached else reply.call.cost_usd or 0.0)
+    own.overhead_usd += aside.overhead_usd + (
+        0.0 if reply.call.cached else reply.call.cost_usd or 0.0
+    )
     if reply.refusal or not reply.text.strip():
-        cache.forget(aside.keys)
+        cache.forget(aside.cache.keys)
         raise Unavailable("the simulated user gave no message")
-    own.keys += aside.keys
+    own.cache.keys += aside.cache.keys
     return None if _DONE in reply.text else reply.text.strip()
 
 

@@ -13,12 +13,12 @@ from noslip.core.storable import MAX_MESSAGE
 from noslip.core.text import encodable, head, tail
 from noslip.usercode.loading import users_traceback
 
-PRINTED = "It printed:\n"  # in a failure's detail, after the traceback
+_PRINTED = "It printed:\n"  # in a failure's detail, after the traceback
 UNMEASURED = ("unavailable", "outage", "halted")  # every other kind of failure is a crash
 _MOST_CAUSES = 3
 
 
-class Named(Exception):
+class ClassifiedFailure(Exception):
     """A failure that was classified already, in a worker process or by the time limit."""
 
     def __init__(self, failure: Failure) -> None:
@@ -28,9 +28,9 @@ class Named(Exception):
 def outage_behind(error: BaseException) -> Halt | Unavailable | None:
     """What the error means, if something that the agent depends on is its cause."""
     from noslip.agents.outages.error_kinds import outage_among
-    from noslip.agents.outages.raised import clues_in
+    from noslip.agents.outages.raised import error_records
 
-    if outage := outage_among(clues_in(error)):
+    if outage := outage_among(error_records(error)):
         outage.detail = f"{users_traceback(error)}\n{_message(error)}".lstrip("\n")
     return outage
 
@@ -47,7 +47,7 @@ def failure_of(error: Exception, printed: str = "") -> Failure:
 
 
 def _failure_of(error: Exception, printed: str) -> Failure:
-    if isinstance(error, Named):
+    if isinstance(error, ClassifiedFailure):
         return _with_printed(error.failure, printed)
     if isinstance(error, AgentFailed):  # its cause is the agent's own, such as a sys.exit()
         error = (outage_behind(error.__cause__) if error.__cause__ else None) or error
@@ -71,7 +71,7 @@ def _with_printed(failure: Failure, printed: str) -> Failure:
     if not printed.strip():
         return failure
     before = f"{failure.detail}\n\n".lstrip("\n")
-    detail = f"{before}{PRINTED}{printed.strip()}"
+    detail = f"{before}{_PRINTED}{printed.strip()}"
     return replace(failure, detail=detail, printed_at=before.count("\n"))
 
 

@@ -56,7 +56,7 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         paths = {str(part): _steps(path) for part, path in http.paths.items()}
         paths["output"] = _steps(http.answer or "")
     final = tuple(status for status in http.crash_on if status != "timeout")
-    endpoint = context.models.adopt(Endpoint(url.source, http, final=final))
+    endpoint = context.models.register_endpoint(Endpoint(url.source, http, final=final))
     presence = PresenceCheck(options.timeout)
 
     def content(values: Variables, trial: Trial) -> bytes | None:
@@ -89,7 +89,7 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         values = variables(case, trial)
         response = await send(values, trial)
         if response.status in NOT_FOUND and response.status not in final:
-            with trial.attempt.paused():
+            with trial.attempt.clock.paused():
                 is_there = await presence.agent_is_there()
             if not is_there:
                 said = error_message(response.status, response.body)

@@ -18,7 +18,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Output, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
-from noslip.usercode.watchdog import Limit
+from noslip.usercode.watchdog import WatchdogLimit
 
 
 def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
@@ -31,7 +31,7 @@ def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
         context.observers.append(isolated)
     else:
         toolbox = Toolbox.unloaded(options, context)
-        unlimited, codes = in_process(options, context.root, toolbox, context.models.closing)
+        unlimited, codes = in_process(options, context.root, toolbox, context.scope)
         answer = _with_watchdog(unlimited, options)
         files = [*codes[0].files, *(toolbox.files if toolbox else ())]
         context.observers.extend(codes)
@@ -47,7 +47,7 @@ def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
 
 
 def _with_watchdog(answer: Answer, options: PythonAgentOptions) -> Answer:
-    limit = Limit(
+    limit = WatchdogLimit(
         options.timeout,
         f"The agent {options.python}",
         "Give it `isolation: process`, which loses only that sample. "
@@ -55,7 +55,7 @@ def _with_watchdog(answer: Answer, options: PythonAgentOptions) -> Answer:
     )
 
     async def limited(case: Case, trial: Trial) -> Output:
-        with limit.prepare(trial.attempt.paused):
+        with limit.prepare(trial.attempt.clock.paused):
             return await answer(case, trial)
 
     return limited

@@ -16,7 +16,7 @@ from noslip.core.records import Case, Output
 from noslip.core.text import some
 from noslip.datasets.cases import derived_id, label, mapped, source_columns
 from noslip.datasets.dataset import Dataset
-from noslip.datasets.rows import read_rows
+from noslip.datasets.formats import read_rows
 
 _BYTES_IN_MEMORY = 32 * 2**20  # of answers; more than that wait in a temporary file
 _SPACED_KEYS = {key.replace("_", " "): key for key in ENVELOPE_KEYS}  # as in "Tool Calls"
@@ -31,7 +31,7 @@ def recorded_agent(options: RecordedOptions, context: AgentContext) -> Agent:
     if isinstance(source, str):
         source = DatasetOptions(path=source)
     path, dataset = context.root / source.path, context.dataset
-    spool = context.models.closing.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
+    spool = context.scope.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
     offsets: dict[str, list[int]] = {}
     try:
         for case_id, output in _answers(path, source, dataset):

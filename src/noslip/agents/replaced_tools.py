@@ -106,7 +106,7 @@ class ToolGuard:
     async def settle(self, trial: Trial) -> None:
         """Stops the sample if a call was refused. A job that it left behind gets a moment first."""
         if self._threads() or multiprocessing.active_children():
-            with trial.attempt.paused():
+            with trial.attempt.clock.paused():
                 await asyncio.sleep(_SETTLE_SECONDS)
         with suppress(OSError):
             trial.stop(_refusal(self._log.read_text("utf-8").partition("\n")[0] or "A function"))

@@ -5,7 +5,7 @@ from noslip.core.environment import expand
 from noslip.core.errors import NoslipError
 from noslip.core.files import matching
 from noslip.core.text import some
-from noslip.runtime.clock import ambient_clock, parse_moment
+from noslip.runtime.clock import parse_moment, per_call_clock
 
 
 def read_sample_setup(options: LiveOptions, context: AgentContext) -> SampleSetup:
@@ -17,7 +17,7 @@ def read_sample_setup(options: LiveOptions, context: AgentContext) -> SampleSetu
             with context.case_section(case).blamed():
                 parse_moment(case.fields["clock"])
     if now or own_clocks:
-        context.models.closing.enter_context(ambient_clock())
+        context.scope.enter_context(per_call_clock())
     if not (cache := options.cache):
         return SampleSetup(options.budget, now, context.root)
     with context.section["cache"].blamed():

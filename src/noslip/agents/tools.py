@@ -83,9 +83,9 @@ class Toolbox:
         check_tools(options, context)
         if not (options.tools or options.recording or "mocks" in context.dataset.fields):
             return None
-        toolbox = cls(options, context.root, context.section, context.models.closing)
+        toolbox = cls(options, context.root, context.section, context.scope)
         if toolbox.recording and options.record:
-            context.models.closing.callback(toolbox.recording.save)
+            context.scope.callback(toolbox.recording.save)
         return toolbox
 
     def __init__(

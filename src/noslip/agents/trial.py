@@ -196,9 +196,9 @@ class Trial(UserCall):
         """The agent's own call to a provider begins or ends. A hang there is not the agent's."""
         if opening:
             self.unmetered_calls += 1
-            self.attempt.in_flight.append(time.monotonic())
-        elif self.attempt.in_flight:
-            self.attempt.in_flight.pop()
+            self.attempt.clock.in_flight.append(time.monotonic())
+        elif self.attempt.clock.in_flight:
+            self.attempt.clock.in_flight.pop()
             self.provider_fault = fault
 
     def note_call(self, layer: str, address: str, failure: str) -> None:
@@ -211,11 +211,11 @@ class Trial(UserCall):
 
     def waits_on_network(self, seconds: float | None) -> None:
         """The agent has been in one network call for so long, or with None is in none."""
-        self._waiting_since = None if seconds is None else self.attempt.elapsed() - seconds
+        self._waiting_since = None if seconds is None else self.attempt.clock.elapsed() - seconds
 
     def network_wait(self) -> float:
         since = self._waiting_since
-        return 0.0 if since is None else self.attempt.elapsed() - since
+        return 0.0 if since is None else self.attempt.clock.elapsed() - since
 
 
 def current_trial() -> Trial | None:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from noslip.agents.base import Agent
-from noslip.agents.failures import Named, failure_of
+from noslip.agents.failures import ClassifiedFailure, failure_of
 from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
 from noslip.core.errors import Halt, Outage
 from noslip.core.records import Case, Failure, ModelCall, Output
 from noslip.providers import Models, prices
-from noslip.providers.attempt import ATTEMPT, Attempt
+from noslip.providers.attempt import Attempt
 from noslip.providers.budget import Budget
 from noslip.providers.chat import Usage
 from noslip.runtime.call_context import Stopped
@@ -36,22 +36,21 @@ async def run_trial(
 ) -> tuple[Trial, Output]:
     """When it fails or is cut short, `trial.stopped` says why."""
     trial = Trial(case.id, attempt.repeat, seed, attempt)
-    if agent.setting:
-        agent.setting.apply(case, trial)
-    token = ATTEMPT.set(attempt)
+    if agent.setup:
+        agent.setup.apply(case, trial)
     try:
-        return trial, await _TimeLimit(agent, trial, budget).answer(case)
+        with attempt:
+            return trial, await _TrialTimeout(agent, trial, budget).answer(case)
     except LoopBlocked:  # another sample had the event loop, so this one starts afresh
         if trial.stopped is None:
             raise asyncio.CancelledError from None
         if failure_of(trial.stopped).kind == "timeout":
-            attempt.started, attempt.delay, attempt.again = time.monotonic(), 0.0, True
-            attempt.keys.clear()
+            attempt.clock.restart()
+            attempt.cache.resumed = True
+            attempt.cache.keys.clear()
             return await run_trial(agent, case, attempt, seed, budget)
     except Exception as error:
         trial.stop(error)
-    finally:
-        ATTEMPT.reset(token)
     return trial, Output()
 
 
@@ -76,7 +75,7 @@ def _priced(call: ModelCall, models: Models | None) -> ModelCall:
     return replace(call, cost_usd=prices.cost(usage, (call.model,), given))
 
 
-class _TimeLimit:
+class _TrialTimeout:
     def __init__(self, agent: Agent, trial: Trial, budget: Budget) -> None:
         self._agent, self._trial, self._budget = agent, trial, budget
         self._loop = asyncio.get_running_loop()
@@ -86,7 +85,7 @@ class _TimeLimit:
     async def answer(self, case: Case) -> Output:
         trial = self._trial
         trial.on_stop = self._interrupt
-        trial.attempt.patience = self._agent.options.timeout
+        trial.attempt.clock.call_timeout = self._agent.options.timeout
         self._check_in(self._agent.options.timeout)
         try:
             async with asyncio.timeout(None) as self._limit:
@@ -107,13 +106,13 @@ class _TimeLimit:
     def _check(self) -> None:
         trial, timeout = self._trial, self._agent.options.timeout
         attempt, now = trial.attempt, time.monotonic()
-        left = timeout - attempt.elapsed()
-        hanging = is_hang(now - min(attempt.in_flight, default=now), timeout)
+        left = timeout - attempt.clock.elapsed()
+        hanging = is_hang(now - min(attempt.clock.in_flight, default=now), timeout)
         if self._budget.seconds_left() <= 0 and (halt := self._budget.spent()):
             trial.stop(halt)
-        elif attempt.waiting or left > 0:
+        elif attempt.clock.waiting or left > 0:
             self._held_up = self._held_up and left <= 0
-            self._check_in(_RECHECK_SECONDS if attempt.waiting else left)
+            self._check_in(_RECHECK_SECONDS if attempt.clock.waiting else left)
         elif hanging and not trial.unmetered_calls:  # the call will be cut and sent again
             self._held_up = True
             self._check_in(_RECHECK_SECONDS)
@@ -122,7 +121,7 @@ class _TimeLimit:
         elif is_hang(trial.network_wait(), timeout):
             trial.stop(Outage(f"a server gave no reply within the agent's {timeout:g} s"))
         else:
-            trial.stop(Named(Failure("timeout", f"no answer within {timeout:g} s")))
+            trial.stop(ClassifiedFailure(Failure("timeout", f"no answer within {timeout:g} s")))
 
     def _interrupt(self) -> None:
         with suppress(RuntimeError):  # the run ended as an abandoned thread got here

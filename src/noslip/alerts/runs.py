@@ -74,7 +74,7 @@ def _findings(suite: SuiteResult) -> Iterator[str]:
         if len(gates) > _MAX_GATES:
             yield f"- and {plural(len(gates) - _MAX_GATES, 'more gate')}"
     if suite.verdict == "fail" and (moves := (*suite.broken, *suite.moved)):
-        worst = [move.name for move in digest.one_a_case(moves)[:_MAX_CASES]]
+        worst = [move.name for move in digest.first_per_case(moves)[:_MAX_CASES]]
         broken = f" ({wording.broken(suite)})" if suite.broken else ""
         yield f"Worst cases: {some(worst)}{broken}"
     if suite.samples.total:

@@ -33,9 +33,9 @@ def promote(
     """
     name = fspath(run)
     if Path(name.partition("#")[0]).suffix or Path(name).is_file():
-        from noslip.comparison.promotion import promote_file
+        from noslip.comparison.baselines import promote_file
 
-        return wait_for(promote_file(name, *_file_context(config_path, options), suite))
+        return promote_file(name, *_file_context(config_path, options), suite)
     if suite or any(options.values()):
         raise NoslipError("A stored run is promoted whole, so it takes no option but the config.")
     project = project_at(config_path)
@@ -55,12 +55,12 @@ def accept(
 ) -> list[str]:
     """Accept the regression in the latest run, or in `file`. Returns what was done, in words."""
     if file:
-        from noslip.comparison.promotion import accept_file
+        from noslip.comparison.baselines import accept_file
 
         if len(suites) > 1:
             raise NoslipError("With a file, name only one suite.")
         context, suite = _file_context(config, options), suites[0] if suites else None
-        return wait_for(accept_file(fspath(file), *context, suite, reason, up_to))
+        return accept_file(fspath(file), *context, suite, reason, up_to)
     from noslip.promotion.accept import accept as accept_latest
 
     if any(options.values()):

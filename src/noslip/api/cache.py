@@ -26,8 +26,8 @@ def info(config: Config = DEFAULT_FILE) -> CacheInfo:
     with closing(Cache(project_at(config).root)) as cache:
         usage = cache.usage()
         if not cache.usable:
-            raise StorageError(cache.trouble)
-        return CacheInfo(usage, cache.trouble or None)
+            raise StorageError(cache.problem)
+        return CacheInfo(usage, cache.problem or None)
 
 
 @validated

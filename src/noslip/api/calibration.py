@@ -6,7 +6,7 @@ from pathlib import Path
 from noslip import calibration
 from noslip.api.arguments import Config, Names, Share, StrPath, project_at, validated
 from noslip.api.waiting import wait_for
-from noslip.calibration.findings import Calibration
+from noslip.calibration.figures import Calibration
 from noslip.config.project import DEFAULT_FILE
 from noslip.core.errors import NoslipError
 from noslip.graders.judging.certification import Requirement

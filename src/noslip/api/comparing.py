@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from noslip.api.arguments import Config, Names, StrPath, project_at, validated
 from noslip.api.result import Result, ResultOrigin
-from noslip.api.waiting import wait_for
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError
 from noslip.core.results import Policy
@@ -43,7 +42,7 @@ def compare(
 
     With `config`, its gates apply. The comparison is stored beside it, or in the working folder.
     """
-    from noslip.comparison import compare as compare_sides
+    from noslip.comparison.compare import compare as compare_sides
 
     project = project_at(config) if config else None
     origin = ResultOrigin(project or Path.cwd() / DEFAULT_FILE)
@@ -53,7 +52,7 @@ def compare(
             (stores.enter_context(s._store()), s.id) if isinstance(s, Result) else fspath(s)
             for s in (baseline, candidate)
         )
-        run = wait_for(compare_sides(before, after, origin.root, gating, suites))
+        run = compare_sides(before, after, origin.root, gating, suites)
     return Result._of(run, origin)
 
 

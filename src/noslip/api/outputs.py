@@ -65,7 +65,7 @@ def _texts(data: object) -> Iterator[str]:
 
 def _named(root: Path, pattern: str) -> Iterator[Path]:
     """After a # comes a workbook's sheet, or one of a results file's systems."""
-    from noslip.datasets.rows import find_files
+    from noslip.datasets.formats import find_files
 
     parts = pattern.split("#")
     yield from (root / "#".join(parts[: n + 1]) for n in range(len(parts)))

@@ -6,9 +6,9 @@ from typing import Any
 from noslip.api.arguments import Config, Names, Seed, StrPath, project_at, validated
 from noslip.api.waiting import wait_for
 from noslip.config.project import DEFAULT_FILE
-from noslip.planning import SuitePlan, plan_project
-from noslip.project import init_project
+from noslip.planning.planner import SuitePlan, plan_project
 from noslip.project.check import Checkup, check_project
+from noslip.project.init import init_project
 from noslip.project.schema import config_schema
 
 

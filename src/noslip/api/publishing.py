@@ -17,11 +17,11 @@ from noslip.api.waiting import wait_for
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER
 from noslip.core.errors import NoslipError, StorageError
+from noslip.core.git import path_in_repository
 from noslip.core.masking import redact
 from noslip.core.text import encodable
 from noslip.gates.verdict import EXIT_CODES, Conclusion
-from noslip.runner.changes import path_in_repository
-from noslip.runner.header import RunHeader
+from noslip.runner.results.header import RunHeader
 
 
 class Console(Protocol):

@@ -1,6 +1,7 @@
 """`noslip.quarantine`: cases that run and are reported, but do not block."""
 
 from noslip.api.arguments import Config, Names, project_at, validated
+from noslip.api.waiting import wait_for
 from noslip.baseline.quarantine import QuarantineEntry
 from noslip.config.project import DEFAULT_FILE
 from noslip.core.errors import NoslipError
@@ -14,7 +15,7 @@ def add(ids: Names, *, reason: str, config: Config = DEFAULT_FILE, suites: Names
     """Put cases in quarantine, and return the name of their suite."""
     if not ids:
         raise NoslipError("Name at least one case.")
-    return quarantine.add(project_at(config), ids, reason, suites)
+    return wait_for(quarantine.add(project_at(config), ids, reason, suites))
 
 
 @validated

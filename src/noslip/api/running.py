@@ -84,8 +84,8 @@ def merge(
 
 async def _run(config: Config, progress: Progress | None = None, **options: Any) -> Result:
     # Imported here so that, under `arun`, the caller's loop does not wait for numpy.
-    from noslip.runner.live import run_project
     from noslip.runner.options import RunOptions
+    from noslip.runner.run import run_project
     from noslip.runner.shards import parse_shard
 
     shard = parse_shard(text) if (text := options.pop("shard", None)) else None

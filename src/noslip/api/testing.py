@@ -11,9 +11,8 @@ from noslip.config.tiers import find_tier
 from noslip.core.files import write_json
 from noslip.core.results import RunResult
 from noslip.gates.verdict import Conclusion, conclude_gates
-from noslip.providers import Models
 from noslip.reports.assertion import explain
-from noslip.runner.spec import define_suite
+from noslip.runner.suites.spec import load_suites
 from noslip.store.database import FOLDER
 
 GateKey = tuple[str, str, str | None]  # a gate's type, metric and `by`
@@ -23,9 +22,8 @@ def gate_keys(project: Project, tier: str) -> dict[str, list[GateKey]]:
     """The tier's gates, by suite. The suites are validated, and no agent is loaded."""
 
     async def define() -> dict[str, list[GateKey]]:
-        async with Models(project) as models:
-            specs = [define_suite(project, name, models) for name in project.suites()]
-        return {s.name: [(g.type, g.metric, g.by) for g in s.gates_of(tier)] for s in specs}
+        async with load_suites(project) as specs:
+            return {s.name: [(g.type, g.metric, g.by) for g in s.gates_of(tier)] for s in specs}
 
     find_tier(project.tiers, tier)
     return wait_for(define())

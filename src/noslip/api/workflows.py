@@ -14,7 +14,7 @@ from noslip.ci.proposal import propose
 from noslip.ci.setup import project_name
 from noslip.ci.workflows import Choices, write_github, write_gitlab
 from noslip.config.project import DEFAULT_FILE
-from noslip.runner.base_review import change_notices
+from noslip.runner.base_ref.review import change_notices
 from noslip.store import portable
 from noslip.store.runs import Store
 

@@ -58,7 +58,7 @@ class Ends:
 
 
 @dataclass(frozen=True)
-class BisectRuler:
+class EndGates:
     """The suite's regression gates, applied to BAD's scores with GOOD's as a concurrent control."""
 
     dataset: Dataset
@@ -104,12 +104,12 @@ class BisectRuler:
         return Loss(metric, tries, cases, -change if metric.higher_is_better else change)
 
 
-async def compare_ends(probes: Probes, ruler: BisectRuler, seed: int) -> Ends:
+async def compare_ends(probes: Probes, ruler: EndGates, seed: int) -> Ends:
     return await _EndSampler(probes, ruler).run(seed)
 
 
 class _EndSampler:
-    def __init__(self, probes: Probes, ruler: BisectRuler) -> None:
+    def __init__(self, probes: Probes, ruler: EndGates) -> None:
         self._probes, self._ruler = probes, ruler
         self._metrics = {gate.metric: ruler.metrics[gate.metric] for gate in ruler.gates}
         self._block = max(tries.k if (tries := g.tries(_TRIES)) else 1 for g in ruler.gates)

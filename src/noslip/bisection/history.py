@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
-from noslip.core.git import git
-from noslip.runner.changes import repository_root
+from noslip.core.git import git, repository_root
 
 
 class Commit(Struct, frozen=True):

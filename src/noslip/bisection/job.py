@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from noslip.bisection.ends import BisectRuler
+from noslip.bisection.ends import EndGates
 from noslip.bisection.history import Commit, checkout_of, read_history
 from noslip.bisection.probes import DoesNotRun
 from noslip.bisection.procedure import DEFAULT_CONFIDENCE, run_bisection
@@ -21,10 +21,10 @@ from noslip.core.records import USAGE_METRICS
 from noslip.core.text import some
 from noslip.core.worktrees import temporary_worktrees, without_git_redirections
 from noslip.gates.regression import RegressionOptions
-from noslip.providers import Models
-from noslip.runner.execute import Progress
-from noslip.runner.grading import Unmeasurable
-from noslip.runner.spec import SuiteSpec, define_suite
+from noslip.run_scope import RunScope
+from noslip.runner.sampling.execute import Progress
+from noslip.runner.sampling.grading import Unmeasurable
+from noslip.runner.suites.spec import SuiteSpec, define_suite
 from noslip.runtime.signals import cancel_when_terminated
 from noslip.store.bisect_journal import BisectJournal
 from noslip.workers.worktree import WorktreeLauncher
@@ -58,9 +58,9 @@ async def bisect(
         good, bad = history[0].hash, history[-1].hash
         worktrees = stack.enter_context(temporary_worktrees(checkout))
         journal = stack.enter_context(closing(BisectJournal(project.root)))
-        models = await stack.enter_async_context(Models(project))
-        models.gateway.budget.limits = find_tier(project.tiers, options.tier).budget
-        spec = _define(project, options, models)
+        scope = await stack.enter_async_context(RunScope(project))
+        scope.models.gateway.budget.limits = find_tier(project.tiers, options.tier).budget
+        spec = _define(scope, options)
         gates, ruler = await _end_gates(spec, options)
         ends = digest([project.path.name, spec.name, good, bad])
         if options.resume:
@@ -69,7 +69,7 @@ async def bisect(
             seed = journal.begin(ends, ruler, options.seed)
 
         launcher = WorktreeLauncher(worktrees, project.root, good, bad, options.setup)
-        samplers = CommitSamplers(spec, history, launcher, models, seed, options.concurrency)
+        samplers = CommitSamplers(spec, history, launcher, seed, options.concurrency)
         stack.push_async_callback(samplers.close)
         samples = CommitSamples(samplers, journal, options.max_calls, progress)
         try:
@@ -81,7 +81,7 @@ async def bisect(
         return report_of(outcome, samples, checkout, seed)
 
 
-async def _end_gates(spec: SuiteSpec, options: BisectOptions) -> tuple[BisectRuler, str]:
+async def _end_gates(spec: SuiteSpec, options: BisectOptions) -> tuple[EndGates, str]:
     """What compares the ends, and a hash of the ruler. Drops the graders that no gate reads."""
     dataset, gates = spec.dataset, _gates(spec, options.metric)
     spec.grading.metrics = {
@@ -104,14 +104,14 @@ async def _end_gates(spec: SuiteSpec, options: BisectOptions) -> tuple[BisectRul
         for name, metric in (spec.grading.metrics | USAGE_METRICS).items()
     }
     ruler = digest([dataset.ids, dataset.hashes, graders, sorted(metrics)])
-    return BisectRuler(dataset, metrics, gates, quarantined, spec.project.options.alpha), ruler
+    return EndGates(dataset, metrics, gates, quarantined, spec.project.options.alpha), ruler
 
 
-def _define(project: Project, options: BisectOptions, models: Models) -> SuiteSpec:
-    names = list(project.suites([options.suite] if options.suite else []))
+def _define(scope: RunScope, options: BisectOptions) -> SuiteSpec:
+    names = list(scope.project.suites([options.suite] if options.suite else []))
     if len(names) > 1:
         raise NoslipError(f"Name the suite that got worse with --suite: {', '.join(names)}.")
-    spec = define_suite(project, names[0], models)
+    spec = define_suite(scope, names[0])
     if unknown := [case for case in options.cases if case not in spec.dataset.positions]:
         raise NoslipError(f"No case has the id {some(unknown)}.")
     if options.cases:

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from noslip.bisection.ends import BisectRuler, Ends, compare_ends
+from noslip.bisection.ends import EndGates, Ends, compare_ends
 from noslip.bisection.probes import CommitSource, Probes
 from noslip.bisection.search import Search, Step
 from noslip.core.errors import Halt
@@ -22,7 +22,7 @@ class BisectOutcome:
 async def run_bisection(
     commits: CommitSource,
     count: int,
-    gates: BisectRuler,
+    gates: EndGates,
     seed: int,
     confidence: float = DEFAULT_CONFIDENCE,
 ) -> BisectOutcome:

@@ -7,9 +7,8 @@ from noslip.agents.remote.commit import CommitAgent, agent_at
 from noslip.bisection.history import Commit
 from noslip.bisection.probes import DoesNotRun
 from noslip.core.files import digest
-from noslip.providers import Models
-from noslip.runner.sampler import Sampler
-from noslip.runner.spec import SuiteSpec
+from noslip.runner.sampling.sampler import Sampler
+from noslip.runner.suites.spec import SuiteSpec
 from noslip.workers.client import WorkerError
 from noslip.workers.worktree import WorktreeLauncher
 
@@ -22,13 +21,11 @@ class CommitSamplers:
         spec: SuiteSpec,
         history: Sequence[Commit],
         launcher: WorktreeLauncher,
-        models: Models,
         seed: int,
         concurrency: int | None,
     ) -> None:
-        self.spec, self.history, self.budget = spec, history, models.gateway.budget
-        self._launcher, self._models = launcher, models
-        self._seed, self._concurrency = seed, concurrency
+        self.spec, self.history, self.budget = spec, history, spec.scope.models.gateway.budget
+        self._launcher, self._seed, self._concurrency = launcher, seed, concurrency
         self._alive: dict[int, tuple[Sampler, CommitAgent]] = {}  # the last used is last
         self._most = _MOST_PROCESSES
         self.used_fallback: set[int] = set()  # the commits that ran the checkout's agent section
@@ -53,9 +50,7 @@ class CommitSamplers:
         spec, launcher = self.spec, self._launcher
         await launcher.check_out(commit)
         try:
-            return await agent_at(
-                commit, launcher, spec.project, spec.name, spec.dataset, self._models
-            )
+            return await agent_at(commit, launcher, spec.scope, spec.name, spec.dataset)
         except WorkerError:
             if not self._alive:
                 raise

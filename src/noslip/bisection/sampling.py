@@ -10,7 +10,7 @@ from noslip.bisection.samplers import CommitSamplers
 from noslip.core.errors import Halt
 from noslip.core.records import Output, Sample
 from noslip.core.tasks import for_each
-from noslip.runner.execute import Progress
+from noslip.runner.sampling.execute import Progress
 from noslip.store.bisect_journal import BisectJournal, CommitSample, Job
 from noslip.store.privacy import masked, masker_for, scores_only
 

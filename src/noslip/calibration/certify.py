@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from noslip.baseline.certificate import Certificate, add_certificate, read_certificates
-from noslip.calibration.findings import Calibration, match_rates, measure_agreement
+from noslip.calibration.figures import Calibration, match_rates, measure_agreement
 from noslip.calibration.labelled import LabelledAnswer, grade_labelled, read_labelled
 from noslip.calibration.ratings import Ratings, read_verdicts
 from noslip.config.project import Project
@@ -20,9 +20,9 @@ from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext
 from noslip.graders.judging.certification import Requirement
 from noslip.graders.kinds.cascade import Confidence
-from noslip.providers import Models
-from noslip.runner.grading import measuring
-from noslip.runner.suite_config import SuiteConfig
+from noslip.run_scope import RunScope
+from noslip.runner.sampling.grading import errors_as_unmeasurable
+from noslip.runner.suites.config import SuiteConfig
 from noslip.stats.agreement import paired_difference
 from noslip.store.database import FOLDER
 from noslip.store.runs import Store
@@ -59,25 +59,25 @@ async def calibrate(
     versus: str | None = None,
 ) -> AsyncIterator[Calibration]:
     """Every judge that has labelled cases. All files are checked before the first call."""
-    async with Models(project) as models:
-        candidates = list(_candidates(project, models, suites, graders, cases, versus))
+    async with RunScope(project) as scope:
+        candidates = list(_candidates(scope, suites, graders, cases, versus))
         for candidate in candidates:
-            with measuring(f"Could not calibrate {candidate.context.name}"):
+            with errors_as_unmeasurable(f"Could not calibrate {candidate.context.name}"):
                 findings = await _calibrate_judge(candidate)
             yield findings
 
 
 def _candidates(
-    project: Project,
-    models: Models,
+    scope: RunScope,
     suites: Sequence[str],
     graders: Sequence[str],
     cases: Path | None,
     versus: str | None,
 ) -> Iterator[_Candidate]:
+    project = scope.project
     judges = [
         (
-            GraderContext(project, suite.name, models, name),
+            GraderContext(scope, suite.name, name),
             judge,
             judge.keys == suite.graders[name].keys,
         )
@@ -122,7 +122,9 @@ async def _calibrate_judge(candidate: _Candidate) -> Calibration:
     model = await judge.check.served()
     ratings, cost = await grade_labelled(judge, candidate.labelled)
     # A pair's labels are raw preferences, which a threshold or `negate` would put on another scale.
-    same_scale = not ratings.pair or judge.essentials.keys().isdisjoint(("threshold", "negate"))
+    same_scale = not ratings.pair or judge.scoring_options.keys().isdisjoint(
+        ("threshold", "negate")
+    )
     unlabelled = await _latest_scores(context, judge) if candidate.whole and same_scale else []
     findings = measure_agreement(f"{context.suite}: {context.name}", ratings, unlabelled)
     if versus_judge := candidate.versus_judge:

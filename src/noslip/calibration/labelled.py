@@ -12,13 +12,13 @@ from noslip.core.records import Case, Output, Score, as_text
 from noslip.core.tasks import for_each
 from noslip.core.text import some
 from noslip.datasets.cases import case_from
+from noslip.datasets.formats import read_rows
 from noslip.datasets.row import Row
-from noslip.datasets.rows import read_rows
 from noslip.graders.base import Grader
 from noslip.graders.judging.question import GARBLED
 from noslip.graders.judging.rubrics import find_rubric
 from noslip.graders.kinds.judge import ORDERS, JudgeOptions
-from noslip.runner.grading import AT_ONCE
+from noslip.runner.sampling.grading import AT_ONCE
 
 _PREFERENCES: dict[Label | None, float] = {
     **dict.fromkeys(("output", "win"), 1.0),

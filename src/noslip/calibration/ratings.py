@@ -13,8 +13,8 @@ from noslip.core.files import shown
 from noslip.core.records import as_text
 from noslip.core.text import some
 from noslip.datasets.cases import label, mapped
+from noslip.datasets.formats import read_rows
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.rows import read_rows
 from noslip.datasets.score_cells import read_score
 
 Label = float | str

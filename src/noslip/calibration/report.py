@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from noslip.calibration.findings import Calibration
+from noslip.calibration.figures import Calibration
 from noslip.core.text import clip, plural
 from noslip.stats.agreement import Figure
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from noslip.canary.live_tests import LiveTest, NeverTrial, start_trial
+from noslip.canary.live_tests import LiveNeverTest, LiveTest, start_live_test
 from noslip.canary.ruler import LiveRuler
 from noslip.core.records import USAGE_METRICS
 from noslip.core.results import Cause, GateResult, Verdict
@@ -77,7 +77,7 @@ class LiveGateSet:
                     # A group's significance level is only known at a look, so assume the lowest.
                     alpha = self._alpha / (1 if label is None else MOST_GROUPS)
                     metric, overshoot = self._ruler.metrics[gate.metric], self._overshoot(gate)
-                    tests[label] = start_trial(gate, metric, alpha, self._previous, overshoot)
+                    tests[label] = start_live_test(gate, metric, alpha, self._previous, overshoot)
                 tests[label].add(values[name], new=new)
 
     def finish(self) -> None:
@@ -110,7 +110,7 @@ class LiveGateSet:
     def _group_results(
         self, gate: GateOptions, tests: Mapping[str | None, LiveTest], obstacle: str | None
     ) -> list[GateResult]:
-        assessments = {label: test.finding() for label, test in tests.items()}
+        assessments = {label: test.assess() for label, test in tests.items()}
         # Small groups count in the multiple-testing correction too, since they will grow.
         level = benjamini_hochberg([each.p for each in assessments.values()], self._alpha)
         results = []
@@ -154,7 +154,7 @@ def _verdict(
     total = test.count + test.missing
     lost = f"{test.missing:,} of {plural(total, 'conversation')} went unmeasured"
     # The sequential tests already count what is missing against a pass. `never` gates have none.
-    allowed_for = assessment.cleared and not isinstance(test, NeverTrial)
+    allowed_for = assessment.cleared and not isinstance(test, LiveNeverTest)
     if test.missing > NOTABLE_LOSS * total and not allowed_for:
         return "error", f"{lost}, enough to change the verdict."
     verdict: Verdict = "pass" if assessment.cleared else "inconclusive"

@@ -22,8 +22,8 @@ from noslip.core.text import clip
 from noslip.datasets.cases import derived_id
 from noslip.gates.coverage import why_unseen
 from noslip.graders.base import OUTAGE, Grader, outage, unmeasured
-from noslip.runner.sampler import usage_of
-from noslip.runner.unfinished import checked, scanned
+from noslip.runner.sampling.sampler import usage_of
+from noslip.runner.sampling.unanswered import check_unanswered, mark_leaks
 from noslip.store.canary.database import CanaryStore
 from noslip.store.canary.traffic import PendingTurn
 from noslip.store.privacy import masked, masked_case, masker_for
@@ -146,10 +146,10 @@ class LiveGrading:
         score, errors = Score(grader.check.bounds[0], f"crashed: {turn.error}"), [turn.error or ""]
         if grader.guards and not health.paused:
             try:
-                score = await checked(score, grader, turn.case, turn.output, errors)
+                score = await check_unanswered(score, grader, turn.case, turn.output, errors)
             except Halt as halt:
                 health.go_down(str(halt))
-        return await scanned(score, grader, turn.case, errors)
+        return await mark_leaks(score, grader, turn.case, errors)
 
     def _set_audits(self, turns: Collection[PendingTurn]) -> None:
         """A regression gate sees a cascade only through its audits, so at first all are audited."""
@@ -157,7 +157,7 @@ class LiveGrading:
         early = any(self._graded[turn.deployment] <= _FULLY_AUDITED for turn in turns)
         affordable = self._spent < self._options.daily_budget.usd
         for name, share in self._ruler.compared_cascades.items():
-            self._ruler.lottery.audit[name] = 1.0 if early and affordable else share
+            self._ruler.audit_sampler.audit[name] = 1.0 if early and affordable else share
 
     async def _ask(self, grader: Grader, turn: Turn, health: _CircuitBreaker) -> Score:
         try:
@@ -198,8 +198,8 @@ class LiveGrading:
             settled[key] = None if score.status == "unmeasured" else value
             if name in ruler.guards and not turn.error:  # a violation has to be seen
                 settled[key + CHECKED] = settled[key]
-            share = ruler.lottery.audit.get(name, 0.0)
-            if share and ruler.lottery.is_audited(name, turn.case, share):
+            share = ruler.audit_sampler.audit.get(name, 0.0)
+            if share and ruler.audit_sampler.is_audited(name, turn.case, share):
                 settled[key + AUDITED] = settled[key]
                 if score.status == "scored":
                     settled[key + AUDITED] += score.correction * share

@@ -31,25 +31,27 @@ class LiveTest:
     def finish(self) -> None:
         """No more traffic will come."""
 
-    def finding(self) -> Assessment:
+    def assess(self) -> Assessment:
         raise NotImplementedError
 
 
-def start_trial(
+def start_live_test(
     gate: GateOptions, metric: Metric, alpha: float, previous: str | None, overshoot: float = 0.0
 ) -> LiveTest:
     """`overshoot` is how far outside the metric's range a corrected score may lie, in ranges."""
     if isinstance(gate, RegressionOptions):
         return LiveRegressionTest(gate, metric, alpha, previous)
     return (
-        LiveLevelTest(gate, metric, overshoot) if isinstance(gate, LevelOptions) else NeverTrial()
+        LiveLevelTest(gate, metric, overshoot)
+        if isinstance(gate, LevelOptions)
+        else LiveNeverTest()
     )
 
 
-class NeverTrial(LiveTest):
+class LiveNeverTest(LiveTest):
     """Counts what was checked. Violations do not wait for their conversation to end."""
 
-    def finding(self) -> Assessment:
+    def assess(self) -> Assessment:
         reason = f"None in {plural(self.count, 'conversation')}."
         return Assessment(lambda *_: reason, cleared=self.count > 0, figures={"cases": self.count})
 
@@ -81,7 +83,7 @@ class LiveLevelTest(LiveTest):
         if new:
             self._test.add(None if value is None else self._score(value))
 
-    def finding(self) -> Assessment:
+    def assess(self) -> Assessment:
         test, options = self._test, self._options
         cleared = test.over.p <= _LEVEL_MISS_RATE
         figures: dict[str, Any] = {"bar": options.bar, "cases": self.count}
@@ -142,7 +144,7 @@ class LiveRegressionTest(LiveTest):
     def finish(self) -> None:
         self._arms.finish()
 
-    def finding(self) -> Assessment:
+    def assess(self) -> Assessment:
         arms, decline = self._arms, self._decline
         declined = decline.drop / (1.0 if self._metric.bounds else max(1 - decline.peak, 1e-9))
         p_decline = self._if_material(decline.p / self._decline_share, declined)

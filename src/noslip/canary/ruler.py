@@ -13,9 +13,9 @@ from noslip.gates.verdict import left_out
 from noslip.graders.base import Grader
 from noslip.graders.judging import UNCERTIFIED
 from noslip.graders.kinds.cascade import CascadeOptions
-from noslip.providers import Models
-from noslip.runner.grading import Grading
-from noslip.runner.spec import define_suite
+from noslip.run_scope import RunScope
+from noslip.runner.sampling.grading import Grading
+from noslip.runner.suites.spec import define_suite
 from noslip.store.canary.results import ResultTables
 
 
@@ -23,11 +23,9 @@ class LiveRuler:
     """Unlike a run's, its gates may group `by` a field that only live traffic has."""
 
     def __init__(self, project: Project, suite: str) -> None:
-        self.suite, self._models = suite, Models(project)
-        spec = self._spec = define_suite(
-            project, suite, self._models, project.section["canary"]["gates"]
-        )
-        self.metrics, self.lottery = spec.metrics, spec.grading.context.lottery
+        self.suite, self._scope = suite, RunScope(project)
+        spec = self._spec = define_suite(self._scope, suite, project.section["canary"]["gates"])
+        self.metrics, self.audit_sampler = spec.metrics, spec.grading.context.audit_sampler
         self.alpha = project.options.alpha
         self.on_inconclusive = project.tiers[DEFAULT_TIER].on_inconclusive
         declared = spec.gates_of(DEFAULT_TIER)
@@ -57,7 +55,7 @@ class LiveRuler:
             for name, grader in self.graders.items()
         }
         self._ids = {
-            name: f"{name}@{digest([grader.essentials, grader.check.content])[:8]}"
+            name: f"{name}@{digest([grader.scoring_options, grader.check.content])[:8]}"
             for name, grader in self.graders.items()
         }
         self.model_changes: dict[str, int] = {}  # of the served version, by grader id
@@ -95,23 +93,23 @@ class LiveRuler:
         return "Live traffic has no repeats to aggregate." if gate.tries(1) else None
 
     def warnings(self) -> list[str]:
-        return self._models.warnings()
+        return self._scope.models.warnings()
 
     async def reconnect(self) -> None:
         """Connect afresh: a provider that was once given up on stays so for its `Models`."""
         await self.__aexit__()
-        self._models = await Models(self._spec.project).__aenter__()
+        self._scope = await RunScope(self._spec.project).__aenter__()
         spec, old = self._spec, self._spec.grading
-        context = replace(old.context, models=self._models)
+        context = replace(old.context, scope=self._scope)
         fresh = Grading(spec.section["graders"], spec.dataset, context, old.guards).shared
         self.graders = {name: fresh[name] for name in self.graders}
 
     async def __aenter__(self) -> Self:
-        await self._models.__aenter__()
+        await self._scope.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._models.__aexit__()
+        await self._scope.aclose()
 
 
 def _largest_correction(grader: Grader) -> float:

@@ -7,10 +7,9 @@ from noslip.ci.github import pull_request
 from noslip.ci.github_api import GitHub, GitHubError
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
-from noslip.providers import Models
-from noslip.runner.changes import changed_files
-from noslip.runner.spec import define_suite
-from noslip.runner.watch import may_skip
+from noslip.core.git import changed_files
+from noslip.runner.base_ref.watch import may_skip
+from noslip.runner.suites.spec import load_suites
 
 _NOT_RUN = (
     "The agent was not run: this pull request comes from a fork or from Dependabot, "
@@ -65,7 +64,6 @@ async def _touches_no_suite(project: Project, base: str) -> bool:
     with suppress(NoslipError):  # an agent may not even load without its secrets
         if project.tiers[os.environ.get("TIER", "pr")].watch:
             changed = changed_files(project.root, base)
-            async with Models(project) as models:
-                suites = (define_suite(project, name, models) for name in project.suites())
-                return all(may_skip(suite, suite.agent(models), changed) for suite in suites)
+            async with load_suites(project) as specs:
+                return all(may_skip(spec, spec.agent(), changed) for spec in specs)
     return False

@@ -9,12 +9,12 @@ from typing import Any, Literal
 from noslip.config.project import Project
 from noslip.core.ci_links import ci_links
 from noslip.core.files import digest
+from noslip.core.git import path_in_repository
 from noslip.core.masking import redact
 from noslip.core.results import GateResult, Notice, RunResult
 from noslip.core.text import clip, printable
 from noslip.reports.markdown import render_markdown, render_unmeasured
 from noslip.reports.wording import reason_with_cases
-from noslip.runner.changes import path_in_repository
 
 Level = Literal["error", "warning", "notice"]
 

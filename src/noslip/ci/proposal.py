@@ -16,10 +16,9 @@ from noslip.ci.setup import project_name
 from noslip.config.project import Project
 from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, StorageError
-from noslip.core.git import git
+from noslip.core.git import git, repository_root
 from noslip.core.text import visible
 from noslip.core.worktrees import temporary_worktrees
-from noslip.runner.changes import repository_root
 
 Edit = Callable[[Path], list[str]]  # changes a folder of baselines, and says what it did
 

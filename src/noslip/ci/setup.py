@@ -12,8 +12,7 @@ from typing import Any
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import reading, shown
-from noslip.core.git import git
-from noslip.runner.changes import path_in_repository
+from noslip.core.git import git, path_in_repository
 
 _PIP = "python -m pip install"
 # A requirement that says where noslip is: "noslip @ URL", or a URL or path that holds its name.

@@ -10,9 +10,9 @@ from noslip.ci.proposal import Edit, Superseded
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import replacing
+from noslip.core.git import changed_files
 from noslip.core.results import RunRecord, RunResult
 from noslip.promotion import promote_run
-from noslip.runner.changes import changed_files
 from noslip.store.portable import open_run_file
 
 

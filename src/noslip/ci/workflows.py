@@ -18,8 +18,8 @@ from noslip.ci import setup
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, shown, write_text
-from noslip.runner.changes import path_in_repository
-from noslip.runner.suite_config import SuiteConfig
+from noslip.core.git import path_in_repository
+from noslip.runner.suites.config import SuiteConfig
 from noslip.store.database import FOLDER
 
 # By commit, since a tag can be moved to other code.

@@ -102,11 +102,11 @@ def metric_name(name: str) -> str:
 def score_of(value: Any, reason: Any = None) -> Score:
     """What cannot be read as a score is no zero."""
     if not isinstance(found := read_score(value), float):
-        return lost(reason or f"the score {as_text(value) or 'null'} is not a number")
+        return unmeasured_score(reason or f"the score {as_text(value) or 'null'} is not a number")
     return Score(found, head(as_text(plain(reason)), MAX_MESSAGE))
 
 
-def lost(reason: Any) -> Score:
+def unmeasured_score(reason: Any) -> Score:
     return Score(reason=clip(as_text(reason), 500), status="unmeasured")
 
 

@@ -21,7 +21,7 @@ _LISTED = 40
 @dataclass(frozen=True)
 class Locator:
     path: Path
-    wishes: tuple[str, ...] = ()
+    selectors: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Locator":
@@ -32,7 +32,7 @@ class Locator:
         return cls(Path("#".join(parts[:end])), tuple(filter(None, parts[end:])))
 
     def __str__(self) -> str:
-        return "#".join([shown(self.path), *self.wishes])
+        return "#".join([shown(self.path), *self.selectors])
 
     def choose(
         self,
@@ -41,12 +41,12 @@ class Locator:
         systems: Collection[str],
     ) -> list[T]:
         """The items that were asked for, which must agree on each of the labels in `systems`."""
-        if not self.wishes and not systems:
+        if not self.selectors and not systems:
             return list(items)
         chosen = [(item, labels(item)) for item in items]
         settled = set()
-        for wish in self.wishes:
-            name, wanted = self._understand(wish, [row for _, row in chosen], systems)
+        for selector in self.selectors:
+            name, wanted = self._understand(selector, [row for _, row in chosen], systems)
             chosen = [pair for pair in chosen if label(pair[1].get(name)) in wanted]
             settled.add(name)
         rows = [row for _, row in chosen]
@@ -60,9 +60,9 @@ class Locator:
         return [item for item, _ in chosen]
 
     def _understand(
-        self, wish: str, rows: Sequence[Mapping[str, Any]], systems: Collection[str]
+        self, selector: str, rows: Sequence[Mapping[str, Any]], systems: Collection[str]
     ) -> tuple[str, set[str]]:
-        column, named, wanted = wish.partition("=")
+        column, named, wanted = selector.partition("=")
         column = column_key(column)
         if named and any(column in row for row in rows):
             known = [(column, value) for value in _values(rows, column)]
@@ -70,13 +70,13 @@ class Locator:
             parts = [wanted] if whole else wanted.split(",")
             return column, {self._find(part, known, column in systems)[1] for part in parts}
         known = [(name, value) for name in systems for value in _values(rows, name)]
-        name, value = self._find(wish, known, by_part=True)
+        name, value = self._find(selector, known, by_part=True)
         return name, {value}
 
-    def _find(self, wish: str, known: list[tuple[str, str]], by_part: bool) -> tuple[str, str]:
+    def _find(self, selector: str, known: list[tuple[str, str]], by_part: bool) -> tuple[str, str]:
         """By the whole name, or by a part that only one name has."""
-        key = column_key(wish)
-        found = [pair for pair in known if pair[1] == wish.strip()]
+        key = column_key(selector)
+        found = [pair for pair in known if pair[1] == selector.strip()]
         found = found or [pair for pair in known if column_key(pair[1]) == key]
         found = found or [pair for pair in known if canonical(pair[1]) == canonical(key)]
         found = found or [pair for pair in known if by_part and key in column_key(pair[1])]
@@ -84,9 +84,9 @@ class Locator:
             return found[0]
         if found:
             fits = some((f"{name}={value}" for name, value in found), 10)
-            raise NoslipError(f'In {shown(self.path)}, "{wish}" fits {fits}. Be more exact.')
-        hint = suggest(wish, [clip(value, 60) for _, value in known[:_LISTED]])
-        raise NoslipError(f'{shown(self.path)} holds no "{wish}". {hint}')
+            raise NoslipError(f'In {shown(self.path)}, "{selector}" fits {fits}. Be more exact.')
+        hint = suggest(selector, [clip(value, 60) for _, value in known[:_LISTED]])
+        raise NoslipError(f'{shown(self.path)} holds no "{selector}". {hint}')
 
     def _question(self, choices: Mapping[str, list[str]]) -> NoslipError:
         lines = [f"  {name}: {some(values, _LISTED)}" for name, values in choices.items()]

@@ -15,7 +15,7 @@ from noslip.core.text import clip
 from noslip.datasets.dataset import Dataset
 from noslip.gates import read_gate
 from noslip.gates.base import SMALLEST_GROUP, GateOptions
-from noslip.runner.suite_config import SuiteConfig
+from noslip.runner.suites.config import SuiteConfig
 
 Bounds = tuple[float, float]
 _SLICE_MIN_EFFECT, _SLICE_DETECT = 0.05, 0.20  # a slice has fewer cases to go on

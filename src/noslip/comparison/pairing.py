@@ -16,7 +16,13 @@ from noslip.baseline.state import (
     compare_with_baseline,
     read_baseline_state,
 )
-from noslip.comparison.finished_suite import NO_CONTENT, NOSLIP, OTHER_TOOLS, FinishedSuite, lost
+from noslip.comparison.finished_suite import (
+    NO_CONTENT,
+    NOSLIP,
+    OTHER_TOOLS,
+    FinishedSuite,
+    unmeasured_score,
+)
 from noslip.comparison.options import CompareOptions
 from noslip.core.errors import NoslipError
 from noslip.core.files import read_stored, shown
@@ -187,7 +193,7 @@ def _fill_gaps(baseline: Baseline, after: FinishedSuite) -> Iterator[Notice]:
             f"The candidate lacks {plural(len(missing), 'case')} of the baseline "
             f"({some(missing, 3)}). If that is on purpose, --rebaseline compares the rest.",
         )
-    gone = lost("the candidate lacks a score that the baseline has")
+    gone = unmeasured_score("the candidate lacks a score that the baseline has")
     for case_id, record in baseline.cases.items():
         samples = after.samples[case_id]
         for name in record.scores.keys() & after.metrics.keys():

@@ -27,8 +27,8 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.never import NeverOptions
 from noslip.gates.verdict import Conclusion
 from noslip.runner.finished_samples import evaluate_samples
-from noslip.runner.header import RunHeader
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.results.header import RunHeader
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.runs import COMPARISONS, Store
 
 Side = FinishedSuite | Committed

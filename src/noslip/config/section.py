@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import msgspec.inspect
 
-from noslip.core.errors import NoslipError, suggest
+from noslip.core.errors import LocatedError, NoslipError, suggest
 
 T = TypeVar("T")
 Keys = tuple[str | int, ...]
@@ -55,7 +55,7 @@ class Section:
     def error(self, message: str) -> NoslipError:
         marked = (self.keys[:depth] for depth in range(len(self.keys), -1, -1))
         line = next((self.lines[keys] for keys in marked if keys in self.lines), None)
-        return NoslipError(f"{self.file}{f', line {line}' if line else ''}: {message}")
+        return LocatedError(f"{self.file}{f', line {line}' if line else ''}: {message}")
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -63,7 +63,7 @@ class Section:
         try:
             yield
         except NoslipError as error:
-            if type(error) is not NoslipError or re.match(r".+, (line|row) \d+: ", str(error)):
+            if type(error) is not NoslipError:
                 raise
             raise self.error(str(error)) from None
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from noslip.config.section import Keys, Section
-from noslip.core.errors import NoslipError
+from noslip.core.errors import LocatedError, NoslipError
 from noslip.core.files import reading, shown
 from noslip.core.records import as_text
 
@@ -78,7 +78,7 @@ def compose_yaml(text: str, file: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
-        raise NoslipError(
+        raise LocatedError(
             f"{file}, line {line}: this is not valid YAML: {error.problem}."
         ) from None
     except (yaml.YAMLError, ValueError) as error:
@@ -115,7 +115,7 @@ def _check_size(text: str, file: str) -> None:
             aliased += sizes.get(event.anchor, 1)
         if len(open_nodes) > MAX_DEPTH or aliased > MAX_ALIASED_NODES:
             line = event.start_mark.line + 1 if event.start_mark else 1
-            raise NoslipError(
+            raise LocatedError(
                 f"{file}, line {line}: past the limit of {MAX_DEPTH} levels "
                 f"of nesting or {MAX_ALIASED_NODES:,} values repeated through aliases."
             )
@@ -127,7 +127,7 @@ class _Builder:
         self.lines: dict[Keys, int] = {}
 
     def _error(self, node: Any, message: str) -> NoslipError:
-        return NoslipError(f"{self._file}, line {node.start_mark.line + 1}: {message}")
+        return LocatedError(f"{self._file}, line {node.start_mark.line + 1}: {message}")
 
     def build(self, node: Any, keys: Keys, depth: int = 0) -> Any:
         if len(keys) <= self._marked_depth:

@@ -20,6 +20,10 @@ class NoslipError(Exception):
         return redact(super().__str__())
 
 
+class LocatedError(NoslipError):
+    """Its message starts with the place in a file, so no enclosing section adds another."""
+
+
 class StorageError(NoslipError):
     """Results could not be read or stored, so nothing was measured."""
 

@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
-from noslip.core.errors import NoslipError, StorageError
+from noslip.core.errors import LocatedError, NoslipError, StorageError
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ def read_stored(path: Path, shape: type[T], newest_format: int) -> T:
     except (msgspec.DecodeError, RecursionError) as error:
         if (marker := f"\n{text}".find("\n<<<<<<< ")) >= 0:
             line = text.count("\n", 0, marker) + 1
-            raise NoslipError(
+            raise LocatedError(
                 f"{shown(path)}, line {line}: a merge conflict is unresolved. "
                 "Take the default branch's copy of the file."
             ) from None

@@ -79,3 +79,40 @@ def tracked_paths(folder: Path) -> set[Path]:
     except NoslipError:
         return set()
     return {Path(os.path.normpath(folder / name)) for name in listing.split("\0") if name}
+
+
+def repository_root(folder: Path) -> Path:
+    return Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+
+
+def path_in_repository(path: Path) -> str:
+    """The same on every machine. Outside a repository, the file's name."""
+    top = next((folder for folder in path.parents if (folder / ".git").exists()), path.parent)
+    return path.relative_to(top).as_posix()
+
+
+def fork_point(root: Path, base: str) -> str:
+    """The commit where this change left `base`."""
+    try:
+        return git(root, "merge-base", "--end-of-options", base, "HEAD").strip()
+    except NoslipError as error:
+        raise NoslipError(
+            f'Cannot find where this change left "{base}" ({error}). '
+            "In CI, fetch the history first (fetch-depth: 0)."
+        ) from None
+
+
+def committed_text(root: Path, commit: str, path: Path) -> str | None:
+    try:
+        text = git(root, "show", f"{commit}:{path_in_repository(path)}")
+    except NoslipError:
+        return None
+    return text.removeprefix("\ufeff")
+
+
+def changed_files(root: Path, base: str) -> list[Path]:
+    """What differs from the fork point, uncommitted work included."""
+    fork, top = fork_point(root, base), repository_root(root)
+    edited = git(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=none", "-z", fork)
+    new = git(top, "ls-files", "--others", "--exclude-standard", "-z")
+    return [top / name for name in (edited + new).split("\0") if name]

@@ -19,8 +19,8 @@ from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import Columns, as_row, derived_id
 from noslip.datasets.editing.edit import Edit, Values
 from noslip.datasets.editing.files import edited, locked, save
+from noslip.datasets.formats import split_sheet
 from noslip.datasets.row import column_key
-from noslip.datasets.rows import split_sheet
 
 
 @dataclass

@@ -19,8 +19,8 @@ from noslip.curation.similarity import QuoteFinder, duplicate_key, near_pairs, o
 from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import case_hash
 from noslip.datasets.dataset import RowAndCase, distinct_cases
+from noslip.datasets.formats import split_sheet
 from noslip.datasets.limits import MIB
-from noslip.datasets.rows import split_sheet
 from noslip.gates.base import SMALLEST_GROUP
 
 FORMAT = 1

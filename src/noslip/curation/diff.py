@@ -19,7 +19,7 @@ from noslip.curation.target import TargetDataset
 from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import as_row, case_hash
 from noslip.datasets.dataset import distinct_cases
-from noslip.datasets.rows import FORMATS, NoFiles, split_sheet
+from noslip.datasets.formats import FORMATS, NoFiles, split_sheet
 
 FORMAT = 1
 Cases = dict[str, Case]

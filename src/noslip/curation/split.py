@@ -16,8 +16,8 @@ from noslip.datasets.cases import label
 from noslip.datasets.dataset import distinct_cases
 from noslip.datasets.editing.edit import Edit
 from noslip.datasets.editing.files import edited, locked, save
+from noslip.datasets.formats import read_rows
 from noslip.datasets.row import column_key
-from noslip.datasets.rows import read_rows
 
 HOLDOUT, VISIBLE, RELEASED = "holdout", "dev", "released"
 DEFAULT_SHARE = 0.2

@@ -10,7 +10,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.text import some
 from noslip.datasets.cases import Columns, source_columns
 from noslip.datasets.dataset import RowAndCase, dataset_options, read_cases, with_unique_ids
-from noslip.datasets.rows import find_files
+from noslip.datasets.formats import find_files
 
 
 @dataclass(frozen=True)

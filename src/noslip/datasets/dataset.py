@@ -25,8 +25,8 @@ from noslip.datasets.cases import (
     source_columns,
 )
 from noslip.datasets.documents import json_row
+from noslip.datasets.formats import find_files, read_rows, split_sheet
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.rows import find_files, read_rows, split_sheet
 
 RowAndCase = tuple[Row, Case]
 
@@ -48,11 +48,10 @@ class Dataset(Sequence[Case]):
         weakref.finalize(self, self._spool.close)
         self.fields: set[str] = set()
         self.parts: dict[str, FileSummary] = {}  # by file, when there are several
-        self.has_expected = self.has_graders = False
+        self.has_graders = False
         index, end = [], 0
         for case in cases:
             self.fields.update(case.fields)
-            self.has_expected |= case.expected is not None
             self.has_graders |= bool(case.graders)
             start, end = end, end + self._spool.write(to_json(case))
             index.append((case.id, case_hash(case), start, end, case.slice, case.tags, case.split))

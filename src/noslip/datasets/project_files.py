@@ -7,7 +7,7 @@ from pathlib import Path
 from noslip.config.project import Project, SuiteOptions
 from noslip.core.errors import NoslipError
 from noslip.datasets.dataset import dataset_options
-from noslip.datasets.rows import find_files, split_sheet
+from noslip.datasets.formats import find_files, split_sheet
 
 
 def dataset_files(project: Project) -> Iterator[Path]:

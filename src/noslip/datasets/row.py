@@ -7,7 +7,7 @@ from typing import IO, Any
 import msgspec
 from msgspec import Struct
 
-from noslip.core.errors import NoslipError
+from noslip.core.errors import LocatedError, NoslipError
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, TOO_LARGE
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
@@ -25,7 +25,7 @@ class Row(Struct, frozen=True, gc=False):
         return f"{self.file}, {self.unit} {self.line}" if self.file else f"{self.unit} {self.line}"
 
     def error(self, message: str) -> NoslipError:
-        return NoslipError(f"{self.place}: {message}")
+        return LocatedError(f"{self.place}: {message}")
 
 
 def error_at(file: str, line: int, message: str) -> NoslipError:

@@ -63,7 +63,7 @@ class Conclusion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class SuiteContext:
     """What a suite's verdict depends on beside its scores."""
 
     on_inconclusive: Policy = "warn"
@@ -95,9 +95,9 @@ def evaluate(
     gate_set: GateSet,
     matrix: ScoreMatrix,
     stage: Stage,
-    circumstances: Circumstances | None = None,
+    circumstances: SuiteContext | None = None,
 ) -> Evaluation:
-    context = circumstances or Circumstances()
+    context = circumstances or SuiteContext()
     gates = [*gate_set.results(matrix, stage, context.on_inconclusive), *context.left_out]
     if context.awaits_promotion:
         gates = [
@@ -114,7 +114,7 @@ def evaluate(
 
 
 def _conclude_suite(
-    gates: Sequence[GateResult], matrix: ScoreMatrix, gate_set: GateSet, context: Circumstances
+    gates: Sequence[GateResult], matrix: ScoreMatrix, gate_set: GateSet, context: SuiteContext
 ) -> Conclusion:
     by_gates = roll_up(gates, context.on_inconclusive)
     crashes = None if context.gated_elsewhere else _crashes(matrix, gate_set, context)
@@ -135,11 +135,11 @@ def _conclude_suite(
     return crashes if crashes and by_gates.verdict == "pass" else by_gates
 
 
-def _commonest_cause(context: Circumstances, outcome: str = "crashed") -> str:
+def _commonest_cause(context: SuiteContext, outcome: str = "crashed") -> str:
     return next((f.message for f in context.failures if f.outcome == outcome), "no cause is known")
 
 
-def _crashes(matrix: ScoreMatrix, gate_set: GateSet, context: Circumstances) -> Conclusion | None:
+def _crashes(matrix: ScoreMatrix, gate_set: GateSet, context: SuiteContext) -> Conclusion | None:
     """Gates can miss these: the baseline may crash as often, and a crash violates no `never`."""
     if (sure := mostly_crashed(matrix, gate_set.quarantined)) is None:
         return None

@@ -26,6 +26,7 @@ from noslip.core.storable import LARGEST_FIGURE, MAX_MESSAGE, Copier, is_plain_t
 from noslip.core.text import head, map_text
 from noslip.providers import Models
 from noslip.providers.attempt import current_attempt
+from noslip.run_scope import RunScope
 from noslip.traces.messages import assistant_texts
 from noslip.usercode.dependencies import Observer
 
@@ -47,7 +48,7 @@ class GraderOptions(Options, frozen=True, kw_only=True):
 
 
 @dataclass
-class Lottery:
+class AuditSampler:
     """Draws the samples that a cascade audits. A run sets the seed, so the draws repeat."""
 
     seed: int = field(default_factory=lambda: secrets.randbits(63))
@@ -61,17 +62,24 @@ class Lottery:
 
 @dataclass(frozen=True)
 class GraderContext:
-    project: Project
+    scope: RunScope
     suite: str
-    models: Models
     name: str = ""  # of the metric
     guards: bool = False  # a `never` gate checks it, so what it matches is sensitive
     forbids: bool = False  # it is negated, itself or by its combination, so a match is bad
     selected: bool = False  # it reads a part of the output, by its own `select` or its parent's
     in_combination: bool = False  # its parent is what a `never` gate applies to each turn
     section: Section = field(default_factory=lambda: Section(None, ""))  # its part of the config
-    lottery: Lottery = field(default_factory=Lottery)
+    audit_sampler: AuditSampler = field(default_factory=AuditSampler)
     observers: list[Observer] = field(default_factory=list)  # of the files that graders load
+
+    @property
+    def project(self) -> Project:
+        return self.scope.project
+
+    @property
+    def models(self) -> Models:
+        return self.scope.models
 
     @property
     def root(self) -> Path:
@@ -119,7 +127,7 @@ class Grader:
         return dict(self.section.data)
 
     @property
-    def essentials(self) -> dict[str, Any]:
+    def scoring_options(self) -> dict[str, Any]:
         """The options that can change a score, as they are written: a new default is no change."""
         off = {each.encode_name for each in fields(self.options) if each.default is False}
         return {
@@ -131,7 +139,7 @@ class Grader:
     async def fingerprint(self) -> str:
         """The grader's part of the ruler."""
         served = await self.check.served() if self.check.served else None
-        return digest([self.essentials, self.check.content, served])
+        return digest([self.scoring_options, self.check.content, served])
 
     def applies_to(self, case: Case) -> bool:
         return self.check.applies_to(case)
@@ -164,7 +172,7 @@ class Grader:
             # A function or a judge may not say what it saw.
             seen = leaks_in(texts_in([output.value, *assistant_texts(output.trace.messages)]))
             score = replace(score, sensitive=(*texts_in(score.sensitive), *seen))
-        return score if score.sensitive == () else discreet(score)
+        return score if score.sensitive == () else redact_score(score)
 
     def _validated(self, score: object) -> Score:
         if not isinstance(score, Score):
@@ -217,7 +225,7 @@ def composite(parts: Sequence[Grader], check: Check) -> Check:
         audit=min(each.audit for each in (*inner, check)),
         least_audit=min(audits, default=None),
         reads=tuple(dict.fromkeys(part for each in inner for part in each.reads)),
-        content=[[[part.essentials, part.check.content] for part in parts], check.content],
+        content=[[[part.scoring_options, part.check.content] for part in parts], check.content],
         files=[file for each in inner for file in each.files],
         served=served if any(each.served for each in inner) else None,
         notices=lambda: [notice for each in (*inner, check) for notice in each.notices()],
@@ -237,7 +245,7 @@ def leaks_in(texts: Iterable[str]) -> Iterator[str]:
     return (found.text for text in texts for found in find_personal(text) + find_secrets(text))
 
 
-def discreet(score: Score) -> Score:
+def redact_score(score: Score) -> Score:
     hidden = tuple(sorted({text for text in texts_in(score.sensitive) if text.strip()}))
     return replace(score, reason=redact(score.reason, hidden), sensitive=hidden)
 

@@ -28,7 +28,7 @@ class Unfinished(Output, frozen=True):
     errors: tuple[str, ...] = ()
 
 
-def other_words(case: Case, output: Output) -> list[str]:
+def other_texts(case: Case, output: Output) -> list[str]:
     """What the agent said beside its answer. A history that the case hands it is not its own."""
     errors = output.errors if isinstance(output, Unfinished) else ()
     if not (output.trace.messages or errors):
@@ -51,7 +51,7 @@ class _TranscriptReader:
         if unreported := output.trace.unreported:
             calls = (*output.trace.tool_calls, *unreported)
             output = replace(output, trace=replace(output.trace, tool_calls=calls))
-        words = other_words(case, output) if self._reads_text else []
+        words = other_texts(case, output) if self._reads_text else []
         if isinstance(output, Unfinished):
             return self._unfinished(case, output, words)
         if not words:

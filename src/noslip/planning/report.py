@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from noslip.core.text import plural
-from noslip.planning import Reach, Spending, SuitePlan
+from noslip.planning.planner import Reach, Spending, SuitePlan
 
 
 def describe(plan: SuitePlan) -> Iterator[str]:

@@ -8,7 +8,7 @@ from noslip.core.results import GateResult, Verdict
 from noslip.gates.reference import Reference
 from noslip.gates.verdict import evaluate
 from noslip.runner.evaluation import SuiteEvaluation
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.stats.basics import Floats, Indices
 
 Draw = Callable[[Indices], Mapping[str, Floats]]  # one score by metric for each listed case

@@ -6,11 +6,10 @@ from noslip.alerts.options import read_channels
 from noslip.config.project import Project
 from noslip.core.text import plural, some
 from noslip.gates.base import SMALLEST_GROUP
-from noslip.providers import Models
-from noslip.runner.baseline_checks import orphan_notices
-from noslip.runner.notices import baseline_notices
-from noslip.runner.spec import SuiteSpec, check_pins, define_suite
-from noslip.runner.watch import check_watch
+from noslip.runner.base_ref.watch import check_watch
+from noslip.runner.results.notices import baseline_notices
+from noslip.runner.suites.baseline_checks import orphan_notices
+from noslip.runner.suites.spec import SuiteSpec, check_pins, load_suites
 
 
 @dataclass
@@ -26,14 +25,13 @@ async def check_project(project: Project) -> Checkup:
         from noslip.canary.options import read_options
 
         read_options(project)
-    async with Models(project) as models:
-        specs = [define_suite(project, name, models) for name in project.suites()]
+    async with load_suites(project) as specs:
         check_pins(project, specs)
         for spec in specs:
             check_watch(spec)
-            spec.agent(models)
+            spec.agent()
             await _check_suite(spec, checkup)
-        checkup.warnings += models.warnings()
+        checkup.warnings += specs[0].scope.models.warnings()
     if not any(channel.covers("nightly") for channel in channels):
         checkup.warnings.append(
             "The nightly tier has no alert, so nobody will hear of a red night. "

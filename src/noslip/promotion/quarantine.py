@@ -7,20 +7,19 @@ from noslip.baseline.quarantine import QuarantineEntry, read_quarantine, write_q
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.text import some
-from noslip.providers import Models
-from noslip.runner.spec import define_suite
+from noslip.runner.suites.spec import load_suites
 
 
 def listed(project: Project, suites: Sequence[str] = ()) -> dict[str, dict[str, QuarantineEntry]]:
     return {name: read_quarantine(project.baselines, name) for name in project.suites(suites)}
 
 
-def add(project: Project, ids: Sequence[str], reason: str, suites: Sequence[str] = ()) -> str:
+async def add(project: Project, ids: Sequence[str], reason: str, suites: Sequence[str] = ()) -> str:
     """Returns the name of the suite that holds the cases."""
     if not reason.strip():
         raise NoslipError("Give the reason for the quarantine; reviewers will read it.")
-    models = Models(project)  # a case's hash covers what its own graders read
-    datasets = {n: define_suite(project, n, models).dataset for n in project.suites(suites)}
+    async with load_suites(project, suites) as specs:  # a case's hash covers what its graders read
+        datasets = {spec.name: spec.dataset for spec in specs}
     name = _only_suite(
         [n for n, d in datasets.items() if set(ids) <= d.positions.keys()], ids, "has"
     )

@@ -17,10 +17,9 @@ from noslip.core.records import NOT_APPLICABLE
 from noslip.core.tasks import for_each
 from noslip.core.text import plural
 from noslip.datasets.dataset import Dataset
-from noslip.providers import Models
-from noslip.runner.grading import AT_ONCE, measuring
-from noslip.runner.regrade import HELD_OUT, MASKED, StoredSource, origin_of
-from noslip.runner.spec import SuiteSpec, define_suite
+from noslip.runner.sampling.grading import AT_ONCE, errors_as_unmeasurable
+from noslip.runner.sampling.regrade import HELD_OUT, MASKED, StoredSource, origin_of
+from noslip.runner.suites.spec import SuiteSpec, load_suites
 from noslip.store.runs import Store, StoredRun
 
 # Of a grader's answers. More than a stray unreadable reply means that it is broken or down.
@@ -29,9 +28,8 @@ _MOST_UNGRADED = 0.1
 
 async def rebaseline(project: Project, suites: Sequence[str] = ()) -> list[str]:
     """Returns what was done, in sentences. Nothing is written unless every suite can be."""
-    async with Models(project) as models:
-        specs = [define_suite(project, name, models) for name in project.suites(suites)]
-        with measuring("Nothing was rebaselined"):
+    async with load_suites(project, suites) as specs:
+        with errors_as_unmeasurable("Nothing was rebaselined"):
             amendments = {d.name: await _amendment(d) for d in specs}
     lines = []
     for name, amendment in amendments.items():

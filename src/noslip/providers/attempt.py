@@ -4,38 +4,36 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
+from typing import Self
 
 
 @dataclass(slots=True)
-class Attempt:
-    """One try at a sample, or at its grading. The defaults neither read nor write the cache."""
+class CacheScope:
+    """What the attempt's calls may take from the cache. The default neither reads nor writes."""
 
-    case: str = ""
-    repeat: int = 0
-    held_out: bool = False
-    journal: str = ""  # the run and suite, under which calls are cached
-    reuse: bool = False  # whether calls that other runs cached may answer
-    again: bool = False  # the sample may have been begun before; no finished call is repeated
-    second_try: bool = False  # it has just failed, so failing says nothing of the provider
-    patience: float = math.inf  # the time limit of one try at a call: the agent's own
-    started: float = field(default_factory=time.monotonic)
-    keys: list[bytes] = field(default_factory=list)  # of the cache entries that it touched
-    side_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user
-    delay: float = 0.0  # seconds lost to retries and queues, which are not the agent's
-    waiting: int = 0  # calls in a queue right now
-    in_flight: list[float] = field(default_factory=list)  # when each open call was sent
-    replayed: list[tuple[float, float]] = field(default_factory=list)  # when those calls first ran
-    _excused_until: float = 0.0
+    journal: str = ""  # the run and suite, under which calls are kept
+    reuse: bool = False  # whether calls of other runs may answer
+    resumed: bool = False  # the sample may have been begun before; no finished call is repeated
+    keys: list[bytes] = field(default_factory=list)  # of the entries that it touched
 
-    def beside(self, *, reuse: bool) -> "Attempt":
-        """For calls that belong to the sample but not to its agent."""
-        place = self.case, self.repeat, self.held_out, self.journal
-        return Attempt(*place, reuse, self.again, self.second_try)
+
+class SampleClock:
+    """The agent's own time, without what it lost to retries and queues."""
+
+    def __init__(self) -> None:
+        self.call_timeout = math.inf  # for one try at a call: the agent's time limit
+        self.waiting = 0  # calls in a queue right now
+        self.in_flight: list[float] = []  # when each open call was sent
+        self.replayed: list[tuple[float, float]] = []  # when its cached calls first ran
+        self.started, self.delay, self._excused_until = time.monotonic(), 0.0, 0.0
+
+    def restart(self) -> None:
+        self.started, self.delay = time.monotonic(), 0.0
 
     def excuse(self, start: float, end: float) -> None:
-        """Take this time off the agent's clock. Calls that wait side by side count once."""
+        """Take this time off the clock. Calls that wait side by side count once."""
         self.delay += max(0.0, end - max(start, self._excused_until))
         self._excused_until = max(end, self._excused_until)
 
@@ -61,8 +59,33 @@ class Attempt:
         return total
 
 
-ATTEMPT: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+@dataclass(slots=True)
+class Attempt:
+    """One try at a sample, or at its grading. Within `with`, it is the current one."""
+
+    case: str = ""
+    repeat: int = 0
+    cache: CacheScope = field(default_factory=CacheScope)
+    second_try: bool = False  # it failed a moment ago, so failing says nothing of the provider
+    clock: SampleClock = field(default_factory=SampleClock)
+    overhead_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user
+    _token: Token["Attempt | None"] = field(init=False)
+
+    def beside(self, *, reuse: bool) -> "Attempt":
+        """For calls that belong to the sample but not to its agent."""
+        cache = CacheScope(self.cache.journal, reuse, self.cache.resumed)
+        return Attempt(self.case, self.repeat, cache, self.second_try)
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+
+
+_current: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
 
 
 def current_attempt() -> Attempt:
-    return ATTEMPT.get() or Attempt()
+    return _current.get() or Attempt()

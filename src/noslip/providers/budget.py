@@ -21,10 +21,6 @@ class Budget:
         self._most_usd, self._most_tokens = 0.0, 0  # that one call has taken
         self._call_ended = asyncio.Event()
 
-    @property
-    def counts_spend(self) -> bool:
-        return bool(self.limits.usd or self.limits.tokens)
-
     def seconds_left(self) -> float:
         return 60 * (self.limits.minutes or math.inf) - (time.monotonic() - self._started)
 

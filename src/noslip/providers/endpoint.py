@@ -70,8 +70,8 @@ class Endpoint:
         self, request: HttpRequest, attempt: Attempt, read: _Reader = bytes
     ) -> tuple[Response, Any]:
         """A success with what `read` makes of it, or a rejection of this one request with None."""
-        if request.timeout and request.timeout > attempt.patience:
-            request = request._replace(timeout=attempt.patience)
+        if request.timeout and request.timeout > attempt.clock.call_timeout:
+            request = request._replace(timeout=attempt.clock.call_timeout)
         failures, retry, health = 0, False, self._health
         while True:
             successes, began = health.successes, time.monotonic()
@@ -83,7 +83,7 @@ class Endpoint:
             if failures >= self._retries:
                 raise Outage(f"{self.name}: {outcome.message}")
             pause = min(FIRST_PAUSE * 2**failures, _LONGEST_PAUSE) * random.uniform(0.5, 1)
-            with attempt.paused():
+            with attempt.clock.paused():
                 await asyncio.sleep(outcome.wait + pause)
             # A server that throttles this call while it answers others is busy, not failing.
             failures += outcome.fault != "throttled" or health.successes == successes
@@ -103,11 +103,13 @@ class Endpoint:
         self, request: HttpRequest, attempt: Attempt, read: _Reader
     ) -> tuple[Response, Any] | _FailedTry:
         if self._client is None:
-            with attempt.paused():
+            with attempt.clock.paused():
                 self._client = HttpClient(self._url)
         await self._limiter.enter(attempt)
         sent, outcome = time.monotonic(), None
-        in_flight = attempt.in_flight if request.timeout else []  # without one, it is the agent's
+        in_flight = (
+            attempt.clock.in_flight if request.timeout else []
+        )  # without one, it is the agent's
         in_flight.append(sent)
         try:
             if self._halt:
@@ -121,7 +123,7 @@ class Endpoint:
             throttled = isinstance(outcome, _FailedTry) and outcome.fault == "throttled"
             self._limiter.leave(sent, throttled=throttled)
         if isinstance(outcome, _FailedTry):
-            attempt.excuse(sent, time.monotonic())
+            attempt.clock.excuse(sent, time.monotonic())
         return outcome
 
     def _interpret(self, response: Response, read: _Reader) -> tuple[Response, Any] | _FailedTry:

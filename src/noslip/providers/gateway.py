@@ -60,27 +60,32 @@ class Gateway:
 
     async def exchange(self, request: ModelRequest, attempt: Attempt) -> ModelResponse:
         """From the cache if the attempt allows it, and else live."""
-        if not attempt.journal or attempt.held_out or request.wire.is_stateful(request.body):
+        if not attempt.cache.journal or request.wire.is_stateful(request.body):
             return await self.live(request, attempt)
         key = _cache_key(request, attempt)
-        entry = self.cache.get(key) if attempt.reuse or attempt.again else None
+        entry = self.cache.get(key) if attempt.cache.reuse or attempt.cache.resumed else None
         fresh = None
-        if entry and entry.call and attempt.again and entry.journal == attempt.journal:
+        if (
+            entry
+            and entry.call
+            and attempt.cache.resumed
+            and entry.journal == attempt.cache.journal
+        ):
             if replayed := _replay(request, entry, entry.call, attempt):  # not marked as cached
                 self._charge_once(key, entry.call)
                 return replayed
-        elif entry and entry.call and attempt.reuse:
+        elif entry and entry.call and attempt.cache.reuse:
             fresh = await self._check_version(request, entry.call, attempt)
             if self.served.get(request.alias) == entry.call.model and (
                 replayed := _replay(request, entry, replace(entry.call, cached=True), attempt)
             ):
-                attempt.side_usd += (fresh and fresh.call and fresh.call.cost_usd) or 0.0
+                attempt.overhead_usd += (fresh and fresh.call and fresh.call.cost_usd) or 0.0
                 return replayed
         http, _, call = fresh = fresh or await self.live(request, attempt)
         if call:
-            began = max(0.0, attempt.latency() - http.seconds)
+            began = max(0.0, attempt.clock.latency() - http.seconds)
             kind = http.headers.get("content-type", "application/json")
-            entry = CacheEntry(http.body, attempt.journal, began, http.seconds, call, kind)
+            entry = CacheEntry(http.body, attempt.cache.journal, began, http.seconds, call, kind)
             self.cache.put(key, entry)
             self._charged.add(key)
         return fresh
@@ -92,7 +97,7 @@ class Gateway:
         if request.alias in self.served:
             return None
         lock = self._checks[request.alias]
-        with attempt.paused():
+        with attempt.clock.paused():
             await lock.acquire()
         try:
             if request.alias in self._checked:  # if that failed, all go live, and not one by one
@@ -100,7 +105,7 @@ class Gateway:
             self._checked.add(request.alias)
             fresh = await self.live(request, attempt, cached)
             if fresh.call and fresh.call.model == cached.model:
-                attempt.delay += fresh.http.seconds
+                attempt.clock.delay += fresh.http.seconds
             return fresh
         finally:
             lock.release()
@@ -116,7 +121,7 @@ class Gateway:
         """`earlier` is a cached answer to the same request."""
         http = request.http._replace(body=to_json(request.body))
         usd, tokens = 0.0, 0
-        with attempt.paused():
+        with attempt.clock.paused():
             if earlier is None:
                 prices.prepare(request.model, request.prices)
             await self.budget.open_call()
@@ -155,9 +160,9 @@ def _cache_key(request: ModelRequest, attempt: Attempt) -> bytes:
     features = [value for name, value in http.headers.items() if name.lower().endswith("-beta")]
     parts = [http.url, [*features, *request.routing], request.body, attempt.case, attempt.repeat]
     key = hashlib.sha256(to_json(parts)).digest()
-    while key in attempt.keys:
+    while key in attempt.cache.keys:
         key = hashlib.sha256(key).digest()
-    attempt.keys.append(key)
+    attempt.cache.keys.append(key)
     return key
 
 
@@ -168,6 +173,6 @@ def _replay(
         decoded = request.read(entry.body)
     except UnreadableResponse:
         return None
-    attempt.replayed.append((entry.began, entry.began + entry.seconds))
+    attempt.clock.replayed.append((entry.began, entry.began + entry.seconds))
     http = Response(200, {"content-type": entry.content_type}, entry.body)
     return ModelResponse(http, decoded, call)

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
-from typing import Self
 
 from noslip.config.project import Project
 from noslip.config.tiers import RunBudget
@@ -13,7 +11,6 @@ from noslip.providers.gateway import Gateway
 from noslip.providers.model import Model
 from noslip.providers.options import read_model_options
 from noslip.providers.prices import no_price_message
-from noslip.runtime.patches import patch_scope
 
 # Names that their providers point at newer versions. Other servers' names tell nothing.
 _FLOATING = re.compile(r"[-:@]latest$|^(?:gpt-|chatgpt-|o\d|claude-(?:3|\w+-4-[015]$))")
@@ -23,7 +20,6 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\d|\d{8}|-\d{4}(?:-|$)|gpt-oss")
 class Models:
     def __init__(self, project: Project) -> None:
         self.gateway = Gateway(project.root)
-        self.closing = AsyncExitStack()  # for whatever else lives as long as the models
         self.used: dict[str, Model] = {}
         self._any_dollar_budget = any(tier.budget.usd for tier in project.tiers.values())
         self._endpoints: list[Endpoint] = []
@@ -47,7 +43,7 @@ class Models:
             if not model.has_price:
                 raise NoslipError(no_price_message(model.model))
 
-    def adopt(self, endpoint: Endpoint) -> Endpoint:
+    def register_endpoint(self, endpoint: Endpoint) -> Endpoint:
         """Have an agent's own endpoint closed, and its retries reported, with the models'."""
         self._endpoints.append(endpoint)
         return endpoint
@@ -71,14 +67,7 @@ class Models:
                 pin = f'Pin "{version}".' if version != alias else "Pin a dated version."
                 yield f'"{alias}" is a floating alias, which its provider can move. {pin}'
 
-    async def __aenter__(self) -> Self:
-        self.closing.enter_context(patch_scope())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        try:
-            await self.closing.aclose()
-        finally:
-            self.gateway.cache.close()
-            for endpoint in self.endpoints():
-                await endpoint.close()
+    async def close(self) -> None:
+        self.gateway.cache.close()
+        for endpoint in self.endpoints():
+            await endpoint.close()

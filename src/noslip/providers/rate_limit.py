@@ -21,7 +21,7 @@ class RateLimiter:
 
     async def enter(self, attempt: Attempt) -> None:
         if self._interval or self._in_flight + 1 > self._limit:
-            with attempt.paused():
+            with attempt.clock.paused():
                 await self._wait()
         self._in_flight += 1
 

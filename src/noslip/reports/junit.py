@@ -72,7 +72,7 @@ def _gate_test(result: RunResult, suite: SuiteResult, gate: GateResult) -> _Test
     if outcome == "failure":
         moves = [
             move
-            for move in outline.one_a_case((*suite.broken, *suite.moved))
+            for move in outline.first_per_case((*suite.broken, *suite.moved))
             if move.metric == gate.metric and (gate.by != "slice" or move.slice == gate.slice)
         ][:_CASES_NAMED]
         scale = suite.scales[gate.metric]

@@ -249,14 +249,16 @@ def _worst_cases(suite: SuiteResult, options: OutlineOptions) -> ReportSection:
     noise = suite.broken or (suite.verdict == "pass" and suite.history)
     title = "Cases that fell most" if suite.history else "Weakest cases"
     section = ReportSection(title, "extra" if noise else "background")
-    return _with_cases(section, suite, one_a_case(suite.moved)[: options.background_rows], options)
+    return _with_cases(
+        section, suite, first_per_case(suite.moved)[: options.background_rows], options
+    )
 
 
 def _with_cases(
     section: ReportSection, suite: SuiteResult, moves: Sequence[Move], options: OutlineOptions
 ) -> ReportSection:
     most = options.rows if section.prominence == "main" else options.background_rows
-    cases = one_a_case(moves)
+    cases = first_per_case(moves)
     columns = [
         Column("Case", "name"),
         Column("Slice", "label", optional=True),
@@ -282,7 +284,7 @@ def _score(suite: SuiteResult, move: Move, options: OutlineOptions) -> str:
     return wording.movement(move, suite.scales[move.metric], options.arrow)
 
 
-def one_a_case(moves: Sequence[Move]) -> list[Move]:
+def first_per_case(moves: Sequence[Move]) -> list[Move]:
     """A case that fell on several graders is named once, by the first."""
     first: dict[str, Move] = {}
     for move in moves:

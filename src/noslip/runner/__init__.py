@@ -1,1 +1,1 @@
-"""Builds suites from the config, schedules their samples, and asks the gates when to stop."""
+"""`noslip run` and `noslip merge`. Start at run.py."""

@@ -9,9 +9,9 @@ from noslip.gates.gate_set import GateSet
 from noslip.gates.never import NeverOptions
 from noslip.gates.reference import Reference
 from noslip.gates.score_matrix import ScoreMatrix
-from noslip.runner.run_totals import RunTotals
-from noslip.runner.schedule import FullSchedule, SequentialSchedule
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.results.run_totals import RunTotals
+from noslip.runner.sampling.schedule import FullSchedule, SequentialSchedule
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.stats.basics import Floats, Mask
 
 _TRIES_WHEN_SEQUENTIAL = 3  # what k means where `repeats` is only a limit

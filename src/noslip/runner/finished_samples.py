@@ -7,8 +7,8 @@ from noslip.core.records import Sample
 from noslip.core.results import RunRecord, SuiteResult
 from noslip.gates.gate_set import alpha_share
 from noslip.runner.evaluation import SuiteEvaluation
-from noslip.runner.suite import PreparedSuite
-from noslip.runner.summary import summarise, without_samples
+from noslip.runner.results.summary import summarise, without_samples
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.privacy import scores_only
 from noslip.store.runs import Store
 from noslip.store.writer import SampleWriter

@@ -6,17 +6,17 @@ from noslip.agents.base import Agent, without_isolation
 from noslip.config.tiers import Tier
 from noslip.core.files import digest, digest_files, matching
 from noslip.core.results import CaseTable, SuiteResult
-from noslip.runner.answer_cache import Reuse
-from noslip.runner.cost_notices import sampling_notices
-from noslip.runner.execute import SampleSource
+from noslip.runner.base_ref.watch import record_loaded
 from noslip.runner.options import RunOptions
-from noslip.runner.regrade import regraded
-from noslip.runner.sampler import Sampler
-from noslip.runner.spec import SuiteSpec
-from noslip.runner.suite import PreparedSuite
-from noslip.runner.watch import record_loaded
+from noslip.runner.results.cost_notices import sampling_notices
+from noslip.runner.sampling.answer_cache import CachePolicy
+from noslip.runner.sampling.execute import SampleSource
+from noslip.runner.sampling.regrade import regraded
+from noslip.runner.sampling.sampler import Sampler
+from noslip.runner.suites.prepared import PreparedSuite
+from noslip.runner.suites.spec import SuiteSpec
 from noslip.store.runs import Store
-from noslip.usercode.dependencies import News
+from noslip.usercode.dependencies import LoadedFileUpdates
 
 
 class LiveSuite:
@@ -38,7 +38,7 @@ class LiveSuite:
             grading.audit(spec.audits(options.tier, tier, options.repeats))
         code = digest([without_isolation(spec.options.agent), files])
         answers = tier.cache and options.cache
-        reuse = Reuse(f"{run}/{spec.name}", answers, options.cache, code, spec.project)
+        reuse = CachePolicy(f"{run}/{spec.name}", answers, options.cache, code, spec.project)
         sampler, metrics = (
             Sampler(agent, grading, options.seed, options.concurrency, reuse),
             spec.metrics,
@@ -85,7 +85,7 @@ class LiveSuite:
             if not sampler.resumed:
                 table = structs.replace(table, loaded=record_loaded(self._spec, sampler.agent))
             if result.record and not self._tier.sequential:
-                loaded = News(sampler.agent.observers, self._spec.project.root).take()
+                loaded = LoadedFileUpdates(sampler.agent.observers, self._spec.project.root).take()
                 inputs = digest(loaded.files) if loaded and loaded.files else ""
                 result = structs.replace(
                     result, record=structs.replace(result.record, inputs=inputs)

@@ -17,17 +17,17 @@ from noslip.core.masking import MASK
 from noslip.core.records import USAGE_METRICS, Sample, to_json
 from noslip.core.results import CaseTable, Notice, RunResult, SuiteResult
 from noslip.core.text import plural, some
-from noslip.providers import Models
-from noslip.runner.base_review import change_notices, with_review
-from noslip.runner.baseline_checks import check_baseline
-from noslip.runner.cost_notices import merged_spend_notice
+from noslip.run_scope import RunScope
+from noslip.runner.base_ref.review import change_notices, with_review
+from noslip.runner.base_ref.watch import merge_loaded
 from noslip.runner.finished_samples import evaluate_samples
-from noslip.runner.header import RunHeader
-from noslip.runner.notices import FROM_SCORES
+from noslip.runner.results.cost_notices import merged_spend_notice
+from noslip.runner.results.header import RunHeader
+from noslip.runner.results.notices import FROM_SCORES
 from noslip.runner.resume import RunSetup
-from noslip.runner.spec import SuiteSpec, define_suite
-from noslip.runner.suite import PreparedSuite
-from noslip.runner.watch import merge_loaded
+from noslip.runner.suites.baseline_checks import check_baseline
+from noslip.runner.suites.prepared import PreparedSuite
+from noslip.runner.suites.spec import SuiteSpec, define_suite
 from noslip.store.portable import CaseLine, RunLine, SampleLine, SuiteLine, read_run
 from noslip.store.runs import Store
 
@@ -108,9 +108,9 @@ async def merge(project: Project, paths: Sequence[Path], base: str | None = None
     shards = _whole_run([_Shard(path) for path in paths])
     first, header = shards[0].result, _header(project, shards)
     skipped = [result for result in first.suites if result.verdict == "skipped"]
-    async with Models(project) as models:
+    async with RunScope(project) as scope:
         suites = [
-            await _suite(define_suite(project, result.name, models), result, shards)
+            await _suite(define_suite(scope, result.name), result, shards)
             for result in first.suites
             if result not in skipped
         ]

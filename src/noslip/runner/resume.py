@@ -22,10 +22,10 @@ from noslip.core.records import Case, Sample
 from noslip.core.results import Notice
 from noslip.core.text import plural
 from noslip.providers.budget import Budget
-from noslip.runner.execute import SampleSource
 from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.sampling.execute import SampleSource
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.runs import Store, StoredRun
 
 _AFRESH = "Run without --resume to start afresh."

@@ -11,18 +11,14 @@ from noslip.core.results import RunRecord, SuiteResult
 from noslip.gates.gate_set import alpha_share
 from noslip.gates.verdict import Conclusion
 from noslip.runner.evaluation import SuiteEvaluation
-from noslip.runner.execute import Execution, Progress
-from noslip.runner.header import _new_id as new_run_id
 from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
-from noslip.runner.retake import RetakeSource
-from noslip.runner.summary import summarise, without_samples
+from noslip.runner.results.summary import summarise, without_samples
+from noslip.runner.sampling.execute import Execution, Progress
+from noslip.runner.sampling.retake import RetakeSource
 from noslip.runtime.output import contained
-from noslip.runtime.signals import cancel_when_terminated
 from noslip.store.runs import Store
 from noslip.store.writer import SampleWriter
-
-__all__ = ["Session", "new_run_id"]
 
 
 @dataclass
@@ -36,7 +32,7 @@ class Session:
 
     async def gate(self, suites: Sequence[LiveSuite], alpha: float) -> list[SuiteResult]:
         share = alpha_share(alpha, [gate for live in suites for gate in live.suite.gates])
-        with contained(), cancel_when_terminated():
+        with contained():
             return [await self._gate_suite(live, share) for live in suites]
 
     async def _gate_suite(self, live: LiveSuite, alpha: float) -> SuiteResult:

@@ -9,7 +9,7 @@ from noslip.config.project import Project
 from noslip.config.tiers import RunBudget, Tier, find_tier
 from noslip.core.errors import NoslipError
 from noslip.runner.options import RunOptions
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.suites.prepared import PreparedSuite
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -22,7 +22,7 @@ def parse_moment(text: object) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def ambient_clock() -> AbstractContextManager[None]:
+def per_call_clock() -> AbstractContextManager[None]:
     return _travelling(import_module("time_machine"))  # not under the lock that patches share
 
 

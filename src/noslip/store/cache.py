@@ -57,7 +57,7 @@ _entries = msgspec.msgpack.Decoder(CacheEntry)
 class Cache:
     def __init__(self, root: Path) -> None:
         self.path = root / FOLDER / CACHE_FILE
-        self.trouble: str | None = None  # why it was started afresh or is not in use
+        self.problem: str | None = None  # why it was started afresh or is not in use
         self._db: sqlite3.Connection | None = None
         self._opens_left = 2  # once as it is, and once after deleting it
         self._hits: dict[bytes, str] = {}  # the journal of each entry that was read
@@ -159,9 +159,9 @@ class Cache:
         code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
         damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
         if damaged and self._opens_left:
-            self.trouble = "The cache was damaged, so it was started afresh."
+            self.problem = "The cache was damaged, so it was started afresh."
             for file in files_of(self.path):
                 with suppress(OSError):
                     file.unlink()
         else:
-            self.trouble, self._opens_left = f"The cache is not in use: {cause}", 0
+            self.problem, self._opens_left = f"The cache is not in use: {cause}", 0

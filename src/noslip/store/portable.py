@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from noslip.core.errors import NoslipError
+from noslip.core.errors import LocatedError, NoslipError
 from noslip.core.files import reading, replacing, shown
 from noslip.core.masking import MASK
 from noslip.core.records import Case, Sample, to_json
@@ -176,4 +176,4 @@ def _is_square(table: CaseTable) -> bool:
 
 
 def _damaged(path: Path, line: int, cause: str) -> NoslipError:
-    return NoslipError(f"{shown(path)}, line {line}: the run is damaged ({cause}).")
+    return LocatedError(f"{shown(path)}, line {line}: the run is damaged ({cause}).")

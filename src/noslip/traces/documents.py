@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from noslip.core.errors import NoslipError
+from noslip.core.errors import LocatedError, NoslipError
 from noslip.core.storable import read_integer
 
 MAX_DEPTH = 100
@@ -79,7 +79,7 @@ def _concatenated(text: str, name: str, line: int) -> Iterator[tuple[int, Any]]:
 
 
 def _invalid(name: str, line: int, error: ValueError) -> NoslipError:
-    return NoslipError(f"{name}, line {line}: this is not JSON ({getattr(error, 'msg', error)}).")
+    return LocatedError(f"{name}, line {line}: this is not JSON ({getattr(error, 'msg', error)}).")
 
 
 def _within_depth(value: Any) -> Any:

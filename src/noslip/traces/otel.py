@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from noslip.core.errors import NoslipError
+from noslip.core.errors import LocatedError, NoslipError
 from noslip.core.files import reading, shown
 from noslip.core.records import Output, ToolCall, Trace, as_text
 from noslip.traces import conventions
@@ -40,7 +40,7 @@ def read_spans(path: Path) -> Iterator[Span]:
             try:
                 yield from spans_from_json(document)
             except NoslipError as error:
-                raise NoslipError(f"{shown(path)}, line {line}: {error}") from None
+                raise LocatedError(f"{shown(path)}, line {line}: {error}") from None
 
 
 def interaction(spans: Iterable[Span]) -> Interaction:

@@ -42,7 +42,7 @@ _FROM = re.compile(r"from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|(?:\\\n|[^\n
 _IMPORT = re.compile(r"""import(?:[ \t]+|(?:_module|__)\(\s*["'])([\w., \t]+)""")
 
 
-class Loaded(Struct):
+class FileHashes(Struct):
     """Fingerprints by path. A folder that was listed has its path end in a separator."""
 
     files: dict[str, str] = {}
@@ -54,13 +54,13 @@ class Loaded(Struct):
 
 
 class Observer(Protocol):
-    def loaded(self) -> Loaded:
+    def loaded(self) -> FileHashes:
         """So far, by absolute path. It is the same object until more is loaded."""
 
 
-def joined(parts: Iterable[Loaded]) -> Loaded:
+def joined(parts: Iterable[FileHashes]) -> FileHashes:
     """A file that was seen in two states matches neither."""
-    whole = Loaded()
+    whole = FileHashes()
     for part in parts:
         whole.complete &= part.complete
         for path, old in part.files.items():
@@ -69,20 +69,20 @@ def joined(parts: Iterable[Loaded]) -> Loaded:
     return whole
 
 
-class News:
+class LoadedFileUpdates:
     """What some observers have seen, by path from `root`, whenever that has changed."""
 
     def __init__(self, observers: Sequence[Observer], root: Path) -> None:
         self._observers, self._root = observers, root
-        self._reported: list[Loaded] | None = None
+        self._reported: list[FileHashes] | None = None
 
-    def take(self) -> Loaded | None:
+    def take(self) -> FileHashes | None:
         parts = [observer.loaded() for observer in self._observers]
         if self._reported is not None and all(map(operator.is_, parts, self._reported)):
             return None
         self._reported, whole = parts, joined(parts)
         files = {relative(path, self._root): old for path, old in whole.files.items()}
-        return Loaded(files, whole.complete)
+        return FileHashes(files, whole.complete)
 
 
 @lru_cache(MOST_FILES)
@@ -175,9 +175,11 @@ class FileLog:
     def is_output(self, path: str) -> bool:
         return self.read[path] == OWN if path in self.read else path in self.written
 
-    def loaded(self, paths: Iterable[str]) -> Loaded:
+    def loaded(self, paths: Iterable[str]) -> FileHashes:
         paths = set(paths)
-        return Loaded({path: self.read[path] for path in paths if path}, complete="" not in paths)
+        return FileHashes(
+            {path: self.read[path] for path in paths if path}, complete="" not in paths
+        )
 
 
 def _wal_size(database: str) -> int:

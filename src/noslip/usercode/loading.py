@@ -27,7 +27,7 @@ from noslip.runtime.file_events import reporting_files
 from noslip.runtime.imports import wrapping_imports
 from noslip.runtime.output import contained
 from noslip.runtime.patches import install, patch_scope
-from noslip.usercode.dependencies import PACKAGE, Loaded, changed_since, is_users, module_files
+from noslip.usercode.dependencies import PACKAGE, FileHashes, changed_since, is_users, module_files
 from noslip.usercode.namespaces import Namespace, clash, file_of, is_loaded_library
 from noslip.usercode.native import native_inputs_changed
 from noslip.usercode.preloaded import hide_outdated, note_written
@@ -72,7 +72,7 @@ class Code:
         self.namespace = Namespace(root)
         self._sources: list[str] = []
         self._complete = True
-        self._loaded = -1, Loaded()
+        self._loaded = -1, FileHashes()
 
     @property
     def files(self) -> list[Path]:
@@ -81,7 +81,7 @@ class Code:
         files = (Path(file) for source in self._sources for file in imported_by(source))
         return sorted({file for file in files if file.is_relative_to(self.root) and file.is_file()})
 
-    def loaded(self) -> Loaded:
+    def loaded(self) -> FileHashes:
         observations = self.namespace.observations
         observations.log.note_changes()
         if self._loaded[0] != (version := observations.log.version):
@@ -120,7 +120,7 @@ class Code:
         self._complete = (
             bool(self._sources) and not given and preloaded.isdisjoint(self.loaded().files)
         )
-        self._loaded = -1, Loaded()
+        self._loaded = -1, FileHashes()
 
     def _entries(self) -> list[str]:
         folders = self.namespace.observations.finder.folders

@@ -21,9 +21,9 @@ from noslip.usercode.dependencies import (
     is_users,
     module_files,
     named_paths,
+    text_of,
     visible_files,
 )
-from noslip.usercode.dependencies import text_of as text_of
 from noslip.usercode.observing import Observations
 
 # These open a project's files only through Python. Any other package may do so by itself.

@@ -16,9 +16,9 @@ from typing import Any
 from noslip.runtime.probe.sitecustomize import READ, STAT, use_of
 from noslip.usercode.dependencies import (
     BY_NAME,
+    FileHashes,
     FileLog,
     ImportFinder,
-    Loaded,
     is_users,
     reachable,
     source_of,
@@ -77,7 +77,7 @@ class Observations:
                 self.note(file, READ, module)
         return self._imports[file]
 
-    def loaded_by(self, files: Iterable[str]) -> Loaded:
+    def loaded_by(self, files: Iterable[str]) -> FileHashes:
         def used(file: str) -> set[str]:
             self._imports_of(file)
             return self._uses.get(file, set()) | (self.executed if file in self._dynamic else set())
@@ -87,7 +87,7 @@ class Observations:
     def by_module(self) -> dict[str, list[str]]:
         return {file: sorted(self._uses.get(file, ())) for file in self.executed}
 
-    def everything(self) -> Loaded:
+    def everything(self) -> FileHashes:
         return self.log.loaded(set().union(*list(self._uses.values())))
 
 

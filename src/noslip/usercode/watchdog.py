@@ -23,13 +23,13 @@ from noslip.usercode import monitor, stuck
 _ABANDONED_SECONDS = 30  # such a call may be long over, so what is slow may be anything
 
 _lock = threading.Lock()
-_open: dict["Limit", int] = {}
+_open: dict["WatchdogLimit", int] = {}
 _idle = b"\n"  # the state while no call is open
 _page: mmap.mmap | None = None
 _started = False
 
 
-class Limit:
+class WatchdogLimit:
     """The time limit of a user's function. Call it inside `with limit.prepare()`."""
 
     def __init__(self, seconds: float, subject: str, advice: str) -> None:

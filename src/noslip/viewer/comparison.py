@@ -1,14 +1,12 @@
 """Two stored runs as one result, with the verdict that `noslip compare` gives them."""
 
-import asyncio
-
 from msgspec.structs import replace
 
 from noslip.core.results import Notice, RunResult, SuiteResult
 from noslip.store.runs import Store
 
 
-def set_against(after: RunResult, before: RunResult) -> RunResult:
+def with_history_from(after: RunResult, before: RunResult) -> RunResult:
     """The later result, with the earlier run as all of its history."""
     records = {suite.name: (suite.record,) for suite in before.suites if suite.record}
     suites = (replace(suite, history=records.get(suite.name, ())) for suite in after.suites)
@@ -16,10 +14,10 @@ def set_against(after: RunResult, before: RunResult) -> RunResult:
 
 
 def compared(store: Store, before: RunResult, after: RunResult) -> RunResult:
-    from noslip.comparison import compare_stored
+    from noslip.comparison.compare import compare_stored
 
-    found = asyncio.run(compare_stored(store, before.id, after.id))
-    own = {suite.name: suite for suite in set_against(after, before).suites}
+    found = compare_stored(store, before.id, after.id)
+    own = {suite.name: suite for suite in with_history_from(after, before).suites}
 
     def as_run(suite: SuiteResult) -> SuiteResult:
         """The comparison replayed the candidate, and knows nothing of where it came from."""

@@ -13,7 +13,7 @@ from noslip.reports.html.pages import render
 from noslip.reports.html.report import render_report
 from noslip.store.canary import canary_status
 from noslip.store.runs import Store
-from noslip.viewer.comparison import compared, set_against
+from noslip.viewer.comparison import compared, with_history_from
 from noslip.viewer.history import History
 
 
@@ -67,7 +67,7 @@ def _comparison(store: Store, query: Mapping[str, str]) -> ViewerResponse:
         raise NoslipError("Pick a baseline and a candidate in the list of runs.")
     before, after = (_result(store, query[side]) for side in ("baseline", "candidate"))
     if "case" in query:
-        return _case(store, set_against(after, before), query, before.id)
+        return _case(store, with_history_from(after, before), query, before.id)
     return _report(store, compared(store, before, after), before.id)
 
 

@@ -115,7 +115,7 @@ class Meter:
         place = urlsplit(url).netloc, model
         if place not in self._endpoints:
             endpoint = Endpoint(url, entry or ModelOptions(model=model))
-            self._endpoints[place] = self._models.adopt(endpoint)
+            self._endpoints[place] = self._models.register_endpoint(endpoint)
         timeout = entry.timeout if entry else _SDK_TIMEOUT
         with suppress(KeyError, ValueError):  # the client's own timeout, if it set one
             if (requested := float(headers["x-stainless-read-timeout"])) != _SDK_TIMEOUT:

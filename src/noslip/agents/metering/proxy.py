@@ -15,16 +15,16 @@ from noslip.agents.base import LiveOptions
 from noslip.agents.metering.meter import Meter, for_client, without_default_keys
 from noslip.agents.trial import Trial
 from noslip.core.http import MAX_BODY_BYTES, HttpRequest, check_url
-from noslip.providers import Models
 from noslip.providers.adapters import PROVIDERS
+from noslip.run_scope import RunScope
 
 if TYPE_CHECKING:
     from aiohttp import web
 
 
 class Proxy:
-    def __init__(self, models: Models, options: LiveOptions) -> None:
-        self._models, self._meter = models, Meter(models, options)
+    def __init__(self, scope: RunScope, options: LiveOptions) -> None:
+        self._scope, self._meter = scope, Meter(scope.models, options)
         self._upstream = {n: check_url(p.default_url()).rstrip("/") for n, p in PROVIDERS.items()}
         self._trials: dict[str, Trial] = {}
         self.address = ""  # host and port, once it has started
@@ -33,7 +33,7 @@ class Proxy:
     @asynccontextmanager
     async def admitting(self, trial: Trial) -> AsyncIterator[dict[str, str]]:
         """Yields the environment variables that send this sample's calls here."""
-        with trial.attempt.paused():
+        with trial.attempt.clock.paused():
             async with self._starting:
                 self.address = self.address or await self._start()
         token = secrets.token_urlsafe(24)
@@ -56,7 +56,7 @@ class Proxy:
         application.router.add_route("*", "/{token}/{provider}/{path:.*}", self._handle)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
-        self._models.closing.push_async_callback(runner.cleanup)
+        self._scope.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         return f"127.0.0.1:{runner.addresses[0][1]}"
 

@@ -74,9 +74,9 @@ def failed_calls(trial: Trial, failure: Failure | None) -> dict[str, str]:
 def note_error_text(trial: Trial, source: str, text: str) -> None:
     """Where noslip cannot see an agent's calls, its own account of an error has to do."""
     from noslip.agents.outages.error_kinds import outage_among
-    from noslip.agents.outages.printed import clues_in
+    from noslip.agents.outages.printed import error_records
 
-    if outage := outage_among(clues_in(text)):
+    if outage := outage_among(error_records(text)):
         trial.note_call(_TEXT, source, str(outage))
 
 

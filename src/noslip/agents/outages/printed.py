@@ -41,7 +41,7 @@ _EXIT_NOTICE = re.compile(
 )
 
 
-def clues_in(stderr: str) -> list[ErrorRecord]:
+def error_records(stderr: str) -> list[ErrorRecord]:
     """The error that it died of comes first."""
     if "╭─" in stderr:  # Rich, which Typer uses, wraps a message after a space
         stderr = stderr.replace(" \n", " ")

@@ -20,7 +20,7 @@ _STDERR_CHARACTERS = 200_000
 _STATUS_NAMES = ("status_code", "status", "http_status")
 
 
-def clues_in(error: BaseException) -> list[ErrorRecord]:
+def error_records(error: BaseException) -> list[ErrorRecord]:
     chain = list(_chain(error))
     return [*map(_record, chain), *_failed_responses(error), *_failed_programs(chain)]
 
@@ -30,7 +30,7 @@ def _failed_programs(chain: list[BaseException]) -> Iterator[ErrorRecord]:
     for error in chain:
         if isinstance(error, CalledProcessError) and error.returncode > 0:
             said = (error.stderr or error.output or "")[-_STDERR_CHARACTERS:]
-            yield from printed.clues_in(
+            yield from printed.error_records(
                 said.decode(errors="replace") if isinstance(said, bytes) else said
             )
 

@@ -9,15 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from noslip.agents.base import Agent, AgentOptions
-from noslip.agents.failures import Named
+from noslip.agents.failures import ClassifiedFailure
 from noslip.agents.trial import Trial
-from noslip.config.project import Project
 from noslip.config.tiers import RunBudget
 from noslip.core.credentials import declare_secret
 from noslip.core.errors import Halt
 from noslip.core.records import Case, Failure, Output
 from noslip.datasets.dataset import Dataset
 from noslip.providers import Models
+from noslip.run_scope import RunScope
 from noslip.workers.client import WorkerError, WorkerExited
 from noslip.workers.local import LocalWorker
 from noslip.workers.worktree import WorktreeLauncher, with_last_line
@@ -56,7 +56,7 @@ class TrialResult(Struct):
     failed_calls: list[tuple[tuple[str, str], str]]
     retried: str
     unmetered_calls: int
-    side_usd: float
+    overhead_usd: float
     limits: tuple[int | None, float | None]  # of steps and dollars
     secrets: list[str]  # of this commit's config, which only its process knows
     same_code: str
@@ -76,7 +76,7 @@ class CommitAgent:
     async def _answer(self, case: Case, trial: Trial) -> Output:
         try:
             # The worker keeps the time, as only it sees which waits are not the agent's.
-            with trial.attempt.paused():
+            with trial.attempt.clock.paused():
                 body = await self._worker.request(
                     TrialRequest(case.id, trial.repeat, trial.run_seed)
                 )
@@ -90,11 +90,14 @@ class CommitAgent:
         self.same_code = self.same_code or result.same_code
         trial.failed_calls, trial.retried = dict(result.failed_calls), result.retried
         trial.max_steps, trial.max_usd = result.limits
-        trial.unmetered_calls, trial.attempt.side_usd = result.unmetered_calls, result.side_usd
-        self._budget.charge(result.side_usd, 0)  # the runner charges the rest, from the output
+        trial.unmetered_calls, trial.attempt.overhead_usd = (
+            result.unmetered_calls,
+            result.overhead_usd,
+        )
+        self._budget.charge(result.overhead_usd, 0)  # the runner charges the rest, from the output
         if result.failure:
             trial.trace.turns, trial.stderr = result.output, result.failure.log
-            trial.stop(Named(result.failure))
+            trial.stop(ClassifiedFailure(result.failure))
         return result.output
 
     async def close(self) -> None:
@@ -102,20 +105,16 @@ class CommitAgent:
 
 
 async def agent_at(
-    commit: str,
-    launcher: WorktreeLauncher,
-    project: Project,
-    suite: str,
-    dataset: Dataset,
-    models: Models,
+    commit: str, launcher: WorktreeLauncher, scope: RunScope, suite: str, dataset: Dataset
 ) -> CommitAgent:
-    """It spends the budget of `models`, and closes with them. `WorkerError` says why it fails."""
+    """It spends the budget of the `scope`, and closes with it. `WorkerError` says why it fails."""
+    project, models = scope.project, scope.models
     folder = await launcher.check_out(commit)
     config = folder / project.path.relative_to(launcher.checkout)
     limits, changed = models.gateway.budget.limits, launcher.changed_files
     request = BuildRequest(str(config), suite, project.section.data, [*dataset], limits, changed)
     worker = await launcher.launch(folder)
-    models.closing.push_async_callback(worker.close)
+    scope.push_async_callback(worker.close)
     try:
         body = await worker.start(_HANDLER, request, _SILENT_SECONDS)
     except BaseException as error:

@@ -23,8 +23,8 @@ from noslip.config.yaml_file import read_yaml
 from noslip.core.credentials import known_secrets
 from noslip.core.text import map_text
 from noslip.datasets.dataset import Dataset
-from noslip.providers import Models
 from noslip.providers.attempt import Attempt
+from noslip.run_scope import RunScope
 from noslip.runtime.import_guard import CHECKOUT, WORKTREE
 
 
@@ -36,13 +36,11 @@ class CommitHandler:
     async def start(self) -> BuildReport:
         build = self._build
         project, used_fallback = _project_at(Path(build.config), build)
-        models = await self._closing.enter_async_context(Models(project))
-        self._budget = models.gateway.budget
+        scope = await self._closing.enter_async_context(RunScope(project))
+        self._budget = scope.models.gateway.budget
         self._budget.limits = build.budget
         section = project.section["suites"][build.suite]["agent"]
-        agent = self._agent = build_agent(
-            section, AgentContext(project.root, self._dataset, models)
-        )
+        agent = self._agent = build_agent(section, AgentContext(scope, self._dataset))
         self._shows_tools = agent.shows_tools()
         self._same_code = SameCodeCheck(agent, project.root, build.changed_files)
         available = None if agent.available is None else dict(agent.available)
@@ -52,9 +50,9 @@ class CommitHandler:
     async def handle(self, body: Raw, emit: Callable[[object], None]) -> TrialResult:
         request, agent = msgspec.json.decode(body, type=TrialRequest), self._agent
         case = self._dataset[self._dataset.positions[request.case]]
-        attempt = Attempt(case.id, request.repeat, case.held_out)
+        attempt = Attempt(case.id, request.repeat)
         trial, output = await run_trial(agent, case, attempt, request.run_seed, self._budget)
-        seconds = attempt.latency() if agent.available is None else None
+        seconds = attempt.clock.latency() if agent.available is None else None
         output, failure = full_output(agent, trial, output), trial_failure(trial)
         latency = seconds if output.latency is None else output.latency
         return TrialResult(
@@ -63,7 +61,7 @@ class CommitHandler:
             failed_calls=[*trial.failed_calls.copy().items()],
             retried=trial.retried,
             unmetered_calls=trial.unmetered_calls,
-            side_usd=attempt.side_usd,
+            overhead_usd=attempt.overhead_usd,
             limits=(trial.max_steps, trial.max_usd),
             secrets=[*known_secrets()],
             same_code="" if failure else self._same_code.reason(),

@@ -15,7 +15,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from noslip.agents.base import AgentContext
-from noslip.agents.failures import Named
+from noslip.agents.failures import ClassifiedFailure
 from noslip.agents.python_options import PythonAgentOptions
 from noslip.agents.remote import messages
 from noslip.agents.remote.messages import ImportReport, ImportRequest, TurnRequest, TurnResult
@@ -26,8 +26,8 @@ from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, Unavailable
 from noslip.core.http import Response
 from noslip.core.records import Case, Output, plain
-from noslip.providers.attempt import Attempt
-from noslip.usercode.dependencies import Loaded, absolute, joined
+from noslip.providers.attempt import SampleClock
+from noslip.usercode.dependencies import FileHashes, absolute, joined
 from noslip.workers.client import START_SECONDS, Worker, WorkerError, WorkerExited, WorkerLost
 from noslip.workers.local import LocalPool, try_start
 
@@ -37,7 +37,7 @@ _MOST_LOSSES = 3  # in a row; by then it may be the sample that takes its machin
 class AgentWorkers(Protocol):
     """Where the workers are. Each method is given only workers that `take` returned."""
 
-    async def take(self, stopwatch: Attempt) -> Worker: ...
+    async def take(self, stopwatch: SampleClock) -> Worker: ...
 
     async def start(self, worker: Any, request: ImportRequest) -> None: ...
 
@@ -51,7 +51,7 @@ class AgentWorkers(Protocol):
 class _LocalWorkers(LocalPool):
     """The agent imported a moment ago, so a worker that cannot start is the machine's fault."""
 
-    async def take(self, stopwatch: Attempt) -> Worker:
+    async def take(self, stopwatch: SampleClock) -> Worker:
         try:
             return await self.take_idle() or await self.launch()
         except OSError as error:
@@ -74,7 +74,7 @@ class IsolatedAgent:
         self._import = ImportRequest(str(context.root), plain(options), clock)
         report = _try_import(self._import)
         self.files = [Path(file) for file in report.files]
-        self._root, self._loaded = context.root, Loaded()
+        self._root, self._loaded = context.root, FileHashes()
         self._note(report.loaded, report.secrets)
         self._pool: AgentWorkers = _LocalWorkers()
         if options.executor:
@@ -82,20 +82,20 @@ class IsolatedAgent:
                 self._pool = _cluster_workers(options, context, report)
         self._in_conversation: dict[str, Worker] = {}  # between its turns
         self._recording = None
-        context.models.closing.push_async_callback(self._pool.close)
+        context.scope.push_async_callback(self._pool.close)
         if options.recording and options.record:
             self._recording = ToolRecording(context.root / options.recording, must_exist=False)
-            context.models.closing.callback(self._recording.save)
+            context.scope.callback(self._recording.save)
 
-    def loaded(self) -> Loaded:
+    def loaded(self) -> FileHashes:
         return self._loaded
 
-    def _note(self, loaded: Loaded | None, secrets: list[str]) -> None:
+    def _note(self, loaded: FileHashes | None, secrets: list[str]) -> None:
         for secret in secrets:
             declare_secret(secret)
         if loaded:
             files = {absolute(name, self._root): old for name, old in loaded.files.items()}
-            self._loaded = joined([self._loaded, Loaded(files, loaded.complete)])
+            self._loaded = joined([self._loaded, FileHashes(files, loaded.complete)])
 
     async def answer(self, case: Case, trial: Trial) -> Output:
         seen = replace(case, expected=None, graders={})
@@ -114,7 +114,7 @@ class IsolatedAgent:
         if self._recording:
             self._recording.add(case.id, trial.repeat, result.real_calls)
         if result.failure:
-            raise Named(result.failure)
+            raise ClassifiedFailure(result.failure)
         return result.output or Output()
 
     async def _run(self, request: TurnRequest, trial: Trial) -> tuple[Worker, TurnResult]:
@@ -122,8 +122,8 @@ class IsolatedAgent:
             worker = self._in_conversation.pop(trial.conversation, None)
             try:
                 if worker is None:
-                    with trial.attempt.paused():
-                        worker = await self._pool.take(trial.attempt)
+                    with trial.attempt.clock.paused():
+                        worker = await self._pool.take(trial.attempt.clock)
                         if not worker.started:
                             await self._pool.start(worker, self._import)
                 return worker, self._pool.checked(worker, await _run_turn(worker, request, trial))
@@ -132,7 +132,7 @@ class IsolatedAgent:
                     await worker.kill()
                 if not isinstance(error, WorkerLost):
                     raise
-                trial.attempt.started, trial.attempt.delay = time.monotonic(), 0.0
+                trial.attempt.clock.restart()
         raise Unavailable(f"{_MOST_LOSSES} workers in a row were lost as they ran this sample")
 
     def _end_conversation(self, conversation: str) -> None:
@@ -193,5 +193,7 @@ async def _run_turn(worker: Worker, request: TurnRequest, trial: Trial) -> TurnR
         if left_trace:  # it cannot simply start again, so the runner retries the whole sample
             raise Unavailable(str(lost)) from None
         raise
-    trial.attempt.excuse(began + result.seconds, time.monotonic())  # the messages' time in transit
+    trial.attempt.clock.excuse(
+        began + result.seconds, time.monotonic()
+    )  # the messages' time in transit
     return result

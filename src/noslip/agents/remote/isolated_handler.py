@@ -27,8 +27,8 @@ from noslip.core.credentials import known_secrets
 from noslip.core.http import HttpRequest, Response
 from noslip.core.records import NO_TRACE, plain
 from noslip.core.text import encodable
-from noslip.runtime.clock import ambient_clock
-from noslip.usercode.dependencies import Loaded, News
+from noslip.runtime.clock import per_call_clock
+from noslip.usercode.dependencies import FileHashes, LoadedFileUpdates
 
 
 class IsolatedHandler:
@@ -42,16 +42,16 @@ class IsolatedHandler:
         self._answer, codes = in_process(options, root, toolbox, closing)
         if toolbox.guard:
             toolbox.guard.one_sample_at_a_time = True
-        self._news, self._events = News(codes, root), _EventSender()
+        self._news, self._events = LoadedFileUpdates(codes, root), _EventSender()
         self._report = ImportReport(
             files=[str(file) for file in (*codes[0].files, *toolbox.files)],
             imported=sorted(codes[0].namespace.observations.executed),
-            loaded=self._news.take() or Loaded(),
+            loaded=self._news.take() or FileHashes(),
             secrets=[*known_secrets()],
         )
         self._trial: Trial | None = None
         if request.clock:
-            closing.enter_context(ambient_clock())
+            closing.enter_context(per_call_clock())
 
     async def start(self) -> ImportReport:
         report, options = self._report, self._options
@@ -75,12 +75,12 @@ class IsolatedHandler:
 
     async def _run_turn(self, request: TurnRequest, trial: Trial) -> TurnResult:
         output, failure, missing = None, None, []
-        began = time.monotonic() - trial.attempt.delay
+        began = time.monotonic() - trial.attempt.clock.delay
         try:
             output = await self._answer(request.case, trial)
         except Exception as error:
             failure, missing = failure_of(error), missing_in(error)
-        seconds = time.monotonic() - trial.attempt.delay - began
+        seconds = time.monotonic() - trial.attempt.clock.delay - began
         if trial.stopped:
             failure, missing = failure_of(trial.stopped), []
         trace, tools = trial.trace, vars(trial).get("tools")

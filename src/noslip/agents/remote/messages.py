@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from noslip.core.http import HttpRequest, Response
 from noslip.core.records import Case, Chunk, Failure, Output, ToolCall, Trace
-from noslip.usercode.dependencies import Loaded
+from noslip.usercode.dependencies import FileHashes
 
 HANDLER = "noslip.agents.remote.isolated_handler:IsolatedHandler"
 
@@ -28,7 +28,7 @@ class ImportRequest(Struct):
 class ImportReport(Struct):
     files: list[str]
     imported: list[str]  # the user's modules that have run so far
-    loaded: Loaded  # by path from the project's folder
+    loaded: FileHashes  # by path from the project's folder
     secrets: list[str]  # that importing brought, as a worker that hangs never says
     # Only where the agent has an executor:
     modules: dict[str, str] = {}  # the hash of each
@@ -54,7 +54,7 @@ class TurnResult(Struct):
     state: Any
     real_calls: list[ToolCall]
     secrets: list[str]  # that the worker came to know, and that must be masked
-    loaded: Loaded | None  # where there is more than was reported before
+    loaded: FileHashes | None  # where there is more than was reported before
     missing: list[MissingItem]  # that the agent crashed on, or asked for in vain
 
 

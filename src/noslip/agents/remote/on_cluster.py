@@ -22,7 +22,7 @@ from noslip.agents.remote.upload import pack_project
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.files import shown
 from noslip.core.text import some
-from noslip.usercode.dependencies import ABSENT, Loaded, absolute, fingerprint
+from noslip.usercode.dependencies import ABSENT, FileHashes, absolute, fingerprint
 from noslip.workers.client import WorkerError, WorkerExited
 from noslip.workers.cluster.connection import Connection
 from noslip.workers.cluster.host import LaunchSpec
@@ -69,13 +69,13 @@ class ClusterWorkers(ClusterPool):
         self._check(worker, there.misses, there.loaded)
 
     def checked(self, worker: ClusterWorker, result: TurnResult) -> TurnResult:
-        self._check(worker, result.missing, result.loaded or Loaded())
+        self._check(worker, result.missing, result.loaded or FileHashes())
         if failure := result.failure:
             message, detail = (self._local(t, worker) for t in (failure.message, failure.detail))
             result.failure = replace(failure, message=message, detail=detail)
         return result
 
-    def _check(self, worker: ClusterWorker, missing: list[MissingItem], loaded: Loaded) -> None:
+    def _check(self, worker: ClusterWorker, missing: list[MissingItem], loaded: FileHashes) -> None:
         """What the agent does without something that this machine has says nothing of the agent."""
         # It may have caught the error, and answered without a file.
         absent = (

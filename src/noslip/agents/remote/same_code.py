@@ -8,7 +8,7 @@ from pathlib import Path
 
 from noslip.agents.base import Agent
 from noslip.runtime.import_guard import CHECKOUT, COPIES, WORKTREE
-from noslip.usercode.dependencies import News, absolute, is_code, text_of
+from noslip.usercode.dependencies import LoadedFileUpdates, absolute, is_code, text_of
 from noslip.usercode.native import outside_imports
 
 _UNGUARDED = re.compile(r"""(python[\d.]*|executable)(["',\s]+-\w+)*?["',\s]+-[a-zA-Z]*[EIS]""")
@@ -18,7 +18,7 @@ class SameCodeCheck:
     """In a commit's process. `changed` is what differs between commits, from the top folder."""
 
     def __init__(self, agent: Agent, root: Path, changed: Sequence[str]) -> None:
-        self._agent, self._root, self._news = agent, root, News(agent.observers, root)
+        self._agent, self._root, self._news = agent, root, LoadedFileUpdates(agent.observers, root)
         self._checkout, self._worktree = Path(os.environ[CHECKOUT]), Path(os.environ[WORKTREE])
         self._changed = {str(self._checkout / name): name for name in changed}
         self._reason = ""

@@ -10,8 +10,8 @@ from noslip.comparison.readers import deepeval, inspect, promptfoo, pydantic_eva
 from noslip.core.errors import NoslipError
 from noslip.core.files import reading
 from noslip.datasets.documents import has_case_per_line, parse_json
+from noslip.datasets.formats import FORMATS, read_rows
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, MIB, check_size
-from noslip.datasets.rows import FORMATS, read_rows
 from noslip.store.portable import is_run, read_run
 
 MAX_DOCUMENT_BYTES = 512 * MIB
@@ -37,7 +37,7 @@ def _read(locator: Locator) -> list[FinishedSuite]:
     if FORMATS.get(suffix) != "json":
         return [table.read(locator)]
     if is_run(path):
-        return runs.recordings(read_run(path), locator)
+        return runs.finished_suites(read_run(path), locator)
     if suffix != ".json" and has_case_per_line(path):
         first = next(read_rows(path), None)
         if first and {"success", "provider", "vars"} <= first.values.keys():

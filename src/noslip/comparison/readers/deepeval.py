@@ -6,12 +6,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from noslip.comparison.finished_suite import FinishedSuite, content_ids, lost, score_of, slice_of
+from noslip.comparison.finished_suite import (
+    FinishedSuite,
+    content_ids,
+    score_of,
+    slice_of,
+    unmeasured_score,
+)
 from noslip.comparison.locator import Locator
 from noslip.core.records import Case, Score
 
 
-class _Metric(Struct):
+class _DeepEvalMetric(Struct):
     name: str
     success: bool | None = None
     reason: Any = None
@@ -27,7 +33,7 @@ class _TestCase(Struct, rename="camel"):
     expected_outcome: Any = None
     turns: list[dict[str, Any]] | None = None
     success: bool | None = None
-    metrics_data: list[_Metric] | None = None
+    metrics_data: list[_DeepEvalMetric] | None = None
     metadata: Any = None
     additional_metadata: Any = None
 
@@ -72,7 +78,9 @@ def _scores(test: _TestCase) -> dict[str, Score]:
     for metric in test.metrics_data or ():
         name = metric.name if metric.name not in scores else f"{metric.name} ({len(scores) + 1})"
         scores[name] = (
-            lost(metric.error) if metric.error else score_of(metric.success, metric.reason)
+            unmeasured_score(metric.error)
+            if metric.error
+            else score_of(metric.success, metric.reason)
         )
     failed = next((score for score in scores.values() if score.value == 0), None)
     broken = next((score for score in scores.values() if score.value is None), None)

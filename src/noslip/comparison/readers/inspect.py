@@ -27,7 +27,7 @@ MAX_MEMBER_BYTES = 256 * MIB
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 
 
-class _Score(Struct):
+class _InspectScore(Struct):
     value: Any = None
     explanation: Any = None
 
@@ -36,19 +36,19 @@ class _Choice(Struct):
     message: dict[str, Any] = {}
 
 
-class _Output(Struct):
+class _InspectOutput(Struct):
     choices: list[_Choice] = []
     completion: Any = None
 
 
-class _Sample(Struct):
+class _InspectSample(Struct):
     id: int | str
     epoch: int = 1
     input: str | list[dict[str, Any]] | None = None
     target: Any = None
     choices: Any = None
-    output: _Output = field(default_factory=_Output)
-    scores: dict[str, _Score] | None = None
+    output: _InspectOutput = field(default_factory=_InspectOutput)
+    scores: dict[str, _InspectScore] | None = None
     metadata: Any = None
     error: dict[str, Any] | None = None
     total_time: Any = None
@@ -56,7 +56,7 @@ class _Sample(Struct):
     attachments: dict[str, str] = {}
 
 
-class _Dataset(Struct):
+class _InspectDataset(Struct):
     sample_ids: list[int | str] | None = None
 
 
@@ -66,14 +66,14 @@ class _Config(Struct):
 
 class _Eval(Struct):
     task: str
-    dataset: _Dataset = field(default_factory=_Dataset)
+    dataset: _InspectDataset = field(default_factory=_InspectDataset)
     config: _Config = field(default_factory=_Config)
 
 
 class _Log(Struct):
     eval: _Eval
     status: str = "started"
-    samples: list[_Sample] | None = None
+    samples: list[_InspectSample] | None = None
 
 
 def read_log(document: Any, locator: Locator) -> FinishedSuite:
@@ -96,11 +96,13 @@ def read_archive(locator: Locator) -> FinishedSuite:
 
         head = "header.json" if "header.json" in members else "_journal/start.json"
         names = (name for name in members if name.startswith("samples/") and name.endswith(".json"))
-        samples = (msgspec.convert(member(name), _Sample) for name in names)
+        samples = (msgspec.convert(member(name), _InspectSample) for name in names)
         return _finished_suite(msgspec.convert(member(head), _Log), samples, locator)
 
 
-def _finished_suite(log: _Log, samples: Iterable[_Sample], locator: Locator) -> FinishedSuite:
+def _finished_suite(
+    log: _Log, samples: Iterable[_InspectSample], locator: Locator
+) -> FinishedSuite:
     locator.choose([log], lambda _: {"task": log.eval.task}, ["task"])
     name = re.sub(r"[^\w-]+", "-", log.eval.task.rpartition("/")[2]).strip("-")
     finished = FinishedSuite(str(locator), "Inspect", name or "inspect")
@@ -117,7 +119,7 @@ def _finished_suite(log: _Log, samples: Iterable[_Sample], locator: Locator) -> 
     return finished
 
 
-def _add(finished: FinishedSuite, sample: _Sample) -> None:
+def _add(finished: FinishedSuite, sample: _InspectSample) -> None:
     def resolved(text: str) -> str:
         return sample.attachments.get(text.removeprefix("attachment://"), text)
 
@@ -143,7 +145,7 @@ def _add(finished: FinishedSuite, sample: _Sample) -> None:
     finished.add(case, dict(_scores(sample.scores)), answer, usage=usage)
 
 
-def _scores(scores: dict[str, _Score]) -> Iterator[tuple[str, Score]]:
+def _scores(scores: dict[str, _InspectScore]) -> Iterator[tuple[str, Score]]:
     for scorer, score in scores.items():
         parts = score.value if isinstance(score.value, dict) else {"": score.value}
         for key, value in parts.items():

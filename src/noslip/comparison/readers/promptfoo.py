@@ -8,10 +8,10 @@ from msgspec import Struct, field
 from noslip.comparison.finished_suite import (
     FinishedSuite,
     content_ids,
-    lost,
     metric_name,
     score_of,
     slice_of,
+    unmeasured_score,
 )
 from noslip.comparison.locator import Locator
 from noslip.core.errors import NoslipError
@@ -36,21 +36,21 @@ class _Grade(Struct, rename="camel"):
     component_results: "list[_Grade | None] | None" = None
 
 
-class _Response(Struct, rename="camel"):
+class _PromptfooResponse(Struct, rename="camel"):
     output: Any = None
     error: Any = None
     cached: Any = False
     token_usage: dict[str, Any] | None = None
 
 
-class _Result(Struct, rename="camel"):
+class _PromptfooResult(Struct, rename="camel"):
     success: bool
     provider: str | dict[str, Any] = ""
     prompt: dict[str, Any] = {}
     prompt_idx: int | None = None
     vars: dict[str, Any] | None = None
     test_case: _PromptfooTest | None = None
-    response: _Response | None = None
+    response: _PromptfooResponse | None = None
     error: Any = None
     failure_reason: int | None = None
     score: Any = None
@@ -69,7 +69,7 @@ class _Table(Struct):
 
 
 class _Summary(Struct):
-    results: list[_Result]
+    results: list[_PromptfooResult]
     version: int = 3
     table: _Table | None = None  # format 2 keeps the tests here
 
@@ -107,7 +107,7 @@ def read(document: Any, locator: Locator) -> FinishedSuite:
     return finished
 
 
-def _labels(results: list[_Result]) -> list[dict[str, str]]:
+def _labels(results: list[_PromptfooResult]) -> list[dict[str, str]]:
     """A provider that is listed twice without a label is told apart by its column."""
     labels, columns = [], dict[tuple[str, str], set[int | None]]()
     for result in results:
@@ -134,8 +134,8 @@ def _checks(test: _PromptfooTest) -> list[dict[str, Any]] | None:
     return checks or None
 
 
-def _add(finished: FinishedSuite, case: Case, result: _Result) -> None:
-    response, grade = result.response or _Response(), result.grading_result
+def _add(finished: FinishedSuite, case: Case, result: _PromptfooResult) -> None:
+    response, grade = result.response or _PromptfooResponse(), result.grading_result
     # Format 2 has no `failureReason`, and uses `error` for a failed assertion too.
     ungraded = not result.success and grade is None and result.failure_reason is None
     if result.failure_reason == _ERROR or (ungraded and (result.error or response.error)):
@@ -149,7 +149,7 @@ def _add(finished: FinishedSuite, case: Case, result: _Result) -> None:
     for name, value in (result.named_scores or {}).items():
         scores.setdefault(metric_name(name), score_of(value))
     if grade and not result.success and _only_graders_broke(grade):
-        scores = dict.fromkeys(scores, lost(reason))
+        scores = dict.fromkeys(scores, unmeasured_score(reason))
     seconds = None if result.latency_ms is None else result.latency_ms / 1000
     usage = {"latency": seconds, "cost": result.cost}
     usage["tokens"] = (response.token_usage or {}).get("total")

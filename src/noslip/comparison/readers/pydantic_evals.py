@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from noslip.comparison.finished_suite import FinishedSuite, lost, score_of, slice_of
+from noslip.comparison.finished_suite import FinishedSuite, score_of, slice_of, unmeasured_score
 from noslip.comparison.locator import Locator
 from noslip.core.records import Case, Score
 
 
-class _Evaluation(Struct):
+class _PydanticEvaluation(Struct):
     value: Any = None
     reason: Any = None
 
@@ -21,15 +21,15 @@ class _BrokenEvaluator(Struct):
     error_message: str = ""
 
 
-class _Case(Struct):
+class _PydanticCase(Struct):
     name: str
     source_case_name: str | None = None  # the same for all of a case's repeats
     inputs: Any = None
     expected_output: Any = None
     metadata: Any = None
     output: Any = None
-    assertions: dict[str, _Evaluation] = {}
-    scores: dict[str, _Evaluation] = {}
+    assertions: dict[str, _PydanticEvaluation] = {}
+    scores: dict[str, _PydanticEvaluation] = {}
     metrics: dict[str, Any] = {}
     task_duration: Any = None
     evaluator_failures: list[_BrokenEvaluator] = []
@@ -41,8 +41,8 @@ class _Case(Struct):
 
 
 class _Report(Struct):
-    cases: list[_Case]
-    failures: list[_Case] = []
+    cases: list[_PydanticCase]
+    failures: list[_PydanticCase] = []
 
 
 def read(document: Any, locator: Locator) -> FinishedSuite:
@@ -54,7 +54,7 @@ def read(document: Any, locator: Locator) -> FinishedSuite:
         scores: dict[str, Score] = {}
         for broken in case.evaluator_failures:
             # An evaluator that broke does not say which scores it would have given.
-            scores |= dict.fromkeys(names or [broken.name], lost(broken.error_message))
+            scores |= dict.fromkeys(names or [broken.name], unmeasured_score(broken.error_message))
         for name, result in (case.assertions | case.scores).items():
             scores[name] = score_of(result.value, result.reason)
         usage = {"latency": case.task_duration, "cost": case.metrics.get("cost")}

@@ -12,7 +12,7 @@ from noslip.core.results import SuiteResult
 from noslip.store.portable import CaseLine, Line, RunLine, SampleLine, SuiteLine
 
 
-def recordings(lines: Iterable[Line], locator: Locator) -> list[FinishedSuite]:
+def finished_suites(lines: Iterable[Line], locator: Locator) -> list[FinishedSuite]:
     found: list[FinishedSuite] = []
     suites: dict[str, SuiteResult] = {}
     for line in lines:
@@ -30,7 +30,7 @@ def recordings(lines: Iterable[Line], locator: Locator) -> list[FinishedSuite]:
     for suite in suites.values():
         if suite.name not in measured and suite.verdict != "skipped":
             raise NoslipError(f"{locator} has no samples of {suite.name}. {suite.reason}")
-    if not locator.wishes:  # every suite is compared
+    if not locator.selectors:  # every suite is compared
         for finished in found:
             finished.whole_run = True
         return found

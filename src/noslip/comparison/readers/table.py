@@ -5,15 +5,21 @@ from itertools import islice
 from random import Random
 from typing import Any
 
-from noslip.comparison.finished_suite import MAX_REPEATS, MAX_SAMPLES, TABLE, FinishedSuite, lost
+from noslip.comparison.finished_suite import (
+    MAX_REPEATS,
+    MAX_SAMPLES,
+    TABLE,
+    FinishedSuite,
+    unmeasured_score,
+)
 from noslip.comparison.locator import Locator
 from noslip.core.errors import NoslipError
 from noslip.core.records import USAGE_METRICS, Case, Score, as_text
 from noslip.core.text import clip, some
 from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import derived_id, is_held_out, label, mapped, tags_of
+from noslip.datasets.formats import read_rows
 from noslip.datasets.row import Row
-from noslip.datasets.rows import read_rows
 from noslip.datasets.score_cells import read_score
 
 _IDS = ("case", "case_id", "case id", "id", "input")
@@ -137,7 +143,7 @@ def _scores(row: Row, column: str) -> Iterator[Score]:
     if text in _PLAIN and not counted and "reason" not in values:
         yield _PLAIN[text]
     elif (score := read_score(text, formatted=True)) in _NO_SCORE:
-        yield lost(values.get("error") or f"{row.place} has no {column}")
+        yield unmeasured_score(values.get("error") or f"{row.place} has no {column}")
     elif counted:
         passes, trials = _number(row, column), _number(row, "trials")
         if passes % 1 or trials % 1 or not 0 <= passes <= trials or not 0 < trials <= MAX_REPEATS:

@@ -16,8 +16,8 @@ from noslip.datasets.cases import as_row
 from noslip.datasets.dataset import full_hash
 from noslip.datasets.editing.edit import Edit
 from noslip.datasets.editing.files import edited, save
+from noslip.datasets.formats import format_of, read_rows
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.rows import format_of, read_rows
 
 _EXPORTS: dict[str, Callable[[Sequence[Row], ImportResult], None]] = {
     "openai-evals": exports.openai_evals,

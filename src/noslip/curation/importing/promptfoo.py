@@ -19,8 +19,8 @@ from noslip.core.records import as_text, to_json
 from noslip.core.text import clip
 from noslip.curation.importing.assertions import JUDGE, from_cell, graders_of, number
 from noslip.curation.importing.import_result import ImportResult
+from noslip.datasets.formats import FORMATS, find_files, read_rows
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.rows import FORMATS, find_files, read_rows
 
 COLUMNS = ("__expected", "__expected1", "__description")
 _MOST_COMBINATIONS = 1000

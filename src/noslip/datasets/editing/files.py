@@ -14,8 +14,8 @@ from noslip.datasets.canonical import canonical
 from noslip.datasets.cases import mapped
 from noslip.datasets.editing import documents, tables
 from noslip.datasets.editing.edit import Edit, Values
+from noslip.datasets.formats import format_of, header_names, read_rows, split_sheet
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.rows import format_of, header_names, read_rows, split_sheet
 
 
 @contextmanager

@@ -41,7 +41,7 @@ KINDS = Registry(
         "all": "noslip.graders.kinds.combined:all_of",
         "any": "noslip.graders.kinds.combined:any_of",
         "weighted": "noslip.graders.kinds.combined:weighted",
-        "python": "noslip.graders.python:python_grader",
+        "python": "noslip.graders.kinds.python:python_grader",
         "judge": "noslip.graders.kinds.judge:judge",
         "cascade": "noslip.graders.kinds.cascade:cascade",
         "similar": "noslip.graders.kinds.semantic:similar",

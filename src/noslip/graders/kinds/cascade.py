@@ -95,7 +95,11 @@ class _Cascade:
         context: GraderContext,
     ) -> None:
         self._stages, self._judge, self._least_audit = stages, judge, options.audit
-        self._name, self._guards, self._lottery = context.name, context.guards, context.lottery
+        self._name, self._guards, self._audit_sampler = (
+            context.name,
+            context.guards,
+            context.audit_sampler,
+        )
         low, high = judge.check.bounds
         self._violation = high if context.forbids else low
         self._counts: Counter[str] = Counter()
@@ -103,7 +107,9 @@ class _Cascade:
 
     @property
     def _audit(self) -> float:
-        return self._least_audit and max(self._least_audit, self._lottery.audit.get(self._name, 0))
+        return self._least_audit and max(
+            self._least_audit, self._audit_sampler.audit.get(self._name, 0)
+        )
 
     async def score(self, case: Case, output: Output) -> Score:
         tried, settled = await self._try_stages(case, output)
@@ -111,7 +117,7 @@ class _Cascade:
             score, route = await self._ask_judge(case, output), "escalated"
         elif self._guards:
             score, route = self._stricter(settled, await self._ask_judge(case, output)), "escalated"
-        elif self._lottery.is_audited(self._name, case, self._audit):
+        elif self._audit_sampler.is_audited(self._name, case, self._audit):
             score, route = self._audited(settled, await self._ask_judge(case, output)), "audited"
         else:
             score, route = settled, "trusted"

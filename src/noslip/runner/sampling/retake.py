@@ -11,8 +11,8 @@ from msgspec import structs
 from noslip.core.records import Case, Sample
 from noslip.core.results import Notice
 from noslip.core.text import plural
-from noslip.runner.sampler import Sampler
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.sampling.sampler import Sampler
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.runs import Store
 
 

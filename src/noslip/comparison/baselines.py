@@ -8,7 +8,7 @@ from shlex import quote
 from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
 from noslip.baseline.file import baseline_path
 from noslip.baseline.state import read_baseline_state
-from noslip.comparison import named
+from noslip.comparison.compare import named
 from noslip.comparison.finished_suite import TABLE, FinishedSuite
 from noslip.comparison.locator import Locator
 from noslip.comparison.options import CompareOptions
@@ -24,12 +24,12 @@ from noslip.store.portable import import_run, is_run
 from noslip.store.runs import Store
 
 
-async def promote_file(
+def promote_file(
     file: str, root: Path, folder: Path, options: CompareOptions, suite: str | None = None
 ) -> list[Promotion]:
     locator = Locator.parse(file)
     if locator.path.suffix.lower() == ".jsonl" and is_run(locator.path):
-        if suite or locator.wishes:
+        if suite or locator.selectors:
             raise NoslipError("A noslip run is promoted whole, under its own suites' names.")
         with Store(root) as store:  # its own gates have already spoken
             return promote_run(store, store.find(import_run(store, locator.path)), folder)
@@ -52,7 +52,7 @@ async def promote_file(
                 amendment.unlink(missing_ok=True)
 
 
-async def accept_file(
+def accept_file(
     file: str,
     root: Path,
     folder: Path,
@@ -105,7 +105,7 @@ def _mark(locator: Locator, tool: str) -> str:
     with locator.path.open("rb") as file:
         content = hashlib.file_digest(file, "sha256").hexdigest()
     written = locator.path.stat().st_mtime_ns if tool == TABLE else None
-    return digest([content, locator.wishes, written])
+    return digest([content, locator.selectors, written])
 
 
 def _acknowledge(folder: Path, suite: str, table: CaseTable) -> Path | None:

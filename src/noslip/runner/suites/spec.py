@@ -1,6 +1,7 @@
 """A suite with its cases, graders and gates loaded and validated. Nothing here calls an agent."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,13 +19,14 @@ from noslip.gates.base import GateOptions
 from noslip.gates.never import NeverOptions
 from noslip.gates.regression import RegressionOptions
 from noslip.graders.base import GraderContext
-from noslip.providers import Models
-from noslip.runner.grading import Grading
-from noslip.runner.suite_config import SuiteConfig
+from noslip.run_scope import RunScope
+from noslip.runner.sampling.grading import Grading
+from noslip.runner.suites.config import SuiteConfig
 
 
 @dataclass(frozen=True)
 class SuiteSpec(SuiteConfig):
+    scope: RunScope
     dataset: Dataset
     grading: Grading
     checked_gates: list[GateOptions]
@@ -69,9 +71,8 @@ class SuiteSpec(SuiteConfig):
         folder, unchecked = self.project.baselines, self.grading.left_out
         return read_baseline_state(folder, self.name, hashes, graders, unchecked)
 
-    def agent(self, models: Models) -> Agent:
-        context = AgentContext(self.project.root, self.dataset, models)
-        return build_agent(self.section["agent"], context)
+    def agent(self) -> Agent:
+        return build_agent(self.section["agent"], AgentContext(self.scope, self.dataset))
 
     def own_files(self, agent: Agent) -> list[Path]:
         committed = self.project.baselines.glob(f"{self.name}.*")
@@ -79,15 +80,22 @@ class SuiteSpec(SuiteConfig):
         return [self.project.path, *self.dataset.files, *agent.files, *graders, *committed]
 
 
-def define_suite(
-    project: Project, name: str, models: Models, live_gates: Section | None = None
-) -> SuiteSpec:
+@asynccontextmanager
+async def load_suites(
+    project: Project, names: Sequence[str] = ()
+) -> AsyncIterator[list[SuiteSpec]]:
+    """The named suites, or all of them, in a scope of their own."""
+    async with RunScope(project) as scope:
+        yield [define_suite(scope, name) for name in project.suites(names)]
+
+
+def define_suite(scope: RunScope, name: str, live_gates: Section | None = None) -> SuiteSpec:
     """For live traffic, any `live_gates` replace the suite's own."""
-    config = SuiteConfig(project, name)
+    project, config = scope.project, SuiteConfig(scope.project, name)
     section, dataset = config.section, _load_dataset(config)
     live = [(parse_gate(entry), entry) for entry in live_gates.items()] if live_gates else []
     guards = [gate.metric for gate, _ in (*config.written_gates, *live) if gate.zero_tolerance]
-    grading = Grading(section["graders"], dataset, GraderContext(project, name, models), guards)
+    grading = Grading(section["graders"], dataset, GraderContext(scope, name), guards)
     written, metrics = live or config.written_gates, grading.metrics | USAGE_METRICS
     if not grading.metrics and not written:
         raise section.error(f'"{name}" has no graders. Add one: graders: {{ok: {{type: equals}}}}.')
@@ -96,7 +104,7 @@ def define_suite(
         if live_gates is None:  # traffic has fields and tags that no case need have
             _check_applies(gate, entry, project, dataset)
     gates = [gate for gate, _ in written] or default_gates(metrics)
-    return SuiteSpec(project, name, dataset, grading, gates)
+    return SuiteSpec(project, name, scope, dataset, grading, gates)
 
 
 def _load_dataset(config: SuiteConfig) -> Dataset:

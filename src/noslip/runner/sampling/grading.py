@@ -1,12 +1,11 @@
 """A suite's graders, and those that single cases bring."""
 
-import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from msgspec import structs
 
@@ -23,11 +22,10 @@ from noslip.datasets.dataset import Dataset
 from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext, texts_in
 from noslip.graders.judging import UNCERTIFIED
-from noslip.graders.transcript import other_words
-from noslip.runner.applicability import require_references, require_use
-from noslip.runner.unfinished import checked, scanned
+from noslip.graders.transcript import other_texts
+from noslip.runner.sampling.unanswered import check_unanswered, mark_leaks
+from noslip.runner.suites.applicability import require_references, require_use
 
-T = TypeVar("T")
 _Key = tuple[str, str]  # of a grader that cases bring: its name, and a hash of its options
 
 AT_ONCE = 8  # answers in grading, where no agent's concurrency sets the pace
@@ -41,27 +39,11 @@ class Unmeasurable(NoslipError):
 
 
 @contextmanager
-def measuring(failed: str) -> Iterator[None]:
+def errors_as_unmeasurable(failed: str) -> Iterator[None]:
     try:
         yield
     except (Halt, Unavailable) as error:
         raise Unmeasurable(f"{failed}: {error}") from None
-
-
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
-    """Grading outside a run: a few at a time, and the first error stops the rest."""
-    waiting = iter(items)
-
-    async def worker() -> None:
-        for item in waiting:
-            await work(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(AT_ONCE):
-                group.create_task(worker())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
 
 
 class Grading:
@@ -146,7 +128,7 @@ class Grading:
 
     def audit(self, shares: Mapping[str, float]) -> None:
         """Have these cascades audit more than their configs ask for."""
-        self.context.lottery.audit.update(shares)
+        self.context.audit_sampler.audit.update(shares)
         for name, share in shares.items():
             self.metrics[name] = structs.replace(self.metrics[name], audit=share)
 
@@ -201,17 +183,17 @@ class Grading:
                 scores[name] = await grader.grade(case, output)
             else:
                 scores[name] = NOT_APPLICABLE
-        if output.trace.messages and (words := other_words(case, output)):
+        if output.trace.messages and (words := other_texts(case, output)):
             for name in graders.keys() & scores.keys():
                 if scores[name] is not (kept or {}).get(name):
-                    scores[name] = await scanned(scores[name], graders[name], case, words)
+                    scores[name] = await mark_leaks(scores[name], graders[name], case, words)
         return scores
 
     async def grade_unfinished(self, case: Case, sample: Sample) -> dict[str, Score]:
         """The scores of a sample that crashed or went unmeasured."""
         failure, output, crashed = sample.failure, sample.output, sample.outcome == "crashed"
         errors = [failure.message, failure.detail] if failure else []
-        texts = [*errors, *other_words(case, output), *texts_in(output.value)]
+        texts = [*errors, *other_texts(case, output), *texts_in(output.value)]
         own = agents_words(failure) if failure and crashed else []  # an outage's are someone else's
         log = [failure.log] if failure and crashed else []
         scores = self.without_answer(case, crashed=crashed)
@@ -221,8 +203,8 @@ class Grading:
             score = scores.get(name, _UNANSWERED)
             if grader.guards:
                 more = [] if grader.check.costly else log
-                score = await checked(score, grader, case, output, [*own, *more])
-            if (score := await scanned(score, grader, case, texts)) != _UNANSWERED:
+                score = await check_unanswered(score, grader, case, output, [*own, *more])
+            if (score := await mark_leaks(score, grader, case, texts)) != _UNANSWERED:
                 scores[name] = score
         return scores
 

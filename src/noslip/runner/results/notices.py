@@ -12,8 +12,8 @@ from noslip.core.records import Metric
 from noslip.core.results import Cause, Notice, RunRecord
 from noslip.core.text import clip, plural, some
 from noslip.gates.score_matrix import oriented
-from noslip.runner.estimates import Estimates
 from noslip.runner.evaluation import SuiteEvaluation
+from noslip.runner.results.estimates import Estimates
 from noslip.stats.basics import TINY, Z95, z_for
 from noslip.stats.drop import paired_drop
 

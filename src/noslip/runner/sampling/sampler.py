@@ -14,15 +14,15 @@ from noslip.agents.trial_runner import AgentHalted, full_output, run_trial
 from noslip.core.errors import Halt
 from noslip.core.masking import redact
 from noslip.core.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
-from noslip.providers.attempt import ATTEMPT, Attempt
+from noslip.providers.attempt import Attempt, CacheScope
 from noslip.providers.gateway import Gateway
 from noslip.providers.health import Health, down_message
 from noslip.providers.prices import no_price_message
-from noslip.runner.answer_cache import AnswerCache, Reuse
-from noslip.runner.grading import Grading
+from noslip.runner.sampling.answer_cache import AnswerCache, CachePolicy
+from noslip.runner.sampling.grading import Grading
 from noslip.store.privacy import sensitive_text
 
-_NO_REUSE = Reuse()
+_NO_REUSE = CachePolicy()
 
 
 class Sampler:
@@ -32,7 +32,7 @@ class Sampler:
         grading: Grading,
         seed: int,
         concurrency: int | None,
-        reuse: Reuse = _NO_REUSE,
+        reuse: CachePolicy = _NO_REUSE,
     ) -> None:
         self.agent, self.grading, self._seed, self._reuse = agent, grading, seed, reuse
         self.concurrency = concurrency or agent.options.concurrency
@@ -52,14 +52,13 @@ class Sampler:
             return earlier
         self._gateway.budget.check()
         reuse, retry = self._reuse, earlier is not None
-        again = self.resumed or retry
-        attempt = Attempt(
-            case.id, repeat, case.held_out, reuse.journal, reuse.answers, again, retry
-        )
+        journal = "" if case.held_out else reuse.journal  # nothing of those is kept
+        cache = CacheScope(journal, reuse.answers, self.resumed or retry)
+        attempt = Attempt(case.id, repeat, cache, retry)
         if earlier and earlier.outcome == "scored":  # only a grader is owed; the answer stands
             return await self._grade(case, earlier, attempt)
         sample = await self._answer(case, attempt)
-        if sample.cached and self._gateway.cache.origins(attempt.keys) <= self.promoted:
+        if sample.cached and self._gateway.cache.origins(attempt.cache.keys) <= self.promoted:
             self.promoted_replays.add((case.id, repeat))
         sample = await self._grade(case, sample, attempt)
         if sample.failure and sample.failure.kind == "halted":
@@ -72,12 +71,13 @@ class Sampler:
 
     async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
         attempt = answering.beside(reuse=self._reuse.grades)
-        kept, token = sample.scores, ATTEMPT.set(attempt)
+        kept = sample.scores
         try:
-            if sample.outcome == "scored":
-                scores = await self.grading.grade(case, sample.output, sample.repeat, kept)
-            else:
-                scores = await self.grading.grade_unfinished(case, sample)
+            with attempt:
+                if sample.outcome == "scored":
+                    scores = await self.grading.grade(case, sample.output, sample.repeat, kept)
+                else:
+                    scores = await self.grading.grade_unfinished(case, sample)
         except Halt as halt:
             # No safety grader has seen the answer, so it waits for --resume in the cache alone.
             paid_for = Output(trace=Trace(model_calls=sample.output.trace.model_calls))
@@ -86,16 +86,14 @@ class Sampler:
             )
             lost = replace(lost, failure=Failure("halted", str(halt)))
             raise _halt(Halt, str(halt), lost if lost.spent_usd and not kept else None) from None
-        finally:
-            ATTEMPT.reset(token)
         paid = (c for name, s in scores.items() if s is not kept.get(name) for c in s.model_calls)
-        spent = sample.spent_usd + _paid(paid) + attempt.side_usd
+        spent = sample.spent_usd + _paid(paid) + attempt.overhead_usd
         failure = sample.failure and replace(sample.failure, log="")
         sample = replace(sample, scores=scores, spent_usd=spent, failure=failure)
-        if (answering.keys or attempt.keys) and sensitive_text(sample):
-            self._gateway.cache.forget([*answering.keys, *attempt.keys])
-        elif attempt.keys and not sample.complete:  # a reply that cannot be read is an error
-            self._gateway.cache.forget(attempt.keys)
+        if (answering.cache.keys or attempt.cache.keys) and sensitive_text(sample):
+            self._gateway.cache.forget([*answering.cache.keys, *attempt.cache.keys])
+        elif attempt.cache.keys and not sample.complete:  # a reply that cannot be read is an error
+            self._gateway.cache.forget(attempt.cache.keys)
         return sample
 
     async def _answer(self, case: Case, attempt: Attempt) -> Sample:
@@ -109,7 +107,7 @@ class Sampler:
             return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
         trial, output = await run_trial(self.agent, case, attempt, self._seed, self._gateway.budget)
         live = self.agent.available is None  # a recorded answer was timed and paid for long ago
-        seconds = attempt.latency() if live else None
+        seconds = attempt.clock.latency() if live else None
         output = full_output(self.agent, trial, output)
         if live:
             self._charge(trial, output)
@@ -133,7 +131,7 @@ class Sampler:
             usage={} if outcome == "unmeasured" else usage,
             failure=failure,
             cached=outcome != "unmeasured" and any(c.cached for c in trial.trace.model_calls),
-            spent_usd=_agents_spend(output) + attempt.side_usd,
+            spent_usd=_agents_spend(output) + attempt.overhead_usd,
             failed_calls=failed_calls(trial, failure),
         )
 
@@ -152,7 +150,7 @@ class Sampler:
         """An agent that calls its provider by itself gets a quick stop too."""
         if failure is None or failure.kind != "outage":
             self._health.succeed()
-        elif (seconds := self._health.fail(attempt, attempt.started)) is not None:
+        elif (seconds := self._health.fail(attempt, attempt.clock.started)) is not None:
             return Failure(
                 "halted", down_message("A service or provider", seconds, failure.message)
             )

@@ -8,24 +8,24 @@ from msgspec import structs
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER, find_tier
 from noslip.core.errors import NoslipError
+from noslip.core.git import changed_files
 from noslip.core.masking import redact
 from noslip.core.results import Notice, RunResult, SuiteResult
 from noslip.core.text import some
 from noslip.gates.verdict import Conclusion
-from noslip.providers import Models
-from noslip.runner.base_review import change_notices, with_review
-from noslip.runner.baseline_checks import check_baseline
-from noslip.runner.changes import changed_files
-from noslip.runner.cost_notices import provider_notices, with_cache_notice
-from noslip.runner.execute import Progress
-from noslip.runner.header import RunHeader
+from noslip.run_scope import RunScope
+from noslip.runner.base_ref.review import change_notices, with_review
+from noslip.runner.base_ref.watch import check_watch, may_skip
 from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
+from noslip.runner.results.cost_notices import provider_notices, with_cache_notice
+from noslip.runner.results.header import RunHeader
 from noslip.runner.resume import RunSetup, find_earlier, fixed_parts
+from noslip.runner.sampling.execute import Progress
 from noslip.runner.session import Session
 from noslip.runner.shards import shard_of, with_shard_tier
-from noslip.runner.spec import SuiteSpec, check_pins, define_suite
-from noslip.runner.watch import check_watch, may_skip
+from noslip.runner.suites.baseline_checks import check_baseline
+from noslip.runner.suites.spec import SuiteSpec, check_pins, define_suite
 from noslip.store.runs import Store
 
 _NOTHING_TO_RESUME = Notice("resumed", "There was no run to resume, so this one is new.")
@@ -45,8 +45,9 @@ async def run_project(
         header = RunHeader.begin(project.path, options.tier, options.seed)
         if earlier:
             header = replace(header, id=earlier.run.id, started=earlier.run.started)
-        async with Models(project) as models:
-            suites, settled = await _prepare(project, options, models, store, header.id)
+        async with RunScope(project) as scope:
+            models = scope.models
+            suites, settled = await _prepare(scope, options, store, header.id)
             setup = RunSetup(options, fixed_parts(project, [live.suite for live in suites]))
             datasets = [live.suite.dataset for live in suites]
             held_out = {content for d in datasets for content in compress(d.hashes, d.held_out)}
@@ -76,13 +77,13 @@ def _with_tier_of(options: RunOptions, project: Project) -> Project:
 
 
 async def _prepare(
-    project: Project, options: RunOptions, models: Models, store: Store, run: str
+    scope: RunScope, options: RunOptions, store: Store, run: str
 ) -> tuple[list[LiveSuite], list[SuiteResult]]:
     """The suites to run, and the results of those that need not or cannot."""
-    tier = project.tiers[options.tier]
+    project, tier = scope.project, scope.project.tiers[options.tier]
     changed = changed_files(project.root, options.base) if options.base and tier.watch else None
-    specs = _chosen_specs(project, options, models)
-    agents = [spec.agent(models) for spec in specs]
+    specs = _chosen_specs(scope, options)
+    agents = [spec.agent() for spec in specs]
     suites, settled = [], []
     for spec, agent in zip(specs, agents, strict=True):
         check_watch(spec, changed)
@@ -91,9 +92,9 @@ async def _prepare(
             settled.append(Conclusion("skipped", "untouched", reason).of_suite(spec.name))
             continue
         grading = spec.grading
-        grading.context.lottery.seed = options.seed
+        grading.context.audit_sampler.seed = options.seed
         grading.leave_out(spec.left_out_by(options.tier, tier))
-        models.limit(tier.budget)
+        scope.models.limit(tier.budget)
         live = LiveSuite(spec, agent, tier, options, await grading.fingerprints(), run)
         if options.regrade:
             live.regrade(store, options.regrade)
@@ -106,10 +107,10 @@ async def _prepare(
     return suites, settled
 
 
-def _chosen_specs(project: Project, options: RunOptions, models: Models) -> list[SuiteSpec]:
-    specs = [define_suite(project, name, models) for name in project.suites(options.suites)]
+def _chosen_specs(scope: RunScope, options: RunOptions) -> list[SuiteSpec]:
+    specs = [define_suite(scope, name) for name in scope.project.suites(options.suites)]
     if not options.suites:
-        check_pins(project, specs)
+        check_pins(scope.project, specs)
     if not options.cases:
         return specs
     known = {case for spec in specs for case in options.cases if case in spec.dataset.positions}

@@ -22,8 +22,8 @@ from noslip.store.cache import FILE_LIST, Cache, CacheEntry
 from noslip.usercode.dependencies import (
     MOST_PROJECT_FILES,
     OWN,
-    Loaded,
-    News,
+    FileHashes,
+    LoadedFileUpdates,
     absolute,
     fingerprint,
     is_code,
@@ -38,7 +38,7 @@ _outputs = msgspec.json.Decoder(Output)
 
 
 @dataclass(frozen=True)
-class Reuse:
+class CachePolicy:
     """What a suite's samples may take from the cache. The default leaves it alone."""
 
     journal: str = ""  # the run and suite
@@ -66,10 +66,10 @@ class _Inputs:
 
     def __init__(self, cache: Cache, agent: Agent, project: Project) -> None:
         root, self._project, self._agent = project.root, project, agent
-        self._cache, self._root, self._news = cache, root, News(agent.observers, root)
+        self._cache, self._root, self._news = cache, root, LoadedFileUpdates(agent.observers, root)
         self._in_key = {relative(str(file), root) for file in agent.files}
         self._key, self._began = b"", time.time()  # no key while there are none
-        self._unseen = Loaded()  # what it may have read without a trace
+        self._unseen = FileHashes()  # what it may have read without a trace
         self._basis: object = None  # the code for which that was worked out
         self._checked: dict[bytes | None, bool] = {None: False}
 
@@ -83,7 +83,7 @@ class _Inputs:
             now = _snapshot(chain(native, others), self._root, self._began)
             self._unseen = joined([self._unseen, now])
         files = (self._unseen.files | loaded.files).items()
-        loaded = Loaded(
+        loaded = FileHashes(
             {n: old for n, old in files if n not in self._in_key}, self._unseen.complete
         )
         if loaded.files or not loaded.complete:
@@ -97,11 +97,11 @@ class _Inputs:
             return True
         if key is not None and key not in self._checked:
             entry = self._cache.get(key) if key else CacheEntry(b"{}", "", 0, 0)
-            loaded = entry and msgspec.json.decode(entry.body, type=Loaded)
+            loaded = entry and msgspec.json.decode(entry.body, type=FileHashes)
             self._checked[key] = bool(loaded and loaded.complete and self._is_current(loaded))
         return self._checked[key]
 
-    def _is_current(self, loaded: Loaded) -> bool:
+    def _is_current(self, loaded: FileHashes) -> bool:
         """A new data file counts too, as compiled code may list its folder, but not among logs."""
         root, files = self._root, loaded.files
         logs = {os.path.dirname(name) for name, old in files.items() if old == OWN} - {""}  # noqa: PTH120
@@ -114,10 +114,10 @@ class _Inputs:
         return native_inputs(paths, self._project, self._agent.options)
 
 
-def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> Loaded:
+def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> FileHashes:
     """Of files that the agent may have read unseen. Reports and logs change with every run."""
     if len(files := list(islice(candidates, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
-        return Loaded(complete=False)
+        return FileHashes(complete=False)
     tracked = tracked_paths(root) if files else set()
 
     def is_output(file: Path) -> bool:
@@ -129,25 +129,25 @@ def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> Loaded:
         return False
 
     prints = {str(file): OWN if is_output(file) else fingerprint(str(file)) for file in files}
-    return Loaded({relative(file, root): content for file, content in prints.items()})
+    return FileHashes({relative(file, root): content for file, content in prints.items()})
 
 
 class AnswerCache:
     @classmethod
-    def of(cls, agent: Agent, reuse: Reuse) -> "AnswerCache | None":
+    def of(cls, agent: Agent, reuse: CachePolicy) -> "AnswerCache | None":
         """None where no answer needs keeping."""
-        models, setting = agent.models, agent.setting
-        if not (reuse.journal and models and setting and reuse.project):
+        models, setup = agent.models, agent.setup
+        if not (reuse.journal and models and setup and reuse.project):
             return None
         # While a judge takes its time, a finished answer must be able to outlive the process.
         # A `model` agent's does anyway, as its calls are kept.
         judged = models.used and not hasattr(agent.options, "model")
-        wanted = setting.version is not None or judged
+        wanted = setup.version is not None or judged
         if not wanted:
             return None
         cache = models.gateway.cache
-        inputs = None if setting.version is None else _Inputs(cache, agent, reuse.project)
-        return cls(cache, reuse.code, setting.version, inputs)
+        inputs = None if setup.version is None else _Inputs(cache, agent, reuse.project)
+        return cls(cache, reuse.code, setup.version, inputs)
 
     def __init__(
         self, cache: Cache, code: str, version: str | None, inputs: _Inputs | None
@@ -157,17 +157,17 @@ class AnswerCache:
 
     def find(self, case: Case, attempt: Attempt) -> tuple[Output, float, bool] | None:
         """The answer, its latency, and whether it is another run's."""
-        shared = attempt.reuse and self._version is not None
-        if case.held_out or not (shared or attempt.again):
+        shared = attempt.cache.reuse and self._version is not None
+        if case.held_out or not (shared or attempt.cache.resumed):
             return None
         if (entry := self._cache.get(key := self._key(case, attempt))) is None:
             return None
-        own = attempt.again and entry.journal == attempt.journal
+        own = attempt.cache.resumed and entry.journal == attempt.cache.journal
         if not own and not shared:
             return None
         if self._inputs and not self._inputs.unchanged(entry.inputs):
             return None
-        attempt.keys.append(key)
+        attempt.cache.keys.append(key)
         output = _outputs.decode(entry.body)
         if not own:
             calls = tuple(replace(call, cached=True) for call in output.trace.model_calls)
@@ -176,10 +176,10 @@ class AnswerCache:
 
     def keep(self, case: Case, attempt: Attempt, output: Output, seconds: float) -> None:
         if not case.held_out:
-            attempt.keys.append(key := self._key(case, attempt))
+            attempt.cache.keys.append(key := self._key(case, attempt))
             inputs = self._inputs.save() if self._inputs else None
             self._cache.put(
-                key, CacheEntry(to_json(output), attempt.journal, 0, seconds, inputs=inputs)
+                key, CacheEntry(to_json(output), attempt.cache.journal, 0, seconds, inputs=inputs)
             )
 
     def _key(self, case: Case, attempt: Attempt) -> bytes:

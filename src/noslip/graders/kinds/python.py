@@ -17,11 +17,11 @@ from noslip.core.files import digest, digest_files, matching
 from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.datasets.project_files import dataset_files
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
-from noslip.graders.indirect import further_imports, named_data
-from noslip.graders.logic import Logic, logic_of, normalised, own_nodes
+from noslip.graders.shared.python_dependencies import further_imports, named_data
+from noslip.graders.shared.python_source import Logic, logic_of, normalised, own_nodes
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Code, load_code
-from noslip.usercode.watchdog import Limit
+from noslip.usercode.watchdog import WatchdogLimit
 
 _ARGUMENTS: dict[str, Callable[[Case, Output], Any]] = {
     "output": lambda case, output: plain(output.value),
@@ -45,7 +45,7 @@ class PythonGraderOptions(GraderOptions, frozen=True, kw_only=True):
 
 
 def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check:
-    code = load_code(options.value, context.root, context.models.closing)
+    code = load_code(options.value, context.root, context.scope)
     function = code.function
     context.observers.append(code)
     positional, named = _wanted(function, options.value)
@@ -55,7 +55,7 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
     with code.namespace.importing():  # both look in sys.modules and sys.path, which runs share
         logic = logic_of(function, code.module, context.root)
         indirect = _indirect(logic, code, options, context)
-    watchdog = Limit(
+    watchdog = WatchdogLimit(
         options.timeout,
         f"The grader {options.value}",
         "Bound its work: `isolation: process` is for agents only. What was measured is stored.",

@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from noslip.agents.failures import PRINTED
-from noslip.core.records import Sample
+from noslip.core.records import Failure, Sample
 from noslip.core.results import FailureGroup
 from noslip.core.text import clip
 
@@ -46,14 +45,16 @@ class RunTotals:
             self.cached_model_calls += call.cached
         case = None if held_out else sample.case
         if (failure := sample.failure) and sample.outcome != "scored":
-            self._count(sample.outcome, failure.message, failure.detail, case)
+            self._count(sample.outcome, failure, case)
         for name, score in sample.scores.items():
             if score.violated:
                 self._worst[sample.case, name] = -math.inf, score.reason[:300]
             elif sample.outcome == "unmeasured":
                 continue
             elif score.status == "unmeasured":
-                self._count("unmeasured", f"{name}: {score.reason or 'no score'}", "", case)
+                self._count(
+                    "unmeasured", Failure("", f"{name}: {score.reason or 'no score'}"), case
+                )
             elif score.value is not None and score.value != 1:
                 known = self._worst.get((sample.case, name))
                 if known is None or score.value < known[0]:
@@ -61,10 +62,11 @@ class RunTotals:
                     self._worst[sample.case, name] = score.value, reason[:300]
 
     def _count(
-        self, outcome: Literal["crashed", "unmeasured"], message: str, detail: str, case: str | None
+        self, outcome: Literal["crashed", "unmeasured"], failure: Failure, case: str | None
     ) -> None:
         # One fault raises the same message from the same place, with each case's own values in it.
-        place = detail.partition(PRINTED.lstrip())[0].rstrip()[-1000:]
+        message, detail = failure.message, failure.detail
+        place = "\n".join(detail.split("\n")[: failure.printed_at]).rstrip()[-1000:]
         key = outcome, _VARYING.sub("", message[:200]), _VARYING.sub("", place)
         if key not in self._causes and len(self._causes) >= _MOST_GROUPS:
             key, message, detail = (outcome, "", ""), "other causes", ""

@@ -3,23 +3,33 @@
 A fresh checkout knows what that is from the baseline, which remembers it of the last promoted run.
 """
 
+import glob
+import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from noslip.agents.base import Agent
 from noslip.baseline.file import read_baseline
 from noslip.core.errors import NoslipError
 from noslip.core.files import LoadedFiles, digest, matching
-from noslip.core.git import ignored_paths
+from noslip.core.git import ignored_paths, repository_root
 from noslip.core.text import some
 from noslip.datasets.dataset import dataset_options
-from noslip.runner.answer_cache import native_inputs
-from noslip.runner.changes import repository_root, touches
-from noslip.runner.spec import SuiteSpec
-from noslip.usercode.dependencies import ABSENT, OWN, Loaded, News, absolute, is_code, joined
+from noslip.runner.sampling.answer_cache import native_inputs
+from noslip.runner.suites.spec import SuiteSpec
+from noslip.usercode.dependencies import (
+    ABSENT,
+    OWN,
+    FileHashes,
+    LoadedFileUpdates,
+    absolute,
+    is_code,
+    joined,
+)
 
 # They say which packages are installed.
 _MANIFEST = re.compile(
@@ -36,7 +46,7 @@ def check_watch(spec: SuiteSpec, changed: Sequence[Path] | None = None) -> None:
     root, watch = spec.project.root, spec.options.watch
     with spec.section["watch"].blamed():
         idle = [pattern for pattern in watch if not matching(root, [pattern])]
-        if idle := [p for p in idle if not touches(changed or (), root, [p], ())]:
+        if idle := [p for p in idle if not _touches(changed or (), root, [p], ())]:
             raise NoslipError(f"watch matches no file: {some(idle)}. Correct or remove it.")
 
 
@@ -51,7 +61,7 @@ def may_skip(spec: SuiteSpec, agent: Agent, changed: Sequence[Path]) -> bool:
     own = [*spec.own_files(agent), *(set(map(Path, paths)) - listed)]
     # The dataset's pattern too: one of its files may be gone.
     patterns = [*watch, *filter(None, [dataset_options(spec.options.dataset).path])]
-    if touches(changed, root, patterns, own) or any(_relists(p, listed) for p in changed):
+    if _touches(changed, root, patterns, own) or any(_relists(p, listed) for p in changed):
         return False
     if not (agent.observers or spec.grading.context.observers):
         return True
@@ -61,7 +71,7 @@ def may_skip(spec: SuiteSpec, agent: Agent, changed: Sequence[Path]) -> bool:
     if any(map(native_inputs(paths, spec.project, options).__contains__, changed)):
         return False
     # Other code, options or cases than the promoted run's may load other files.
-    known = then and then.setup == _setup(spec) and Loaded(then.files).unchanged(root)
+    known = then and then.setup == _setup(spec) and FileHashes(then.files).unchanged(root)
     return bool(known) or _only_documents(changed, root)
 
 
@@ -88,13 +98,13 @@ def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
     known = [part for part in parts if part]
     if len(known) < len(parts):
         return None
-    return LoadedFiles(known[0].setup, joined(Loaded(part.files) for part in known).files)
+    return LoadedFiles(known[0].setup, joined(FileHashes(part.files) for part in known).files)
 
 
-def _loaded(spec: SuiteSpec, agent: Agent) -> Loaded:
+def _loaded(spec: SuiteSpec, agent: Agent) -> FileHashes:
     observers = [*agent.observers, *spec.grading.context.observers]
-    loaded = News(observers, spec.project.root).take() or Loaded()
-    return Loaded({n: old for n, old in loaded.files.items() if old != OWN}, loaded.complete)
+    loaded = LoadedFileUpdates(observers, spec.project.root).take() or FileHashes()
+    return FileHashes({n: old for n, old in loaded.files.items() if old != OWN}, loaded.complete)
 
 
 def _setup(spec: SuiteSpec) -> str:
@@ -125,3 +135,35 @@ def _only_documents(changed: Sequence[Path], root: Path) -> bool:
     prose = [f":!*{suffix}" for suffix in (".md", ".rst", ".toml", ".lock", "ignore")]
     search = ["git", "-C", str(top), "grep", "-qIwF", *words, "--", *prose]
     return subprocess.run(search, capture_output=True, check=False).returncode == _NO_MATCH
+
+
+def _touches(
+    changed: Iterable[Path], root: Path, watch: Sequence[str], own: Iterable[Path]
+) -> bool:
+    """Errs toward running the suite: here `*` also crosses folders."""
+    files = {
+        form
+        for path in (*own, *matching(root, watch))
+        for form in (Path(os.path.normpath(path)), path.resolve())
+    }
+    # Git names a changed submodule, or a link to a folder, without the files in it.
+    present = files | {folder for file in files for folder in file.parents}
+    # A suite's baseline, quarantine and amendments share the start of their names.
+    families = {_family(file) for file in files if file.suffix == ".json"}
+    patterns = [pattern + inside for pattern in _absolute(root, watch) for inside in ("", "/*")]
+    return any(
+        path in present
+        or (not path.exists() and _family(path) in families)
+        or any(fnmatchcase(path.as_posix(), pattern) for pattern in patterns)
+        for path in changed
+    )
+
+
+def _family(path: Path) -> tuple[Path, str]:
+    return path.parent, path.name.partition(".")[0]
+
+
+def _absolute(root: Path, watch: Sequence[str]) -> list[str]:
+    """Patterns catch the deleted files, which no glob finds."""
+    folder = Path(glob.escape(str(root)))
+    return [Path(os.path.normpath(folder / p.replace("**/", "*"))).as_posix() for p in watch]

@@ -6,7 +6,7 @@ from typing import Any
 from noslip.config.project import Project
 from noslip.core.text import some
 from noslip.gates.base import GateOptions
-from noslip.runner.suite_config import SuiteConfig
+from noslip.runner.suites.config import SuiteConfig
 
 # Each bar, with the sign of a move that makes it easier.
 _BARS = {"min": -1, "max": 1, "min_effect": 1, "to_detect": 1}

@@ -15,10 +15,10 @@ from noslip.baseline.quarantine import quarantine_path, read_quarantine
 from noslip.config.project import Project, read_project
 from noslip.config.yaml_file import parse_yaml
 from noslip.core.errors import NoslipError
+from noslip.core.git import changed_files, committed_text, fork_point
 from noslip.core.results import GateResult, Notice, RunResult
 from noslip.core.text import clip, plural, some
-from noslip.runner.changes import changed_files, committed_text, fork_point
-from noslip.runner.loosening import loosenings
+from noslip.runner.base_ref.loosening import loosenings
 from noslip.store.runs import Store
 
 _RUNS_SEARCHED = 30  # stored runs, for the default branch's last word on a gate
@@ -74,11 +74,11 @@ def _baseline_edits(project: Project, suite: str, fork: str, changed: set[Path])
 
 def with_review(result: RunResult, changes: list[Notice], store: Store) -> RunResult:
     """`changes` are those of `change_notices`."""
-    notices = (*changes, *inherited_failures(result, store), *result.notices)
+    notices = (*changes, *_inherited_failures(result, store), *result.notices)
     return msgspec.structs.replace(result, notices=notices)
 
 
-def inherited_failures(result: RunResult, store: Store) -> Iterator[Notice]:
+def _inherited_failures(result: RunResult, store: Store) -> Iterator[Notice]:
     """The failed gates that the default branch's latest run of them failed too.
 
     Only in CI: elsewhere a stored run may have been of uncommitted work.

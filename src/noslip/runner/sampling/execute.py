@@ -12,7 +12,7 @@ from noslip.core.masking import redact
 from noslip.core.records import Case, Sample
 from noslip.core.tasks import for_each
 from noslip.runner.evaluation import SuiteEvaluation
-from noslip.runner.schedule import SequentialSchedule, Wave
+from noslip.runner.sampling.schedule import SequentialSchedule, Wave
 from noslip.store.writer import SampleWriter
 
 Progress = Callable[[str, int, int], None]  # the suite, samples done, samples planned so far

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from noslip.core.git import tracked_paths
-from noslip.graders.logic import Fragment, globals_of, parsed
+from noslip.graders.shared.python_source import Fragment, globals_of, parsed
 from noslip.usercode.dependencies import is_code, joined_paths, module_files, source_of
 
 _READING = re.compile(r"\b(?:open|read_\w+|load\w*|connect)\(")

@@ -8,11 +8,11 @@ from noslip.core.results import CaseTable, Estimate, RunRecord, SampleCounts, Su
 from noslip.core.text import plural
 from noslip.gates.outages import failure_shares
 from noslip.gates.score_matrix import ScoreMatrix
-from noslip.gates.verdict import Circumstances, Conclusion, evaluate, left_out
-from noslip.runner.estimates import Estimates
+from noslip.gates.verdict import Conclusion, SuiteContext, evaluate, left_out
 from noslip.runner.evaluation import SuiteEvaluation
-from noslip.runner.notices import model_notices, score_notices
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.results.estimates import Estimates
+from noslip.runner.results.notices import model_notices, score_notices
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.stats.basics import Floats
 
 
@@ -25,7 +25,7 @@ def summarise(
 ) -> tuple[SuiteResult, CaseTable]:
     suite, matrix, totals = evaluation.suite, evaluation.matrix, evaluation.totals
     estimates, failures = Estimates(evaluation), totals.failures()
-    circumstances = Circumstances(
+    context = SuiteContext(
         on_inconclusive=evaluation.tier.on_inconclusive,
         failures=failures,
         incomplete=halted or suite.incomplete,
@@ -36,9 +36,7 @@ def summarise(
         awaits_promotion=suite.awaits_promotion,
         gated_elsewhere=suite.gated_elsewhere,
     )
-    conclusion, gates = evaluate(
-        evaluation.gate_set, matrix, evaluation.schedule.stage, circumstances
-    )
+    conclusion, gates = evaluate(evaluation.gate_set, matrix, evaluation.schedule.stage, context)
     if conclusion.cause == "no_gate" and not gates and suite.partial:
         conclusion = conclusion._replace(reason=f"No gate was applied: {suite.partial}.")
     counts = SampleCounts(

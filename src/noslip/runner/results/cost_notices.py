@@ -10,7 +10,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.results import Notice, RunRecord, SuiteResult
 from noslip.core.text import plural
 from noslip.providers import Models
-from noslip.runner.sampler import Sampler
+from noslip.runner.sampling.sampler import Sampler
 from noslip.store.runs import Store
 
 _HEALTHY_RATE = 0.5  # of cache hits; a run with under half of such a rate has collapsed
@@ -28,10 +28,10 @@ def sampling_notices(sampler: Sampler, tier: Tier, result: SuiteResult) -> Itera
             {"cached": counts.cached, "live": live, "hit_rate": now.cache_rate},
             warning=False,
         )
-    options, setting = sampler.agent.options, sampler.agent.setting
-    limited = tier.budget.usd or tier.budget.tokens or (setting and setting.budget.usd)
+    options, setup = sampler.agent.options, sampler.agent.setup
+    limited = tier.budget.usd or tier.budget.tokens or (setup and setup.budget.usd)
     metered = getattr(options, "meter", None)
-    if setting and sampler.unseen_spend and (limited or metered or sampler.unmetered_calls):
+    if setup and sampler.unseen_spend and (limited or metered or sampler.unmetered_calls):
         yield _invisible_spend(sampler.unseen_spend, None if metered is None else bool(metered))
 
 
@@ -90,8 +90,8 @@ def _last_record(store: Store, config: str, suite: str, now: RunRecord) -> RunRe
 def provider_notices(models: Models) -> Iterator[Notice]:
     for warning in models.floating_aliases():
         yield Notice("floating_alias", warning)
-    if trouble := models.gateway.cache.trouble:
-        yield Notice("cache_trouble", trouble)
+    if problem := models.gateway.cache.problem:
+        yield Notice("cache_trouble", problem)
     for endpoint in models.endpoints():
         if count := endpoint.retried:
             said = f"{plural(count, 'failed request')} to {endpoint.name} had to be sent again."

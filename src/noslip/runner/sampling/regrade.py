@@ -14,9 +14,9 @@ from noslip.core.results import CaseTable, Notice, RunRecord
 from noslip.core.text import plural
 from noslip.datasets.dataset import Dataset
 from noslip.graders.base import unmeasured
-from noslip.providers.attempt import ATTEMPT, Attempt
-from noslip.runner.grading import AT_ONCE, Grading
-from noslip.runner.suite import PreparedSuite
+from noslip.providers.attempt import Attempt
+from noslip.runner.sampling.grading import AT_ONCE, Grading
+from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.runs import Store, StoredRun
 
 MASKED = unmeasured("the stored answer is masked, so only a live run can grade it anew")
@@ -68,11 +68,8 @@ class StoredSource:
             return replace(sample, scores=self._without_regrading(sample, held_out=lost))
         kept = {name: score for name, score in sample.scores.items() if name in self._unchanged}
         kept = earlier.scores if earlier else kept
-        token = ATTEMPT.set(Attempt(case.id, repeat, case.held_out))
-        try:
+        with Attempt(case.id, repeat):
             scores = await self._grading.grade(case, sample.output, repeat, kept)
-        finally:
-            ATTEMPT.reset(token)
         fresh = (score for name, score in scores.items() if score is not kept.get(name))
         spent = sum(c.cost_usd or 0.0 for s in fresh for c in s.model_calls if not c.cached)
         return replace(

@@ -7,14 +7,14 @@ from noslip.config.project import Project
 from noslip.config.tiers import BUILT_IN, DEFAULT_TIER
 from noslip.config.yaml_file import parse_yaml
 from noslip.core.files import shown
+from noslip.core.git import changed_files, committed_text, fork_point
 from noslip.core.results import Notice
 from noslip.core.text import some
 from noslip.gates.verdict import Conclusion
-from noslip.runner.changes import changed_files, committed_text, fork_point
-from noslip.runner.notices import baseline_notices
 from noslip.runner.options import RunOptions
-from noslip.runner.spec import SuiteSpec
-from noslip.runner.suite import PreparedSuite
+from noslip.runner.results.notices import baseline_notices
+from noslip.runner.suites.prepared import PreparedSuite
+from noslip.runner.suites.spec import SuiteSpec
 
 
 def check_baseline(suite: PreparedSuite, spec: SuiteSpec, options: RunOptions) -> PreparedSuite:

@@ -1,0 +1,1 @@
+"""From a suite's scores to its result, and from those to the run's."""

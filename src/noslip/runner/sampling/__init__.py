@@ -1,0 +1,1 @@
+"""Which samples to take, and taking each: the agent's answer, then its grading."""

@@ -1,0 +1,1 @@
+"""From a suite's section of the config to a suite that is ready to be gated."""
