@@ -79,7 +79,7 @@ def simulate(world: World, seed: object, traces: int = TRACES) -> Run:
         new, level = rng.random() < world.share(time), world.level(time)
         score = world.new(rng, level - world.drop) if new else world.old(rng, level)
         test.add(score, new=new)
-        assessment = test.finding()
+        assessment = test.assess()
         if assessment.p <= ALPHA:
             return Run(test.count, passed)
         if assessment.cleared:

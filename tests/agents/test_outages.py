@@ -283,11 +283,11 @@ def test_an_http_agent_that_does_not_find_some_cases_crashed(
 
 
 @pytest.mark.parametrize(("trouble", "after"), [(Fault(404), 0), (Fault(404), 20), (HANG, 20)])
-def test_an_http_agent_that_is_gone_is_no_regression(project, server, monkeypatch, problem, after):
+def test_an_http_agent_that_is_gone_is_no_regression(project, server, monkeypatch, trouble, after):
     stop_soon(monkeypatch)
-    server.script = lambda seen: ANSWER if seen.number < after else problem
+    server.script = lambda seen: ANSWER if seen.number < after else trouble
     project.cases(200)
-    configure(project, server, {"http": server.origin, "timeout": 0.4 if problem is HANG else 60})
+    configure(project, server, {"http": server.origin, "timeout": 0.4 if trouble is HANG else 60})
     assert project.cli("run", "--tier", "once").code == 3
     assert "crashed" not in {sample.outcome for sample in samples(project)}
     assert len(server.requests) < 100

@@ -94,8 +94,8 @@ def address():
     """The URL at which a client meets the named trouble."""
 
     def script(seen):
-        problem = seen.path.split("/")[1]
-        return FAULTS.get(problem) or error(int(problem))
+        trouble = seen.path.split("/")[1]
+        return FAULTS.get(trouble) or error(int(trouble))
 
     with (
         ModelServer(script) as server,
@@ -108,7 +108,7 @@ def address():
             "silent": f"http://127.0.0.1:{silent.getsockname()[1]}/shop",
             "tls": server.origin.replace("http:", "https:"),
         }
-        yield lambda problem: special.get(problem, f"{server.origin}/{problem}")
+        yield lambda trouble: special.get(trouble, f"{server.origin}/{trouble}")
 
 
 @pytest.fixture(scope="module")
@@ -153,11 +153,11 @@ def matrix(address, clients, troubles):
     """Orders by name, and the outcome that each should have."""
     orders, outcomes = {}, {}
     for client in clients:
-        for problem in troubles:
-            name = f"{client} {problem}"
-            orders[name] = {"client": client, "url": address(problem)}
-            orders[name] |= {"wait": 0.3} if problem in ("hang", "silent") else {}
-            outcomes[name] = "crashed" if problem in (*MISTAKES, "moderated") else "unmeasured"
+        for trouble in troubles:
+            name = f"{client} {trouble}"
+            orders[name] = {"client": client, "url": address(trouble)}
+            orders[name] |= {"wait": 0.3} if trouble in ("hang", "silent") else {}
+            outcomes[name] = "crashed" if trouble in (*MISTAKES, "moderated") else "unmeasured"
     return orders, outcomes
 
 
@@ -282,9 +282,9 @@ def test_a_metered_command(shop, address, language):
         ("genai", "bad-key", 3, "refused the credentials"),
     ],
 )
-def test_what_the_status_alone_would_get_wrong(shop, address, kind, client, problem, code, said):
+def test_what_the_status_alone_would_get_wrong(shop, address, kind, client, trouble, code, said):
     agent = {"command": COMMANDS[kind]} if kind in COMMANDS else {"python": "agent:run"}
-    found, reason, _ = run(shop, agent, matrix(address, [client], [problem])[0])
+    found, reason, _ = run(shop, agent, matrix(address, [client], [trouble])[0])
     assert (found, said in reason) == (code, True), reason
 
 

@@ -24,14 +24,14 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A page that may log no error and ask for nothing but files and loopback."""
-    page, problem = browser.new_page(viewport={"width": 1280, "height": 800}), []
-    page.on("pageerror", problem.append)
-    page.on("console", lambda message: problem.append(message.text))
+    page, trouble = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    page.on("pageerror", trouble.append)
+    page.on("console", lambda message: trouble.append(message.text))
     own = ("file:", "data:", "http://127.0.0.1:")
-    page.route(lambda url: not url.startswith(own), lambda route: problem.append(route.request.url))
+    page.route(lambda url: not url.startswith(own), lambda route: trouble.append(route.request.url))
     yield page
     page.close()
-    assert problem == []
+    assert trouble == []
 
 
 def open_report(page, project):

@@ -34,7 +34,7 @@ def hub(tmp_path, services):
     return Hub(tmp_path, services)
 
 
-def register_endpoint(hub, *options, top=None, **suite):
+def adopt(hub, *options, top=None, **suite):
     """Land a project and its workflows on main."""
     hub.dev.cases(120, slices=2)
     hub.dev.passing(DRIFTING)
@@ -84,7 +84,7 @@ def test_every_kind_of_workflow_passes_actionlint_and_zizmor(project):
 
 
 def test_green_and_red_pull_requests_and_an_accepted_trade_off(hub, services):
-    register_endpoint(hub)
+    adopt(hub)
     first_baseline(hub)
 
     slow_night = hub.folder / "night.jsonl"
@@ -125,7 +125,7 @@ def test_green_and_red_pull_requests_and_an_accepted_trade_off(hub, services):
 
 
 def test_no_team_is_stuck_without_a_baseline(hub):
-    register_endpoint(hub, top={"tiers": {"merge": {"on_inconclusive": "block"}}})
+    adopt(hub, top={"tiers": {"merge": {"on_inconclusive": "block"}}})
     hub.start("early")
     hub.dev.passing(True)
     hub.dev.commit()
@@ -146,7 +146,7 @@ def test_no_team_is_stuck_without_a_baseline(hub):
 
 
 def test_a_golden_case_is_edited_while_a_promotion_waits(hub, services):
-    register_endpoint(hub)
+    adopt(hub)
     first_baseline(hub)
     green(night(hub))
 
@@ -172,7 +172,7 @@ def test_a_golden_case_is_edited_while_a_promotion_waits(hub, services):
 
 
 def test_a_red_night_pages_warns_pull_requests_and_recovers(hub, services):
-    register_endpoint(hub)
+    adopt(hub)
     first_baseline(hub)
     hub.world["DRIFT"] = "1"
     red = night(hub)
@@ -213,7 +213,7 @@ def test_a_judge_is_upgraded_and_recalibrated(hub, services):
             {"input": i, "output": "rude!" * (i % 2) or "Hi", "human": not i % 2} for i in range(60)
         )
         hub.dev.jsonl("labels.jsonl", labels)
-        register_endpoint(hub, gates=[], **configure("judge-1"))
+        adopt(hub, gates=[], **configure("judge-1"))
         green(hub.play("calibrate", "schedule"))
         hub.merge_baseline()
         promoted = first_baseline(hub)
@@ -235,7 +235,7 @@ def test_a_judge_is_upgraded_and_recalibrated(hub, services):
 
 @pytest.mark.parametrize("who", [{"source": "someone/agent"}, {"author": "dependabot[bot]"}])
 def test_a_change_without_secrets_is_deferred_and_gated_in_the_queue(hub, services, who):
-    register_endpoint(hub)
+    adopt(hub)
     hub.start("theirs")
     hub.dev.passing(False)
     hub.dev.configure(gates=GATES[:1])
@@ -249,7 +249,7 @@ def test_a_change_without_secrets_is_deferred_and_gated_in_the_queue(hub, servic
 
 def test_without_a_queue_the_advice_gets_a_change_without_secrets_measured(hub, services):
     services.merge_queue = False
-    register_endpoint(hub)
+    adopt(hub)
     first_baseline(hub)
     hub.start("theirs")
     hub.dev.passing(True)
@@ -267,7 +267,7 @@ def test_without_a_queue_the_advice_gets_a_change_without_secrets_measured(hub, 
 
 
 def test_promotions_pile_up_in_one_pull_request_until_it_is_closed(hub, services):
-    register_endpoint(hub)
+    adopt(hub)
     services.bots_may_open_pulls = False
     assert "Allow GitHub Actions to create" in night(hub).log
     services.bots_may_open_pulls = True
@@ -281,7 +281,7 @@ def test_promotions_pile_up_in_one_pull_request_until_it_is_closed(hub, services
 
 
 def test_a_waiting_promotion_of_a_case_edited_since_is_replaced(hub):
-    register_endpoint(hub)
+    adopt(hub)
     green(night(hub))
     hub.start("golden")
     rows = hub.dev.cases(120, slices=2)
@@ -293,7 +293,7 @@ def test_a_waiting_promotion_of_a_case_edited_since_is_replaced(hub):
 
 
 def test_an_app_pushes_to_main_and_a_branchs_night_is_kept_out(hub, services):
-    register_endpoint(hub, "--push")
+    adopt(hub, "--push")
     run = green(night(hub)).file("run.jsonl")
     assert len(hub.baseline()["runs"]) == 1 and services.pulls == []
     again = hub.dev.cli("ci", "promote", run, "--branch", "main", "--push")
@@ -311,7 +311,7 @@ def test_an_app_pushes_to_main_and_a_branchs_night_is_kept_out(hub, services):
 
 
 def test_a_sharded_night_is_gated_once_and_promoted(hub, services):
-    register_endpoint(hub, "--shards", 2)
+    adopt(hub, "--shards", 2)
     played = green(night(hub))
     assert played.result["suites"][0]["samples"]["total"] == 120
     assert played.summary.count("noslip: ") == 1 and "Removed 0 runs" in played.log
@@ -326,14 +326,14 @@ def test_the_canary_workflow_stops_a_bad_deployment(hub, services):
     )
     hub.dev.jsonl("traffic.jsonl", turns)
     graders = {"correct": {"type": "equals", "value": "yes"}}
-    register_endpoint(hub, "--canary", "cat traffic.jsonl", graders=graders, gates=GATES[1:])
+    adopt(hub, "--canary", "cat traffic.jsonl", graders=graders, gates=GATES[1:])
     played = hub.play("canary", "workflow_dispatch", event={"inputs": {"new": "v2"}})
     assert not played.green and "FAIL" in played.log
     assert len(services.incidents) == 1 and not services.refused
 
 
 def test_the_composite_action_gates_a_pull_request(hub, services):
-    register_endpoint(hub)
+    adopt(hub)
     steps = [
         {"uses": "actions/checkout@v7", "with": {"fetch-depth": 0}},
         {"uses": "acme/noslip@v1", "id": "noslip", "with": {"args": "--seed 5 -j 2"}},
@@ -356,7 +356,7 @@ def test_the_composite_action_gates_a_pull_request(hub, services):
 
 
 def test_the_gitlab_jobs_promote_a_night_and_gate_a_merge_request(hub, services, tmp_path):
-    register_endpoint(hub)
+    adopt(hub)
     hub.dev.git("-C", str(hub.origin), "config", "receive.advertisePushOptions", "true")
     (hook := hub.origin / "hooks/post-receive").write_text("#!/bin/sh\nenv > push-options\n")
     hook.chmod(0o755)
