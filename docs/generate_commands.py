@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
-from noslip.cli import noslip
+from noslip.cli.commands import root
 
 PAGE = Path(__file__).with_name("commands.md")
 
 
 def contexts(context: click.Context | None = None) -> Iterator[click.Context]:
     """One for every command, each group before its members."""
-    context = context or click.Context(noslip, info_name="noslip")
+    context = context or click.Context(root, info_name="noslip")
     yield context
     if isinstance(context.command, click.Group):
         for name, command in sorted(context.command.commands.items()):

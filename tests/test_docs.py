@@ -15,7 +15,7 @@ import pytest
 
 from noslip import agents, graders
 from noslip.agents.base import AgentOptions
-from noslip.cli import noslip
+from noslip.cli.commands import root
 from noslip.config.yaml_file import parse_yaml
 from noslip.graders.base import GraderOptions
 from noslip.project.schema import config_schema
@@ -139,7 +139,7 @@ def test_the_commands_and_options_that_a_page_shows_exist(page):
     for code in blocks(page, "sh", "console"):
         usages += re.findall(r"^(?:\$ )?noslip ([^#|&\n]*)", code, re.M)
     for usage in usages:
-        command, words = noslip, usage.split()
+        command, words = root, usage.split()
         while isinstance(command, click.Group) and words and words[0].isalpha():
             command = command.commands[words.pop(0)]
         known = {flag for option in command.params for flag in option.opts + option.secondary_opts}

@@ -25,5 +25,5 @@ def test_every_command_and_option_has_help():
 def test_help_imports_no_feature_or_heavy_library():
     script = "import sys, noslip.cli; noslip.cli.dispatch(['--help']); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "noslip.cli.run" in loaded
+    assert "noslip.cli.commands.running" in loaded
     assert not loaded & {"noslip.api", "noslip.config", "numpy", "yaml", "rich", "asyncio"}

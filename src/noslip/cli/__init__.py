@@ -1,8 +1,4 @@
-"""The `noslip` command.
-
-Each module here lists its click commands in `COMMANDS`. A command parses its options, calls the API
-and prints. It imports the rest only when it runs, so that `--help` is instant.
-"""
+"""The `noslip` program: its start, its errors and its exit. The commands are in commands/."""
 
 import gc
 import io
@@ -15,8 +11,8 @@ from importlib import import_module
 
 import click
 
-from noslip import __version__
-from noslip.cli._shared import EXIT_ERROR, say
+from noslip.cli import commands
+from noslip.cli.console import EXIT_ERROR, say
 from noslip.core.errors import NoslipError
 from noslip.usercode.stuck import ending_when_stuck
 
@@ -24,21 +20,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _EXIT_SECONDS = 3  # for exit handlers, such as a tracer's last flush
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="noslip")
-def noslip() -> None:
-    """A CI gate for LLM agents: red means the agent got worse.
-
-    \b
-    Exit codes: 0 pass or inconclusive, 1 fail, 2 bad usage, config or dataset,
-    3 could not measure, 4 inconclusive where that blocks.
-    """
-
-
-for _module in pkgutil.iter_modules(__path__):
-    if not _module.name.startswith("_"):
-        for _command in import_module(f"{__name__}.{_module.name}").COMMANDS:
-            noslip.add_command(_command)
+for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+    import_module(_module.name)
 
 
 def main() -> None:
@@ -59,7 +42,7 @@ def main() -> None:
 def dispatch(arguments: list[str]) -> int:
     """Run one command and return its exit code."""
     try:
-        return int(noslip.main(arguments, "noslip", standalone_mode=False) or 0)
+        return int(commands.root.main(arguments, "noslip", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return 2

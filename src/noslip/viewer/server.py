@@ -17,6 +17,7 @@ from noslip.store.runs import Store
 from noslip.viewer import routes
 
 _LOOPBACK = "127.0.0.1"
+_DEFAULT_PORT = 7575
 # Another site can point its own name at loopback, but its requests then still carry that name.
 _OWN_NAMES = {_LOOPBACK, "localhost"}
 _SOCKET_TABLES = Path("/proc/net")
@@ -48,6 +49,15 @@ class Viewer(ThreadingTCPServer):
         self.home = f"http://{_LOOPBACK}:{port}/"
         self.url = f"{self.home}?token={self.token}" if self.token else self.home
         self.cookie = f"noslip-{port}"  # browsers share a host's cookies among its ports
+
+
+def open_viewer(config: Path, port: int | None) -> Viewer:
+    """A viewer of the runs beside `config`. With no port given: the default, or any free one."""
+    with Store.beside(config) as store:
+        if port is None:
+            with suppress(NoslipError):
+                return Viewer(store.root, _DEFAULT_PORT)
+        return Viewer(store.root, port or 0)
 
 
 class _Handler(BaseHTTPRequestHandler):

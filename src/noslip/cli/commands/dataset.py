@@ -7,8 +7,16 @@ from typing import Any
 import click
 
 import noslip
-from noslip.cli._bulk import in_bulk
-from noslip.cli._shared import FILE, config_option, json_option, say, suite_option, together
+from noslip.cli.commands import in_bulk, root
+from noslip.cli.console import say
+from noslip.cli.options import (
+    FILE,
+    config_option,
+    json_option,
+    json_writer,
+    suite_option,
+    together,
+)
 from noslip.core.text import plural
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -34,7 +42,7 @@ _dataset_options = together(
 )
 
 
-@click.group()
+@root.group()
 @click.pass_context
 def dataset(context: click.Context) -> None:
     """Check, compare, split, grow and import datasets.
@@ -52,16 +60,13 @@ def dataset(context: click.Context) -> None:
 @json_option
 def check(strict: bool, output: Path | None, **options: Any) -> int:
     """Find duplicates, conflicts, leaks and gaps. Exits 1 on an error."""
-    from noslip.api.outputs import check_json
-    from noslip.core.files import write_json
     from noslip.curation.check import FORMAT
     from noslip.curation.report import review_lines
 
-    check_json(output, options["config"], [options["file"]])
+    write_json = json_writer(output, options["config"], [options["file"]])
     reviews = noslip.dataset.check(**options)
     say("\n\n".join("\n".join(review_lines(review)) for review in reviews))
-    if output:
-        write_json(output, {"format": FORMAT, "datasets": reviews})
+    write_json({"format": FORMAT, "datasets": reviews})
     return any(finding.error or strict for review in reviews for finding in review.findings)
 
 
@@ -76,17 +81,14 @@ def diff(old: str, new: str | None, output: Path | None, **options: Any) -> None
     OLD and NEW are files, REVISION:FILE, or git revisions of the suites' datasets. By default they
     are HEAD and the working tree.
     """
-    from noslip.api.outputs import check_json
-    from noslip.core.files import write_json
     from noslip.curation.diff import FORMAT
     from noslip.curation.report import difference_lines
 
     files = [old, new, *(side.partition(":")[2] for side in (old, new) if side)]
-    check_json(output, options["config"], files)
+    write_json = json_writer(output, options["config"], files)
     found = noslip.dataset.diff(old, new, **options)
     say(*(line for difference in found for line in difference_lines(difference)))
-    if output:
-        write_json(output, {"format": FORMAT, "datasets": found})
+    write_json({"format": FORMAT, "datasets": found})
 
 
 @dataset.command()
@@ -158,6 +160,3 @@ def import_cases(output: Path, **options: Any) -> None:
     from noslip.curation.report import import_lines
 
     say(*import_lines(noslip.dataset.import_cases(output=output, **options), output))
-
-
-COMMANDS = [dataset]

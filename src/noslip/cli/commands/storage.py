@@ -1,4 +1,4 @@
-"""`noslip cache`."""
+"""The commands that free disk space: `prune` and `cache`."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,11 +6,40 @@ from pathlib import Path
 import click
 
 import noslip
-from noslip.cli._shared import config_option, say
+from noslip.cli.commands import root
+from noslip.cli.console import say
+from noslip.cli.options import config_option
 from noslip.core.errors import StorageError
+from noslip.core.text import plural
 
 
-@click.group()
+@root.command()
+@config_option
+@click.option(
+    "--keep-days",
+    type=click.IntRange(0, 100_000),
+    default=30,
+    metavar="N",
+    help="Keep every run of the last N days.  [default: 30]",
+)
+@click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
+def prune(config: Path, keep_days: int, dry_run: bool) -> None:
+    """Remove old runs and give their disk space back.
+
+    The latest run stays, and so do those in a baseline's window.
+    """
+    done = noslip.prune(config, keep_days=keep_days, dry_run=dry_run)
+    runs = plural(len(done.removed), "run")
+    if dry_run:
+        say(*(f"{run.id}  {run.tier}  {run.verdict or 'unfinished'}" for run in done.removed))
+        say(f"This would remove {runs} and keep {done.kept:,}.")
+    else:
+        say(f"Removed {runs}, freeing {done.freed_bytes / 1e6:,.1f} MB, and kept {done.kept:,}.")
+    if done.emptied_cache:
+        say("The disk was full, so the cache was emptied for room to work in.")
+
+
+@root.group()
 def cache() -> None:
     """Look at or empty the cache of model calls and answers."""
 
@@ -27,12 +56,12 @@ def info(config: Path) -> None:
         say(f"  {model or 'whole answers'}: {_entries(entries)}, {size / 1e6:.2f} MB")
 
 
-@cache.command()
+@cache.command("prune")
 @config_option
 @click.option(
     "--days", type=click.FloatRange(0), default=7, show_default=True, help="How long unused."
 )
-def prune(config: Path, days: float) -> None:
+def prune_cache(config: Path, days: float) -> None:
     """Drop what no recent run has used."""
     _warn_of_damage(config)
     say(f"Dropped {_entries(noslip.cache.prune(config, days=days))}.")
@@ -54,6 +83,3 @@ def _warn_of_damage(config: Path) -> None:
 
 def _entries(count: int) -> str:
     return f"{count:,} {'entry' if count == 1 else 'entries'}"
-
-
-COMMANDS = [cache]

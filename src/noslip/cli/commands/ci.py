@@ -5,7 +5,10 @@ from typing import Any
 import click
 
 import noslip
-from noslip.cli._shared import EXIT_ERROR, FILE, config_option, say, together
+from noslip.cli import console
+from noslip.cli.commands import root
+from noslip.cli.console import EXIT_ERROR, say
+from noslip.cli.options import FILE, config_option, together
 
 _push_option = click.option(
     "--push", is_flag=True, help="Push baselines to the branch, in place of a pull request."
@@ -29,7 +32,7 @@ _workflow_options = together(
 )
 
 
-@click.group()
+@root.group()
 def ci() -> None:
     """Write CI workflows, and run their steps."""
 
@@ -81,8 +84,7 @@ def renew(**options: Any) -> None:
 def defer(**options: Any) -> int:
     """A step: leave a change without secrets to the merge queue, or fail if there is none."""
     deferral = noslip.workflows.defer(**options)
-    for line in deferral.annotations:
-        click.echo(line)
+    console.annotate(deferral.annotations)
     return 0 if deferral.passes else EXIT_ERROR
 
 
@@ -93,6 +95,3 @@ def import_run(**options: Any) -> None:
     """Store a .jsonl run from CI, for accept, rebaseline and view."""
     result = noslip.workflows.import_run(**options)
     say(f"Stored run {result.id}: {result.verdict}, tier {result.tier}.")
-
-
-COMMANDS = [ci]

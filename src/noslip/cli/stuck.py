@@ -7,13 +7,12 @@ from typing import Any, NoReturn
 import msgspec
 
 from noslip.api.publishing import Publisher
-from noslip.cli import _console
-from noslip.cli._shared import EXIT_ERROR
+from noslip.cli import console
 from noslip.core.errors import NoslipError
 
 
 class _Stuck(NoslipError):
-    exit_code = EXIT_ERROR
+    exit_code = console.EXIT_ERROR
 
 
 def command_for(publisher: Publisher) -> list[str]:
@@ -29,7 +28,7 @@ def main(described: str, reason: str) -> None:
         described, type=Publisher, dec_hook=lambda kind, text: kind(text)
     )
     with suppress(_Stuck):
-        publisher.run(stop, _console)
+        publisher.run(stop, console)
 
 
 if __name__ == "__main__":

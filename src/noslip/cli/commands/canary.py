@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import noslip
-from noslip.cli._shared import config_option, say
+from noslip.cli.commands import root
+from noslip.cli.console import say
+from noslip.cli.options import (
+    config_option,
+)
 from noslip.core.text import clip, plural
 
 if TYPE_CHECKING:
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
 _GATES_SHOWN = 12
 
 
-@click.command()
+@root.command()
 @config_option
 @click.option("--suite", metavar="NAME", help="The suite whose graders and gates to use.")
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
@@ -61,6 +65,3 @@ def _show(status: "CanaryStatus") -> None:
     say("", f"Traces: {', '.join(counts) or 'none'}{spent}.")
     if status.queued:
         say(f"{plural(status.queued, 'failure')} queued: `noslip dataset add --queue`.")
-
-
-COMMANDS = [canary]

@@ -1,4 +1,4 @@
-"""The terminal, as `Publisher` writes to it."""
+"""What the commands print. This module is also the `Console` that a `Publisher` writes to."""
 
 import os
 import sys
@@ -7,17 +7,27 @@ from contextlib import contextmanager
 
 import click
 
-from noslip import Result
-from noslip.cli._shared import say
-from noslip.reports import wording
+import noslip
+from noslip.core.masking import redact
+from noslip.core.text import printable
+
+EXIT_ERROR = 3  # never 1, which would read as a regression
 
 
-def report(result: Result, shard: str | None) -> None:
+def say(*lines: str, error: bool = False) -> None:
+    """Print text that may quote users or models."""
+    for line in lines:
+        click.echo(printable(redact(line)), err=error)
+
+
+def report(result: "noslip.Result", shard: str | None) -> None:
+    from noslip.reports.wording import effort
+
     with _ignoring_a_closed_pipe():
         if shard is None or result.exit_code:
             result.print()
         else:
-            say(*(f"{suite.name}: {wording.effort(suite)}" for suite in result.suites))
+            say(*(f"{suite.name}: {effort(suite)}" for suite in result.suites))
             say(f"Shard {shard} is done. `noslip merge` gives the verdict on all the shards.")
 
 
