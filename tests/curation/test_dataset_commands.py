@@ -16,7 +16,7 @@ from noslip.curation.target import of_file
 from noslip.datasets.canonical import canonical
 from noslip.datasets.editing.edit import Edit
 from noslip.datasets.editing.files import edited
-from noslip.store.canary.database import database_path, open_store, queued_cases
+from noslip.store.canary import database_path, open_store, queued_cases
 from support.case_files import SUFFIXES, load, ruler, write_cases, write_workbook
 
 

@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from noslip.providers import endpoint, health
+from noslip.providers import endpoint
 from noslip.store.runs import Store
 from support.model_server import ModelServer
 
@@ -24,7 +24,7 @@ def impatient_server(monkeypatch):
 
 
 def stop_soon(monkeypatch):
-    monkeypatch.setattr(health, "DOWN_SECONDS", 0)
+    monkeypatch.setattr(endpoint, "DOWN_SECONDS", 0)
 
 
 def configure(project, server, agent=None, *, model=None, tier=None, **suite):

@@ -18,9 +18,8 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Chunk, ModelCall, ToolCall, to_json
 from noslip.datasets.row import Row
 from noslip.traces.documents import documents
-from noslip.traces.exports import spans_from_json, spans_from_protobuf
 from noslip.traces.otel import interaction, read_spans
-from noslip.traces.spans import Event, Span, by_trace
+from noslip.traces.spans import Event, Span, by_trace, spans_from_json, spans_from_protobuf
 from support.traffic import chat, export
 
 YEAR = "Find what year it is in the America/New_York timezone"

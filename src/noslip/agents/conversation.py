@@ -10,7 +10,7 @@ from noslip.agents.trial import Trial
 from noslip.core.errors import AgentFailed, Unavailable
 from noslip.core.records import Case, Output, Trace, as_text, plain
 from noslip.providers.chat import ChatRequest
-from noslip.providers.model import Model
+from noslip.providers.models import Model
 from noslip.store.cache import Cache
 from noslip.traces.messages import Message, from_messages, is_chat, message_text
 
@@ -103,7 +103,7 @@ async def _play(
         {"role": "user", "content": "The conversation so far:\n\n" + "\n\n".join(lines)},
     ]
     own = trial.attempt
-    aside = own.beside(reuse=own.cache.reuse)
+    aside = own.auxiliary(reuse=own.cache.reuse)
     try:
         with aside, own.clock.paused():
             reply = await model.chat(ChatRequest(messages=messages))

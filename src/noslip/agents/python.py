@@ -66,7 +66,7 @@ def in_process(
 ) -> tuple[Answer, list[Code]]:
     """Imports the agent here. Also returns its code, and then that of its tools."""
     watch_calls()
-    code = load_code(options.python, root, closing, childless=bool(toolbox and toolbox.guard))
+    code = load_code(options.python, root, closing, no_children=bool(toolbox and toolbox.guard))
     if toolbox:
         toolbox.load(code)
     function = code.function

@@ -20,17 +20,16 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from noslip.agents.trial import Trial
 from noslip.core.errors import Halt, NoslipError
-from noslip.runtime.call_context import CallContext
+from noslip.runtime.call_context import CallContext, following_threads, live_threads, running_calls
 from noslip.runtime.functions import intercepted, plain_function, real_function
-from noslip.runtime.imports import import_hook
-from noslip.runtime.patches import install, undo_after
-from noslip.runtime.probe.noslip_calls import ImportHook
-from noslip.runtime.processes import (
+from noslip.runtime.hooks import (
     before_exit_handlers,
+    import_hook,
     in_forked_children,
     sent_to_spawned_children,
 )
-from noslip.runtime.threads import following_threads, live_threads, running_calls
+from noslip.runtime.patches import install, undo_after
+from noslip.runtime.probe.noslip_calls import ImportHook
 from noslip.usercode.calling import OPEN_CALLS
 from noslip.usercode.loading import Closing, Code, UserCall, current_user_call, discard
 from noslip.usercode.namespaces import file_of

@@ -114,7 +114,7 @@ class Toolbox:
         def load(reference: str) -> Code:
             beside = agent or next(iter(self.codes), None)
             self.codes.append(
-                code := load_code(reference, self._root, self._closing, beside=beside)
+                code := load_code(reference, self._root, self._closing, share_with=beside)
             )
             self.files += code.files
             return code

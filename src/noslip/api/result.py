@@ -177,7 +177,7 @@ def load(run_or_file: StrPath = "latest", *, config: Config | None = None) -> Re
         return Result._of(run, ResultOrigin(owner, file, copy))
     if file.suffix:
         raise NoslipError(f"{shown(file)} cannot be loaded: only .jsonl and .json reports can.")
-    with Store.beside(path) as store:
+    with Store.existing(path) as store:
         found = store.find(str(run_or_file), None if path.is_dir() else path.name)
         if (store.root / found.config).is_file():
             owner = store.root / found.config

@@ -20,7 +20,7 @@ from noslip.core.masking import redact
 from noslip.core.pii import mask_personal
 from noslip.core.records import Case, Output, to_json
 from noslip.core.text import map_text
-from noslip.store.canary.database import CanaryStore
+from noslip.store.canary import CanaryStore
 from noslip.store.canary.results import Observation
 from noslip.store.canary.traffic import DueConversation, Labels
 from noslip.traces.otel import Interaction

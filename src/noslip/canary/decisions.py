@@ -11,7 +11,7 @@ from noslip.canary.rollout import Rollout, find_rollout
 from noslip.canary.ruler import LiveRuler
 from noslip.core.text import some
 from noslip.gates.verdict import roll_up
-from noslip.store.canary.database import CanaryStore
+from noslip.store.canary import CanaryStore
 from noslip.store.canary.results import Look, Observation
 
 _EARLIER_OBSERVATIONS = 20_000  # replayed from before the new deployment's first

@@ -24,7 +24,7 @@ from noslip.gates.coverage import why_unseen
 from noslip.graders.base import OUTAGE, Grader, outage, unmeasured
 from noslip.runner.sampling.sampler import usage_of
 from noslip.runner.sampling.unanswered import check_unanswered, mark_leaks
-from noslip.store.canary.database import CanaryStore
+from noslip.store.canary import CanaryStore
 from noslip.store.canary.traffic import PendingTurn
 from noslip.store.privacy import masked, masked_case, masker_for
 

@@ -19,7 +19,7 @@ from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.text import some
 from noslip.gates.verdict import Conclusion, roll_up
-from noslip.store.canary.database import database_path, open_store
+from noslip.store.canary import database_path, open_store
 from noslip.store.canary.results import CanaryStatus
 
 _WARNINGS_A_MINUTE = 10

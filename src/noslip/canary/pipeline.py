@@ -16,7 +16,7 @@ from noslip.canary.options import CanaryOptions
 from noslip.canary.rollout import Rollout
 from noslip.canary.ruler import LiveRuler
 from noslip.canary.traffic import Labelling
-from noslip.store.canary.database import CanaryStore
+from noslip.store.canary import CanaryStore
 from noslip.store.canary.results import CanaryStatus, Look
 
 MOST_OBSERVATIONS = 100_000  # a restart replays them, in a few seconds

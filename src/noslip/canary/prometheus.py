@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from noslip.core.text import visible
-from noslip.store.canary import CanaryStatus
+from noslip.store.canary.results import CanaryStatus
 
 _VERDICTS = ("pass", "inconclusive", "error", "fail")
 

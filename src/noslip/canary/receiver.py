@@ -21,8 +21,7 @@ from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, StorageError
 from noslip.core.records import to_json
 from noslip.traces.documents import decode
-from noslip.traces.exports import spans_from_json, spans_from_protobuf
-from noslip.traces.spans import Span
+from noslip.traces.spans import Span, spans_from_json, spans_from_protobuf
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _SHORTEST_TOKEN = 16

@@ -17,8 +17,8 @@ from noslip.core.files import reading, shown
 from noslip.core.records import to_json
 from noslip.datasets.row import Row
 from noslip.traces.documents import documents
-from noslip.traces.exports import is_export, spans_from_json
 from noslip.traces.otel import Interaction
+from noslip.traces.spans import is_export, spans_from_json
 
 OnError = Callable[[NoslipError], None]
 _READ_AHEAD = 256  # records; beyond that the writer of the pipe waits

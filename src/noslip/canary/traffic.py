@@ -12,9 +12,9 @@ from noslip.core.errors import AgentFailed, suggest
 from noslip.core.records import Case, Output, as_text
 from noslip.datasets.cases import label, mapped
 from noslip.datasets.row import Row
-from noslip.traces.exports import nanoseconds
 from noslip.traces.messages import is_transcript, message_text
 from noslip.traces.otel import Interaction
+from noslip.traces.spans import nanoseconds
 
 _DEFAULTS = {
     "deployment": ("deployment", "service.version", "version"),

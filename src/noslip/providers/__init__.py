@@ -1,4 +1,4 @@
-"""Calling models. A call goes from `model` through `gateway` to `endpoint`.
+"""Calling models. A call goes from `models` through `gateway` to `endpoint`.
 
 All that is particular to one provider is in `adapters`.
 """

@@ -27,15 +27,15 @@ class SampleClock:
         self.waiting = 0  # calls in a queue right now
         self.in_flight: list[float] = []  # when each open call was sent
         self.replayed: list[tuple[float, float]] = []  # when its cached calls first ran
-        self.started, self.delay, self._excused_until = time.monotonic(), 0.0, 0.0
+        self.started, self.delay, self._excluded_until = time.monotonic(), 0.0, 0.0
 
     def restart(self) -> None:
         self.started, self.delay = time.monotonic(), 0.0
 
-    def excuse(self, start: float, end: float) -> None:
+    def exclude(self, start: float, end: float) -> None:
         """Take this time off the clock. Calls that wait side by side count once."""
-        self.delay += max(0.0, end - max(start, self._excused_until))
-        self._excused_until = max(end, self._excused_until)
+        self.delay += max(0.0, end - max(start, self._excluded_until))
+        self._excluded_until = max(end, self._excluded_until)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -45,7 +45,7 @@ class SampleClock:
             yield
         finally:
             self.waiting -= 1
-            self.excuse(start, time.monotonic())
+            self.exclude(start, time.monotonic())
 
     def elapsed(self) -> float:
         return max(0.0, time.monotonic() - self.started - self.delay)
@@ -71,7 +71,7 @@ class Attempt:
     overhead_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user
     _token: Token["Attempt | None"] = field(init=False)
 
-    def beside(self, *, reuse: bool) -> "Attempt":
+    def auxiliary(self, *, reuse: bool) -> "Attempt":
         """For calls that belong to the sample but not to its agent."""
         cache = CacheScope(self.cache.journal, reuse, self.cache.resumed)
         return Attempt(self.case, self.repeat, cache, self.second_try)

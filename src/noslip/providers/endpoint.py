@@ -1,8 +1,10 @@
-"""The retry policy for a model or an HTTP agent: retry what may pass, and stop when nothing can."""
+"""Sending to a model or an HTTP agent: rate limits, retries, and stopping when it is down."""
 
 import asyncio
+import math
 import random
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -22,16 +24,84 @@ from noslip.providers.adapters.base import UnreadableResponse
 from noslip.providers.adapters.events import error_in
 from noslip.providers.attempt import Attempt
 from noslip.providers.faults import Fault, classify, error_message, halt_for
-from noslip.providers.health import Health, down_message
 from noslip.providers.options import RetryOptions
-from noslip.providers.rate_limit import RateLimiter
 
+DOWN_SECONDS = 12  # of nothing but failures; then the run stops
+_FAILURES = 5  # different requests in a row: a few cases that always fail may come together
+_BACK_OFF = 0.7  # of the requests in flight, after a 429
 FIRST_PAUSE = 0.25  # seconds before the first retry; it doubles with each
 _THROTTLED_SECONDS = 75  # of nothing but 429s stop a run: limits are counted by the minute
 _LONGEST_PAUSE = 8
 _LONGEST_RETRY_AFTER = 120
 
 _Reader = Callable[[bytes], Any]
+
+
+class Health:
+    def __init__(self, first_failures: int = _FAILURES) -> None:
+        """`first_failures` different requests must fail, if none has ever succeeded."""
+        self.successes = 0
+        self._needed = first_failures
+        self._last_success = 0.0
+        self._failing_since: float | None = None
+        self._failures = 0
+
+    def succeed(self) -> None:
+        self.successes += 1
+        self._last_success, self._failing_since = time.monotonic(), None
+        self._failures, self._needed = 0, _FAILURES
+
+    def fail(self, attempt: Attempt, began: float, *, retry: bool = False) -> float | None:
+        """For how many seconds the provider has been down, or None if it may not be down."""
+        if attempt.second_try and self.successes:  # only cases that failed before run now
+            return None
+        now = time.monotonic()
+        self._failing_since = self._failing_since or now
+        # Cases that always fail also pile up among the workers, as their retries take long.
+        self._failures += began >= self._last_success and not (retry or attempt.second_try)
+        seconds = now - self._failing_since
+        return seconds if self._failures >= self._needed and seconds >= DOWN_SECONDS else None
+
+
+def down_message(name: str, seconds: float, cause: str) -> str:
+    return f"{name} is down: nothing has succeeded for {seconds:.0f} s ({cause})."
+
+
+class RateLimiter:
+    """Concurrency is unlimited until a 429. Then it is cut at once, and recovers slowly (AIMD)."""
+
+    def __init__(self, requests_per_minute: float | None) -> None:
+        self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._next_start = self._lowered_at = 0.0
+        self._limit, self._in_flight = math.inf, 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    async def enter(self, attempt: Attempt) -> None:
+        if self._interval or self._in_flight + 1 > self._limit:
+            with attempt.clock.paused():
+                await self._wait()
+        self._in_flight += 1
+
+    async def _wait(self) -> None:
+        now = time.monotonic()
+        start = max(now, self._next_start)
+        self._next_start = start + self._interval
+        await asyncio.sleep(start - now)
+        while self._in_flight + 1 > self._limit:
+            waiter = asyncio.get_running_loop().create_future()
+            self._queue.append(waiter)
+            await waiter
+
+    def leave(self, sent: float, *, throttled: bool) -> None:
+        if not throttled:
+            self._limit += 1 / self._limit
+        elif sent > self._lowered_at:  # a burst of 429s lowers it once
+            self._limit = max(1.0, min(self._limit, self._in_flight) * _BACK_OFF)
+            self._lowered_at = time.monotonic()
+        self._in_flight -= 1
+        while self._queue:  # wake all, in order, so that a cancelled one blocks nobody
+            if not (waiter := self._queue.popleft()).done():
+                waiter.set_result(None)
 
 
 class _FailedTry(NamedTuple):
@@ -123,7 +193,7 @@ class Endpoint:
             throttled = isinstance(outcome, _FailedTry) and outcome.fault == "throttled"
             self._limiter.leave(sent, throttled=throttled)
         if isinstance(outcome, _FailedTry):
-            attempt.clock.excuse(sent, time.monotonic())
+            attempt.clock.exclude(sent, time.monotonic())
         return outcome
 
     def _interpret(self, response: Response, read: _Reader) -> tuple[Response, Any] | _FailedTry:

@@ -10,11 +10,15 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
 
-from noslip.runtime.call_context import CURRENT_CALL, CallContext
-from noslip.runtime.imports import import_hook
+from noslip.runtime.call_context import (
+    CURRENT_CALL,
+    CallContext,
+    abandoned_call_runs,
+    following_threads,
+)
+from noslip.runtime.hooks import import_hook
 from noslip.runtime.patches import attribute_set, install, shared_patch, undo_after
 from noslip.runtime.probe.noslip_calls import patch_clients
-from noslip.runtime.threads import abandoned_call_runs, following_threads
 
 HTTPX_MODULES = ("httpx", "httpx2")
 

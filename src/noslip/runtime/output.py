@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from noslip.runtime.call_context import CURRENT_CALL
+from noslip.runtime.call_context import CURRENT_CALL, abandoned_call_runs, following_threads
+from noslip.runtime.hooks import exit_raising, in_forked_children
 from noslip.runtime.patches import attribute_set, shared_patch, undo_after
-from noslip.runtime.processes import exit_raising, in_forked_children
-from noslip.runtime.threads import abandoned_call_runs, following_threads
 
 SHOW_OUTPUT = "NOSLIP_SHOW_OUTPUT"  # set it to debug with print() or breakpoint()
 

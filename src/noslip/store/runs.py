@@ -66,7 +66,7 @@ class Store:
         return _TemporaryStore()
 
     @classmethod
-    def beside(cls, config: Path) -> Self:
+    def existing(cls, config: Path) -> Self:
         """The store of a config file or its folder, for commands that must not start one."""
         root = config if config.is_dir() else config.parent
         if not (root / FOLDER).is_dir():

@@ -13,9 +13,8 @@ from noslip.core.records import Output, ToolCall, Trace, as_text
 from noslip.traces import conventions
 from noslip.traces.conventions import Role
 from noslip.traces.documents import documents, maybe_json
-from noslip.traces.exports import spans_from_json
 from noslip.traces.messages import Message
-from noslip.traces.spans import Span
+from noslip.traces.spans import Span, spans_from_json
 
 _CONVERSATION = ("gen_ai.conversation.id", "session.id", "gcp.vertex.agent.session_id")
 

@@ -19,8 +19,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from noslip.core.errors import AgentFailed
-from noslip.runtime.call_context import CURRENT_CALL, CallContext
-from noslip.runtime.threads import ABANDONED, JOBS, run_job
+from noslip.runtime.call_context import ABANDONED, CURRENT_CALL, JOBS, CallContext, run_job
 from noslip.usercode.loading import Code, UserCall
 
 _IDLE_SECONDS = 5  # then a worker thread ends

@@ -22,7 +22,7 @@ from noslip.runtime.probe.sitecustomize import CHILD, LIST, UPDATE, WRITE
 PACKAGE = Path(__file__).parent.parent
 MOST_FILES = 2000  # past it, what an agent loads counts as unknown. Each new one rewrites the list
 ABSENT = ""  # the fingerprint of a file that was looked for in vain
-OWN = "*"  # in place of the fingerprint of what the code itself changes, such as its log
+OUTPUT = "*"  # in place of the fingerprint of what the code itself changes, such as its log
 MOST_PROJECT_FILES = 20_000  # past it, a project is too large to search for a change
 CODE = frozenset({".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"})
 BY_NAME = ("import_module", "__import__", "pkgutil", "entry_points")  # ways to import anything
@@ -50,7 +50,7 @@ class FileHashes(Struct):
 
     def unchanged(self, root: Path) -> bool:
         files = self.files.items()
-        return all(old == OWN or fingerprint(absolute(name, root)) == old for name, old in files)
+        return all(old == OUTPUT or fingerprint(absolute(name, root)) == old for name, old in files)
 
 
 class Observer(Protocol):
@@ -58,14 +58,14 @@ class Observer(Protocol):
         """So far, by absolute path. It is the same object until more is loaded."""
 
 
-def joined(parts: Iterable[FileHashes]) -> FileHashes:
+def merge_hashes(parts: Iterable[FileHashes]) -> FileHashes:
     """A file that was seen in two states matches neither."""
     whole = FileHashes()
     for part in parts:
         whole.complete &= part.complete
         for path, old in part.files.items():
             if (other := whole.files.setdefault(path, old)) != old:
-                whole.files[path] = OWN if OWN in (old, other) else _AMBIGUOUS
+                whole.files[path] = OUTPUT if OUTPUT in (old, other) else _AMBIGUOUS
     return whole
 
 
@@ -80,7 +80,7 @@ class LoadedFileUpdates:
         parts = [observer.loaded() for observer in self._observers]
         if self._reported is not None and all(map(operator.is_, parts, self._reported)):
             return None
-        self._reported, whole = parts, joined(parts)
+        self._reported, whole = parts, merge_hashes(parts)
         files = {relative(path, self._root): old for path, old in whole.files.items()}
         return FileHashes(files, whole.complete)
 
@@ -94,7 +94,7 @@ def absolute(name: str, root: Path) -> str:
     return os.path.normpath(root / name) + os.sep * name.endswith("/")
 
 
-def is_users(path: str) -> bool:
+def is_user_file(path: str) -> bool:
     """Not the interpreter's, an installed package's, the system's or noslip's own."""
     parts = path.split(os.sep)  # noqa: PTH206  (pathlib is slow)
     is_system = path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
@@ -141,7 +141,7 @@ class FileLog:
         path += os.sep * (kind == LIST and not path.endswith(os.sep))
         if kind == CHILD:
             return ""
-        if not is_users(path):
+        if not is_user_file(path):
             return None
         if kind == WRITE:
             if path not in self.written and len(self.written) < 20 * MOST_FILES:
@@ -159,7 +159,11 @@ class FileLog:
         return path
 
     def _may_change(self, path: str) -> None:
-        if self.read.get(path, OWN) != OWN and path not in self._writable and not is_code(path):
+        if (
+            self.read.get(path, OUTPUT) != OUTPUT
+            and path not in self._writable
+            and not is_code(path)
+        ):
             self._writable[path] = _wal_size(path)
 
     def note_changes(self, *, final: bool = False) -> None:
@@ -167,13 +171,13 @@ class FileLog:
         for path, size in list(self._writable.items()):
             changed = fingerprint(path) != self.read[path] or _wal_size(path) != size
             if changed and not _is_tracked(path):
-                self.read[path] = OWN
+                self.read[path] = OUTPUT
                 self.version += 1
-            if final or self.read[path] == OWN:  # after the run, a change is someone else's
+            if final or self.read[path] == OUTPUT:  # after the run, a change is someone else's
                 self._writable.pop(path, None)
 
     def is_output(self, path: str) -> bool:
-        return self.read[path] == OWN if path in self.read else path in self.written
+        return self.read[path] == OUTPUT if path in self.read else path in self.written
 
     def loaded(self, paths: Iterable[str]) -> FileHashes:
         paths = set(paths)
@@ -290,7 +294,7 @@ def module_files(name: str, folders: Iterable[str]) -> Iterator[str]:
         for part in name.split("."):
             place = os.path.join(place, part).rstrip(os.sep)  # noqa: PTH118  (pathlib is slow)
             for file in (f"{place}{os.sep}__init__.py", f"{place}.py"):
-                if os.path.isfile(file) and is_users(file):  # noqa: PTH113
+                if os.path.isfile(file) and is_user_file(file):  # noqa: PTH113
                     found = True
                     yield file
                     break

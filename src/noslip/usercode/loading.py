@@ -23,11 +23,16 @@ from typing import Any
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest
 from noslip.runtime.call_context import CURRENT_CALL, CallContext
-from noslip.runtime.file_events import reporting_files
-from noslip.runtime.imports import wrapping_imports
+from noslip.runtime.hooks import reporting_files, wrapping_imports
 from noslip.runtime.output import contained
 from noslip.runtime.patches import install, patch_scope
-from noslip.usercode.dependencies import PACKAGE, FileHashes, changed_since, is_users, module_files
+from noslip.usercode.dependencies import (
+    PACKAGE,
+    FileHashes,
+    changed_since,
+    is_user_file,
+    module_files,
+)
 from noslip.usercode.namespaces import Namespace, clash, file_of, is_loaded_library
 from noslip.usercode.native import native_inputs_changed
 from noslip.usercode.preloaded import hide_outdated, note_written
@@ -109,12 +114,12 @@ class Code:
         before = set(sys.path)
         self.module = self._import()
         added = [os.path.abspath(entry) for entry in sys.path if entry not in before]  # noqa: PTH100
-        namespace.folders = list(dict.fromkeys([*filter(is_users, added), *namespace.folders]))
+        namespace.folders = list(dict.fromkeys([*filter(is_user_file, added), *namespace.folders]))
         observations.search(_users_folders())
         self.function = self.find_in(self.module)
         home = file_of(inspect.getmodule(_unwrapped(self.function)))
         sources = [home] if given else [*self._entries(), file_of(self.module), home]
-        self._sources = [file for file in sources if file and is_users(file)]
+        self._sources = [file for file in sources if file and is_user_file(file)]
         preloaded = set(namespace.foreign_modules().values())
         # What the calling program imported may have read anything.
         self._complete = (
@@ -175,29 +180,29 @@ def load_code(
     root: Path,
     closing: Closing,
     *,
-    beside: Code | None = None,
-    childless: bool = False,
+    share_with: Code | None = None,
+    no_children: bool = False,
 ) -> Code:
     """Imports it with its folder and the project's first on the path.
 
-    It shares the modules of `beside`, or else of all code that means the same by their names.
-    With `childless`, it shares none that may have started a process.
+    It shares the modules of `share_with`, or else of all code that means the same by their names.
+    With `no_children`, it shares none that may have started a process.
     """
     code = Code(reference, root)
     with _loading:
-        if beside:
-            code.load_in(beside.namespace, last=True)
+        if share_with:
+            code.load_in(share_with.namespace, last=True)
         else:
-            _load_in_a_fitting_namespace(code, closing, childless=childless)
+            _load_in_a_fitting_namespace(code, closing, no_children=no_children)
     return code
 
 
-def _load_in_a_fitting_namespace(code: Code, closing: Closing, *, childless: bool) -> None:
+def _load_in_a_fitting_namespace(code: Code, closing: Closing, *, no_children: bool) -> None:
     root = code.root
     _namespaces[:] = [each for each in _namespaces if each.root == root and _is_current(each)]
     for namespace in _namespaces:
         earlier = namespace.folders
-        if (childless and _has_children(namespace)) or clash(earlier, code.folders):
+        if (no_children and _has_children(namespace)) or clash(earlier, code.folders):
             continue
         _use(namespace, closing)
         code.load_in(namespace)
@@ -288,7 +293,7 @@ def _import_file(file: str) -> ModuleType:
 
 def _users_folders() -> list[str]:
     folders = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
-    return [folder for folder in folders if is_users(folder + os.sep)]
+    return [folder for folder in folders if is_user_file(folder + os.sep)]
 
 
 def _unwrapped(function: Any) -> Any:

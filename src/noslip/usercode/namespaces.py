@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from noslip.usercode.dependencies import is_users
+from noslip.usercode.dependencies import is_user_file
 from noslip.usercode.observing import Observations
 
 _MOST_WAIT_SECONDS = 60  # for an import in another namespace, which may hang for ever
@@ -139,7 +139,7 @@ _absolute = cache(os.path.abspath)
 
 @cache
 def _is_source(file: str) -> bool:
-    return file.endswith(".py") and is_users(file)
+    return file.endswith(".py") and is_user_file(file)
 
 
 def _bare_packages(names: Iterable[str]) -> set[str]:
@@ -187,4 +187,4 @@ def _put_in(modules: dict[str, ModuleType]) -> None:
 
 def is_loaded_library(name: str) -> bool:
     file = file_of(sys.modules.get(name))
-    return not is_users(file) if file else name in sys.builtin_module_names
+    return not is_user_file(file) if file else name in sys.builtin_module_names

@@ -18,7 +18,7 @@ from noslip.usercode.dependencies import (
     changed_at,
     is_code,
     is_report,
-    is_users,
+    is_user_file,
     module_files,
     named_paths,
     text_of,
@@ -59,7 +59,7 @@ class NativeInputs:
         self._home, self._excluded = Path(os.path.commonpath([root, *sources])), set(excluded)
 
     def __contains__(self, path: Path) -> bool:
-        if is_code(path.name) or not is_users(str(path)):
+        if is_code(path.name) or not is_user_file(str(path)):
             return False
         if path in self._named:
             return True

@@ -19,7 +19,7 @@ from noslip.usercode.dependencies import (
     FileHashes,
     FileLog,
     ImportFinder,
-    is_users,
+    is_user_file,
     reachable,
     source_of,
 )
@@ -53,7 +53,7 @@ class Observations:
             if use is None or (event == STAT and _is_library_lookup(use[1], root, frame)):
                 return
             self.forked |= event.startswith("os.fork")
-            if "importlib" in caller and use[1].endswith(".py") and is_users(use[1]):
+            if "importlib" in caller and use[1].endswith(".py") and is_user_file(use[1]):
                 self.executed.add(use[1])
             while frame and frame.f_code.co_filename not in self.executed:
                 frame = frame.f_back
@@ -97,4 +97,4 @@ def _is_library_lookup(path: str, root: Path, frame: FrameType | None) -> bool:
         return False
     while frame and any(map(frame.f_code.co_filename.__contains__, _STAT_WRAPPERS)):
         frame = frame.f_back
-    return not (frame and is_users(frame.f_code.co_filename))
+    return not (frame and is_user_file(frame.f_code.co_filename))

@@ -53,7 +53,7 @@ class Viewer(ThreadingTCPServer):
 
 def open_viewer(config: Path, port: int | None) -> Viewer:
     """A viewer of the runs beside `config`. With no port given: the default, or any free one."""
-    with Store.beside(config) as store:
+    with Store.existing(config) as store:
         if port is None:
             with suppress(NoslipError):
                 return Viewer(store.root, _DEFAULT_PORT)

@@ -15,7 +15,7 @@ from noslip.core.errors import Halt, Outage, Unavailable
 from noslip.core.masking import redact
 from noslip.core.text import clip
 from noslip.providers.faults import Fault, classify, halt_for
-from noslip.usercode.dependencies import is_users
+from noslip.usercode.dependencies import is_user_file
 
 _MESSAGE_CHARACTERS = 2000  # that are searched: what matters comes early, and the rest is payload
 
@@ -229,7 +229,7 @@ def _names_connection(record: ErrorRecord, message: str) -> bool:
     if not names or not all(map(_AMBIGUOUS.search, names)):
         return bool(names)
     if record.stack:
-        by_library = not is_users(record.stack[-1].file)
+        by_library = not is_user_file(record.stack[-1].file)
     else:  # Node's, or one that was never raised
         by_library = "node_modules" in record.origin or ":" not in (record.origin or ":")
     text = " ".join([*names, message])

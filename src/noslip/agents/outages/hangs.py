@@ -20,8 +20,7 @@ from typing import Any, NamedTuple
 from noslip.agents.outages.network import in_client, only_waits, stack_lines, waits_on_network
 from noslip.agents.trial import Trial
 from noslip.core.errors import Outage
-from noslip.runtime.call_context import CallContext
-from noslip.runtime.threads import RUNS_LOOP, call_of, run_job, run_thread
+from noslip.runtime.call_context import RUNS_LOOP, CallContext, call_of, run_job, run_thread
 from noslip.usercode.loading import users_traceback
 
 _CHECKS = 20  # in a sample's time limit

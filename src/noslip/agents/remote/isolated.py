@@ -27,7 +27,7 @@ from noslip.core.errors import NoslipError, Unavailable
 from noslip.core.http import Response
 from noslip.core.records import Case, Output, plain
 from noslip.providers.attempt import SampleClock
-from noslip.usercode.dependencies import FileHashes, absolute, joined
+from noslip.usercode.dependencies import FileHashes, absolute, merge_hashes
 from noslip.workers.client import START_SECONDS, Worker, WorkerError, WorkerExited, WorkerLost
 from noslip.workers.local import LocalPool, try_start
 
@@ -95,7 +95,7 @@ class IsolatedAgent:
             declare_secret(secret)
         if loaded:
             files = {absolute(name, self._root): old for name, old in loaded.files.items()}
-            self._loaded = joined([self._loaded, FileHashes(files, loaded.complete)])
+            self._loaded = merge_hashes([self._loaded, FileHashes(files, loaded.complete)])
 
     async def answer(self, case: Case, trial: Trial) -> Output:
         seen = replace(case, expected=None, graders={})
@@ -193,7 +193,7 @@ async def _run_turn(worker: Worker, request: TurnRequest, trial: Trial) -> TurnR
         if left_trace:  # it cannot simply start again, so the runner retries the whole sample
             raise Unavailable(str(lost)) from None
         raise
-    trial.attempt.clock.excuse(
+    trial.attempt.clock.exclude(
         began + result.seconds, time.monotonic()
     )  # the messages' time in transit
     return result

@@ -12,14 +12,14 @@ from typing import Any
 
 from noslip.agents.remote.messages import MissingItem
 from noslip.core.files import digest_files
-from noslip.usercode.dependencies import is_users
+from noslip.usercode.dependencies import is_user_file
 
 # Modules that look something up on behalf of their caller.
 _INTERMEDIARIES = (
     "os.",
     "collections.abc.",
     "importlib.",
-    "noslip.runtime.imports.",
+    "noslip.runtime.hooks.",
     "noslip.usercode.namespaces.",
 )
 
@@ -69,7 +69,7 @@ class MissedLookups:
             frame = frame.f_back
         if frame is None or (file := frame.f_code.co_filename).startswith("<"):
             return False
-        return is_users(file) or module.startswith(f"{self._package}.")
+        return is_user_file(file) or module.startswith(f"{self._package}.")
 
 
 def own_modules(reference: str) -> list[str]:

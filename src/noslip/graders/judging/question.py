@@ -12,7 +12,7 @@ from noslip.graders.judging.evidence import MOST_CHARACTERS, fenced
 from noslip.graders.judging.forms import Form
 from noslip.graders.judging.replies import Unreadable, read_object
 from noslip.providers.chat import ChatRequest
-from noslip.providers.model import Rejected
+from noslip.providers.models import Rejected
 
 GARBLED = "garbled"  # in a score's details: the fault is the judge's, not an outage
 

@@ -23,12 +23,12 @@ from noslip.runner.sampling.answer_cache import native_inputs
 from noslip.runner.suites.spec import SuiteSpec
 from noslip.usercode.dependencies import (
     ABSENT,
-    OWN,
+    OUTPUT,
     FileHashes,
     LoadedFileUpdates,
     absolute,
     is_code,
-    joined,
+    merge_hashes,
 )
 
 # They say which packages are installed.
@@ -98,13 +98,13 @@ def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
     known = [part for part in parts if part]
     if len(known) < len(parts):
         return None
-    return LoadedFiles(known[0].setup, joined(FileHashes(part.files) for part in known).files)
+    return LoadedFiles(known[0].setup, merge_hashes(FileHashes(part.files) for part in known).files)
 
 
 def _loaded(spec: SuiteSpec, agent: Agent) -> FileHashes:
     observers = [*agent.observers, *spec.grading.context.observers]
     loaded = LoadedFileUpdates(observers, spec.project.root).take() or FileHashes()
-    return FileHashes({n: old for n, old in loaded.files.items() if old != OWN}, loaded.complete)
+    return FileHashes({n: old for n, old in loaded.files.items() if old != OUTPUT}, loaded.complete)
 
 
 def _setup(spec: SuiteSpec) -> str:

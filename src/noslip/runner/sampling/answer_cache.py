@@ -21,14 +21,14 @@ from noslip.providers.attempt import Attempt
 from noslip.store.cache import FILE_LIST, Cache, CacheEntry
 from noslip.usercode.dependencies import (
     MOST_PROJECT_FILES,
-    OWN,
+    OUTPUT,
     FileHashes,
     LoadedFileUpdates,
     absolute,
     fingerprint,
     is_code,
     is_report,
-    joined,
+    merge_hashes,
     relative,
     visible_files,
 )
@@ -81,7 +81,7 @@ class _Inputs:
             self._basis, native = basis, self._native_inputs(loaded.files)
             others = () if loaded.complete else visible_files(self._root)
             now = _snapshot(chain(native, others), self._root, self._began)
-            self._unseen = joined([self._unseen, now])
+            self._unseen = merge_hashes([self._unseen, now])
         files = (self._unseen.files | loaded.files).items()
         loaded = FileHashes(
             {n: old for n, old in files if n not in self._in_key}, self._unseen.complete
@@ -104,7 +104,7 @@ class _Inputs:
     def _is_current(self, loaded: FileHashes) -> bool:
         """A new data file counts too, as compiled code may list its folder, but not among logs."""
         root, files = self._root, loaded.files
-        logs = {os.path.dirname(name) for name, old in files.items() if old == OWN} - {""}  # noqa: PTH120
+        logs = {os.path.dirname(name) for name, old in files.items() if old == OUTPUT} - {""}  # noqa: PTH120
         names = (relative(str(f), root) for f in self._native_inputs(files) if not is_report(f))
         new = (name for name in names if name not in files and name not in self._in_key)
         return loaded.unchanged(root) and logs.issuperset(map(os.path.dirname, new))
@@ -128,7 +128,7 @@ def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> FileHashe
             return is_report(file) or (is_log and may_be_log)
         return False
 
-    prints = {str(file): OWN if is_output(file) else fingerprint(str(file)) for file in files}
+    prints = {str(file): OUTPUT if is_output(file) else fingerprint(str(file)) for file in files}
     return FileHashes({relative(file, root): content for file, content in prints.items()})
 
 

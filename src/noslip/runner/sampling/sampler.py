@@ -15,8 +15,8 @@ from noslip.core.errors import Halt
 from noslip.core.masking import redact
 from noslip.core.records import Case, Failure, ModelCall, Outcome, Output, Sample, Trace
 from noslip.providers.attempt import Attempt, CacheScope
+from noslip.providers.endpoint import Health, down_message
 from noslip.providers.gateway import Gateway
-from noslip.providers.health import Health, down_message
 from noslip.providers.prices import no_price_message
 from noslip.runner.sampling.answer_cache import AnswerCache, CachePolicy
 from noslip.runner.sampling.grading import Grading
@@ -70,7 +70,7 @@ class Sampler:
         self._reuse, self.resumed = dataclasses.replace(self._reuse, answers=False), False
 
     async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
-        attempt = answering.beside(reuse=self._reuse.grades)
+        attempt = answering.auxiliary(reuse=self._reuse.grades)
         kept = sample.scores
         try:
             with attempt:

@@ -18,7 +18,7 @@ class Stopwatch(Protocol):
 
     def paused(self) -> AbstractContextManager[None]: ...
 
-    def excuse(self, start: float, end: float) -> None: ...
+    def exclude(self, start: float, end: float) -> None: ...
 
 
 class ClusterPool:
@@ -106,7 +106,7 @@ class ClusterWorker(Worker):
         call: asyncio.Task[bytes | WorkerExited] = asyncio.create_task(exchange)
         try:
             if not (await asyncio.wait([call], timeout=2 * seconds))[0]:
-                self._stopwatch.excuse(due, time.monotonic())
+                self._stopwatch.exclude(due, time.monotonic())
                 with self._stopwatch.paused():
                     await asyncio.wait([call])
             return call.result()
