@@ -43,8 +43,11 @@ class Outage(Unavailable):
 class Halt(Exception):
     """The run cannot go on (a spent budget, a dead provider). What was measured is kept."""
 
-    sample: "Sample | None" = None  # the interrupted one, if it had been paid for
     detail = ""
+
+    def __init__(self, message: str, sample: "Sample | None" = None) -> None:
+        super().__init__(message)
+        self.sample = sample  # the interrupted one, if it had been paid for
 
 
 class AgentFailed(Exception):

@@ -11,7 +11,7 @@ from noslip.core.text import dollars
 
 T = TypeVar("T")
 
-RETRIED = "retried"  # a key of a sample's failed calls: one that cost it only time
+RETRIED = "retried"  # in a sample's failed calls: a call that then succeeded on a retry
 
 Outcome = Literal["scored", "crashed", "unmeasured"]
 
@@ -79,7 +79,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     model_calls: tuple[ModelCall, ...] = ()
     messages: tuple[dict[str, Any], ...] = ()
     state: Any = None  # of the mocked tools, at the end
-    unreported: tuple[ToolCall, ...] = ()  # seen by noslip, and not in the agent's own account
+    unreported: tuple[ToolCall, ...] = ()  # seen by noslip, but missing from the agent's own trace
 
 
 NO_TRACE = Trace()
@@ -114,7 +114,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
 
 
 class Score(Struct, frozen=True, omit_defaults=True):
-    """One grader's reading of one output. It has a value only when its status is `scored`."""
+    """One grader's score for one output. It has a value only when its status is `scored`."""
 
     value: float | None = None
     reason: str = ""
@@ -125,7 +125,7 @@ class Score(Struct, frozen=True, omit_defaults=True):
     # Added to `value` in means: a cascade's audit gives here the cheap stages' measured error
     # over the audit's rate.
     correction: float = 0.0
-    violated: bool = False  # a sample without an answer broke a `never` gate on its way
+    violated: bool = False  # the sample has no answer, but violated a `never` gate first
 
     def violates(self, bounds: tuple[float, float] | None, *, answered: bool) -> bool:
         short = self.value is not None and bounds is not None and self.value < bounds[1]
@@ -170,9 +170,8 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     def violates(self, metric: "Metric") -> bool:
         """For a metric under a `never` gate. A crash scores low, but a violation has to be seen."""
         score = self.scores.get(metric.name)
-        return score is not None and score.violates(
-            metric.bounds, answered=self.outcome == "scored"
-        )
+        answered = self.outcome == "scored"
+        return score is not None and score.violates(metric.bounds, answered=answered)
 
     @property
     def violated(self) -> bool:

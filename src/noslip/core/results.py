@@ -196,7 +196,7 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     holdout: dict[str, float] = {}  # the held-out means
     usd_per_sample: float = 0.0
     cache_rate: float = 0.0
-    passed: bool = False  # so whatever calls failed in it did no harm
+    passed: bool = False  # if so, its failed calls are known to be harmless
     failed_calls: dict[str, float] | None = None  # shares of its samples, by `Sample`'s key
     audits: dict[str, Audit] | None = None  # by metric; None in runs that did not record them
 
@@ -269,13 +269,9 @@ class RunResult(Struct, frozen=True, kw_only=True):
     notices: tuple[Notice, ...] = ()
 
     def __post_init__(self) -> None:
-        # The first results stored had neither `cause` nor `blocks`.
-        for suite in self.suites:
-            if (
-                self.exit_code
-                and not suite.cause
-                and suite.verdict in ("fail", "error", self.verdict)
-            ):
+        # Some stored results of format 1 have neither `cause` nor `blocks`.
+        for suite in self.suites if self.exit_code else ():
+            if not suite.cause and suite.verdict in ("fail", "error", self.verdict):
                 msgspec.structs.force_setattr(suite, "blocks", True)
 
     def to_dict(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def read_integer(digits: str) -> int | str:
 
 
 def is_well_within_limits(json: bytes) -> bool:
-    """A quick look that spares most values a copy."""
+    """A quick check, so that most values need no copy."""
     shallow = len(json) < MAX_DEPTH or json.count(b"[") + json.count(b"{") < MAX_DEPTH
     return shallow and len(json) < MAX_BYTES // _VALUE_BYTES and _OPENING.encode() not in json
 

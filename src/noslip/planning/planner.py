@@ -20,15 +20,14 @@ from noslip.gates.level import FloorOptions, LevelOptions
 from noslip.gates.never import NeverOptions
 from noslip.gates.reference import Reference
 from noslip.gates.regression import RegressionOptions
-from noslip.planning.agent_model import simulated_agent
-from noslip.planning.simulation import SimulatedRun, simulate
+from noslip.planning.simulation import SimulatedRun, simulate, simulated_agent
 from noslip.runner.suites.prepared import PreparedSuite
 from noslip.runner.suites.spec import SuiteSpec, load_suites
 from noslip.stats.basics import Z95, Indices
 from noslip.stats.level import cases_to_prove
 
 _POWER = 0.9
-_LADDER_STEP = 1.15
+_DROP_STEP = 1.15  # the ratio between the sizes of drop that are tried
 # Simulations of an unchanged agent. Large suites get fewer, and their runs vary less.
 _MOST_SIMULATIONS, _FEWEST_SIMULATIONS, _CASE_SIMULATIONS = 200, 20, 200_000
 
@@ -91,27 +90,23 @@ class _Planner:
         self._reference = Reference(baseline_state.baseline, dataset.ids, baseline_state.allowances)
         self._runs = baseline_state.baseline.runs if baseline_state.baseline else []
         self._forecasts = {
-            metric: forecast
-            for metric in {metrics[gate.metric] for gate in spec.gates}
-            if (forecast := self._reference.forecasts(metric).get("window"))
+            metrics[name]: forecast
+            for name in sorted({gate.metric for gate in spec.gates})
+            if (forecast := self._reference.forecasts(metrics[name]).get("window"))
         }
-        self._forecasts = dict(sorted(self._forecasts.items(), key=lambda item: item[0].name))
         known = {metric.name: metric for metric in self._forecasts}
         self._suite = PreparedSuite(spec.name, dataset, known, [], baseline_state)
-        self._count = min(
-            max(_CASE_SIMULATIONS // len(dataset), _FEWEST_SIMULATIONS), _MOST_SIMULATIONS
-        )
+        affordable = _CASE_SIMULATIONS // len(dataset)
+        self._count = min(max(affordable, _FEWEST_SIMULATIONS), _MOST_SIMULATIONS)
         self._noise: dict[tuple[str, str | None], float] = {}  # in the tier that has least
 
     def plan(self, tiers: Sequence[str]) -> SuitePlan:
         spec = self._spec
         plans = [self._plan_tier(tier) for tier in tiers] if self._runs else []
-        warnings = [*_unprovable(spec), *self._lost_in_noise(), *self._cut_short(tiers)]
+        warnings = [*_unprovable(spec), *self._below_noise(), *self._tiers_too_short(tiers)]
         if not self._runs:
             warnings.append("There is no baseline to take the noise from. Run and promote first.")
-        elif self._forecasts and all(
-            (forecast.n < 2).all() for forecast in self._forecasts.values()
-        ):
+        elif self._forecasts and all((f.n < 2).all() for f in self._forecasts.values()):
             warnings.append("One sample a case shows no noise, so these figures are too hopeful.")
         return SuitePlan(spec.name, len(spec.dataset), len(self._runs), plans, warnings)
 
@@ -119,16 +114,13 @@ class _Planner:
         self, name: str, gates: Sequence[GateOptions], worse: tuple[Metric, Indices, float] | None
     ) -> SimulatedRun:
         project = self._spec.project
-        alpha = alpha_share(
-            project.options.alpha, [g for d in self._every for g in d.gates_of(name)]
-        )
+        every_gate = [gate for spec in self._every for gate in spec.gates_of(name)]
+        alpha = alpha_share(project.options.alpha, every_gate)
         needed = {gate.metric for gate in gates}
         forecasts = {m: forecast for m, forecast in self._forecasts.items() if m.name in needed}
         perfect = {gate.metric for gate in gates if gate.zero_tolerance}
-        draw, seed = (
-            simulated_agent(forecasts, self._rng, worse, perfect),
-            int(self._rng.integers(2**31)),
-        )
+        draw = simulated_agent(forecasts, self._rng, worse, perfect)
+        seed = int(self._rng.integers(2**31))
         tier, metrics = project.tiers[name], self._suite.metrics
         audits = self._spec.audits(name, tier)
         raised = {m: structs.replace(metrics[m], audit=audits[m]) for m in audits.keys() & metrics}
@@ -171,15 +163,12 @@ class _Planner:
         return Spending(calls, latency and rounds * latency / 60, calls * price or None)
 
     def _reach(self, tier: str, gate: RegressionOptions, gates: Sequence[GateOptions]) -> Reach:
-        """Climbs a ladder of drops, leaving each rung as soon as it has been missed too often."""
+        """Tries ever larger drops, and gives up on each once it has been missed too often."""
         metric, dataset = self._suite.metrics[gate.metric], self._spec.dataset
-        everything = {"": list(range(len(dataset)))}
-        members = dataset.groups(gate.by).values() if gate.by else everything.values()
+        members = dataset.groups(gate.by).values() if gate.by else [list(range(len(dataset)))]
         groups = [np.array(m) for m in members if not gate.by or len(m) >= SMALLEST_GROUP]
-        tries, size = (
-            max(self._count // 5, _FEWEST_SIMULATIONS),
-            max(gate.min_effect, gate.to_detect / 4),
-        )
+        tries = max(self._count // 5, _FEWEST_SIMULATIONS)
+        size = max(gate.min_effect, gate.to_detect / 4)
         most = float(self._forecasts[metric].mean.mean()) if metric.bounds else 10.0
         beside = [other for other in gates if other.zero_tolerance and other.metric != gate.metric]
         while groups and size <= most:
@@ -191,11 +180,11 @@ class _Planner:
                     break
             else:
                 return Reach(gate.metric, gate.by, round(size, 3), not metric.bounds)
-            # A rung that was hardly ever caught is far too low.
-            size *= _LADDER_STEP ** (2 if misses > 0.8 * (attempt + 1) else 1)
+            # A drop that was hardly ever caught is far too small.
+            size *= _DROP_STEP ** (2 if misses > 0.8 * (attempt + 1) else 1)
         return Reach(gate.metric, gate.by, None, not metric.bounds)
 
-    def _cut_short(self, names: Sequence[str]) -> Iterator[str]:
+    def _tiers_too_short(self, names: Sequence[str]) -> Iterator[str]:
         """Tiers whose limits end before a `never` gate has seen every case."""
         spec, cases = self._spec, len(self._spec.dataset)
         for name in names:
@@ -209,7 +198,7 @@ class _Planner:
                     "before that, so it cannot pass. Raise them, or give the gate a tag."
                 )
 
-    def _lost_in_noise(self) -> Iterator[str]:
+    def _below_noise(self) -> Iterator[str]:
         for gate in self._spec.gates:
             noise = Z95 * self._noise.get((gate.metric, gate.by), 0.0)
             if isinstance(gate, RegressionOptions) and gate.min_effect < noise:

@@ -45,8 +45,6 @@ def _drop(reach: Reach) -> str:
 
 def _spending(period: str, columns: list[Spending]) -> Iterator[list[str]]:
     yield [f"calls {period}", *(f"{c.calls:,.0f}" for c in columns)]
-    yield [
-        f"minutes {period}",
-        *("?" if c.minutes is None else f"{c.minutes:,.1f}" for c in columns),
-    ]
+    minutes = ("?" if c.minutes is None else f"{c.minutes:,.1f}" for c in columns)
+    yield [f"minutes {period}", *minutes]
     yield [f"dollars {period}", *("?" if c.usd is None else f"{c.usd:,.2f}" for c in columns)]

@@ -15,7 +15,7 @@ from noslip.runner.suites.prepared import PreparedSuite
 from noslip.stats.basics import Floats, Mask
 
 _TRIES_WHEN_SEQUENTIAL = 3  # what k means where `repeats` is only a limit
-# At least, within a tenth of the tier's samples: the headline gives their score.
+# New cases that are always sampled, up to a tenth of the tier's samples: the headline scores them.
 _NEW_CASES_SEEN = 30
 
 
@@ -34,18 +34,16 @@ class SuiteEvaluation:
         self.suite, self.tier, self.totals = suite, tier, RunTotals()
         self.reference = reference or Reference(state.baseline, dataset.ids, state.allowances)
         self.quarantined: Mask = np.array([case_id in state.quarantine for case_id in dataset.ids])
-        available = suite.available
-        recorded = (
-            None if available is None else np.array([available.get(i, 1) for i in dataset.ids])
-        )
+        recorded = None
+        if suite.available is not None:
+            recorded = np.array([suite.available.get(case_id, 1) for case_id in dataset.ids])
         wanted = repeats or (tier.repeats if recorded is None else int(recorded.max()))
         k = min(wanted, _TRIES_WHEN_SEQUENTIAL) if tier.sequential else wanted
         context = GateContext(dataset, self.reference, k, alpha)
         self.gate_set = GateSet(suite.gates, suite.metrics, context, self.quarantined)
 
-        planned = most = np.full(
-            len(dataset), max(wanted, self.gate_set.tries, suite.fewest_repeats)
-        )
+        wanted = max(wanted, self.gate_set.tries, suite.fewest_repeats)
+        planned = most = np.full(len(dataset), wanted)
         if recorded is not None:
             planned = most = np.minimum(planned, recorded)
         elif not tier.sequential and self.reference.exists:

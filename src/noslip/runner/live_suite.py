@@ -1,5 +1,7 @@
 """A suite whose samples are still to be taken: from its agent, or by regrading a stored run."""
 
+from dataclasses import replace
+
 from msgspec import structs
 
 from noslip.agents.base import Agent, without_isolation
@@ -13,7 +15,6 @@ from noslip.runner.sampling.answer_cache import CachePolicy
 from noslip.runner.sampling.execute import SampleSource
 from noslip.runner.sampling.regrade import regraded
 from noslip.runner.sampling.sampler import Sampler
-from noslip.runner.suites.prepared import PreparedSuite
 from noslip.runner.suites.spec import SuiteSpec
 from noslip.store.runs import Store
 from noslip.usercode.dependencies import LoadedFileUpdates
@@ -33,40 +34,29 @@ class LiveSuite:
         self._spec, self._tier = spec, tier
         grading, root = spec.grading, spec.project.root
         files = digest_files(root, [*agent.files, *matching(root, spec.options.watch)])
-        gates, state = spec.gates_of(options.tier), spec.baseline_state(graders)
-        if state.baseline and not options.regrade:
-            grading.audit(spec.audits(options.tier, tier, options.repeats))
         code = digest([without_isolation(spec.options.agent), files])
-        answers = tier.cache and options.cache
-        reuse = CachePolicy(f"{run}/{spec.name}", answers, options.cache, code, spec.project)
-        sampler, metrics = (
-            Sampler(agent, grading, options.seed, options.concurrency, reuse),
-            spec.metrics,
-        )
-        sampler.promoted = {run.id for run in state.baseline.runs} if state.baseline else set()
-        if any(metrics[gate.metric].reads for gate in gates if gate.metric in metrics):
-            sampler.shows_tools = agent.shows_tools()
-        dataset = spec.dataset
-        partial = f"the {options.tier} tier left out its judges" if grading.left_out else None
-        if options.cases:
-            dataset, partial = dataset.only(options.cases), "it ran only chosen cases"
-        self.sampler: Sampler | None = sampler  # None when regrading
-        self.source: SampleSource = sampler
-        self.suite = PreparedSuite(
-            name=spec.name,
-            dataset=dataset,
-            metrics=metrics,
-            gates=[gate for gate in gates if gate.metric not in grading.left_out],
-            baseline_state=state,
+        suite = replace(
+            spec.prepare(options.tier, graders),
             available=agent.available,
-            graders=graders,
             files=files,
             code=code,
-            baseline_metrics=spec.baseline_metrics,
-            left_out=[gate for gate in gates if gate.metric in grading.left_out],
-            partial=partial,
             awaits_promotion=not tier.sequential,
         )
+        if (baseline := suite.baseline_state.baseline) and not options.regrade:
+            grading.audit(spec.audits(options.tier, tier, options.repeats))
+            suite = replace(suite, metrics=spec.metrics)
+        if options.cases:
+            chosen = spec.dataset.only(options.cases)
+            suite = replace(suite, dataset=chosen, partial="it ran only chosen cases")
+        answers = tier.cache and options.cache
+        policy = CachePolicy(f"{run}/{spec.name}", answers, options.cache, code, spec.project)
+        sampler = Sampler(agent, grading, options.seed, options.concurrency, policy)
+        sampler.promoted = {run.id for run in baseline.runs} if baseline else set()
+        if any(suite.metrics[gate.metric].reads for gate in suite.gates):
+            sampler.shows_tools = agent.shows_tools()
+        self.suite = suite
+        self.sampler: Sampler | None = sampler  # None when regrading
+        self.source: SampleSource = sampler
 
     def regrade(self, store: Store, run: str) -> None:
         """Take the answers of this stored run in place of the agent's."""
@@ -87,7 +77,6 @@ class LiveSuite:
             if result.record and not self._tier.sequential:
                 loaded = LoadedFileUpdates(sampler.agent.observers, self._spec.project.root).take()
                 inputs = digest(loaded.files) if loaded and loaded.files else ""
-                result = structs.replace(
-                    result, record=structs.replace(result.record, inputs=inputs)
-                )
+                record = structs.replace(result.record, inputs=inputs)
+                result = structs.replace(result, record=record)
         return structs.replace(result, notices=tuple(notices)), table

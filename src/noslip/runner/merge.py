@@ -132,7 +132,7 @@ async def merge(project: Project, paths: Sequence[Path], base: str | None = None
 
 
 def _header(project: Project, shards: Sequence[_Shard]) -> RunHeader:
-    """Where and on what the samples were taken is the shards' to say, not this machine's."""
+    """The commit, the ref and the start time come from the shards, not from this machine."""
     results = [shard.result for shard in shards]
     first = results[0]
     here = RunHeader.begin(project.path, first.tier, first.seed)
@@ -172,7 +172,7 @@ async def _suite(spec: SuiteSpec, result: SuiteResult, shards: Sequence[_Shard])
     available = {i: n for shard in shards for i, n in shard.counts.get(name, {}).items()}
     baseline_metrics = spec.baseline_metrics  # before `left_out` is replaced below
     left_out = grading.metrics.keys() - result.scales.keys()
-    grading.leave_out_models()  # their versions are the shards' to say; asking would cost a call
+    grading.leave_out_models()  # the shards recorded their versions; asking would cost a call
     ran = sorted(pair for table in tables for pair in zip(table.ids, table.hashes, strict=True))
     same_cases = ran == list(zip(dataset.ids, dataset.hashes, strict=True))
     graders = (await grading.fingerprints()).items()
@@ -184,22 +184,14 @@ async def _suite(spec: SuiteSpec, result: SuiteResult, shards: Sequence[_Shard])
     if missing := [case for case in dataset.ids if case not in available]:
         raise Unmergeable(f'The shards hold no sample of {some(missing)} in "{name}".')
     grading.left_out = left_out
-    gates = spec.gates_of(shards[0].result.tier)
-    suite = PreparedSuite(
-        name=name,
-        dataset=dataset,
+    suite = replace(
+        spec.prepare(shards[0].result.tier, tables[0].graders),
         metrics=result.scales | USAGE_METRICS,
-        gates=[gate for gate in gates if gate.metric not in left_out],
-        baseline_state=spec.baseline_state(tables[0].graders),
         available=available,
-        graders=tables[0].graders,
         files=tables[0].files,
         loaded=merge_loaded([table.loaded for table in tables]),
         code=result.record.code if result.record else "",
         baseline_metrics=baseline_metrics,
-        left_out=[gate for gate in gates if gate.metric in left_out],
-        partial="its tier left out its judges" if left_out else None,
-        awaits_promotion=True,
     )
     suite = check_baseline(suite, spec, shards[0].options)
     return replace(suite, notices=[*suite.notices, *_observed(suite, shards)])

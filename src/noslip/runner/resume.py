@@ -1,7 +1,7 @@
 """Carrying on a run that was cut short.
 
 Waves depend on the seed and the scores alone, so the stored samples, fed through the same
-schedule, lead to the very place where the run stopped.
+schedule, bring it to the point where the run stopped.
 """
 
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class RunSetup(Struct, frozen=True):
     """What a later process must know of a run."""
 
     request: RunOptions
-    parts: dict[str, str]  # content hashes of all that must not change, by a name for people
+    parts: dict[str, str]  # content hashes of all that must not change, by readable name
     format: int = 1
 
 
@@ -46,16 +46,8 @@ class EarlierRun:
 
     def options(self, asked: RunOptions) -> RunOptions:
         stored = self.setup.request
-        given = {
-            "tier": asked.tier,
-            "suites": asked.suites,
-            "cases": asked.cases,
-            "repeats": asked.repeats,
-            "shard": asked.shard,
-            "regrade": asked.regrade,
-        }
-        for name in filter(given.get, given):
-            if getattr(asked, name) != getattr(stored, name):
+        for name in ("tier", "suites", "cases", "repeats", "shard", "regrade"):
+            if (given := getattr(asked, name)) and given != getattr(stored, name):
                 other = f"another tier, {stored.tier}" if name == "tier" else f"other {name}"
                 raise NoslipError(f"Run {self.run.id} was started with {other}. {_AFRESH}")
         concurrency = asked.concurrency or stored.concurrency
@@ -94,7 +86,7 @@ def find_earlier(store: Store, config: str) -> EarlierRun | None:
 
 
 def fixed_parts(project: Project, suites: Sequence[PreparedSuite]) -> dict[str, str]:
-    """A tier's budget is not among them: raising it is how a spent run goes on."""
+    """Hashes of what must not change. A budget may: raising it lets a stopped run go on."""
     config = {key: value for key, value in project.section.data.items() if key != "tiers"}
     config["suites"] = {
         name: suite | {"agent": without_isolation(suite["agent"])}

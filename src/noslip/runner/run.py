@@ -1,32 +1,39 @@
 """`noslip run`: validate every suite of a project, sample and gate them, and store the result."""
 
-from dataclasses import replace
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
 
 from msgspec import structs
 
 from noslip.config.project import Project
-from noslip.config.tiers import DEFAULT_TIER, find_tier
+from noslip.config.tiers import DEFAULT_TIER, Tier, find_tier
 from noslip.core.errors import NoslipError
 from noslip.core.git import changed_files
 from noslip.core.masking import redact
-from noslip.core.results import Notice, RunResult, SuiteResult
+from noslip.core.results import Notice, RunRecord, RunResult, SuiteResult
 from noslip.core.text import some
+from noslip.gates.gate_set import alpha_share
 from noslip.gates.verdict import Conclusion
 from noslip.run_scope import RunScope
 from noslip.runner.base_ref.review import change_notices, with_review
 from noslip.runner.base_ref.watch import check_watch, may_skip
+from noslip.runner.evaluation import SuiteEvaluation
 from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
 from noslip.runner.results.cost_notices import provider_notices, with_cache_notice
 from noslip.runner.results.header import RunHeader
+from noslip.runner.results.summary import summarise, without_samples
 from noslip.runner.resume import RunSetup, find_earlier, fixed_parts
-from noslip.runner.sampling.execute import Progress
-from noslip.runner.session import Session
+from noslip.runner.sampling.execute import Execution, Progress
+from noslip.runner.sampling.retake import RetakeSource
 from noslip.runner.shards import shard_of, with_shard_tier
 from noslip.runner.suites.baseline_checks import check_baseline
 from noslip.runner.suites.spec import SuiteSpec, check_pins, define_suite
+from noslip.runtime.output import contained
 from noslip.store.runs import Store
+from noslip.store.writer import SampleWriter
 
 _NOTHING_TO_RESUME = Notice("resumed", "There was no run to resume, so this one is new.")
 
@@ -57,8 +64,8 @@ async def run_project(
             if earlier:
                 notices.append(earlier.resume(setup, suites, store, models.gateway.budget))
             store.begin_run(header.id, header.config, header.started, header.tier, setup)
-            session = Session(store, header.record, tier, options, progress)
-            results = await session.gate(suites, project.options.alpha)
+            runner = _SuiteRunner(store, header.record, tier, options, progress)
+            results = await runner.gate(suites, project.options.alpha)
             if tier.cache and options.cache:
                 results = [with_cache_notice(each, store, header.config) for each in results]
             results += sorted(settled, key=lambda result: result.verdict == "skipped")
@@ -117,3 +124,50 @@ def _chosen_specs(scope: RunScope, options: RunOptions) -> list[SuiteSpec]:
     if unknown := [case for case in options.cases if case not in known]:
         raise NoslipError(f"No case has the id {some(unknown)}.")
     return [spec for spec in specs if not known.isdisjoint(spec.dataset.positions)]
+
+
+@dataclass
+class _SuiteRunner:
+    """Samples and gates the suites of one run, one after another."""
+
+    store: Store
+    run: RunRecord
+    tier: Tier
+    options: RunOptions
+    progress: Progress | None = None
+    _halted: Conclusion | None = None
+
+    async def gate(self, suites: Sequence[LiveSuite], alpha: float) -> list[SuiteResult]:
+        share = alpha_share(alpha, [gate for live in suites for gate in live.suite.gates])
+        with contained():
+            return [await self._gate_suite(live, share) for live in suites]
+
+    async def _gate_suite(self, live: LiveSuite, alpha: float) -> SuiteResult:
+        if stop := live.suite.obstacle or self._halted:
+            return without_samples(live.suite, stop)
+        result = await self._sample(live, alpha)
+        blocked_by_answers = result.blocks and result.cause not in ("stopped", "no_baseline")
+        if live.sampler and result.samples.cached and blocked_by_answers:
+            retake = RetakeSource(live.sampler, self.store, self.run.id, live.suite.name)
+            if retake.is_needed(live.suite):
+                live.source = retake
+                live.suite = retake.begin(live.suite)
+                result = await self._sample(live, alpha)
+                result = structs.replace(result, cost_usd=result.cost_usd + retake.drop_unused())
+        return result
+
+    async def _sample(self, live: LiveSuite, alpha: float) -> SuiteResult:
+        suite, options = live.suite, self.options
+        evaluation = SuiteEvaluation(suite, self.tier, alpha, options.seed, options.repeats)
+        writer = SampleWriter(self.store, self.run.id, suite.name)
+        execution = Execution(evaluation, live.source, writer, self.progress)
+        try:
+            await execution.run()
+        except asyncio.CancelledError:
+            execution.halted = "The run was interrupted."
+        if execution.halted:
+            reason = f"{execution.halted} `noslip run --resume` carries it on."
+            self._halted = Conclusion.error("stopped", reason)
+        result, table = live.with_observations(*summarise(evaluation, self.run, self._halted))
+        writer.finish(table)
+        return result

@@ -21,7 +21,7 @@ from noslip.core.text import clip, plural, some
 from noslip.runner.base_ref.loosening import loosenings
 from noslip.store.runs import Store
 
-_RUNS_SEARCHED = 30  # stored runs, for the default branch's last word on a gate
+_RUNS_SEARCHED = 30  # stored runs, for the default branch's latest verdict on a gate
 
 
 def change_notices(project: Project, base: str | None) -> list[Notice]:
@@ -30,10 +30,8 @@ def change_notices(project: Project, base: str | None) -> list[Notice]:
         return []
     fork, changed = fork_point(project.root, base), set(changed_files(project.root, base))
     edits: list[str] = []
-    if (
-        project.path in changed
-        and (text := committed_text(project.root, fork, project.path)) is not None
-    ):
+    text = committed_text(project.root, fork, project.path) if project.path in changed else None
+    if text is not None:
         try:
             before = read_project(parse_yaml(text, project.path.name), project.path)
             edits += loosenings(before, project)

@@ -42,7 +42,7 @@ _ABOUT_THE_PROJECT = ("README", "CHANGELOG", "CONTRIBUTING", "LICENSE", "DOCS")
 
 
 def check_watch(spec: SuiteSpec, changed: Sequence[Path] | None = None) -> None:
-    """A misspelt pattern would never fire. One whose last file this change deletes has fired."""
+    """Refuse a pattern that matches no file, unless this change deleted its last one."""
     root, watch = spec.project.root, spec.options.watch
     with spec.section["watch"].blamed():
         idle = [pattern for pattern in watch if not matching(root, [pattern])]
@@ -61,11 +61,13 @@ def may_skip(spec: SuiteSpec, agent: Agent, changed: Sequence[Path]) -> bool:
     own = [*spec.own_files(agent), *(set(map(Path, paths)) - listed)]
     # The dataset's pattern too: one of its files may be gone.
     patterns = [*watch, *filter(None, [dataset_options(spec.options.dataset).path])]
-    if _touches(changed, root, patterns, own) or any(_relists(p, listed) for p in changed):
+    in_listed_folder = any(listed.intersection(path.parents) for path in changed)
+    if in_listed_folder or _touches(changed, root, patterns, own):
         return False
     if not (agent.observers or spec.grading.context.observers):
         return True
-    if any(_MANIFEST.fullmatch(path.name) and _is_above(path, own) for path in changed):
+    manifests = [path for path in changed if _MANIFEST.fullmatch(path.name)]
+    if any(file.is_relative_to(manifest.parent) for manifest in manifests for file in own):
         return False
     options = [spec.section[key].data for key in ("agent", "graders")]
     if any(map(native_inputs(paths, spec.project, options).__contains__, changed)):
@@ -87,14 +89,14 @@ def record_loaded(spec: SuiteSpec, agent: Agent) -> LoadedFiles | None:
         paths = {name: Path(absolute(name, root)) for name in files}
         ignored = {n for n, path in paths.items() if unshared & {path, *path.parents}}
         if any(is_code(name) and files[name] != ABSENT for name in ignored):
-            return None  # it is built from sources that nobody saw
+            return None  # generated code, whose sources are unknown
         ignored |= {name for name, path in paths.items() if not path.is_relative_to(top)}
     shared = {name: files[name] for name in sorted(files.keys() - ignored)}
     return LoadedFiles(_setup(spec), shared)
 
 
 def merge_loaded(parts: Sequence[LoadedFiles | None]) -> LoadedFiles | None:
-    """Of all the shards of a run."""
+    """Join what each shard of a run loaded. None if any of them does not know."""
     known = [part for part in parts if part]
     if len(known) < len(parts):
         return None
@@ -110,15 +112,6 @@ def _loaded(spec: SuiteSpec, agent: Agent) -> FileHashes:
 def _setup(spec: SuiteSpec) -> str:
     section = spec.section
     return digest([section["agent"].data, section["graders"].data, spec.dataset.hashes])
-
-
-def _relists(path: Path, listed: set[Path]) -> bool:
-    """Also from a new subfolder, which the promoted run could not list."""
-    return not listed.isdisjoint(path.parents)
-
-
-def _is_above(manifest: Path, files: Sequence[Path]) -> bool:
-    return any(file.is_relative_to(manifest.parent) for file in files)
 
 
 def _only_documents(changed: Sequence[Path], root: Path) -> bool:

@@ -1,7 +1,7 @@
 """A run's scores as the figures that reports show: means, and what moved."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -69,30 +69,20 @@ class Estimates:
             cases = Moments.of(self._matrix.corrections_of(metric))
             if cases.n.any():
                 correction = round(float(cases.mean[cases.n > 0].mean()), 6)
-                found[metric.name] = Audit(
-                    correction, round(float(cases.n.sum()) * metric.audit, 2)
-                )
+                due = round(float(cases.n.sum()) * metric.audit, 2)
+                found[metric.name] = Audit(correction, due)
         return found
 
     def slices(self) -> tuple[Move, ...]:
-        moves = [
-            Move(
-                name,
-                metric.name,
-                found.mean,
-                found.baseline,
-                found.cases,
-                low=found.low,
-                high=found.high,
-            )
+        return _worst_first(
+            Move(name, metric.name, e.mean, e.baseline, e.cases, low=e.low, high=e.high)
             for name, cases in self._dataset.groups("slice").items()
             for metric in self.graded
-            if (found := self.estimate(metric, np.array(cases))).mean is not None
-        ]
-        return tuple(sorted(moves, key=lambda m: (_change(m), m.now, m.name)))
+            if (e := self.estimate(metric, np.array(cases))).mean is not None
+        )
 
     def broken(self) -> tuple[Move, ...]:
-        """Those that broke in this run, and then those that had broken before it."""
+        """The cases that broke in this run, and then those that were broken already."""
         fresh = (
             move
             for metric in self._compared()
@@ -102,10 +92,8 @@ class Estimates:
 
     def _listed(self, metric: Metric) -> Mask:
         listed, positions = ~self._evaluation.quarantined & ~self.held_out, self._dataset.positions
-        accepted = (
-            self._evaluation.suite.baseline_state.accepted_broken(metric.name) & positions.keys()
-        )
-        listed[[positions[case] for case in accepted]] = False
+        accepted = self._evaluation.suite.baseline_state.accepted_broken(metric.name)
+        listed[[positions[case] for case in accepted & positions.keys()]] = False
         return listed
 
     def _still_broken(self, metric: Metric) -> Iterator[Move]:
@@ -118,7 +106,7 @@ class Estimates:
             yield Move(dataset.ids[case], metric.name, low, high, 1, dataset.slices[case], reason)
 
     def moved(self) -> tuple[Move, ...]:
-        """The largest falls that are not already listed as broken; or, new, the lowest scores."""
+        """The largest drops not listed as broken. Without a baseline, the lowest scores."""
         moves: list[Move] = []
         for metric in self.graded:
             now = oriented(metric, self.now[metric.name])
@@ -129,7 +117,7 @@ class Estimates:
             worst = np.zeros(len(fall), bool)
             worst[np.argsort(-fall, kind="stable")[:_MOST_MOVED]] = True
             moves.extend(self._moves(metric, worst & (fall > 1e-6)))
-        return tuple(sorted(moves, key=lambda m: (_change(m), m.now, m.name))[:_MOST_MOVED])
+        return _worst_first(moves)[:_MOST_MOVED]
 
     def quarantined(self) -> tuple[Move, ...]:
         return tuple(
@@ -141,28 +129,21 @@ class Estimates:
 
     def _is_broken(self, metric: Metric) -> Mask:
         before, now = (oriented(metric, side[metric.name]) for side in (self.before, self.now))
-        solid, matrix = (
-            (before >= 1 - 1e-9) & ~self._reference.broken(metric),
-            self._matrix,
-        )
-        broken: Mask = solid & (now <= 1e-9)
+        matrix, reliable = self._matrix, (before >= 1 - 1e-9) & ~self._reference.broken(metric)
+        broken: Mask = reliable & (now <= 1e-9)
         if outage := self._evaluation.gate_set.outage(matrix):
             broken &= (matrix.taken & ~outage.samples).any(1)
         # A run that stops early tries most cases once, and a few of those fail by chance.
         once = matrix.taken.sum(1) == 1
         expected = self._reference.expected(metric)
         assert expected is not None
-        by_chance = float((1 - expected[solid & once]).sum())
+        by_chance = float((1 - expected[reliable & once]).sum())
         if matrix.taken.shape[1] > 1 and (broken & once).sum() < _BEYOND_CHANCE * by_chance:
             broken[once] = False
         return broken
 
     def _moves(self, metric: Metric, chosen: Mask) -> Iterator[Move]:
-        dataset, now, before = (
-            self._dataset,
-            self.now[metric.name],
-            self.before.get(metric.name),
-        )
+        dataset, now, before = self._dataset, self.now[metric.name], self.before.get(metric.name)
         for case in np.flatnonzero(chosen & ~self.held_out & ~np.isnan(now)).tolist():
             yield Move(
                 dataset.ids[case],
@@ -179,5 +160,8 @@ def _level(metric: Metric, means: Floats, correction: float) -> float:
     return natural(metric, min(max(mean, 0.0), 1.0) if metric.bounds else mean)
 
 
-def _change(move: Move) -> float:
-    return 0.0 if move.before is None else round(move.now - move.before, 9)
+def _worst_first(moves: Iterable[Move]) -> tuple[Move, ...]:
+    def change(move: Move) -> float:
+        return 0.0 if move.before is None else round(move.now - move.before, 9)
+
+    return tuple(sorted(moves, key=lambda move: (change(move), move.now, move.name)))

@@ -57,7 +57,7 @@ def score_notices(
         said = f"{outage.describe()}. Only a `never` gate can fail on their account."
         yield Notice("failed_calls", said)
     for metric in estimates.graded:
-        if estimates.held_out.any() and _pulls_away(metric, evaluation, estimates):
+        if estimates.held_out.any() and _is_overfitted(metric, evaluation, estimates):
             yield Notice(
                 "holdout_gap",
                 f"{metric.name} on the visible cases has pulled away from the held-out ones. "
@@ -84,7 +84,7 @@ def model_notices(served: Collection[str], history: Sequence[RunRecord]) -> Iter
         )
 
 
-def _pulls_away(metric: Metric, evaluation: SuiteEvaluation, estimates: Estimates) -> bool:
+def _is_overfitted(metric: Metric, evaluation: SuiteEvaluation, estimates: Estimates) -> bool:
     """Whether the visible cases score more than the held-out ones, or have gained more."""
     sides = ~estimates.held_out, estimates.held_out
     visible, hidden = (estimates.estimate(metric, side) for side in sides)
@@ -96,10 +96,8 @@ def _pulls_away(metric: Metric, evaluation: SuiteEvaluation, estimates: Estimate
     window = evaluation.reference.forecasts(metric).get("window")
     if window is None:
         return False
-    values, inclusion = (
-        oriented(metric, evaluation.matrix.values[metric.name]),
-        evaluation.matrix.inclusion,
-    )
+    matrix = evaluation.matrix
+    values, inclusion = oriented(metric, matrix.values[metric.name]), matrix.inclusion
     shared = (side & window.known for side in sides)
     shown, held = (paired_drop(window.take(s), values[s], inclusion[s]) for s in shared)
     if not shown or not held or shown.estimate >= 0:

@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec.structs import replace
 
 from noslip.core.records import Failure, Sample
 from noslip.core.results import FailureGroup
@@ -14,15 +15,6 @@ _CASES_NAMED = 5
 _VARYING = re.compile(r"""'[^']*'|"[^"]*"|0x[0-9a-f]+|\d+""")
 
 
-@dataclass
-class _Cause:
-    outcome: Literal["crashed", "unmeasured"]
-    message: str
-    detail: str
-    count: int = 0
-    cases: list[str] = field(default_factory=list)
-
-
 class RunTotals:
     def __init__(self) -> None:
         self.spent_usd = 0.0
@@ -30,7 +22,7 @@ class RunTotals:
         self.models: set[str] = set()  # served to the agent
         self.model_calls = self.cached_model_calls = 0
         self._worst: dict[tuple[str, str], tuple[float, str]] = {}
-        self._causes: dict[tuple[str, ...], _Cause] = {}
+        self._causes: dict[tuple[str, ...], FailureGroup] = {}
 
     def add(self, sample: Sample, *, held_out: bool) -> None:
         """The last try at a sample, as it was stored."""
@@ -52,9 +44,8 @@ class RunTotals:
             elif sample.outcome == "unmeasured":
                 continue
             elif score.status == "unmeasured":
-                self._count(
-                    "unmeasured", Failure("", f"{name}: {score.reason or 'no score'}"), case
-                )
+                unscored = Failure("", f"{name}: {score.reason or 'no score'}")
+                self._count("unmeasured", unscored, case)
             elif score.value is not None and score.value != 1:
                 known = self._worst.get((sample.case, name))
                 if known is None or score.value < known[0]:
@@ -70,18 +61,15 @@ class RunTotals:
         key = outcome, _VARYING.sub("", message[:200]), _VARYING.sub("", place)
         if key not in self._causes and len(self._causes) >= _MOST_GROUPS:
             key, message, detail = (outcome, "", ""), "other causes", ""
-        cause = self._causes.setdefault(key, _Cause(outcome, clip(message, 500), detail))
-        cause.count += 1
-        if case and case not in cause.cases and len(cause.cases) < _CASES_NAMED:
-            cause.cases.append(case)
+        group = self._causes.get(key) or FailureGroup(outcome, clip(message, 500), detail, 0, ())
+        cases = group.cases
+        if case and len(cases) < _CASES_NAMED:
+            cases = tuple(sorted({*cases, case}))
+        self._causes[key] = replace(group, count=group.count + 1, cases=cases)
 
     def reason(self, case: str, metric: str) -> str:
         """What the grader said of the case's worst sample."""
         return clip(self._worst.get((case, metric), (0, ""))[1], 200)
 
     def failures(self) -> tuple[FailureGroup, ...]:
-        causes = sorted(self._causes.values(), key=lambda cause: -cause.count)
-        return tuple(
-            FailureGroup(c.outcome, c.message, c.detail, c.count, tuple(sorted(c.cases)))
-            for c in causes
-        )
+        return tuple(sorted(self._causes.values(), key=lambda group: -group.count))

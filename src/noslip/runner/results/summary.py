@@ -13,7 +13,7 @@ from noslip.runner.evaluation import SuiteEvaluation
 from noslip.runner.results.estimates import Estimates
 from noslip.runner.results.notices import model_notices, score_notices
 from noslip.runner.suites.prepared import PreparedSuite
-from noslip.stats.basics import Floats
+from noslip.stats.basics import Floats, Mask
 
 
 def without_samples(suite: PreparedSuite, why: Conclusion) -> SuiteResult:
@@ -45,15 +45,27 @@ def summarise(
         crashed=int(matrix.crashed.sum()),
         unmeasured=totals.incomplete,
     )
-    new = evaluation.reference.new
+
+    def by_metric(cases: Mask) -> dict[str, Estimate]:
+        return {metric.name: estimates.estimate(metric, cases) for metric in estimates.graded}
+
+    new, held_out = evaluation.reference.new, estimates.held_out
     metrics = {name: estimates.estimate(metric) for name, metric in suite.metrics.items()}
-    split = estimates.graded if estimates.held_out.any() else []
-    visible = {metric.name: estimates.estimate(metric, ~estimates.held_out) for metric in split}
-    holdout = {metric.name: estimates.estimate(metric, estimates.held_out) for metric in split}
+    holdout = by_metric(held_out) if held_out.any() else {}
     baseline = suite.baseline_state.baseline
     known = baseline.files if baseline else suite.files
     models, history = tuple(sorted(totals.models)), tuple(baseline.runs) if baseline else ()
     notices = score_notices(evaluation, estimates, conclusion.cause)
+    audits = estimates.audits()
+    record = suite.origin or replace(
+        run,
+        code=suite.code,
+        models=models,
+        usd_per_sample=float(f"{totals.spent_usd / max(counts.total, 1):.4g}"),
+        cache_rate=round(totals.cached_model_calls / max(totals.model_calls, 1), 3),
+        passed=conclusion.verdict == "pass",
+        failed_calls=failure_shares(matrix),
+    )
     result = replace(
         conclusion.of_suite(suite.name),
         cases=len(suite.dataset),
@@ -69,34 +81,16 @@ def summarise(
         moved=estimates.moved(),
         failures=failures,
         quarantined=estimates.quarantined(),
-        visible=visible,
+        visible=by_metric(~held_out) if holdout else {},
         holdout=holdout,
-        new={
-            metric.name: estimates.estimate(metric, new) for metric in estimates.graded if new.any()
-        },
+        new=by_metric(new) if new.any() else {},
         notices=(*suite.notices, *notices, *model_notices(models, history)),
-        record=replace(
-            run,
-            code=suite.code,
-            models=models,
-            means=_means(metrics),
-            holdout=_means(holdout),
-            usd_per_sample=float(f"{totals.spent_usd / max(counts.total, 1):.4g}"),
-            cache_rate=round(totals.cached_model_calls / max(totals.model_calls, 1), 3),
-            passed=conclusion.verdict == "pass",
-            failed_calls=failure_shares(matrix),
-            audits=estimates.audits(),
-        ),
+        record=replace(record, means=_means(metrics), holdout=_means(holdout), audits=audits),
         history=history,
         changed_files=tuple(sorted({name for name, _ in known.items() ^ suite.files.items()})),
     )
     if result.verdict in ("pass", "inconclusive") and (note := result.new_cases_note):
         result = replace(result, reason=f"{result.reason} {note}")
-    if suite.origin:
-        record = replace(
-            suite.origin, means=_means(metrics), holdout=_means(holdout), audits=estimates.audits()
-        )
-        result = replace(result, record=record)
     return result, _table(suite, matrix, estimates)
 
 
@@ -105,8 +99,7 @@ def _means(estimates: dict[str, Estimate]) -> dict[str, float]:
 
 
 def _table(suite: PreparedSuite, matrix: ScoreMatrix, estimates: Estimates) -> CaseTable:
-    dataset, baseline_state = suite.dataset, suite.baseline_state
-    fresh = matrix.taken & ~matrix.cached
+    dataset, fresh = suite.dataset, matrix.taken & ~matrix.cached
     evidence = {
         name: write_runs(np.where(fresh, values, np.nan), fresh & ~matrix.missing[name])
         for name, values in matrix.values.items()
@@ -117,16 +110,6 @@ def _table(suite: PreparedSuite, matrix: ScoreMatrix, estimates: Estimates) -> C
         partial = f"it left out {unrun:,} of {plural(len(dataset), 'case')}"
     elif not partial and (matrix.cached | ~matrix.taken).all(1).any():
         partial = "it took answers from the cache, which are no new evidence"
-    restart: dict[str, list[str] | None] = {}
-    for allowance in baseline_state.allowances:
-        so_far = restart.get(allowance.metric, [])
-        members = (
-            dataset.groups(allowance.by).get(allowance.slice or "", []) if allowance.by else []
-        )
-        whole = so_far is None or not allowance.by
-        restart[allowance.metric] = (
-            None if whole else [*(so_far or []), *(dataset.ids[m] for m in members)]
-        )
     return CaseTable(
         ids=dataset.ids,
         hashes=dataset.hashes,
@@ -138,10 +121,22 @@ def _table(suite: PreparedSuite, matrix: ScoreMatrix, estimates: Estimates) -> C
         graders=suite.graders,
         files=suite.files,
         loaded=suite.loaded,
-        amendments=list(baseline_state.amendments),
-        restart=restart,
+        amendments=list(suite.baseline_state.amendments),
+        restart=_accepted_cases(suite),
         partial=partial,
     )
+
+
+def _accepted_cases(suite: PreparedSuite) -> dict[str, list[str] | None]:
+    """By metric, the cases whose drop was accepted. None stands for all."""
+    dataset, found = suite.dataset, dict[str, list[str] | None]()
+    for allowance in suite.baseline_state.allowances:
+        if not allowance.by:
+            found[allowance.metric] = None
+        elif (ids := found.setdefault(allowance.metric, [])) is not None:
+            group = dataset.groups(allowance.by).get(allowance.slice or "", [])
+            ids.extend(dataset.ids[case] for case in group)
+    return found
 
 
 def _column(values: Floats) -> list[float | None]:

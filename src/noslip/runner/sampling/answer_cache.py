@@ -1,4 +1,4 @@
-"""Whole answers in the cache."""
+"""Caching an agent's whole answers, and checking that the files it read are unchanged."""
 
 import hashlib
 import os
@@ -51,34 +51,35 @@ class CachePolicy:
 def native_inputs(
     loaded: Collection[str], project: Project, options: object
 ) -> NativeInputs | tuple[()]:
-    """What compiled code may have opened. Cases and baselines are noslip's inputs, not its."""
+    """Files that compiled code may have opened unobserved, except the cases and baselines."""
     if not may_use_native(loaded, project.root):
         return ()
-    spared = [project.path, project.baselines, *dataset_files(project)]
-    return NativeInputs(loaded, project.root, str(options), spared)
+    excluded = [project.path, project.baselines, *dataset_files(project)]
+    return NativeInputs(loaded, project.root, str(options), excluded)
 
 
-class _Inputs:
-    """The files that a run's agent loaded, beyond those in the key, in an entry of their own.
+class _LoadedInputs:
+    """The files that the agent loaded beyond those in the key, kept in a separate cache entry.
 
     They are known only once the agent has run, so they are checked after an answer is found.
     """
 
     def __init__(self, cache: Cache, agent: Agent, project: Project) -> None:
         root, self._project, self._agent = project.root, project, agent
-        self._cache, self._root, self._news = cache, root, LoadedFileUpdates(agent.observers, root)
+        self._cache, self._root = cache, root
+        self._updates = LoadedFileUpdates(agent.observers, root)
         self._in_key = {relative(str(file), root) for file in agent.files}
         self._key, self._began = b"", time.time()  # no key while there are none
-        self._unseen = FileHashes()  # what it may have read without a trace
-        self._basis: object = None  # the code for which that was worked out
+        self._unseen = FileHashes()  # files that it may have read unobserved
+        self._unseen_for: object = None  # the loaded code that `_unseen` was listed for
         self._checked: dict[bytes | None, bool] = {None: False}
 
     def save(self) -> bytes:
         """Returns the key of their entry."""
-        if (loaded := self._news.take()) is None:
+        if (loaded := self._updates.take()) is None:
             return self._key
-        if (basis := (set(filter(is_code, loaded.files)), loaded.complete)) != self._basis:
-            self._basis, native = basis, self._native_inputs(loaded.files)
+        if (code := (set(filter(is_code, loaded.files)), loaded.complete)) != self._unseen_for:
+            self._unseen_for, native = code, self._native_inputs(loaded.files)
             others = () if loaded.complete else visible_files(self._root)
             now = _snapshot(chain(native, others), self._root, self._began)
             self._unseen = merge_hashes([self._unseen, now])
@@ -115,7 +116,7 @@ class _Inputs:
 
 
 def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> FileHashes:
-    """Of files that the agent may have read unseen. Reports and logs change with every run."""
+    """Hash the files. Reports and logs change with every run, so they are only marked as output."""
     if len(files := list(islice(candidates, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
         return FileHashes(complete=False)
     tracked = tracked_paths(root) if files else set()
@@ -128,29 +129,28 @@ def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> FileHashe
             return is_report(file) or (is_log and may_be_log)
         return False
 
-    prints = {str(file): OUTPUT if is_output(file) else fingerprint(str(file)) for file in files}
-    return FileHashes({relative(file, root): content for file, content in prints.items()})
+    hashes = {str(file): OUTPUT if is_output(file) else fingerprint(str(file)) for file in files}
+    return FileHashes({relative(file, root): content for file, content in hashes.items()})
 
 
 class AnswerCache:
     @classmethod
-    def of(cls, agent: Agent, reuse: CachePolicy) -> "AnswerCache | None":
+    def of(cls, agent: Agent, policy: CachePolicy) -> "AnswerCache | None":
         """None where no answer needs keeping."""
         models, setup = agent.models, agent.setup
-        if not (reuse.journal and models and setup and reuse.project):
+        if not (policy.journal and models and setup and policy.project):
             return None
-        # While a judge takes its time, a finished answer must be able to outlive the process.
-        # A `model` agent's does anyway, as its calls are kept.
+        # An answer that waits for a slow judge is cached, so that --resume need not pay for it
+        # again. A `model` agent needs no such entry, since its calls are cached.
         judged = models.used and not hasattr(agent.options, "model")
-        wanted = setup.version is not None or judged
-        if not wanted:
+        if setup.version is None and not judged:
             return None
         cache = models.gateway.cache
-        inputs = None if setup.version is None else _Inputs(cache, agent, reuse.project)
-        return cls(cache, reuse.code, setup.version, inputs)
+        inputs = None if setup.version is None else _LoadedInputs(cache, agent, policy.project)
+        return cls(cache, policy.code, setup.version, inputs)
 
     def __init__(
-        self, cache: Cache, code: str, version: str | None, inputs: _Inputs | None
+        self, cache: Cache, code: str, version: str | None, inputs: _LoadedInputs | None
     ) -> None:
         """Without a declared `version`, an answer serves only its own run, when that is resumed."""
         self._cache, self._code, self._version, self._inputs = cache, code, version, inputs

@@ -107,7 +107,7 @@ class Execution:
                 await asyncio.sleep(0)
 
     def _close_wave(self) -> None:
-        """What was due and is still missing counts as missing, so that it cannot help a verdict."""
+        """Samples that were scheduled and never taken count as unmeasured, not as absent."""
         for (position, _), (_, stored) in self._incomplete.items():
             self._evaluation.totals.add(stored, held_out=self._suite.dataset.held_out[position])
         self._incomplete.clear()

@@ -1,4 +1,4 @@
-"""A suite's graders, and those that single cases bring."""
+"""Grading one answer with the suite's graders and the case's own."""
 
 import copy
 from collections.abc import Collection, Iterator, Mapping
@@ -28,7 +28,7 @@ from noslip.runner.suites.applicability import require_references, require_use
 
 _Key = tuple[str, str]  # of a grader that cases bring: its name, and a hash of its options
 
-AT_ONCE = 8  # answers in grading, where no agent's concurrency sets the pace
+AT_ONCE = 8  # answers graded at once, when there is no agent to take the concurrency from
 _UNANSWERED = Score(status="unmeasured")
 
 
@@ -70,12 +70,12 @@ class Grading:
         require_references(self.shared, dataset)
         for (name, content), grader in self._own.items():
             require_use(name, grader, dataset, brought_by[name, content])
-        self.stamp(dataset)
+        self.add_to_case_hashes(dataset)
 
-    def stamp(self, dataset: Dataset) -> None:
+    def add_to_case_hashes(self, dataset: Dataset) -> None:
         """Add to each case's hash the files and code that its own graders read.
 
-        There, and not in the metric's, so that a new case with a new file changes no ruler.
+        They are not in the metric's hash, or a new case with a new file would change the ruler.
         """
         sources = {key: found for key, grader in self._own.items() if (found := _sources(grader))}
         for position, case in enumerate(dataset if sources else ()):
@@ -121,7 +121,7 @@ class Grading:
         return narrowed
 
     def optional_judges(self, gated: Collection[str]) -> set[str]:
-        """Those that a tier may leave out, given the metrics that it gates. It keeps some gate."""
+        """The judges that a tier may leave out, while keeping at least one gated metric."""
         costly = {name for name, grader in self._every() if grader.check.costly} - set(self.guards)
         graded = {name for name in gated if name not in USAGE_METRICS}
         return costly - graded if graded <= costly else costly
@@ -146,11 +146,11 @@ class Grading:
 
     async def fingerprints(self) -> dict[str, str]:
         """The graders' part of the ruler. A model that is down is an obstacle, not a new ruler."""
-        prints = {}
+        hashes = {}
         for name in self.metrics:
             try:
                 if content := await self._fingerprint(name):
-                    prints[name] = content
+                    hashes[name] = content
             except (Halt, Unavailable) as error:
                 self.obstacle = f"{name} cannot be graded: {error}"
                 baseline = read_baseline(self.context.project.baselines, self.context.suite)
@@ -158,7 +158,7 @@ class Grading:
         active = (grader for name, grader in self._every() if name in self.metrics)
         notices = (notice for grader in active for notice in grader.check.notices())
         self.obstacle = next((n.message for n in notices if n.kind == UNCERTIFIED), None)
-        return prints
+        return hashes
 
     async def _fingerprint(self, name: str) -> str | None:
         shared = await self.shared[name].fingerprint() if name in self.shared else None
@@ -194,7 +194,7 @@ class Grading:
         failure, output, crashed = sample.failure, sample.output, sample.outcome == "crashed"
         errors = [failure.message, failure.detail] if failure else []
         texts = [*errors, *other_texts(case, output), *texts_in(output.value)]
-        own = agents_words(failure) if failure and crashed else []  # an outage's are someone else's
+        own = agents_words(failure) if failure and crashed else []  # an outage's are the provider's
         log = [failure.log] if failure and crashed else []
         scores = self.without_answer(case, crashed=crashed)
         for name, grader in self._of(case).items():

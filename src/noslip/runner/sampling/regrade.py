@@ -25,7 +25,7 @@ HELD_OUT = unmeasured("held-out answers are not stored, so only a live run can c
 
 class StoredSource:
     concurrency = AT_ONCE
-    shows_tools = False  # as in `Sampler`: the first release did not store that
+    shows_tools = False  # as in `Sampler`; older stored samples do not record it
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class StoredSource:
         table = store.table(run.id, suite)
         if table is None:
             raise NoslipError(f'Run {run.id} holds no answers of the suite "{suite}".')
-        self.store, self.run, self.table = store, run, table
+        self._store, self._run, self.table = store, run, table
         self._suite, self._grading = suite, grading
         self._unchanged = {name for name, now in graders.items() if table.graders.get(name) == now}
         self._known = set(graders)
@@ -50,34 +50,32 @@ class StoredSource:
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
         if case.id not in self.available:
-            failure = Failure("unavailable", f"run {self.run.id} holds no answer for the case")
+            failure = Failure("unavailable", f"run {self._run.id} holds no answer for the case")
             return Sample(case.id, repeat, "unmeasured", Output(), failure=failure)
-        stored = list(self.store.samples(self.run.id, self._suite, case.id))[repeat]
+        stored = list(self._store.samples(self._run.id, self._suite, case.id))[repeat]
         output = replace(stored.output, traced=stored.output.traced or self.shows_tools)
         sample = replace(stored, repeat=repeat, output=output, spent_usd=0.0)
-        lost = case.held_out or case.id in self._held_out
+        held_out = case.held_out or case.id in self._held_out
         if sample.outcome != "scored":
             scores = await self._grading.grade_unfinished(case, sample)
             # What was masked or not stored cannot be found again.
-            seen = {
-                n: s for n, s in sample.scores.items() if s.violated and n in self._grading.guards
-            }
-            gone = lost or sample.masked or MASK.encode() in to_json(sample.failure)
+            guards = self._grading.guards
+            seen = {n: s for n, s in sample.scores.items() if s.violated and n in guards}
+            gone = held_out or sample.masked or MASK.encode() in to_json(sample.failure)
             return replace(sample, scores=scores | seen if gone else scores)
-        if lost or sample.masked:
-            return replace(sample, scores=self._without_regrading(sample, held_out=lost))
+        if held_out or sample.masked:
+            return replace(sample, scores=self._without_regrading(sample, held_out=held_out))
         kept = {name: score for name, score in sample.scores.items() if name in self._unchanged}
         kept = earlier.scores if earlier else kept
         with Attempt(case.id, repeat):
             scores = await self._grading.grade(case, sample.output, repeat, kept)
         fresh = (score for name, score in scores.items() if score is not kept.get(name))
         spent = sum(c.cost_usd or 0.0 for s in fresh for c in s.model_calls if not c.cached)
-        return replace(
-            sample, scores=scores, spent_usd=spent + (earlier.spent_usd if earlier else 0)
-        )
+        spent += earlier.spent_usd if earlier else 0
+        return replace(sample, scores=scores, spent_usd=spent)
 
     def _without_regrading(self, sample: Sample, *, held_out: bool) -> dict[str, Score]:
-        """What was masked may be the very violation, so no grader is shown the remains."""
+        """The masked text may be the violation itself, so the rest is not graded again."""
 
         def score(name: str) -> Score:
             if name in sample.scores and (name in self._unchanged or name not in self._known):
@@ -111,7 +109,7 @@ def regraded(
     notices = [Notice("regraded", f"These are the answers of run {run.id}.", warning=False)]
     if missing := len(dataset) - len(source.available):
         dataset = dataset.only(source.available)
-        grading.stamp(dataset)
+        grading.add_to_case_hashes(dataset)
         partial = f"run {run.id} holds no answer to {plural(missing, 'case')}"
         notices.append(Notice("regraded_in_part", f"This is a part of the suite: {partial}."))
     if result.unmerged_ref:

@@ -1,4 +1,4 @@
-"""One sample: get the agent's answer, name the outcome, grade it, and count what it cost."""
+"""One sample: get the agent's answer, classify the outcome, grade it, and count what it cost."""
 
 import dataclasses
 from collections.abc import Iterable, Set
@@ -22,7 +22,7 @@ from noslip.runner.sampling.answer_cache import AnswerCache, CachePolicy
 from noslip.runner.sampling.grading import Grading
 from noslip.store.privacy import sensitive_text
 
-_NO_REUSE = CachePolicy()
+_NO_CACHE = CachePolicy()
 
 
 class Sampler:
@@ -32,11 +32,11 @@ class Sampler:
         grading: Grading,
         seed: int,
         concurrency: int | None,
-        reuse: CachePolicy = _NO_REUSE,
+        policy: CachePolicy = _NO_CACHE,
     ) -> None:
-        self.agent, self.grading, self._seed, self._reuse = agent, grading, seed, reuse
+        self.agent, self.grading, self._seed, self._policy = agent, grading, seed, policy
         self.concurrency = concurrency or agent.options.concurrency
-        self.resumed = False  # so any sample may have been begun before
+        self.resumed = False  # if so, an earlier process may have cached any sample's calls
         self.promoted: Set[str] = frozenset()  # the runs whose cached answers may fail a gate
         self.promoted_replays: set[tuple[str, int]] = set()  # by case and repeat
         self.shows_tools = False  # the agent is known to let noslip see its tool calls
@@ -45,17 +45,17 @@ class Sampler:
         models = agent.models
         self._gateway = models.gateway if models else Gateway(Path())
         self._health = Health()
-        self._answers = AnswerCache.of(agent, reuse)
+        self._answers = AnswerCache.of(agent, policy)
 
     async def take(self, case: Case, repeat: int, earlier: Sample | None = None) -> Sample:
-        if earlier and earlier.violated:  # another try must not wipe that out
+        if earlier and earlier.violated:  # a retry must not erase a violation
             return earlier
         self._gateway.budget.check()
-        reuse, retry = self._reuse, earlier is not None
-        journal = "" if case.held_out else reuse.journal  # nothing of those is kept
-        cache = CacheScope(journal, reuse.answers, self.resumed or retry)
+        policy, retry = self._policy, earlier is not None
+        journal = "" if case.held_out else policy.journal  # held-out cases are never cached
+        cache = CacheScope(journal, policy.answers, self.resumed or retry)
         attempt = Attempt(case.id, repeat, cache, retry)
-        if earlier and earlier.outcome == "scored":  # only a grader is owed; the answer stands
+        if earlier and earlier.outcome == "scored":  # keep the answer, and retry only its graders
             return await self._grade(case, earlier, attempt)
         sample = await self._answer(case, attempt)
         if sample.cached and self._gateway.cache.origins(attempt.cache.keys) <= self.promoted:
@@ -63,14 +63,14 @@ class Sampler:
         sample = await self._grade(case, sample, attempt)
         if sample.failure and sample.failure.kind == "halted":
             kept = sample.spent_usd or sample.violated
-            raise _halt(AgentHalted, sample.failure.message, sample if kept else None)
+            raise AgentHalted(redact(sample.failure.message), sample if kept else None)
         return sample
 
     def stop_replaying(self) -> None:
-        self._reuse, self.resumed = dataclasses.replace(self._reuse, answers=False), False
+        self._policy, self.resumed = dataclasses.replace(self._policy, answers=False), False
 
     async def _grade(self, case: Case, sample: Sample, answering: Attempt) -> Sample:
-        attempt = answering.auxiliary(reuse=self._reuse.grades)
+        attempt = answering.auxiliary(reuse=self._policy.grades)
         kept = sample.scores
         try:
             with attempt:
@@ -85,7 +85,7 @@ class Sampler:
                 case.id, sample.repeat, "unmeasured", paid_for, spent_usd=sample.spent_usd
             )
             lost = replace(lost, failure=Failure("halted", str(halt)))
-            raise _halt(Halt, str(halt), lost if lost.spent_usd and not kept else None) from None
+            raise Halt(redact(str(halt)), lost if lost.spent_usd and not kept else None) from None
         paid = (c for name, s in scores.items() if s is not kept.get(name) for c in s.model_calls)
         spent = sample.spent_usd + _paid(paid) + attempt.overhead_usd
         failure = sample.failure and replace(sample.failure, log="")
@@ -106,7 +106,7 @@ class Sampler:
             usage = usage_of(output, latency)
             return Sample(case.id, attempt.repeat, "scored", output, {}, usage, None, cached, spent)
         trial, output = await run_trial(self.agent, case, attempt, self._seed, self._gateway.budget)
-        live = self.agent.available is None  # a recorded answer was timed and paid for long ago
+        live = self.agent.available is None  # a recorded answer has no latency or cost in this run
         seconds = attempt.clock.latency() if live else None
         output = full_output(self.agent, trial, output)
         if live:
@@ -147,20 +147,13 @@ class Sampler:
             budget.charge(max(0.0, _agents_spend(output) - _paid(metered)), max(0, tokens))
 
     def _note_outage(self, failure: Failure | None, attempt: Attempt) -> Failure | None:
-        """An agent that calls its provider by itself gets a quick stop too."""
+        """A long outage stops the run early, also for an agent that calls its provider itself."""
         if failure is None or failure.kind != "outage":
             self._health.succeed()
         elif (seconds := self._health.fail(attempt, attempt.clock.started)) is not None:
-            return Failure(
-                "halted", down_message("A service or provider", seconds, failure.message)
-            )
+            message = down_message("A service or provider", seconds, failure.message)
+            return Failure("halted", message)
         return failure
-
-
-def _halt(kind: type[Halt], message: str, sample: Sample | None) -> Halt:
-    halt = kind(redact(message))
-    halt.sample = sample
-    return halt
 
 
 def usage_of(output: Output, seconds: float | None) -> dict[str, float]:

@@ -41,12 +41,8 @@ def require_references(graders: Mapping[str, Grader], dataset: Dataset) -> None:
         cases = [dataset.positions[case] for case in ids if case in dataset.positions]
         for name, _, path in needs:
             column = column_key(str(parse_path(path)[0]))
-            usual = {
-                c
-                for other in dataset.parts.values()
-                if column in other.columns
-                for c in other.columns
-            }
+            with_column = (p.columns for p in dataset.parts.values() if column in p.columns)
+            usual = set[str]().union(*with_column)
             odd = [c for c in sorted(columns - _STANDARD) if c not in usual or _REFERENCE.search(c)]
             if usual and column not in columns and odd:
                 raise NoslipError(

@@ -38,7 +38,7 @@ def check_baseline(suite: PreparedSuite, spec: SuiteSpec, options: RunOptions) -
     path = shown(baseline_path(project.baselines, suite.name))
     reason = (
         f"There is no baseline {path}, so a regression could not be seen. Restore it, merge the "
-        "pull options that promotes it, or commit one made by `noslip run` and `noslip promote`."
+        "pull request that promotes it, or commit one made by `noslip run` and `noslip promote`."
     )
     error = Conclusion.error("no_baseline", " ".join([reason, *(n.message for n in orphans)]))
     if all(gate.needs_baseline for gate in suite.gates):
@@ -59,7 +59,7 @@ def orphan_notices(project: Project, suite: str) -> list[Notice]:
 
 
 def _gates_a_change(project: Project, options: RunOptions) -> bool:
-    """As opposed to a run that can become the first baseline, or a look at some answers."""
+    """False for a run that can become the first baseline, or that only inspects some cases."""
     if options.full or options.cases or options.regrade or options.tier == DEFAULT_TIER:
         return False
     return options.tier in BUILT_IN or project.tiers[options.tier].sequential

@@ -30,7 +30,7 @@ class PreparedSuite:
     partial: str | None = None  # why this run cannot be promoted, if that is known already
     origin: RunRecord | None = None  # of the run that took the answers, when regrading
     obstacle: Conclusion | None = None  # why no sample is worth taking
-    incomplete: Conclusion | None = None  # as in `Circumstances`, and so are the next two
+    incomplete: Conclusion | None = None  # as in `SuiteContext`, and so are the next two
     awaits_promotion: bool = False
     gated_elsewhere: bool = False  # a shard, or the baseline's side of a comparison
     notices: Sequence[Notice] = ()

@@ -22,6 +22,7 @@ from noslip.graders.base import GraderContext
 from noslip.run_scope import RunScope
 from noslip.runner.sampling.grading import Grading
 from noslip.runner.suites.config import SuiteConfig
+from noslip.runner.suites.prepared import PreparedSuite
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,25 @@ class SuiteSpec(SuiteConfig):
         return shares
 
     def baseline_state(self, graders: dict[str, str]) -> BaselineState:
-        """`graders` are today's hashes."""
         hashes = dict(zip(self.dataset.ids, self.dataset.hashes, strict=True))
         folder, unchecked = self.project.baselines, self.grading.left_out
         return read_baseline_state(folder, self.name, hashes, graders, unchecked)
+
+    def prepare(self, tier: str, graders: dict[str, str]) -> PreparedSuite:
+        """`graders` are today's hashes."""
+        gates, left_out = self.gates_of(tier), self.grading.left_out
+        return PreparedSuite(
+            name=self.name,
+            dataset=self.dataset,
+            metrics=self.metrics,
+            gates=[gate for gate in gates if gate.metric not in left_out],
+            baseline_state=self.baseline_state(graders),
+            graders=graders,
+            baseline_metrics=self.baseline_metrics,
+            left_out=[gate for gate in gates if gate.metric in left_out],
+            partial=f"the {tier} tier left out its judges" if left_out else None,
+            awaits_promotion=True,
+        )
 
     def agent(self) -> Agent:
         return build_agent(self.section["agent"], AgentContext(self.scope, self.dataset))
