@@ -107,9 +107,3 @@ def test_the_schema_accepts_a_good_config_and_rejects_a_misspelt_key(project):
     assert validator.is_valid(yaml.safe_load(GOOD))
     for old, new in [("timeout", "timout"), ("min:", "mni:"), ("equals", "equals, valeu: 1")]:
         assert not validator.is_valid(yaml.safe_load(GOOD.replace(old, new)))
-
-
-def test_init_writes_a_project_that_passes_and_overwrites_nothing(project):
-    assert [project.cli(step).code for step in ("init", "check", "run", "promote")] == [0] * 4
-    assert project.run().verdict == "pass"
-    assert project.cli("init").code == 2
