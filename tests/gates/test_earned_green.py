@@ -184,6 +184,15 @@ def test_a_suite_that_is_mostly_in_quarantine_is_no_pass(promoted):
     assert outcome(verdict(promoted)) == ("inconclusive", "quarantined", 0)
 
 
+def test_a_floor_reports_a_slice_that_is_all_in_quarantine(project):
+    project.cases(4, slices=2)
+    project.configure(gates=[{"type": "floor", "metric": "correct", "min": 0.5, "by": "slice"}])
+    agent(project)
+    project.cli("quarantine", "add", "c1", "c3", "--reason", "vendor")
+    causes = {gate.slice: gate.cause for gate in verdict(project).suites[0].gates}
+    assert causes["s1"] == "quarantined"
+
+
 @pytest.fixture
 def optional(project):
     """Its grader does not apply to an empty answer."""

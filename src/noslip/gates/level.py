@@ -164,8 +164,8 @@ class LevelGate(Gate):
         if (inclusion < 1).any() and not drawn.any():  # pinned cases are not a random sample
             found = None
         if found is None:
-            first = SampleRequest(np.full(size, 2 * _FEWEST_CASES / size), limit=1)
-            return undecided(f"No {self.metric.name} was measured.", first if spare else None)
+            first = SampleRequest(np.full(size, 2 * _FEWEST_CASES / size), 1) if spare else None
+            return undecided(f"No {self.metric.name} was measured.", first)
 
         bar = self._threshold
         share = stage.share if not stage.sequential else _EARLY_SHARE if spare else _FINAL_SHARE
