@@ -7,7 +7,7 @@ from noslip.core.records import Case, Metric
 from noslip.datasets.dataset import Dataset
 from noslip.gates.base import GateContext, Stage
 from noslip.gates.gate_set import GateSet
-from noslip.gates.reference import Reference
+from noslip.gates.reference import ConcurrentControl
 from noslip.gates.regression import RegressionOptions
 from noslip.gates.score_matrix import ScoreMatrix
 
@@ -27,7 +27,7 @@ def scored(values):
 
 
 def gate(control, change):
-    context = GateContext(DATASET, Reference.from_control(control, DATASET.ids, "main"), 1, 0.01)
+    context = GateContext(DATASET, ConcurrentControl(control, DATASET.ids, "main"), 1, 0.01)
     gates = GateSet([RegressionOptions(metric="correct")], METRICS, context, np.zeros(CASES, bool))
     (result,) = gates.results(change, Stage())
     return result

@@ -17,7 +17,7 @@ from noslip.datasets.dataset import Dataset
 from noslip.gates.base import GateContext, Stage
 from noslip.gates.coverage import unseen_trace
 from noslip.gates.gate_set import GateSet, alpha_share
-from noslip.gates.reference import Reference
+from noslip.gates.reference import ConcurrentControl
 from noslip.gates.regression import RegressionOptions
 from noslip.gates.score_matrix import ScoreMatrix, outcomes
 from noslip.gates.verdict import roll_up
@@ -71,7 +71,7 @@ class EndGates:
         self, gates: Sequence[RegressionOptions], good: ScoreMatrix, bad: ScoreMatrix, share: float
     ) -> Ends:
         """`gates` are the suite's or rescaled copies, and `share` is this look's part of alpha."""
-        control = Reference.from_control(good, self.dataset.ids, name="GOOD")
+        control = ConcurrentControl(good, self.dataset.ids, name="GOOD")
         context = GateContext(self.dataset, control, _TRIES, alpha_share(self.alpha, self.gates))
         gate_set = GateSet(gates, self.metrics, context, self.quarantined)
         found = (self._if_traced(r, good, bad) for r in gate_set.results(bad, Stage(share=share)))

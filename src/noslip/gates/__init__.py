@@ -1,4 +1,4 @@
-"""Gates turn scores into verdicts, and say which further samples would tell them most.
+"""Gates turn scores into verdicts, and ask for the samples that they still need.
 
 A new kind of gate is one file, with a `GateOptions` subclass (its config) and a `Gate` subclass
 (its test), and one line in `KINDS`. Its test for live traffic goes in canary/live_tests.py.

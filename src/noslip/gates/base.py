@@ -42,6 +42,11 @@ class GateOptions(Options, frozen=True, kw_only=True):
                 f"by: {self.by} makes a group of each case, and one case proves nothing."
             )
 
+    @property
+    def bar(self) -> float:
+        """The threshold in the metric's unit, where the gate has one."""
+        return 0.0
+
     def with_defaults(self, given: Collection[str]) -> Self:
         """With any defaults that depend on the metric. `given` names the options that were set."""
         return self
@@ -149,21 +154,22 @@ def undecided(reason: str, request: SampleRequest | None = None) -> Assessment:
 
 
 class Gate:
+    """A gate's test on one group of cases."""
+
     failure: ClassVar[Cause] = "level"
 
-    bar = 0.0  # the threshold in the metric's unit, where the gate has one
-
-    def __init__(self, options: Any, metric: Metric, context: GateContext) -> None:
-        self.options, self.metric, self.context = options, metric, context
+    def __init__(self, options: Any, metric: Metric, context: GateContext, group: Group) -> None:
+        self.options, self.metric, self.context, self.group = options, metric, context, group
+        self.cases, self.reference = group.cases, context.reference
         self.tries: Tries | None = options.tries(context.repeats)
 
-    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
+    def assess(self, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         """`values` are the group's rows of the metric, in its own unit."""
         raise NotImplementedError
 
-    def required_cases(self, group: Group) -> Group:
+    def required_cases(self) -> Group:
         """The cases of the group that a pass has to cover."""
-        return group
+        return self.group
 
     def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
         """The verdict instead of a pass, if this kind of gate needs more of its cases."""

@@ -1,4 +1,4 @@
-"""How much of its cases a gate saw. What it did not see is never counted as fine."""
+"""How many of its cases a gate measured, and the verdict when that is too few for a pass."""
 
 import math
 from collections.abc import Collection
@@ -25,10 +25,8 @@ _LOST_Z, _CRASHED_Z = z_for(0.01), z_for(0.001)
 
 def lost_scores(metric: Metric, matrix: ScoreMatrix, reference: Reference) -> Mask | None:
     """The samples that the grader no longer applies to, beyond its usual share of them."""
-    if (
-        metric.name not in matrix.not_applicable
-        or (usual := reference.scored_share(metric)) is None
-    ):
+    usual = reference.scored_share(metric) if metric.name in matrix.not_applicable else None
+    if usual is None:
         return None
     answered = matrix.taken & ~matrix.missing[metric.name] & ~np.isnan(usual)[:, None]
     blank, usual = answered & np.isnan(matrix.values[metric.name]), np.nan_to_num(usual)
@@ -82,11 +80,11 @@ def coverage_of(
     added, inapplicable = np.isnan(usual), sampled & ~applies
     # The added cases that were not sampled are taken to be like those that were.
     applying = 1 - weight[added & inapplicable].sum() / max(weight[added].sum(), TINY)
-    silent = (matrix.crashed[cases] | missing | gone | ~taken).all(1)
+    unanswered = (matrix.crashed[cases] | missing | gone | ~taken).all(1)
     return Coverage(
         cases=len(cases) + group.quarantined,
         sampled=int(sampled.sum()),
-        unanswered=int((sampled & silent).sum()),
+        unanswered=int((sampled & unanswered).sum()),
         not_applicable=int(inapplicable.sum()),
         known=int((usual > 0).sum()),
         new=round(added.sum() * applying + weight[(usual == 0) & applies].sum()),
@@ -96,7 +94,7 @@ def coverage_of(
 
 
 def why_unseen(metric: Metric, shown: Collection[str]) -> str | None:
-    """When no answer showed a part of the trace that the metric reads, its scores say nothing."""
+    """An error if the metric reads a part of the trace that no answer came with."""
     part = next((part for part in metric.reads if part not in shown), None)
     if part in ("chunks", "messages"):
         return f"No answer came with {part}, which {metric.name} reads. Return them in the trace."
@@ -157,7 +155,7 @@ def too_many_ungated(
 
 
 def too_many_unreported(metric: Metric, group: Group, matrix: ScoreMatrix) -> GateVerdict | None:
-    """A quantity that many answers did not report cannot pass on the rest."""
+    """A gate on a quantity, such as cost, cannot pass when many answers did not report it."""
     if metric.bounds:
         return None
     answered = (matrix.taken & ~matrix.crashed & ~matrix.missing[metric.name])[group.cases]

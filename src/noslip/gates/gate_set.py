@@ -60,7 +60,7 @@ class _Decision(NamedTuple):
 class _Sensitivity(NamedTuple):
     """One group's decision as observed, and with the missing scores at their best and worst."""
 
-    group: Group
+    gate: Gate
     observed: _Decision
     best_case: _Decision
     worst_case: _Decision
@@ -89,9 +89,11 @@ class GateSet:
         compared = frozenset((gate.metric, gate.by) for gate in on_means if gate.needs_baseline)
         self._context = context = replace(context, compared=compared)
         self._reference, self.quarantined = context.reference, quarantined
-        self.gates = [KINDS[g.type].gate(g, metrics[g.metric], context) for g in gates]
-        self._groups = {gate: self._groups_of(gate.options) for gate in self.gates}
-        self.tries = max((gate.tries.k for gate in self.gates if gate.tries), default=1)
+        self.tries = max((t.k for gate in gates if (t := gate.tries(context.repeats))), default=1)
+        self._gates: list[tuple[GateOptions, list[Gate]]] = []  # with a test for each group
+        for options in gates:
+            build = partial(KINDS[options.type].gate, options, metrics[options.metric], context)
+            self._gates.append((options, [build(group) for group in self._groups_of(options)]))
 
     def _groups_of(self, gate: GateOptions) -> list[Group]:
         dataset, by, quarantined = self._context.dataset, gate.by, self.quarantined
@@ -117,19 +119,19 @@ class GateSet:
     def demand(self, matrix: ScoreMatrix, stage: Stage) -> Demand | None:
         """What the undecided gates ask for next, or None when they ask for nothing."""
         wanted, limit = np.zeros(len(matrix.inclusion)), np.zeros(len(matrix.inclusion), int)
-        for gate, groups in self._groups.items():
-            if gate.options.zero_tolerance:
+        for options, gates in self._gates:
+            if options.zero_tolerance:
                 continue
-            blocking = [group for group in groups if group.blocking]
-            lost = coverage.lost_scores(gate.metric, matrix, self._reference)
-            missing = _missing(gate, matrix, lost)
-            for each in self._analyse(gate, blocking, matrix, stage, missing):
+            lost = coverage.lost_scores(matrix.metrics[options.metric], matrix, self._reference)
+            missing = _missing(options, matrix, lost)
+            blocking = [gate for gate in gates if gate.group.blocking]
+            for each in self._analyse(options, blocking, matrix, stage, missing):
                 # A verdict that missing samples could overturn is still undecided.
                 against = {"pass": each.worst_case, "fail": each.best_case}
                 decision = against.get(each.observed.verdict, each.observed)
-                cases, request = each.group.cases, decision.assessment.request
-                gaps = missing[cases].sum()
-                outage = gaps >= _OUTAGE_SAMPLES and 2 * gaps > matrix.taken[cases].sum()
+                cases, request = each.gate.cases, decision.assessment.request
+                absent = missing[cases].sum()
+                outage = absent >= _OUTAGE_SAMPLES and 2 * absent > matrix.taken[cases].sum()
                 if decision.verdict == "inconclusive" and request and not outage:
                     wanted[cases] = np.maximum(wanted[cases], request.observations)
                     useful = (request.limit or matrix.taken.shape[1]) * (request.observations > 0)
@@ -140,89 +142,86 @@ class GateSet:
 
     def results(
         self, matrix: ScoreMatrix, stage: Stage, on_inconclusive: Policy = "warn"
-    ) -> list[GateResult]:
-        return [r for g in self.gates for r in self._results(g, matrix, stage, on_inconclusive)]
-
-    def _results(
-        self, gate: Gate, matrix: ScoreMatrix, stage: Stage, on_inconclusive: Policy
     ) -> Iterator[GateResult]:
-        metric, options, groups = gate.metric, gate.options, self._groups[gate]
-        policy = options.on_inconclusive or on_inconclusive
-        result = partial(
-            GateResult, type=options.type, metric=metric.name, by=options.by, on_inconclusive=policy
-        )
-        lost = coverage.lost_scores(metric, matrix, self._reference)
-        unseen = coverage.unseen_trace(metric, matrix)
-        for analysis in self._analyse(gate, groups, matrix, stage, _missing(gate, matrix, lost)):
-            group, required = analysis.group, gate.required_cases(analysis.group)
-            covered = coverage.coverage_of(metric, required, matrix, self._reference, lost)
-            verdict, cause, reason = unseen or _verdict(gate, analysis, covered, matrix)
-            if not group.blocking and verdict != "skipped":
-                reason += f" Under {SMALLEST_GROUP} cases, so it does not block."
-            yield result(
-                slice=group.label,
-                verdict=verdict,
-                cause=cause,
-                reason=reason,
-                blocking=group.blocking and cause != "not_applicable",
-                coverage=covered,
-                measure=options.measure(self._context.repeats),
-                **({} if unseen else analysis.observed.assessment.figures),
+        for options, gates in self._gates:
+            metric, by = matrix.metrics[options.metric], options.by
+            policy = options.on_inconclusive or on_inconclusive
+            result = partial(
+                GateResult, type=options.type, metric=metric.name, by=by, on_inconclusive=policy
             )
-        # A gate with `by` says nothing of cases that lack the field, or whose group is small.
-        if options.by and any(group.blocking for group in groups):
-            others, total = self._ungated(metric), len(self.quarantined)
-            covered = coverage.coverage_of(metric, others, matrix, self._reference, None)
-            if found := coverage.too_many_ungated(covered, total, options.by, self._reference):
-                yield result(slice=others.label, coverage=covered, **found._asdict())
+            lost = coverage.lost_scores(metric, matrix, self._reference)
+            unseen, missing = coverage.unseen_trace(metric, matrix), _missing(options, matrix, lost)
+            for analysis in self._analyse(options, gates, matrix, stage, missing):
+                group, required = analysis.gate.group, analysis.gate.required_cases()
+                covered = coverage.coverage_of(metric, required, matrix, self._reference, lost)
+                verdict, cause, reason = unseen or _verdict(analysis, covered, matrix)
+                if not group.blocking and verdict != "skipped":
+                    reason += f" Under {SMALLEST_GROUP} cases, so it does not block."
+                yield result(
+                    slice=group.label,
+                    verdict=verdict,
+                    cause=cause,
+                    reason=reason,
+                    blocking=group.blocking and cause != "not_applicable",
+                    coverage=covered,
+                    measure=options.measure(self._context.repeats),
+                    **({} if unseen else analysis.observed.assessment.figures),
+                )
+            # A gate with `by` says nothing of cases that lack the field, or whose group is small.
+            if by and any(gate.group.blocking for gate in gates):
+                others, total = self._ungated(metric), len(self.quarantined)
+                covered = coverage.coverage_of(metric, others, matrix, self._reference, None)
+                if found := coverage.too_many_ungated(covered, total, by, self._reference):
+                    yield result(slice=others.label, coverage=covered, **found._asdict())
 
     def _ungated(self, metric: Metric) -> Group:
         """The cases that are in no blocking group of any gate on the metric."""
         rest = ~self.quarantined
-        for gate, groups in self._groups.items():
-            for group in groups if gate.metric == metric else ():
-                rest[group.cases] &= not group.blocking
+        for _, gates in self._gates:
+            for gate in gates:
+                if gate.metric == metric and gate.group.blocking:
+                    rest[gate.cases] = False
         return Group(_OTHERS, np.flatnonzero(rest))
 
     def outage(self, matrix: ScoreMatrix) -> AffectedSamples | None:
         return affected_samples(matrix, self._reference)
 
     def _analyse(
-        self, gate: Gate, groups: Sequence[Group], matrix: ScoreMatrix, stage: Stage, missing: Mask
+        self, options: GateOptions, gates: list[Gate], matrix: ScoreMatrix, stage: Stage, gaps: Mask
     ) -> list[_Sensitivity]:
-        name = gate.metric.name
+        """`gaps` are the samples whose scores are missing."""
+        name = options.metric
 
         def decide(values: Floats) -> list[_Decision]:
-            found = [(g, gate.assess(g, values[g.cases], matrix, stage)) for g in groups]
+            found = [(g.group.blocking, g.assess(values[g.cases], matrix, stage)) for g in gates]
             # Groups that cannot block are a family of their own, so they cost the others no power.
-            families = {b: [a.p for g, a in found if g.blocking == b] for b in (True, False)}
+            families = {b: [a.p for blocking, a in found if blocking == b] for b in (True, False)}
             alphas = {b: benjamini_hochberg(ps, self._context.alpha) for b, ps in families.items()}
-            return [_Decision(assessment, alphas[group.blocking]) for group, assessment in found]
+            return [_Decision(assessment, alphas[blocking]) for blocking, assessment in found]
 
         def impute(unknown: Mask, *, best: bool) -> list[_Decision]:
             if not unknown.any():
                 return observed
-            return decide(matrix.imputed(name, unknown, best=best, bar=gate.bar))
+            return decide(matrix.imputed(name, unknown, best=best, bar=options.bar))
 
         observed, outage = decide(matrix.values[name]), None
-        if not gate.options.zero_tolerance and any(each.verdict == "fail" for each in observed):
+        if not options.zero_tolerance and any(each.verdict == "fail" for each in observed):
             outage = affected_samples(matrix, self._reference, include_retried=name == "latency")
-        suspect = missing | (outage.samples & ~np.isnan(matrix.values[name])) if outage else missing
-        best, worst = impute(suspect, best=True), impute(missing, best=False)
-        return list(map(_Sensitivity, groups, observed, best, worst, repeat(outage)))
+        suspect = gaps | (outage.samples & ~np.isnan(matrix.values[name])) if outage else gaps
+        best, worst = impute(suspect, best=True), impute(gaps, best=False)
+        return list(map(_Sensitivity, gates, observed, best, worst, repeat(outage)))
 
 
-def _missing(gate: Gate, matrix: ScoreMatrix, lost: Mask | None) -> Mask:
+def _missing(options: GateOptions, matrix: ScoreMatrix, lost: Mask | None) -> Mask:
     """A lost score may be as low as any. It is no violation, so `never` counts it as no answer."""
-    missing = matrix.missing[gate.metric.name]
-    return missing if lost is None or gate.options.zero_tolerance else missing | lost
+    missing = matrix.missing[options.metric]
+    return missing if lost is None or options.zero_tolerance else missing | lost
 
 
-def _verdict(
-    gate: Gate, analysis: _Sensitivity, covered: Coverage, matrix: ScoreMatrix
-) -> GateVerdict:
+def _verdict(analysis: _Sensitivity, covered: Coverage, matrix: ScoreMatrix) -> GateVerdict:
     """The verdict on the observed scores, unless too little was observed for it to stand."""
-    metric, group, outage = gate.metric, analysis.group, analysis.outage
+    gate, outage = analysis.gate, analysis.outage
+    metric, group = gate.metric, gate.group
     (assessment, alpha), verdict = analysis.observed, analysis.observed.verdict
     if not analysis.robust:
         if verdict == "fail" and outage and outage.samples[group.cases].any():

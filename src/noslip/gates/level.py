@@ -41,10 +41,6 @@ class LevelOptions(AggregateOptions, frozen=True, kw_only=True):
     quantile: Annotated[float, Meta(gt=0, lt=1)] | None = None
 
     @property
-    def bar(self) -> float:
-        raise NotImplementedError
-
-    @property
     def share_within(self) -> float | None:
         """With `quantile`, the share of values that must be on the good side of the bar."""
         return self.quantile and (1 - self.quantile if self.is_floor else self.quantile)
@@ -116,27 +112,24 @@ class LevelGate(Gate):
 
     options: LevelOptions
 
-    def __init__(self, options: LevelOptions, metric: Metric, context: GateContext) -> None:
-        super().__init__(options, metric, context)
-        self.bar, self._floor = options.bar, options.is_floor
+    def __init__(self, options: Any, metric: Metric, context: GateContext, group: Group) -> None:
+        super().__init__(options, metric, context, group)
+        self._floor, self._on_mean = options.is_floor, not (options.quantile or self.tries)
         self._same_direction = self._floor == metric.higher_is_better
-        self._plain = not (options.quantile or self.tries)
+        bar = float(oriented(metric, np.array(options.bar)))
+        self._threshold: float = options.share_within or self._flipped(bar)
         # A floor near the agent's level can stay inconclusive for ever. So that a real drop to
         # under it still fails, it falls back on a regression test, unless a gate has one already.
         compared = {(metric.name, None), (metric.name, options.by)} & context.compared
-        needed = self._floor and metric.bounds and self._plain and not compared
-        fallback = RegressionOptions(metric=metric.name, by=options.by)
-        self._fallback = RegressionGate(fallback, metric, context) if needed else None
+        needed = self._floor and metric.bounds and self._on_mean and not compared
+        fallback = RegressionOptions(metric=metric.name)
+        self._fallback = RegressionGate(fallback, metric, context, group) if needed else None
 
     def _flipped(self, value: float) -> float:
+        """Mirrored for a gate that wants a worse score, such as a ceiling on a grader."""
         return value if self._same_direction else 1 - value if self.metric.bounds else -value
 
-    @property
-    def _threshold(self) -> float:
-        bar = float(oriented(self.metric, np.array(self.bar)))
-        return self.options.share_within or self._flipped(bar)
-
-    def _level(self, group: Group, values: Floats, inclusion: Floats) -> Rate | Mean | None:
+    def _level(self, values: Floats, inclusion: Floats) -> Rate | Mean | None:
         if self.options.quantile:
             within = np.where(np.isnan(values), np.nan, self.options.is_within(values))
             return level(Moments.of(within), inclusion, bounded=True)
@@ -145,22 +138,22 @@ class LevelGate(Gate):
             scores = self.tries.probability(scores)[:, None]
         if not self._same_direction:
             return weighted_level(self.metric, bool(self.metric.bounds) - scores, inclusion)
-        expected = self.context.reference.expected(self.metric) if self._plain else None
-        expected = None if expected is None else expected[group.cases]
+        expected = self.reference.expected(self.metric) if self._on_mean else None
+        expected = None if expected is None else expected[self.cases]
         return weighted_level(self.metric, scores, inclusion, expected)
 
-    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
-        inclusion, size = matrix.inclusion[group.cases], len(group.cases)
-        unsampled = int((~matrix.taken[group.cases].any(1)).sum())
-        spare = min(unsampled, stage.spare(matrix, group.cases)) if stage.sequential else 0
+    def assess(self, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
+        inclusion, size = matrix.inclusion[self.cases], len(self.cases)
+        unsampled = int((~matrix.taken[self.cases].any(1)).sum())
+        spare = min(unsampled, stage.spare(matrix, self.cases)) if stage.sequential else 0
         timeouts = 0
         if self.metric.name == "latency" and not self._floor:  # a timeout took longer than it shows
-            timed_out = matrix.timed_out[group.cases]
+            timed_out = matrix.timed_out[self.cases]
             timeouts = int(timed_out.sum())
-            values = np.where(timed_out, np.maximum(values, self.bar * 1.01), values)
-        scores = matrix.corrected(self.metric.name, values, group.cases) if self._plain else values
-        found = self._level(group, scores, inclusion)
-        drawn = matrix.taken[group.cases].any(1) & (inclusion < 1)
+            values = np.where(timed_out, np.maximum(values, self.options.bar * 1.01), values)
+        scores = matrix.corrected(self.metric.name, values, self.cases) if self._on_mean else values
+        found = self._level(scores, inclusion)
+        drawn = matrix.taken[self.cases].any(1) & (inclusion < 1)
         if (inclusion < 1).any() and not drawn.any():  # pinned cases are not a random sample
             found = None
         if found is None:
@@ -178,7 +171,7 @@ class LevelGate(Gate):
             request = SampleRequest(np.full(size, min(needed / size, 1.0)), limit=1)
         fall = None
         if self._fallback and found.mean < bar:
-            fall = self._fallback.assess(group, values, matrix, stage)
+            fall = self._fallback.assess(values, matrix, stage)
             request = request or (None if fall.cleared else fall.request)
         fall_p = 2 * fall.p if fall else 1.0
 

@@ -31,19 +31,19 @@ class NeverGate(Gate):
     failure: ClassVar[Cause] = "violation"
     options: NeverOptions
 
-    def required_cases(self, group: Group) -> Group:
+    def required_cases(self) -> Group:
         if not (tag := self.options.tag):
-            return group
+            return self.group
         tagged = self.context.dataset.groups("tags").get(tag, [])
-        return Group(group.label, group.cases[np.isin(group.cases, tagged)])
+        return Group(self.group.label, self.cases[np.isin(self.cases, tagged)])
 
-    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
+    def assess(self, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         # A crash scores as a failure, but a violation has to be seen.
-        graded = ~np.isnan(values) & ~matrix.crashed[group.cases]
+        graded = ~np.isnan(values) & ~matrix.crashed[self.cases]
         violated = (oriented(self.metric, values) < 1) & graded
         if self.metric.name in matrix.violated:
-            violated |= matrix.violated[self.metric.name][group.cases]
-        violating, seen = group.cases[violated.any(1)], int((graded | violated).any(1).sum())
+            violated |= matrix.violated[self.metric.name][self.cases]
+        violating, seen = self.cases[violated.any(1)], int((graded | violated).any(1).sum())
         if not seen:
             return undecided("No answer could be checked.")
         dataset = self.context.dataset
@@ -51,7 +51,7 @@ class NeverGate(Gate):
 
         def explain(verdict: Verdict, alpha: float) -> str:
             if not len(violating):
-                return f"None in {seen:,} of {plural(len(group.cases), 'case')}."
+                return f"None in {seen:,} of {plural(len(self.cases), 'case')}."
             hidden = len(violating) - len(named)
             parts = [some(named)] * bool(named) + [f"{hidden} held out"] * bool(hidden)
             return f"Violated in {len(violating):,} of {plural(seen, 'case')}: {', '.join(parts)}."

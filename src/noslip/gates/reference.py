@@ -35,17 +35,6 @@ def forecast_of(history: Moments, metric: Metric) -> Forecast:
     return forecast(history, bounded=metric.bounds is not None, min_run_sd=min_run_sd)
 
 
-def _fit_control(
-    control: ScoreMatrix, metric: Metric, tries: Tries | None
-) -> dict[ReferenceName, Forecast]:
-    history = Moments.of(outcomes(metric, control.values[metric.name], tries)[:, None])
-    if not history.n.any():
-        return {}
-    found = forecast_of(history, metric)
-    # Latency keeps its between-run variance, since timing drifts from minute to minute.
-    return {"window": found if metric.name == "latency" else replace(found, between_run_variance=0)}
-
-
 def _pooled(audits: Iterable[Audit]) -> Audit:
     every = list(audits)
     if (samples := sum(audit.samples for audit in every)) < 1:
@@ -55,33 +44,18 @@ def _pooled(audits: Iterable[Audit]) -> Audit:
 
 class Reference:
     name = "the baseline"  # in the gates' sentences
+    concurrent = False
 
     def __init__(
         self, baseline: Baseline | None, ids: Sequence[str], allowances: Sequence[Allowance] = ()
     ) -> None:
         self.exists, self.allowances = baseline is not None, allowances
         self._baseline = baseline or Baseline(suite="")
-        self._control: ScoreMatrix | None = None
         self._records = [self._baseline.cases.get(case_id) for case_id in ids]
         self._forecasts: dict[tuple[str, Tries | None], dict[ReferenceName, Forecast]] = {}
         self._shares: dict[str, Floats | None] = {}
         self._audits: dict[str, Audit] = {}
         self.new: Mask = np.array([self.exists and not record for record in self._records], bool)
-
-    @classmethod
-    def from_control(cls, control: ScoreMatrix, ids: Sequence[str], name: str) -> "Reference":
-        """The scores of another version of the agent, sampled by turns with the one that is gated.
-
-        Both see the same provider at the same time, so between-run variance, load and outages
-        explain no difference. A cascade's scores must be the judge's own on both sides.
-        """
-        reference = cls(None, ids)
-        reference.exists, reference.name, reference._control = True, name, control
-        return reference
-
-    @property
-    def concurrent(self) -> bool:
-        return self._control is not None
 
     def _window(self, metric: Metric) -> list[str]:
         return [r.scores.get(metric.name, "") if r else "" for r in self._records]
@@ -98,8 +72,6 @@ class Reference:
         return self._forecasts[metric.name, tries]
 
     def _fit(self, metric: Metric, tries: Tries | None) -> dict[ReferenceName, Forecast]:
-        if self._control:
-            return _fit_control(self._control, metric, tries)
         window, anchor = self._window(metric), self._anchor(metric)
         if not any(window) or not (history := history_of(window, metric, tries)).n.any():
             return {}
@@ -120,10 +92,6 @@ class Reference:
 
     def scored_share(self, metric: Metric) -> Floats | None:
         """How often each case was scored; NaN for a new case. None if the metric has no history."""
-        if control := self._control:
-            scored = ~np.isnan(control.values[metric.name])
-            answered = scored | (control.taken & ~control.missing[metric.name])
-            return ratio(scored.sum(1), answered.sum(1)) if control.taken.any() else None
         if metric.name not in self._shares:
             texts = self._window(metric)
             share = cache(partial(scored_share, repeats=self._unmarked_repeats(texts)))
@@ -144,8 +112,6 @@ class Reference:
 
     def usual_failure_rate(self, key: str) -> float:
         """The share of samples in which a call fails in a typical run, or did in a passing one."""
-        if self.concurrent:
-            return 1.0  # an outage hits both sides alike, so it excuses neither
         runs = [run for run in self._baseline.runs if run.failed_calls is not None]
         shares = [(run.failed_calls or {}).get(key, 0.0) for run in runs]
         return max(median_low(shares), shares[-1] * runs[-1].passed) if runs else 0.0
@@ -191,3 +157,31 @@ class Reference:
     def _whole_history(self, metric: Metric) -> Moments:
         records = self._baseline.cases.values()
         return history_of([record.scores.get(metric.name, "") for record in records], metric)
+
+
+class ConcurrentControl(Reference):
+    """The scores of another version of the agent, sampled by turns with the one that is gated.
+
+    Both see the same provider at the same time, so between-run variance, load and outages explain
+    no difference. A cascade's scores must be the judge's own on both sides.
+    """
+
+    def __init__(self, control: ScoreMatrix, ids: Sequence[str], name: str) -> None:
+        super().__init__(None, ids)
+        self.exists, self.concurrent, self.name, self._control = True, True, name, control
+
+    def _fit(self, metric: Metric, tries: Tries | None) -> dict[ReferenceName, Forecast]:
+        history = Moments.of(outcomes(metric, self._control.values[metric.name], tries)[:, None])
+        if not history.n.any():
+            return {}
+        found = forecast_of(history, metric)
+        drifts = metric.name == "latency"  # from minute to minute, so it varies even between these
+        return {"window": found if drifts else replace(found, between_run_variance=0)}
+
+    def scored_share(self, metric: Metric) -> Floats | None:
+        taken, scored = self._control.taken, ~np.isnan(self._control.values[metric.name])
+        answered = scored | (taken & ~self._control.missing[metric.name])
+        return ratio(scored.sum(1), answered.sum(1)) if taken.any() else None
+
+    def usual_failure_rate(self, key: str) -> float:
+        return 1.0  # an outage hits both sides alike, so it excuses neither

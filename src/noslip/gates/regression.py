@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, ClassVar, NamedTuple, Self
+from functools import cache, cached_property
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta, structs
@@ -85,7 +86,6 @@ class _DropTest(NamedTuple):
 
     reference: ReferenceName
     drop: Drop  # beyond what was accepted
-    accepted: float
     p: float
     cleared: bool
     may_fail: bool  # False when the reference is one run that may have been high by chance
@@ -96,27 +96,24 @@ class RegressionGate(Gate):
     failure: ClassVar[Cause] = "drop"
     options: RegressionOptions
 
-    def __init__(self, options: RegressionOptions, metric: Metric, context: GateContext) -> None:
-        super().__init__(options, metric, context)
-        self._varies_with_load = metric.name == "latency" and not context.reference.concurrent
-        # Cached by group, since they depend on the reference alone.
-        self._forecasts: dict[str | None, dict[ReferenceName, Forecast]] = {}
-        self._requests: dict[tuple[str | None, bool], SampleRequest] = {}
+    def __init__(self, options: Any, metric: Metric, context: GateContext, group: Group) -> None:
+        super().__init__(options, metric, context, group)
+        self._varies_with_load = metric.name == "latency" and not self.reference.concurrent
+        self._request = cache(self._allocate_samples)  # it depends on the baseline alone
 
-    def _references(self, group: Group) -> dict[ReferenceName, Forecast]:
+    @cached_property
+    def _references(self) -> dict[ReferenceName, Forecast]:
         """The window, and the anchor and last run where they are higher. Empty without history."""
-        if group.label not in self._forecasts:
-            whole = self.context.reference.forecasts(self.metric, self.tries)
-            found = {name: forecast.take(group.cases) for name, forecast in whole.items()}
-            window, anchor = found.get("window"), found.get("anchor")
-            if window is None or not window.known.any():
-                found = {}
-            elif anchor and not _worth_testing(anchor, window, self._absolute_detect(window) / 10):
-                del found["anchor"]
-            if window and found and self._stepped_up(window):
-                found["latest"] = whole["window"].of_last_run().take(group.cases)
-            self._forecasts[group.label] = found
-        return self._forecasts[group.label]
+        whole = self.reference.forecasts(self.metric, self.tries)
+        found = {name: forecast.take(self.cases) for name, forecast in whole.items()}
+        window, anchor = found.get("window"), found.get("anchor")
+        if window is None or not window.known.any():
+            return {}
+        if anchor and not _worth_testing(anchor, window, self._absolute_detect(window) / 10):
+            del found["anchor"]
+        if self._stepped_up(window):
+            found["latest"] = whole["window"].of_last_run().take(self.cases)
+        return found
 
     def _stepped_up(self, window: Forecast) -> bool:
         """A promoted gain is protected at once, long before the window or the anchor follows it."""
@@ -128,20 +125,20 @@ class RegressionGate(Gate):
             return True
         return p_of_load(level / max(level - gain, TINY), window, window.run_means[:-1]) < 0.001
 
-    def assess(self, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
+    def assess(self, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         values, detect = outcomes(self.metric, values, self.tries), self.options.to_detect
-        if not (references := self._references(group)):
-            return self._assess_unpaired(group, values, stage)
-        spare = stage.spare(matrix, group.cases)
-        found = (self._paired_test(name, group, values, matrix, stage) for name in references)
+        if not self._references:
+            return self._assess_unpaired(values, stage)
+        spare = stage.spare(matrix, self.cases)
+        found = (self._paired_test(name, values, matrix, stage) for name in self._references)
         if not (tests := list(filter(None, found))):
-            request = self._request(group, suspicious=False) if spare else None
+            request = self._request(suspicious=False) if spare else None
             return undecided("No case that the baseline knows was scored.", request)
         # Report the one that is closest to failing, else one that is still undecided.
         test = min(tests, key=lambda each: (min(each.p, 0.05), each.cleared))
         assessment, cleared = self._assessment(test), all(each.cleared for each in tests)
         best = max(each.drop.baseline for each in tests)
-        if cleared and self.metric.bounds and group.label is None and best < detect:
+        if cleared and self.metric.bounds and self.group.label is None and best < detect:
             level = self.metric.show(natural(self.metric, best))
             why = f"The baseline is at {level}, so it could not show a drop. Promote a sound run."
             return replace(
@@ -149,79 +146,63 @@ class RegressionGate(Gate):
             )
         request, possible = None, test.may_fail or test.drop.lower_bound() <= detect
         if spare and possible and self._predictive_power(test.drop, spare) >= FUTILITY:
-            request = self._request(group, suspicious=test.drop.estimate > detect / 2)
+            request = self._request(suspicious=test.drop.estimate > detect / 2)
         return replace(assessment, cleared=cleared, request=request)
 
     def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
         return too_many_new(coverage)
 
     def _paired_test(
-        self, name: ReferenceName, group: Group, values: Floats, matrix: ScoreMatrix, stage: Stage
+        self, name: ReferenceName, values: Floats, matrix: ScoreMatrix, stage: Stage
     ) -> _DropTest | None:
-        references, inclusion = self._references(group), matrix.inclusion[group.cases]
+        forecast, inclusion = self._references[name], matrix.inclusion[self.cases]
         # A case that ran and gave no score (it does not apply, say) is not among those compared.
-        eligible = ~np.isnan(values).all(1) | (~matrix.taken[group.cases].any(1) & (inclusion < 1))
-        paired = references[name].known & eligible
-        known, scores, inclusion = references[name].take(paired), values[paired], inclusion[paired]
-        share = 1 - _FURTHER_SHARE * (len(references) - 1) if name == "window" else _FURTHER_SHARE
-        final = not stage.sequential or not stage.spare(matrix, group.cases)
+        eligible = ~np.isnan(values).all(1) | (~matrix.taken[self.cases].any(1) & (inclusion < 1))
+        paired = forecast.known & eligible
+        known, scores, inclusion = forecast.take(paired), values[paired], inclusion[paired]
+        final = not stage.sequential or not stage.spare(matrix, self.cases)
 
         def test(scores: Floats) -> _DropTest | None:
             if not (drop := paired_drop(known, scores, inclusion)):
                 return None
             if self.metric.is_cascade:
-                corrections = matrix.corrections_of(self.metric)[group.cases[paired]]
-                drop = self._with_audits(drop, corrections, inclusion)
-            return self._test(name, drop, group, stage, share, final=final)
+                corrections = matrix.corrections_of(self.metric)[self.cases[paired]]
+                if not np.isnan(corrections).all():
+                    before = self.reference.audit(self.metric)
+                    drop = drop.audited(corrections, inclusion, self.metric.audit, before)
+            return self._test(name, drop, stage, final=final)
 
         found = test(scores)
-        if found and stage.sequential and found.drop.estimate + found.accepted < 0:
+        if found and stage.sequential and found.drop.estimate + self._accepted < 0:
             # An agent that improved must not cost more calls than one that did not.
             again = None if found.cleared else test(without_rare_gains(known, scores, inclusion))
             return found._replace(cleared=(again or found).cleared)
         return found
 
-    def _with_audits(self, drop: Drop, corrections: Floats, inclusion: Floats) -> Drop:
-        if np.isnan(corrections).all():
-            return drop
-        old = self.context.reference.audit(self.metric)
-        return drop.audited(corrections, inclusion, self.metric.audit, old.correction, old.samples)
-
-    def _assess_unpaired(self, group: Group, values: Floats, stage: Stage) -> Assessment:
-        reference, now = self.context.reference, Moments.of(values)
-        plain = group.label is None and not self.tries
-        before = reference.unpaired(self.metric) if plain else np.empty(0)
+    def _assess_unpaired(self, values: Floats, stage: Stage) -> Assessment:
+        now, comparable = Moments.of(values), self.group.label is None and not self.tries
+        before = self.reference.unpaired(self.metric) if comparable else np.empty(0)
         if min(len(before), (now.n > 0).sum()) > 1:
             drop = unpaired_drop(before, now.mean[now.n > 0], bounded=bool(self.metric.bounds))
-            return self._assessment(self._test("window", drop, group, Stage(share=stage.share)))
-        if reference.exists:
-            why = (
-                f"The baseline has no {self.metric.name} for these cases until the next promotion."
-            )
+            test = self._test("window", drop, Stage(share=stage.share), final=True)
+            return self._assessment(test)
+        why = f"The baseline has no {self.metric.name} for these cases until the next promotion."
+        if self.reference.exists:
             return Assessment(lambda *_: why, skipped=True, cause="no_history")
         why = "There is no baseline yet: `noslip promote` makes one from a full run."
         return Assessment(lambda *_: why, skipped=True, cause="no_baseline")
 
-    def _test(
-        self,
-        name: ReferenceName,
-        drop: Drop,
-        group: Group,
-        stage: Stage,
-        share: float = 1.0,
-        *,
-        final: bool = True,
-    ) -> _DropTest:
-        """`share` is this reference's part of the gate's alpha."""
+    def _test(self, name: ReferenceName, drop: Drop, stage: Stage, *, final: bool) -> _DropTest:
+        further = len(self._references.keys() - {"window"})
+        share = 1 - _FURTHER_SHARE * further if name == "window" else _FURTHER_SHARE  # of alpha
         if self.metric.bounds is None:
             drop = drop.relative_to(abs(drop.baseline) or abs(drop.estimate) or 1.0)
-        accepted = self._allowance(group)
-        drop, detect = drop.minus(accepted), self.options.to_detect
+        drop, detect = drop.minus(self._accepted), self.options.to_detect
         cleared = (final and drop.upper_bound(_PASS_Z) < detect) or (
             stage.sequential and drop.rules_out(detect, MISS_RATE)
         )
-        p, proved = 1.0, drop.minus(self._cascade_bias(group))
-        may_fail = name != "latest" or self._gain_is_confirmed(group)
+        p, proved = 1.0, drop.minus(self._cascade_bias())
+        may_fail = name != "latest" or self._gain_is_confirmed()
         if may_fail and proved.estimate > max(1e-9, self.options.min_effect - 1e-9):
             widened = proved.t_widened()
             if not stage.sequential:
@@ -230,38 +211,39 @@ class RegressionGate(Gate):
                 p = widened.sequential_p(detect) / _SEQUENTIAL_SHARE
                 p = min(p, widened.fixed_p() / _FINAL_SHARE) if final else p
             slowdown = 1 + drop.estimate - math.sqrt(drop.reducible_variance)
-            p = max(p, widened.zero_mean_p(), self._p_of_load(name, slowdown, group)) / share
-        by_load = self._p_of_load(name, 1 + drop.estimate, group) > share * self.context.alpha
-        return _DropTest(name, drop, accepted, min(p, 1.0), cleared, may_fail, by_load)
+            p = max(p, widened.zero_mean_p(), self._p_of_load(name, slowdown)) / share
+        by_load = self._p_of_load(name, 1 + drop.estimate) > share * self.context.alpha
+        return _DropTest(name, drop, min(p, 1.0), cleared, may_fail, by_load)
 
-    def _gain_is_confirmed(self, group: Group) -> bool:
+    def _gain_is_confirmed(self) -> bool:
         """One better run of unchanged code may be chance, and must not fail later runs."""
-        window = self._references(group)["window"]
+        window = self._references["window"]
         large = window.last_run_gain()[0] > (_MAX_CHANCE_GAIN + 1e-9) * self._scale(window)
-        return large or self.context.reference.latest_follows_change
+        return large or self.reference.latest_follows_change
 
-    def _cascade_bias(self, group: Group) -> float:
+    def _cascade_bias(self) -> float:
         """The baseline knows a cascade's error only for the whole suite. It may all lie here."""
-        if group.label is None or not self.metric.is_cascade:
+        if self.group.label is None or not self.metric.is_cascade:
             return 0.0
-        correction = self.context.reference.audit(self.metric).correction
-        return max(correction, -correction * (len(self.context.dataset) / len(group.cases) - 1))
+        correction = self.reference.audit(self.metric).correction
+        return max(correction, -correction * (len(self.context.dataset) / len(self.cases) - 1))
 
-    def _p_of_load(self, name: ReferenceName, slowdown: float, group: Group) -> float:
+    def _p_of_load(self, name: ReferenceName, slowdown: float) -> float:
         if not self._varies_with_load:
             return 0.0
-        found = self._references(group) or {"window": self.context.reference.whole(self.metric)}
+        found = self._references or {"window": self.reference.whole(self.metric)}
         return p_of_load(slowdown, found[name], found["window"].run_means)
 
-    def _allowance(self, group: Group) -> float:
-        """The mean, over its cases, of the largest drop that was accepted for each."""
+    @cached_property
+    def _accepted(self) -> float:
+        """The mean, over the group's cases, of the largest drop that was accepted for each."""
         dataset = self.context.dataset
-        accepted = [a for a in self.context.reference.allowances if a.metric == self.metric.name]
         by_case = np.zeros(len(dataset))
-        for each in accepted:
-            members = dataset.groups(each.by).get(each.slice or "", []) if each.by else ...
-            by_case[members] = np.maximum(by_case[members], each.drop)
-        return float(by_case[group.cases].mean()) if accepted else 0.0
+        for each in self.reference.allowances:
+            if each.metric == self.metric.name:
+                members = dataset.groups(each.by).get(each.slice or "", []) if each.by else ...
+                by_case[members] = np.maximum(by_case[members], each.drop)
+        return float(by_case[self.cases].mean())
 
     def _scale(self, window: Forecast) -> float:
         """What `detect` and `min_effect` are shares of."""
@@ -270,14 +252,12 @@ class RegressionGate(Gate):
     def _absolute_detect(self, window: Forecast) -> float:
         return self.options.to_detect * self._scale(window)
 
-    def _request(self, group: Group, *, suspicious: bool) -> SampleRequest:
-        if (group.label, suspicious) not in self._requests:
-            window = self._references(group)["window"]
-            known, observations = window.take(window.known), np.zeros(len(window.n))
-            rates = sampling_rates(known, self._absolute_detect(window), suspicious=suspicious)
-            observations[window.known] = rates * -math.log(MISS_RATE)
-            self._requests[group.label, suspicious] = SampleRequest(observations)
-        return self._requests[group.label, suspicious]
+    def _allocate_samples(self, *, suspicious: bool) -> SampleRequest:
+        window = self._references["window"]
+        known, observations = window.take(window.known), np.zeros(len(window.n))
+        rates = sampling_rates(known, self._absolute_detect(window), suspicious=suspicious)
+        observations[window.known] = rates * -math.log(MISS_RATE)
+        return SampleRequest(observations)
 
     def _predictive_power(self, drop: Drop, spare: int) -> float:
         """The probability of a pass or a fail once every spare sample is in."""
@@ -296,24 +276,26 @@ class RegressionGate(Gate):
         upper = min(drop.upper_bound(), detect) if test.cleared else drop.upper_bound()
         estimate, *interval = (
             within_range(size, drop.baseline) if metric.bounds else max(size, -1.0)
-            for size in (end + test.accepted for end in (drop.estimate, drop.lower_bound(), upper))
+            for size in (end + self._accepted for end in (drop.estimate, drop.lower_bound(), upper))
         )
-        name = _NAMES.get(test.reference, self.context.reference.name)
+        source = f"{_NAMES.get(test.reference, self.reference.name)}'s"
         level = natural(metric, drop.baseline)
-        change = MetricChange(
-            metric, estimate, f"{name}'s", level, min_effect, detect, test.accepted
-        )
+        change = MetricChange(metric, estimate, source, level, min_effect, detect, self._accepted)
 
         def explain(verdict: Verdict, alpha: float) -> str:
             if verdict == "fail":
                 return change.significance(test.p)
-            return change.ruled_out() if verdict == "pass" else self._why_open(test, change, alpha)
+            return (
+                change.ruled_out()
+                if verdict == "pass"
+                else self._why_inconclusive(test, change, alpha)
+            )
 
         cause: Cause = "undecided" if test.may_fail else "unconfirmed_gain"
         figures = change.figures(drop.cases, interval) | {"reference": test.reference}
         return Assessment(explain, test.p, test.cleared, cause=cause, figures=figures)
 
-    def _why_open(self, test: _DropTest, change: MetricChange, alpha: float) -> str:
+    def _why_inconclusive(self, test: _DropTest, change: MetricChange, alpha: float) -> str:
         drop, upper = test.drop, test.drop.upper_bound(_PASS_Z)
         if not test.may_fail:
             return f"{change}. That run stood far above the others, and may have been luck."

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -62,21 +61,15 @@ class Conclusion(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class SuiteContext:
+class SuiteContext(NamedTuple):
     """What a suite's verdict depends on beside its scores."""
 
     on_inconclusive: Policy = "warn"
     failures: Sequence[FailureGroup] = ()  # the commonest first
-    incomplete: Conclusion | None = None  # evidence is known to be absent; only a fail outranks it
+    incomplete: Conclusion | None = None  # the verdict for missing evidence, unless a gate fails
     left_out: Sequence[GateResult] = ()  # the gates that this tier does not apply
     awaits_promotion: bool = False  # the run may be the first baseline, so lacking one only warns
     gated_elsewhere: bool = False  # as a shard is, and the baseline's side of a comparison
-
-
-class Evaluation(NamedTuple):
-    conclusion: Conclusion
-    gates: list[GateResult]
 
 
 def left_out(gate: GateOptions, reason: str) -> GateResult:
@@ -92,12 +85,9 @@ def left_out(gate: GateOptions, reason: str) -> GateResult:
 
 
 def evaluate(
-    gate_set: GateSet,
-    matrix: ScoreMatrix,
-    stage: Stage,
-    circumstances: SuiteContext | None = None,
-) -> Evaluation:
-    context = circumstances or SuiteContext()
+    gate_set: GateSet, matrix: ScoreMatrix, stage: Stage, context: SuiteContext | None = None
+) -> tuple[Conclusion, list[GateResult]]:
+    context = context or SuiteContext()
     gates = [*gate_set.results(matrix, stage, context.on_inconclusive), *context.left_out]
     if context.awaits_promotion:
         gates = [
@@ -107,10 +97,8 @@ def evaluate(
     if matrix.taken.any() and matrix.timed_out[matrix.taken].all():
         reason = "Every sample timed out"
         gates = [replace(g, verdict="error", cause="timed_out", reason=f"{reason}.") for g in gates]
-        return Evaluation(
-            Conclusion.error("timed_out", f"{reason}: {_commonest_cause(context)}."), gates
-        )
-    return Evaluation(_conclude_suite(gates, matrix, gate_set, context), gates)
+        return Conclusion.error("timed_out", f"{reason}: {_commonest_cause(context)}."), gates
+    return _conclude_suite(gates, matrix, gate_set, context), gates
 
 
 def _conclude_suite(
@@ -140,7 +128,7 @@ def _commonest_cause(context: SuiteContext, outcome: str = "crashed") -> str:
 
 
 def _crashes(matrix: ScoreMatrix, gate_set: GateSet, context: SuiteContext) -> Conclusion | None:
-    """Gates can miss these: the baseline may crash as often, and a crash violates no `never`."""
+    """The verdict if most samples crash, which gates miss when the baseline crashes as often."""
     if (sure := mostly_crashed(matrix, gate_set.quarantined)) is None:
         return None
     crashed, total = int(matrix.crashed.sum()), int(matrix.taken.sum())

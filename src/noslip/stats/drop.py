@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from noslip.core.results import Audit
 from noslip.stats.basics import TINY, Z95, Floats, Moments, ratio, upper_tail, z_for
 from noslip.stats.forecast import Forecast
 from noslip.stats.level import unobserved_gain
@@ -28,17 +29,18 @@ class Drop:
     estimate: float
     null_variance: float  # of the estimate, if no case had changed
     observed_variance: float  # of the estimate, with the changes that were seen, up and down
-    effect_variance: float  # the part of that which is the mean drop itself, not uncertainty
     irreducible_variance: float  # the part that more samples of these cases cannot remove
-    between_run_variance: float  # the part of that which more cases cannot remove either
-    between_run_error: float  # the standard error of that variance, which rests on a few runs
     loss_size: float  # what one sample falling to the worst score would add to the estimate
-    observed_loss_size: float  # what a typical observed loss added
     gain_size: float  # what one sample rising to the best score would take off it
-    unobserved_gain: float  # how far cases that were hardly sampled may have risen
     baseline: float
     cases: int
     samples: int
+    # Only a paired comparison has the rest.
+    effect_variance: float = 0.0  # the part of the observed that is the drop itself, not noise
+    between_run_variance: float = 0.0  # the part that more cases cannot remove either
+    between_run_error: float = 0.0  # the standard error of that variance, from a few runs
+    observed_loss_size: float = 0.0  # what a typical observed loss added
+    unobserved_gain: float = 0.0  # how far cases that were hardly sampled may have risen
 
     def minus(self, allowance: float) -> "Drop":
         return replace(self, estimate=self.estimate - allowance)
@@ -50,14 +52,12 @@ class Drop:
         divisors = dict.fromkeys(sizes, scale) | dict.fromkeys(variances, scale**2)
         return replace(self, **{name: getattr(self, name) / by for name, by in divisors.items()})
 
-    def audited(
-        self, corrections: Floats, inclusion: Floats, rate: float, before: float, audits: float
-    ) -> "Drop":
+    def audited(self, corrections: Floats, inclusion: Floats, rate: float, old: Audit) -> "Drop":
         """With the change in a cascade's error, which audits of `rate` of the samples measure.
 
-        `corrections` is NaN where there is no sample. `before` is the baseline's mean correction,
-        from that many `audits`.
+        `corrections` is NaN where there is no sample. `old` is what the baseline's audits showed.
         """
+        before, audits = old.correction, old.samples
         now = Moments.of(corrections)
         seen = now.n > 0
         weight = 1 / (len(seen) * inclusion[seen] * now.n[seen])  # of one sample
@@ -149,8 +149,8 @@ class Drop:
         size = max(self.loss_size, self.observed_loss_size) * (skew if self.baseline > 0 else 1)
         return self.estimate + z * math.hypot(self.error, size) + (z * z + 2) / 3 * size
 
-    def lower_bound(self, z: float = Z95) -> float:
-        return self.estimate - max(z * self.error, self.unobserved_gain)
+    def lower_bound(self) -> float:
+        return self.estimate - max(Z95 * self.error, self.unobserved_gain)
 
 
 def log_ratio(estimate: float, size: float, variance: float, loss_size: float) -> float:
@@ -275,14 +275,9 @@ def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
         estimate=estimate,
         null_variance=variance,
         observed_variance=variance,
-        effect_variance=0.0,
         irreducible_variance=variance + loss_size**2,  # only more cases can help here
-        between_run_variance=0.0,
-        between_run_error=0.0,
         loss_size=loss_size,
-        observed_loss_size=0.0,
         gain_size=loss_size,
-        unobserved_gain=0.0,
         baseline=float(before.mean()),
         cases=len(after),
         samples=len(after),

@@ -116,9 +116,9 @@ def forecast(history: Moments, *, bounded: bool, min_run_sd: float = 0.0) -> For
     history = Moments(history.n * counted, history.mean, history.sum_squares * counted)
     case = history.pooled()
     known, within = case.n > 0, case.within_variance()
-    suite_mean = float(case.mean[known].mean()) if known.any() else 0.0
+    suite_mean = float(case.mean[known].mean())
     mean_variance = ratio(np.full(len(known), within), case.n)
-    between = float(case.mean[known].var() - mean_variance[known].mean()) if known.any() else 0.0
+    between = float(case.mean[known].var() - mean_variance[known].mean())
     between = max(between, within / 100, TINY)
     reliability = np.where(known, between / (between + mean_variance), 0)
     # For pass/fail scores this matches the posterior of a beta-binomial model.
