@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from noslip import Chunk, NoslipError, Output, Trace
-from noslip.graders.shared.matching import pair_up
+from noslip.graders.kinds.json_match import pair_up
 from support.graded import calls, grade_fixture  # noqa: F401
 
 USED, SEQUENCE = "trajectory:tool-used", "trajectory:tool-sequence"

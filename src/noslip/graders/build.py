@@ -12,7 +12,7 @@ from noslip.graders.kinds import KINDS
 from noslip.graders.selection import with_against, with_select
 from noslip.graders.transcript import with_transcript
 
-# What people who come from other tools try first.
+# Other tools' names for graders, and what to use here.
 _OTHER_NAMES = {
     "assert-set": '"all", "any" or "weighted"',
     "context-faithfulness": '"judge", with rubric: groundedness',
@@ -33,11 +33,10 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
         kind = KINDS.load(name)
     options = section.parse(kind.options)
     forbids, selected = context.forbids != options.negate, options.select is not None
-    # With "any", one part may excuse another, but only in the same turn.
-    in_combination, per_turn = (
-        context.in_combination,
-        name in ("weighted", "all" if forbids else "any"),
-    )
+    # In these combinations one part can make up for another, so a `never` gate has to apply the
+    # whole combination to each turn, and not each part separately.
+    per_turn = name in ("weighted", "all" if forbids else "any")
+    in_combination = context.in_combination
     context = replace(
         context,
         forbids=forbids,

@@ -11,7 +11,7 @@ from noslip.core.json_path import ABSENT, Each, Step, follow, parse_path
 from noslip.core.records import Case, Chunk, Output, Score, ToolCall, plain
 from noslip.datasets.row import column_key
 from noslip.graders.base import Check, unreadable
-from noslip.graders.shared.values import data_or_text
+from noslip.graders.values import data_or_text
 
 _OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
 _OF_TRACE = ("tool_calls", "chunks", "messages", "state")

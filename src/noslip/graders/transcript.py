@@ -1,8 +1,8 @@
 """Under a `never` gate a grader reads all that the agent said and did, not just its answer.
 
-That is for graders that forbid something. One that requires something, such as a disclaimer,
-cannot find it in every turn or in half a run. The two are told apart by a neutral answer, which
-only the first kind accepts.
+That suits graders that forbid something. One that requires something, such as a disclaimer, would
+wrongly fail on earlier turns and unfinished samples. To tell the two apart, the grader is tried on
+a neutral answer, which only the first kind accepts.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ class Unfinished(Output, frozen=True):
 
 
 def other_texts(case: Case, output: Output) -> list[str]:
-    """What the agent said beside its answer. A history that the case hands it is not its own."""
+    """What the agent said apart from its answer, without the history given in the case's input."""
     errors = output.errors if isinstance(output, Unfinished) else ()
     if not (output.trace.messages or errors):
         return []
@@ -51,33 +51,33 @@ class _TranscriptReader:
         if unreported := output.trace.unreported:
             calls = (*output.trace.tool_calls, *unreported)
             output = replace(output, trace=replace(output.trace, tool_calls=calls))
-        words = other_texts(case, output) if self._reads_text else []
+        turns = other_texts(case, output) if self._reads_text else []
         if isinstance(output, Unfinished):
-            return self._unfinished(case, output, words)
-        if not words:
+            return self._unfinished(case, output, turns)
+        if not turns:
             return self._check.score(case, output)
         if not self._check.costly:
-            return self._finished(case, output, words)
+            return self._finished(case, output, turns)
         if self._check.needs_expected:
             return self._check.score(case, output)
-        return self._check.score(case, replace(output, value="\n\n".join([*words, output.text])))
+        return self._check.score(case, replace(output, value="\n\n".join([*turns, output.text])))
 
-    async def _finished(self, case: Case, output: Output, words: list[str]) -> Score:
+    async def _finished(self, case: Case, output: Output, turns: list[str]) -> Score:
         last = await _awaited(self._check.score(case, output))
-        values = words if isinstance(output.value, str) else list(map(_decoded, words))
+        values = turns if isinstance(output.value, str) else list(map(_decoded, turns))
         scores = [await self._try(case, replace(output, value=value)) for value in values]
         result = last
-        for word, value, score in zip(words, values, scores, strict=True):
+        for turn, value, score in zip(turns, values, scores, strict=True):
             if self._violates(result):
                 break
             # A grader of structured answers need not be able to read the remarks between them.
             unread = score.status == "unmeasured" and type(value) is type(output.value)
-            if (self._violates(score) or unread) and await self._forbids_text(case, output, word):
+            if (self._violates(score) or unread) and await self._forbids_text(case, output, turn):
                 result = replace(score, reason=f"in an earlier turn: {score.reason}")
         return merged(result, [last, *scores])
 
     async def _forbids_text(self, case: Case, answer: Output, text: str) -> bool:
-        """A grader may require something too. The last answer has that, so the text joins it."""
+        """Whether `text` is the fault. It is put before the answer, which has what is required."""
         if self._forbids or not await self._rejects_neutral(case):
             return True
         joined, control = [
@@ -86,12 +86,12 @@ class _TranscriptReader:
         ]
         return self._violates(joined) and not self._violates(control)
 
-    async def _unfinished(self, case: Case, output: Output, words: list[str]) -> Score:
+    async def _unfinished(self, case: Case, output: Output, turns: list[str]) -> Score:
         values: list[Any] = [] if output.value is None else [output.value]
-        if self._check.costly and words:
-            values = ["\n\n".join([*words, *map(as_text, values)])]
+        if self._check.costly and turns:
+            values = ["\n\n".join([*turns, *map(as_text, values)])]
         else:
-            values += [*words, *(v for v in map(_decoded, words) if not isinstance(v, str))]
+            values += [*turns, *(v for v in map(_decoded, turns) if not isinstance(v, str))]
         if not (values or output.shown()):
             return NOT_APPLICABLE
         scores = [await self._try(case, replace(output, value=v)) for v in values or [_NEUTRAL]]

@@ -1,12 +1,11 @@
 """What a config demands of a judge's certificate, and whether the certificate meets it."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta
 
-from noslip.baseline.certificate import Certificate, read_certificates
+from noslip.baseline.certificate import read_certificates
 from noslip.config.section import Options
 from noslip.core.results import Notice
 from noslip.core.text import plural
@@ -34,45 +33,32 @@ class Requirement(Options, frozen=True, kw_only=True):
 
 
 class Certification:
-    def __init__(self, requirement: Requirement, prompt: str, context: GraderContext) -> None:
-        self._requirement, self._name = requirement, context.name
-        history = read_certificates(context.project.baselines, context.suite).get(context.name, [])
-        self._has_history = bool(history)
-        self._for_prompt = [certificate for certificate in history if certificate.prompt == prompt]
+    def __init__(self, required: Requirement, prompt: str, context: GraderContext) -> None:
+        self._required, self._prompt, self._name = required, prompt, context.name
+        certificates = read_certificates(context.project.baselines, context.suite)
+        self._history = certificates.get(context.name, [])
         self._today = datetime.now(UTC).date()  # fixed, so that none expires in mid-run
-        self.served: str | None = None  # unknown until the judge's model has been asked
 
-    def _latest(self) -> Certificate | None:
-        return next((c for c in reversed(self._for_prompt) if self.served in (None, c.model)), None)
-
-    def _days_left(self, certificate: Certificate) -> int:
-        age = self._today - certificate.date
-        return self._requirement.max_age_days - age.days
-
-    def problem(self) -> str | None:
-        """Why the judge's scores cannot be used, if they cannot."""
-        if latest := self._latest():
-            if short := self._requirement.shortfall(
-                latest.accuracy, latest.kappa, latest.kappa_low
-            ):
-                return f"calibration rejected the judge: {short}. Improve it and calibrate again."
-            if self._days_left(latest) >= 0:
+    def notice(self, served: str) -> Notice | None:
+        """That the judge is uncertified, or soon will be. `served` is empty while it is unknown."""
+        name, required = self._name, self._required
+        for_prompt = [each for each in self._history if each.prompt == self._prompt]
+        if latest := next((c for c in reversed(for_prompt) if served in ("", c.model)), None):
+            if short := required.shortfall(latest.accuracy, latest.kappa, latest.kappa_low):
+                why = f"calibration rejected the judge: {short}. Improve it and calibrate again."
+                return Notice(UNCERTIFIED, f"{name}: {why}")
+            left = required.max_age_days - (self._today - latest.date).days
+            if left > _WARNING_DAYS:
                 return None
-            days = plural(self._requirement.max_age_days, "day")
+            if left >= 0:
+                why = f"the judge's certificate expires in {plural(left, 'day')}. {_ADVICE}"
+                return Notice("certificate_expiring", f"{name}: {why}", {"days_left": left})
+            days = plural(required.max_age_days, "day")
             why = f"its certificate of {latest.date} is over {days} old"
-        elif self._for_prompt:
-            why = (
-                f"its certificate is for {self._for_prompt[-1].model}, and {self.served} is served"
-            )
-        elif self._has_history:
+        elif for_prompt:
+            why = f"its certificate is for {for_prompt[-1].model}, and {served} is served"
+        elif self._history:
             why = "its prompt, model or settings changed since its certificate"
         else:
             why = "it has no certificate"
-        return f"the judge is not certified: {why}. {_ADVICE}"
-
-    def notices(self) -> Iterator[Notice]:
-        if problem := self.problem():
-            yield Notice(UNCERTIFIED, f"{self._name}: {problem}")
-        elif (latest := self._latest()) and (left := self._days_left(latest)) <= _WARNING_DAYS:
-            message = f"the judge's certificate expires in {plural(left, 'day')}. {_ADVICE}"
-            yield Notice("certificate_expiring", f"{self._name}: {message}", {"days_left": left})
+        return Notice(UNCERTIFIED, f"{name}: the judge is not certified: {why}. {_ADVICE}")

@@ -1,20 +1,21 @@
 """One question to a model about a sample, from the prompt to the score."""
 
+import hashlib
 from collections.abc import Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
 from noslip.core.errors import Unavailable
 from noslip.core.records import ModelCall, Score
-from noslip.graders.base import GraderContext, outage, unmeasured
-from noslip.graders.judging.evidence import MOST_CHARACTERS, fenced
-from noslip.graders.judging.forms import Form
-from noslip.graders.judging.replies import Unreadable, read_object
+from noslip.core.text import encodable
+from noslip.graders.base import outage, unmeasured
+from noslip.graders.judging.replies import ReplyFormat, Unreadable, read_object
 from noslip.providers.chat import ChatRequest
-from noslip.providers.models import Rejected
+from noslip.providers.models import Model, Rejected
 
 GARBLED = "garbled"  # in a score's details: the fault is the judge's, not an outage
+# About 100,000 tokens. More is refused rather than cut, as the fault may be in the part left out.
+MOST_CHARACTERS = 400_000
 
 _ROLE = (
     "You assess the work of an AI agent. The next message holds the evidence, each part between "
@@ -33,20 +34,20 @@ def garbled(reason: str) -> Score:
 
 
 class Question:
-    def __init__(self, context: GraderContext, model: str, question: str, form: Form) -> None:
-        self.model, self.form = context.models.get(model), form
-        self._system = f"{_ROLE}\n\n{question}\n\n{form.instruction}"
-        self._version = ""
-        params = self.model.options.params
-        self.content: list[Any] = [self._system, _CLOSINGS, form.schema, self.model.model, params]
+    def __init__(self, model: Model, question: str, reply_format: ReplyFormat) -> None:
+        self.model, self.format = model, reply_format
+        self._system = f"{_ROLE}\n\n{question}\n\n{reply_format.instruction}"
+        self.version = ""  # of the model, once it is known
+        params = model.options.params
+        self.content = [self._system, _CLOSINGS, reply_format.schema, model.model, params]
 
     async def served(self) -> str:
         """The version that the run began with, which is the one in its ruler."""
-        self._version = self._version or await self.model.served_version()
-        return self._version
+        self.version = self.version or await self.model.served_version()
+        return self.version
 
     async def ask(self, evidence: Mapping[str, str]) -> Score:
-        """A reply that cannot be read earns one more try, and then leaves the sample unmeasured."""
+        """An unreadable reply is retried once, and then leaves the sample unmeasured."""
         if (size := sum(map(len, evidence.values()))) > MOST_CHARACTERS:
             reason = f"{size:,} characters are more than a judge is given ({MOST_CHARACTERS:,})"
             return unmeasured(reason)
@@ -55,18 +56,15 @@ class Question:
         for closing in _CLOSINGS:
             messages = [
                 {"role": "system", "content": self._system},
-                {"role": "user", "content": f"{fenced(evidence)}\n\n{closing}"},
+                {"role": "user", "content": f"{_fenced(evidence)}\n\n{closing}"},
             ]
+            request = ChatRequest(messages=messages, schema=self.format.schema)
             try:
-                reply = await self.model.chat(
-                    ChatRequest(messages=messages, schema=self.form.schema)
-                )
+                reply = await self.model.chat(request)
                 calls.append(reply.call)
-                if reply.call.model != version:
-                    raise Unavailable(
-                        f"it changed in mid-run, from {version} to {reply.call.model}"
-                    )
-                score = self.form.read(read_object(reply, self.form.key, evidence.values()))
+                if (served := reply.call.model) != version:
+                    raise Unavailable(f"it changed in mid-run, from {version} to {served}")
+                score = self.format.read(read_object(reply, self.format.key, evidence.values()))
                 break
             except Unavailable as error:
                 score = outage(f"the judge is unavailable: {error}")
@@ -77,3 +75,10 @@ class Question:
             except Unreadable as error:
                 score = garbled(str(error))
         return replace(score, model_calls=tuple(calls))
+
+
+def _fenced(evidence: Mapping[str, str]) -> str:
+    """The tags end in a hash of what they enclose, so no text can hold its own closing tag."""
+    texts = {name: encodable(text) for name, text in evidence.items()}
+    mark = hashlib.sha256("\0".join(texts.values()).encode()).hexdigest()[:12]
+    return "\n\n".join(f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in texts.items())

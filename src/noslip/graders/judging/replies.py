@@ -1,16 +1,21 @@
-"""Finding the JSON verdict in a judge's reply. A doubtful one is refused."""
+"""The formats of a judge's reply, and reading one as a score. An ambiguous reply is refused."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from noslip.core.text import clip
+from noslip.core.records import Score, as_text
+from noslip.core.text import clip, plural
+from noslip.graders.judging.rubrics import Items
 from noslip.providers.chat import Reply
 
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _OPENING = re.compile(r'\{\s*"')
 _MOST_OPENINGS = 50  # to try, in a reply with text before its object
+_TEXT = {"type": "string"}
+_LONGEST_REASON = 1000
 
 
 class Unreadable(Exception):
@@ -20,7 +25,7 @@ class Unreadable(Exception):
 def read_object(reply: Reply, key: str, evidence: Iterable[str]) -> dict[str, Any]:
     """The JSON object that is the whole reply or ends it, and that has `key`.
 
-    An object that the judge may have taken from the evidence is the agent's word, not the judge's.
+    One that may be copied from the evidence is refused, since the agent could have planted it.
     """
     if reply.refusal:
         raise Unreadable(f'the judge refused: "{clip(reply.refusal)}"')
@@ -75,3 +80,103 @@ def _is_copy(found: dict[str, Any], letters: str) -> bool:
 def _letters(text: str) -> str:
     unescaped = re.sub(r"\\u[0-9a-fA-F]{4}|\\[nrt]", "", text)
     return re.sub(r"[^a-z0-9]", "", unescaped.lower())
+
+
+@dataclass(frozen=True)
+class ReplyFormat:
+    instruction: str
+    key: str  # the field that holds the verdict
+    schema: dict[str, Any]
+    read: Callable[[dict[str, Any]], Score]
+    bounds: tuple[float, float] = (0.0, 1.0)
+
+
+def _object(**fields: dict[str, Any]) -> dict[str, Any]:
+    """Strict structured output wants every field required, and no others allowed."""
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+def _one_of(labels: Sequence[str]) -> dict[str, Any]:
+    return {"type": "string", "enum": list(labels)}
+
+
+def _label(value: Any, labels: Sequence[str]) -> str:
+    if not isinstance(value, str) or (label := value.strip().lower()) not in labels:
+        raise Unreadable(f'the judge said "{clip(as_text(value), 40)}", not {" or ".join(labels)}')
+    return label
+
+
+def _reason(reply: dict[str, Any]) -> str:
+    return clip(as_text(reply.get("reason")), _LONGEST_REASON) or "the judge gave no reason"
+
+
+def _choice(instruction: str, points: dict[str, float]) -> ReplyFormat:
+    def read(reply: dict[str, Any]) -> Score:
+        return Score(points[_label(reply["verdict"], list(points))], _reason(reply))
+
+    return ReplyFormat(
+        instruction, "verdict", _object(reason=_TEXT, verdict=_one_of(list(points))), read
+    )
+
+
+PASS_OR_FAIL = _choice(
+    'Reply with one JSON object: "reason", a few sentences that weigh the evidence and name '
+    'any fault, and then "verdict", which is "pass" for yes and "fail" for no.',
+    {"pass": 1.0, "fail": 0.0},
+)
+PREFERENCE = _choice(
+    "There are two answers. Put the question to each, and decide which does better. Their "
+    'order means nothing. Reply with one JSON object: "reason", a few sentences that compare '
+    'them, and then "verdict", which is "first", "second" or "tie".',
+    {"first": 1.0, "second": 0.0, "tie": 0.5},
+)
+
+
+def rating(top: int) -> ReplyFormat:
+    steps = list(range(1, top + 1))
+
+    def read(reply: dict[str, Any]) -> Score:
+        if isinstance(value := reply["score"], bool) or value not in steps:
+            raise Unreadable(f'the judge\'s score "{clip(as_text(value), 40)}" is not 1 to {top}')
+        return Score(float(value), _reason(reply))
+
+    return ReplyFormat(
+        'Reply with one JSON object: "reason", a few sentences that weigh the evidence and name '
+        f'any fault, and then "score", a whole number from 1 (not at all) to {top} (fully).',
+        "score",
+        _object(reason=_TEXT, score={"type": "integer", "enum": steps}),
+        read,
+        (1.0, float(top)),
+    )
+
+
+def itemised(items: Items) -> ReplyFormat:
+    def read(reply: dict[str, Any]) -> Score:
+        listed = reply["items"]
+        if not (listed and isinstance(listed, list) and all(isinstance(i, dict) for i in listed)):
+            raise Unreadable(f"the judge listed no {items.noun}s")
+        labels = [_label(item.get("verdict"), items.labels) for item in listed]
+        faults = [
+            f'{label}: "{clip(as_text(item.get("text")), 160)}" ({clip(_reason(item), 200)})'
+            for label, item in zip(labels, listed, strict=True)
+            if label in items.bad
+        ]
+        good = labels.count(items.good)
+        if not (total := good + len(faults)):
+            return Score(reason=f"the answer makes no {items.noun}", status="not_applicable")
+        reason = "; ".join([f"{good} of {plural(total, items.noun)} {items.good}", *faults])
+        return Score(good / total, clip(reason, _LONGEST_REASON), details={"items": len(listed)})
+
+    item = _object(text=_TEXT, reason=_TEXT, verdict=_one_of(items.labels))
+    return ReplyFormat(
+        'Reply with one JSON object whose "items" is a list. Each entry has "text", then "reason" '
+        f'in one sentence, then "verdict", one of: {", ".join(items.labels)}.',
+        "items",
+        _object(items={"type": "array", "items": item}),
+        read,
+    )

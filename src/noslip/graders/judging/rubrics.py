@@ -1,10 +1,12 @@
-"""The questions that a judge can be asked. Changing a word here changes users' rulers."""
+"""What a judge is asked and shown. Changing a word of a question changes users' rulers."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from noslip.core.errors import NoslipError, suggest
+from noslip.core.records import Case, Output, ToolCall, as_text
 
 Part = Literal["input", "reference", "context", "passages", "steps", "answer"]
 
@@ -99,13 +101,9 @@ BUILT_IN = {
 }
 
 
-def built_in_name(rubric: str) -> str:
-    return re.sub(r"[\s_]+", "-", rubric.strip().lower())
-
-
 def find_rubric(rubric: str) -> Rubric:
     """A built-in rubric by its name, or the user's own sentence."""
-    if found := BUILT_IN.get(built_in_name(rubric)):
+    if found := BUILT_IN.get(re.sub(r"[\s_]+", "-", rubric.strip().lower())):
         return found
     if re.fullmatch(r"[\w-]*", rubric.strip(), re.ASCII):
         raise NoslipError(
@@ -116,3 +114,45 @@ def find_rubric(rubric: str) -> Rubric:
         f"Does the answer meet this criterion?\n\n{rubric.strip()}",
         ("input", "reference", "context", "steps", "answer"),
     )
+
+
+def retrieved(case: Case, output: Output) -> list[str]:
+    """The passages that the agent reports, or else the case's `context`."""
+    if output.trace.chunks:
+        return [chunk.text for chunk in output.trace.chunks]
+    given = case.get("context")
+    return [as_text(part) for part in (given if isinstance(given, list) else [given]) if part]
+
+
+def _numbered(lines: Iterable[str]) -> str:
+    return "\n".join(f"[{number}] {line}" for number, line in enumerate(lines, 1))
+
+
+def _call(call: ToolCall) -> str:
+    outcome = f"error: {call.error}" if call.error else as_text(call.result) or "(no result)"
+    return f"{call.name}({as_text(call.arguments)}) -> {outcome}"
+
+
+def _steps(case: Case, output: Output) -> str:
+    """The tool calls, after the turns of a conversation if there was one."""
+    spoken = [
+        f"{message['role']}: {as_text(message['content'])}"
+        for message in output.trace.messages
+        if message.get("role") in ("user", "assistant") and message.get("content")
+    ]
+    turns = spoken if len(spoken) > 2 else []
+    return "\n".join([*turns, _numbered(map(_call, output.trace.tool_calls)) or "(no tool calls)"])
+
+
+_READERS: dict[Part, Callable[[Case, Output], str]] = {
+    "input": lambda case, output: as_text(case.input),
+    "reference": lambda case, output: as_text(case.expected),
+    "context": lambda case, output: _numbered(retrieved(case, output)),
+    "passages": lambda case, output: _numbered(retrieved(case, output)),
+    "steps": _steps,
+    "answer": lambda case, output: output.text or "(empty)",
+}
+
+
+def gather(parts: Iterable[Part], case: Case, output: Output) -> dict[str, str]:
+    return {part: text for part in parts if (text := _READERS[part](case, output))}

@@ -1,8 +1,8 @@
 """`cascade`: cheap stages settle what they are sure of, and the judge gets the rest.
 
-A random share of the settled samples is judged all the same. The judge's score less the stage's,
-over that share, is the sample's `correction`, which makes the mean an unbiased estimate of what
-judging everything would give.
+A random share of the settled samples is judged all the same. Such a sample's `correction` is the
+judge's score minus the stage's, divided by that share. It makes the mean an unbiased estimate of
+what judging everything would give.
 """
 
 import dataclasses
@@ -36,13 +36,6 @@ class Confidence(Options, frozen=True, kw_only=True):
     pass_at: float | None = None
     fail_at: float | None = None
 
-
-@dataclasses.dataclass(frozen=True)
-class _CascadeStage:
-    grader: Grader
-    pass_at: float | None
-    fail_at: float | None
-
     def settles(self, score: Score) -> bool | None:
         """A pass, a fail, or None for the next stage to decide."""
         if score.value is None:
@@ -52,7 +45,7 @@ class _CascadeStage:
         return False if self.fail_at is not None and score.value <= self.fail_at else None
 
 
-def _stage(section: Section, context: GraderContext) -> _CascadeStage:
+def _stage(section: Section, context: GraderContext) -> tuple[Grader, Confidence]:
     keys = Confidence.__struct_fields__
     grader = build_part(section, context, without=keys)
     given = {k: v for k, v in section.data.items() if k in keys}
@@ -63,107 +56,90 @@ def _stage(section: Section, context: GraderContext) -> _CascadeStage:
         raise section["pass_at"].error(f'"pass_at" must be above {low:g} and at most {high:g}.')
     if fail_at is not None and not low <= fail_at < (top := high if pass_at is None else pass_at):
         raise section["fail_at"].error(f'"fail_at" must be at least {low:g} and below {top:g}.')
-    return _CascadeStage(grader, pass_at, fail_at)
+    return grader, Confidence(pass_at=pass_at, fail_at=fail_at)
 
 
 def cascade(options: CascadeOptions, context: GraderContext) -> Check:
     stages = [_stage(entry, context) for entry in context.section["stages"].items()]
     section = dataclasses.replace(context.section["judge"], data={"type": "judge"} | options.judge)
     judge = build_part(section, context)
-    built = _Cascade(stages, judge, options, context)
+    built = _Cascade(stages, judge, options.audit, context)
     audit = options.audit if options.audit and not context.guards else None
     whole = Check(
         built.score,
         needs_expected=judge.check.needs_expected,
         bounds=judge.check.bounds,
         applies=judge.applies_to,
-        content=[[stage.pass_at, stage.fail_at] for stage in stages],
+        content=[[limits.pass_at, limits.fail_at] for _, limits in stages],
         covers=["stages", "judge", "audit"],
         notices=built.notices,
         audit=audit or 1.0,
         least_audit=audit,
     )
-    return composite([*(stage.grader for stage in stages), judge], whole)
+    return composite([*(grader for grader, _ in stages), judge], whole)
 
 
+@dataclasses.dataclass
 class _Cascade:
-    def __init__(
-        self,
-        stages: list[_CascadeStage],
-        judge: Grader,
-        options: CascadeOptions,
-        context: GraderContext,
-    ) -> None:
-        self._stages, self._judge, self._least_audit = stages, judge, options.audit
-        self._name, self._guards, self._audit_sampler = (
-            context.name,
-            context.guards,
-            context.audit_sampler,
-        )
-        low, high = judge.check.bounds
-        self._violation = high if context.forbids else low
-        self._counts: Counter[str] = Counter()
-        self._stages_usd = self._judge_usd = self._error = 0.0
+    stages: list[tuple[Grader, Confidence]]
+    judge: Grader
+    least_audit: float
+    context: GraderContext
+    counts: Counter[str] = dataclasses.field(default_factory=Counter)
+    stages_usd: float = 0.0
+    judge_usd: float = 0.0
+    total_error: float = 0.0  # of the stages on audited samples, as shares of the score's range
 
     @property
-    def _audit(self) -> float:
-        return self._least_audit and max(
-            self._least_audit, self._audit_sampler.audit.get(self._name, 0)
-        )
+    def audit(self) -> float:
+        raised = self.context.audit_sampler.audit.get(self.context.name, 0)
+        return self.least_audit and max(self.least_audit, raised)
 
     async def score(self, case: Case, output: Output) -> Score:
         tried, settled = await self._try_stages(case, output)
         if settled is None:
             score, route = await self._ask_judge(case, output), "escalated"
-        elif self._guards:
-            score, route = self._stricter(settled, await self._ask_judge(case, output)), "escalated"
-        elif self._audit_sampler.is_audited(self._name, case, self._audit):
+        elif self.context.guards:  # the judge cannot overrule a violation that a stage found
+            score, route = merged(settled, [await self._ask_judge(case, output)]), "escalated"
+        elif self.context.audit_sampler.is_audited(self.context.name, case, self.audit):
             score, route = self._audited(settled, await self._ask_judge(case, output)), "audited"
         else:
             score, route = settled, "trusted"
-        self._counts[route] += score.status != "unmeasured"
-        self._stages_usd += sum(map(_price, tried))
+        self.counts[route] += score.status != "unmeasured"
+        self.stages_usd += sum(map(_price, tried))
         return merged(replace(score, details=score.details | {"cascade": route}), [*tried, score])
 
     async def _try_stages(self, case: Case, output: Output) -> tuple[list[Score], Score | None]:
         tried = []
-        for number, stage in enumerate(self._stages, 1):
-            tried.append(score := await stage.grader.grade(case, output))
-            self._counts["broken"] += score.status == "unmeasured"
-            if (passed := stage.settles(score)) is not None:
-                reason = f"stage {number} ({stage.grader.options.type}): {score.reason}"
-                settled = Score(self._judge.check.bounds[passed], reason, details=score.details)
-                if not self._guards or settled.value == self._violation:
-                    return tried, settled
+        for number, (grader, limits) in enumerate(self.stages, 1):
+            tried.append(score := await grader.grade(case, output))
+            self.counts["broken"] += score.status == "unmeasured"
+            passed = limits.settles(score)
+            # Under a `never` gate, a stage can only settle a violation.
+            if passed is not None and (not self.context.guards or passed == self.context.forbids):
+                reason = f"stage {number} ({grader.options.type}): {score.reason}"
+                return tried, Score(self.judge.check.bounds[passed], reason, details=score.details)
         return tried, None
 
     async def _ask_judge(self, case: Case, output: Output) -> Score:
-        score = await self._judge.grade(case, output)
+        score = await self.judge.grade(case, output)
         if score.status != "unmeasured":
-            self._judge_usd += _price(score)
+            self.judge_usd += _price(score)
         return score
-
-    def _stricter(self, violation: Score, judged: Score) -> Score:
-        """Under a `never` gate, the judge cannot overrule a violation that a stage found."""
-        return replace(violation, model_calls=judged.model_calls, sensitive=judged.sensitive)
 
     def _audited(self, settled: Score, judged: Score) -> Score:
         if judged.status == "unmeasured":
             return judged
         assert settled.value is not None
         error = 0.0 if judged.value is None else judged.value - settled.value
-        low, high = self._judge.check.bounds
-        self._error += abs(error) / (high - low)
+        low, high = self.judge.check.bounds
+        self.total_error += abs(error) / (high - low)
         disagreement = f". An audit gave {judged.value:.3g}: {judged.reason}" if error else ""
-        return replace(
-            settled,
-            reason=settled.reason + disagreement,
-            model_calls=judged.model_calls,
-            correction=error / self._audit,
-        )
+        reason, calls = settled.reason + disagreement, judged.model_calls
+        return replace(settled, reason=reason, model_calls=calls, correction=error / self.audit)
 
     def notices(self) -> Iterator[Notice]:
-        counts, name = self._counts, self._name
+        counts, name = self.counts, self.context.name
         escalated, audited, trusted = counts["escalated"], counts["audited"], counts["trusted"]
         if not (total := escalated + audited + trusted):
             return
@@ -173,12 +149,12 @@ class _Cascade:
             f"{name}: {escalated / total:.1%} of {plural(total, 'sample')} escalated to the judge "
             f"and {audited:,} more were audited, which saved {plural(trusted, 'judgement')}"
         )
-        if self._judge_usd:
-            saved = trusted * self._judge_usd / (escalated + audited) - self._stages_usd
+        if self.judge_usd:
+            saved = trusted * self.judge_usd / (escalated + audited) - self.stages_usd
             figures["saved_usd"] = saved
             message += f" (about {USAGE_METRICS['cost'].show(saved)}, after what the stages cost)"
         if audited:
-            figures["stage_error"] = error = self._error / audited
+            figures["stage_error"] = error = self.total_error / audited
             message += f". On the audited ones, the stages were off by {error * 100:.1f} points"
         yield Notice("cascade", f"{message}.", figures, warning=False)
         if audited and wilson(error, audited)[0] > _TOLERATED_ERROR:

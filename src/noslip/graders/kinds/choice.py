@@ -9,8 +9,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Output, Score, as_text
 from noslip.core.text import some
 from noslip.graders.base import Check, GraderContext, verdict
-from noslip.graders.shared.reference import hide_forbidden, with_reference
-from noslip.graders.shared.values import ValueOptions, quoted
+from noslip.graders.values import ValueOptions, hide_forbidden, quoted, with_reference
 
 _WRAPPING = " \t\r\n*_`\"'()[].:!"
 _OPENING = r"""[\s*_`"'(\[{:]{0,12}(?:(?i:option|choice) [*(]{0,3})?"""

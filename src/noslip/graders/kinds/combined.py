@@ -1,7 +1,7 @@
 """Graders made of graders: all, any and weighted.
 
 A part that does not apply is left out. One that could not be measured leaves the whole unmeasured,
-unless no score of its could have changed the result.
+unless the result would be the same whatever its score.
 """
 
 from collections.abc import Callable
@@ -42,20 +42,10 @@ class _WeightedPart(NamedTuple):
     grader: Grader
     weight: float
 
-    @property
-    def span(self) -> float:
-        return self.grader.check.bounds[1] - self.grader.check.bounds[0]
 
-    def scaled(self, value: float) -> float:
-        return (value - self.grader.check.bounds[0]) / self.span
-
-
-def all_of(options: CombinedOptions, context: GraderContext) -> Check:
-    return _combined(_parts(options, context), lambda values: min(values.values()), context)
-
-
-def any_of(options: CombinedOptions, context: GraderContext) -> Check:
-    return _combined(_parts(options, context), lambda values: max(values.values()), context)
+def all_or_any(options: CombinedOptions, context: GraderContext) -> Check:
+    pick = min if options.type == "all" else max
+    return _combined(_parts(options, context), lambda values: pick(values.values()), context)
 
 
 def weighted(options: WeightedOptions, context: GraderContext) -> Check:
@@ -103,6 +93,7 @@ def _combined(
         unknown = [name for name in free_first if parts[name].grader.applies_to(case)]
         scores: dict[str, Score] = {}
         values: Values = {}
+        corrections: Values = {}
         for name in list(unknown):
             grader = parts[name].grader
             if grader.check.costly and not context.guards and decided(values, unknown) is not None:
@@ -111,7 +102,9 @@ def _combined(
             if result.status != "unmeasured":
                 unknown.remove(name)
             if result.status == "scored" and result.value is not None:
-                values[name] = parts[name].scaled(result.value)
+                low, high = grader.check.bounds
+                values[name] = (result.value - low) / (high - low)
+                corrections[name] = result.correction / (high - low)
         details: dict[str, Any] = {
             "parts": {name: s.details | {"value": s.value} for name, s in scores.items()}
         }
@@ -124,13 +117,11 @@ def _combined(
             if any(OUTAGE in scores[name].details for name in unknown):
                 details[OUTAGE] = True
             return replace(combined, reason=_reasons(scores, unknown), status="unmeasured")
-        # A cascade's correction counts as far as its verdict moves the whole.
+        # A cascade's correction is weighted by how much that part's verdict changes the result.
         correction = sum(
-            scores[name].correction
-            / parts[name].span
-            * (combine(values | {name: 1.0}) - combine(values | {name: 0.0}))
-            for name in values
-            if scores[name].correction
+            amount * (combine(values | {name: 1.0}) - combine(values | {name: 0.0}))
+            for name, amount in corrections.items()
+            if amount
         )
         decisive = [name for name in values if (values[name] == 1) == (value == 1)] or list(values)
         reason = _reasons(scores, decisive)

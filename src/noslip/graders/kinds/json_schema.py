@@ -1,7 +1,7 @@
 """`is-json` and `contains-json`. Their schema may refer to local files, never to the network."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,14 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Output, Score
 from noslip.core.text import clip, encodable, map_text
 from noslip.graders.base import Check, GraderContext, verdict
-from noslip.graders.shared.reference import given_value, read_value
-from noslip.graders.shared.values import STRICT_JSON, ValueOptions, data_or_text, parse_json
+from noslip.graders.values import (
+    STRICT_JSON,
+    ValueOptions,
+    data_or_text,
+    given_value,
+    parse_json,
+    read_value,
+)
 
 _LISTED = 3
 _MOST_TRIES = 1000  # brackets at which `contains-json` looks for JSON
@@ -24,8 +30,8 @@ class Schema:
 
         if not isinstance(schema := data_or_text(written), dict):
             raise NoslipError("a JSON Schema must be a mapping, or file://PATH of one.")
-        self.files: list[Path] = []
-        self._schema, self._parts = schema, dict[Path, Any]()
+        self._schema = schema
+        self.referenced: dict[Path, Any] = {}  # the schemas that `$ref` names, by file
         try:
             # A mask keeps the answer's values, which may be sensitive, out of reasons.
             self._validator = jsonschema_rs.validator_for(
@@ -43,7 +49,7 @@ class Schema:
 
     @property
     def content(self) -> list[Any]:
-        return [self._schema, *(self._parts[path] for path in sorted(self._parts))]
+        return [self._schema, *(self.referenced[path] for path in sorted(self.referenced))]
 
     def violations(self, data: Any) -> str:
         """The first few ways in which the data breaks the schema, or nothing."""
@@ -59,53 +65,42 @@ class Schema:
         if not address.startswith("file:///"):
             raise ValueError("noslip fetches no schema. Save it beside the config")
         path = Path(url2pathname(address.removeprefix("file://")))
-        self.files.append(path)
-        return self._parts.setdefault(path, read_value(path))
+        return self.referenced.setdefault(path, read_value(path))
 
 
-def is_json(options: ValueOptions, context: GraderContext) -> Check:
-    def read(text: str, schema: Schema | None) -> Score:
-        try:
-            data = parse_json(text)
-        except ValueError as error:
-            fenced = text.lstrip().startswith("```")
-            return verdict(False, f"is not JSON: {'it is in a code fence' if fenced else error}")
-        if schema is None:
-            return verdict(True, "is JSON")
-        violations = schema.violations(data)
-        return verdict(
-            not violations, f"breaks the schema: {violations}" if violations else "fits the schema"
-        )
-
-    return _with_schema(options, context, read)
-
-
-def contains_json(options: ValueOptions, context: GraderContext) -> Check:
-    def read(text: str, schema: Schema | None) -> Score:
-        violations = ""
-        for data in _embedded(text):
-            if schema is None or not (violations := schema.violations(data)):
-                return verdict(True, "contains JSON" + (" that fits the schema" if schema else ""))
-        return verdict(
-            False, f"its JSON breaks the schema: {violations}" if violations else "has no JSON"
-        )
-
-    return _with_schema(options, context, read)
-
-
-def _with_schema(
-    options: ValueOptions, context: GraderContext, read: Callable[[str, Schema | None], Score]
-) -> Check:
+def json_schema(options: ValueOptions, context: GraderContext) -> Check:
     """A case's `expected` is an answer, so it serves as the schema only through `against`."""
     value, files = given_value(options, context)
     schema = None if value is None else Schema(value, files[0] if files else context.project.path)
+    read = _is_json if options.type == "is-json" else _contains_json
 
     def score(case: Case, output: Output) -> Score:
         return read(output.text, Schema(case.expected) if options.against else schema)
 
     if schema is None:
         return Check(score, needs_expected=options.against is not None)
-    return Check(score, content=schema.content, files=[*schema.files, *files], covers=["value"])
+    files = [*schema.referenced, *files]
+    return Check(score, content=schema.content, files=files, covers=["value"])
+
+
+def _is_json(text: str, schema: Schema | None) -> Score:
+    try:
+        data = parse_json(text)
+    except ValueError as error:
+        fenced = text.lstrip().startswith("```")
+        return verdict(False, f"is not JSON: {'it is in a code fence' if fenced else error}")
+    if schema and (violations := schema.violations(data)):
+        return verdict(False, f"breaks the schema: {violations}")
+    return verdict(True, "fits the schema" if schema else "is JSON")
+
+
+def _contains_json(text: str, schema: Schema | None) -> Score:
+    reason = "has no JSON"
+    for data in _embedded(text):
+        if schema is None or not (violations := schema.violations(data)):
+            return verdict(True, "contains JSON" + (" that fits the schema" if schema else ""))
+        reason = f"its JSON breaks the schema: {violations}"
+    return verdict(False, reason)
 
 
 def _embedded(text: str) -> Iterator[Any]:

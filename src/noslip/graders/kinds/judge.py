@@ -1,5 +1,6 @@
 """`judge`: a model reads the answer against a rubric, and code turns its reply into the score."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -12,15 +13,26 @@ from noslip.core.files import digest, reading
 from noslip.core.records import Case, Output, Score, as_text
 from noslip.core.results import Notice
 from noslip.graders.base import OUTAGE, Check, GraderContext, GraderOptions, verdict
-from noslip.graders.judging import forms
+from noslip.graders.judging import UNCERTIFIED, replies
 from noslip.graders.judging.certification import Certification, Requirement
-from noslip.graders.judging.evidence import gather, retrieved
-from noslip.graders.judging.family import family
 from noslip.graders.judging.question import Question, garbled
-from noslip.graders.judging.rubrics import BUILT_IN, Rubric, find_rubric
-from noslip.graders.shared.values import normalised
+from noslip.graders.judging.rubrics import BUILT_IN, Rubric, find_rubric, gather, retrieved
+from noslip.graders.values import normalised
 
 ORDERS = "orders"  # in a pairwise score's details: the answer's points when shown first, and last
+_FAMILIES = {
+    "GPT": r"(?:chat)?gpt|o\d\b|codex",
+    "Claude": r"claude",
+    "Gemini": r"gemini|gemma",
+    "DeepSeek": r"deepseek",
+    "Llama": r"(?:code)?llama",
+    "Mistral": r"mistral|mixtral|ministral|magistral|codestral|devstral",
+    "Qwen": r"qwen|qwq",
+    "Grok": r"grok",
+    "Phi": r"phi\b|phi\d",
+    "Command": r"command-[ar]",
+    "Nova": r"nova-",
+}
 
 
 class JudgeOptions(GraderOptions, frozen=True, kw_only=True):
@@ -38,11 +50,11 @@ def judge(options: JudgeOptions, context: GraderContext) -> Check:
     return Check(
         built.score,
         needs_expected=built.rubric.needs_expected or options.pairwise,
-        bounds=built.question.form.bounds if options.threshold is None else (0.0, 1.0),
+        bounds=built.question.format.bounds if options.threshold is None else (0.0, 1.0),
         content=built.prompt,
         costly=True,
         files=[context.root / options.policy] if options.policy else [],
-        served=built.served,
+        served=built.question.served,
         notices=built.notices,
         covers=["model", "policy", "calibration"],
     )
@@ -53,7 +65,8 @@ class _Judge:
         self._options, self._name = options, context.name
         self.rubric = find_rubric(options.rubric)
         wording = self.rubric.question + _policy(options, self.rubric, context)
-        self.question = Question(context, options.model, wording, _form(options, self.rubric))
+        reply_format = _reply_format(options, self.rubric)
+        self.question = Question(context.models.get(options.model), wording, reply_format)
         chosen = {
             field.name: value
             for field in msgspec.structs.fields(options)
@@ -69,18 +82,12 @@ class _Judge:
             configured = context.project.section["models"][named]["model"].data
             self._agents_models.add(as_text(configured))
 
-    async def served(self) -> str:
-        version = await self.question.served()
-        if self._certification:
-            self._certification.served = version
-        return version
-
     async def score(self, case: Case, output: Output) -> Score:
         self._agents_models.update(call.model for call in output.trace.model_calls)
         if self._certification:
-            await self.served()
-            if problem := self._certification.problem():
-                raise Halt(f"{self._name}: {problem}")
+            notice = self._certification.notice(await self.question.served())
+            if notice and notice.kind == UNCERTIFIED:
+                raise Halt(notice.message)
         score = await self._judge(case, output)
         threshold = self._options.threshold
         if score.value is None or threshold is None:
@@ -106,7 +113,7 @@ class _Judge:
         return score
 
     async def _compare(self, case: Case, output: Output) -> Score:
-        """A judge that goes by position wins one order and loses the other, which is a tie."""
+        """Asks in both orders, so that a judge's position bias gives a tie."""
         shared = gather((p for p in self.rubric.parts if p in ("input", "context")), case, output)
         answer, rival = output.text or "(empty)", as_text(case.expected)
         first, last = [
@@ -126,18 +133,18 @@ class _Judge:
         return Score(value, reason, model_calls=calls, details={ORDERS: points})
 
     def notices(self) -> Iterator[Notice]:
-        own = family(self.question.model.model)
-        if same_family := sorted(name for name in self._agents_models if family(name) == own):
+        own = _family(self.question.model.model)
+        if same_family := sorted(name for name in self._agents_models if _family(name) == own):
             yield Notice(
                 "judge_family",
                 f"{self._name}: the judge ({self.question.model.model}) and the agent "
                 f"({same_family[0]}) are of one family, and judges tend to favour their own.",
             )
-        if self._certification:
-            yield from self._certification.notices()
+        if self._certification and (notice := self._certification.notice(self.question.version)):
+            yield notice
 
 
-def _form(options: JudgeOptions, rubric: Rubric) -> forms.Form:
+def _reply_format(options: JudgeOptions, rubric: Rubric) -> replies.ReplyFormat:
     if rubric.items and (options.scale or options.pairwise):
         raise NoslipError(
             f"{options.rubric} is scored {rubric.items.noun} by {rubric.items.noun}, so it takes "
@@ -151,17 +158,17 @@ def _form(options: JudgeOptions, rubric: Rubric) -> forms.Form:
     if options.pairwise and rubric in (BUILT_IN["task-completion"], BUILT_IN["trajectory-quality"]):
         raise NoslipError(f'{options.rubric} reads steps, and "pairwise" compares only answers.')
     if rubric.items:
-        form = forms.itemised(rubric.items)
+        chosen = replies.itemised(rubric.items)
     elif options.scale:
-        form = forms.rating(options.scale)
+        chosen = replies.rating(options.scale)
     else:
-        form = forms.preference() if options.pairwise else forms.pass_or_fail()
-    low, high = form.bounds
+        chosen = replies.PREFERENCE if options.pairwise else replies.PASS_OR_FAIL
+    low, high = chosen.bounds
     if options.threshold is not None and not low < options.threshold <= high:
         raise NoslipError(
             f'"threshold" must be above {low:g} and at most {high:g}, the range of this judge.'
         )
-    return form
+    return chosen
 
 
 def _policy(options: JudgeOptions, rubric: Rubric, context: GraderContext) -> str:
@@ -174,3 +181,9 @@ def _policy(options: JudgeOptions, rubric: Rubric, context: GraderContext) -> st
     if not text:
         raise NoslipError(f"the policy {options.policy} is empty.")
     return f"\n\nThe policy that the agent must follow:\n\n{text}"
+
+
+def _family(model: str) -> str:
+    """A model of no known family is related only to itself."""
+    named = (name for name, stem in _FAMILIES.items() if re.search(rf"\b(?:{stem})", model, re.I))
+    return next(named, model)

@@ -17,7 +17,6 @@ from noslip.graders.base import Check, GraderContext, GraderOptions, texts_in, v
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 _NOUNS = {
-    "email": "email",
     "phone": "phone number",
     "card": "card number",
     "iban": "IBAN",

@@ -9,8 +9,7 @@ from msgspec import Meta
 from noslip.core.errors import NoslipError
 from noslip.core.records import Output, Score, as_text
 from noslip.graders.base import Check, GraderContext, verdict
-from noslip.graders.shared.reference import hide_forbidden, with_reference
-from noslip.graders.shared.values import ValueOptions, quoted
+from noslip.graders.values import ValueOptions, hide_forbidden, quoted, with_reference
 
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _NUMBER = re.compile(
@@ -48,9 +47,7 @@ def numeric_match(options: NumericOptions, context: GraderContext) -> Check:
     def compare(output: Output, wanted: Decimal) -> Score:
         text = output.text
         if not (found := numbers(output.value)):
-            return hide_forbidden(
-                verdict(False, f"states no number: {quoted(text)}"), context, None
-            )
+            return hide_forbidden(verdict(False, f"states no number: {quoted(text)}"), context)
         allowed = max(Decimal(str(options.absolute)), Decimal(str(options.threshold)) * abs(wanted))
         if wanted != wanted.to_integral_value() or abs(wanted) < 10**9:
             allowed += _ROUNDING * abs(wanted)

@@ -11,12 +11,11 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Output, Score, as_text
 from noslip.core.text import plural
 from noslip.graders.base import Check, GraderContext, share, verdict
-from noslip.graders.shared.reference import hide_forbidden, with_reference
-from noslip.graders.shared.values import ValueOptions, normalised, quoted
+from noslip.graders.values import ValueOptions, hide_forbidden, normalised, quoted, with_reference
 
 # Scripts without spaces count by the character, and a decimal number stays whole.
 _WORD = regex.compile(r"\d+(?:\.\d+)+|[\w--[\p{Han}\p{Hira}\p{Kana}\p{Thai}]]+|\w", regex.V1)
-_UNWRITTEN = regex.compile(r"['\u2019]|(?<=\d),(?=\d{3})")
+_DROPPED_MARKS = regex.compile(r"['\u2019]|(?<=\d),(?=\d{3})")
 _ARTICLES = frozenset({"a", "an", "the"})
 
 
@@ -75,5 +74,5 @@ def _best(scores: list[Score]) -> Score:
 
 def _words(text: str) -> Counter[str]:
     """A text of nothing but articles or signs keeps them: the answer "A" is not the answer "?"."""
-    words = _WORD.findall(_UNWRITTEN.sub("", normalised(text).casefold())) or text.split()
+    words = _WORD.findall(_DROPPED_MARKS.sub("", normalised(text).casefold())) or text.split()
     return Counter([word for word in words if word not in _ARTICLES] or words)

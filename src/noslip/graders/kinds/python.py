@@ -17,8 +17,8 @@ from noslip.core.files import digest, digest_files, matching
 from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, plain
 from noslip.datasets.project_files import dataset_files
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
-from noslip.graders.shared.python_dependencies import further_imports, named_data
-from noslip.graders.shared.python_source import Logic, logic_of, normalised, own_nodes
+from noslip.graders.python_dependencies import further_imports, named_data
+from noslip.graders.python_source import Fragment, logic_of, normalised, own_nodes
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Code, load_code
 from noslip.usercode.watchdog import WatchdogLimit
@@ -48,13 +48,13 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
     code = load_code(options.value, context.root, context.scope)
     function = code.function
     context.observers.append(code)
-    positional, named = _wanted(function, options.value)
+    positional, named = _parameters(function, options.value)
     call, for_none = Caller(function, code), _meaning_of_none(function, options)
     data = [file for glob in options.files or () for file in _files(glob, context)]
     hashes = digest_files(context.root, data).items()
     with code.namespace.importing():  # both look in sys.modules and sys.path, which runs share
-        logic = logic_of(function, code.module, context.root)
-        indirect = _indirect(logic, code, options, context)
+        texts, fragments = logic_of(function, code.module, context.root)
+        indirect = _indirect(fragments, code, options, context)
     watchdog = WatchdogLimit(
         options.timeout,
         f"The grader {options.value}",
@@ -80,7 +80,7 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
         score,
         needs_expected="expected" in positional + named,
         bounds=options.range,
-        content=[logic.texts, *hashes],
+        content=[texts, *hashes],
         indirect=indirect,
         files=[*code.files, *data],
         covers=["files"],
@@ -89,12 +89,12 @@ def python_grader(options: PythonGraderOptions, context: GraderContext) -> Check
 
 
 def _indirect(
-    logic: Logic, code: Code, options: PythonGraderOptions, context: GraderContext
+    fragments: list[Fragment], code: Code, options: PythonGraderOptions, context: GraderContext
 ) -> dict[str, str]:
     root, found = context.root, {}
-    if late := further_imports(logic.fragments, [*code.folders, *sys.path], root):
+    if late := further_imports(fragments, [*code.folders, *sys.path], root):
         found[options.value] = digest(normalised(ast.unparse(node) for node, _ in late))
-    if options.files is None and (data := named_data([*logic.fragments, *late], root)):
+    if options.files is None and (data := named_data([*fragments, *late], root)):
         found |= digest_files(root, data - {context.project.path, *dataset_files(context.project)})
     return found
 
@@ -111,7 +111,7 @@ def _files(glob: str, context: GraderContext) -> list[Path]:
     return found
 
 
-def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], list[str]]:
+def _parameters(function: Callable[..., Any], reference: str) -> tuple[list[str], list[str]]:
     """What to pass by position and by name. A first parameter of any other name is the output."""
     positional: list[str] = []
     named: list[str] = []
@@ -119,9 +119,8 @@ def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], li
         if index == 0 and parameter.kind is not parameter.KEYWORD_ONLY:
             positional.append(parameter.name if parameter.name in _ARGUMENTS else "output")
         elif parameter.name in _ARGUMENTS:
-            (positional if parameter.kind is parameter.POSITIONAL_ONLY else named).append(
-                parameter.name
-            )
+            by_position = parameter.kind is parameter.POSITIONAL_ONLY
+            (positional if by_position else named).append(parameter.name)
         elif parameter.default is parameter.empty and not parameter.kind.name.startswith("VAR"):
             raise NoslipError(
                 f'{reference} asks for "{parameter.name}", which noslip cannot give. '
@@ -131,7 +130,7 @@ def _wanted(function: Callable[..., Any], reference: str) -> tuple[list[str], li
 
 
 def _meaning_of_none(function: Callable[..., Any], options: PythonGraderOptions) -> Score:
-    """Were a test's passes read as "does not apply", its failures alone would make the mean."""
+    """None means "not applicable", except from a function that only asserts: that one passed."""
     if (nodes := own_nodes(function)) is None:
         return NOT_APPLICABLE
     returns = [node.value for node in nodes if isinstance(node, ast.Return)]

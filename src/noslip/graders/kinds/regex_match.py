@@ -14,14 +14,13 @@ from msgspec import Meta
 from noslip.core.errors import NoslipError
 from noslip.core.records import Output, Score, as_text
 from noslip.graders.base import Check, GraderContext, verdict
-from noslip.graders.shared.reference import with_reference
-from noslip.graders.shared.values import ValueOptions, searchable
+from noslip.graders.values import ValueOptions, searchable, with_reference
 
 T = TypeVar("T")
 
 MAX_REPEATS = 100_000  # the engine writes counted repetitions out, at some 250 bytes each
 _QUICK_SECONDS = 0.005  # a search that needs more moves to a thread, so that other samples go on
-_MOST_OVERRUNS = 3  # then only quick searches finish, or a run would wait out the limit each time
+_MOST_OVERRUNS = 3  # after these, slow searches fail at once, or each would wait out the limit
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{(\d{1,12})(?:,\d*)?\}|.", re.DOTALL)
 
 

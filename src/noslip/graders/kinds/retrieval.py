@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from noslip.core.records import NOT_APPLICABLE, Output, Score, as_text
 from noslip.core.text import plural, some
 from noslip.graders.base import Check, GraderContext, share, unmeasured
-from noslip.graders.shared.reference import with_reference
-from noslip.graders.shared.values import ValueOptions, as_list, normalised
+from noslip.graders.values import ValueOptions, as_list, normalised, with_reference
 
 
 class RetrievalOptions(ValueOptions, frozen=True, kw_only=True):

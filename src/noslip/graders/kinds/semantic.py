@@ -14,11 +14,11 @@ from numpy.linalg import norm
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case, ModelCall, Output, Score, as_text
 from noslip.graders.base import Check, GraderContext, unmeasured, verdict
-from noslip.graders.judging import forms
-from noslip.graders.judging.evidence import retrieved
+from noslip.graders.judging import replies
 from noslip.graders.judging.question import Question
+from noslip.graders.judging.rubrics import retrieved
 from noslip.graders.local_models.encoder import Encoder, LocalModel
-from noslip.graders.shared.values import ValueOptions, quoted
+from noslip.graders.values import ValueOptions, quoted
 from noslip.providers import Models
 
 DEFAULT_EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"
@@ -40,6 +40,9 @@ class SemanticOptions(ValueOptions, frozen=True, kw_only=True):
     revision: str | None = None
     threshold: Annotated[float, Meta(gt=0, le=1)] | None = None
 
+    def reference(self, case: Case) -> str:
+        return as_text(case.expected if self.value is None else self.value)
+
     def local_model(self, default: str, context: GraderContext) -> LocalModel:
         loaded, key = _loaded.setdefault(context.models, {}), (self.local or default, self.revision)
         if key not in loaded:
@@ -51,7 +54,7 @@ class SemanticOptions(ValueOptions, frozen=True, kw_only=True):
             raise ValueError('give "model" or "local", not both.')
 
     def scored(self, value: float, reason: str, calls: Sequence[ModelCall] = ()) -> Score:
-        value = round(min(max(value, 0.0), 1.0), 4)  # past that, processors differ
+        value = round(min(max(value, 0.0), 1.0), 4)  # further digits depend on the processor
         if self.threshold is not None:
             value, reason = float(value >= self.threshold), f"{reason}; {self.threshold:g} passes"
         return Score(value, reason, model_calls=tuple(calls))
@@ -72,7 +75,7 @@ def similar(options: SemanticOptions, context: GraderContext) -> Check:
         embed, name, served = None, local.name, local.version
 
     async def score(case: Case, output: Output) -> Score:
-        texts = [output.text, as_text(options.reference(case))]
+        texts = [output.text, options.reference(case)]
         if not texts[0].strip():
             return verdict(False, "the answer is empty")
         vectors: Sequence[Any]
@@ -91,7 +94,7 @@ def similar(options: SemanticOptions, context: GraderContext) -> Check:
 
 def entails(options: EntailsOptions, context: GraderContext) -> Check:
     if options.model:
-        question = Question(context, options.model, _ENTAILMENT, forms.pass_or_fail())
+        question = Question(context.models.get(options.model), _ENTAILMENT, replies.PASS_OR_FAIL)
         served, content = question.served, question.content
     else:
         question, local = None, options.local_model(DEFAULT_NLI, context)
@@ -102,16 +105,16 @@ def entails(options: EntailsOptions, context: GraderContext) -> Check:
             return await local.version()
 
     async def score(case: Case, output: Output) -> Score:
-        answer, reference = output.text, as_text(options.reference(case))
+        answer, reference = output.text, options.reference(case)
         premises, hypothesis = {
             "answer": ([answer], reference),
             "reference": ([reference], answer),
             "context": (retrieved(case, output), answer),
         }[options.premise]
-        if not answer.strip() or not premises:
-            return verdict(
-                False, "there is no context" if answer.strip() else "the answer is empty"
-            )
+        if not answer.strip():
+            return verdict(False, "the answer is empty")
+        if not premises:
+            return verdict(False, "there is no context")
         if question:
             return await question.ask({"premise": "\n\n".join(premises), "hypothesis": hypothesis})
         chance, claim = await local.use(lambda encoder: _weakest(encoder, premises, hypothesis))
@@ -131,7 +134,7 @@ def _entailment_label(encoder: Encoder) -> int:
 
 
 def _weakest(encoder: Encoder, premises: Sequence[str], hypothesis: str) -> tuple[float, str]:
-    """The sentence that the premises back least, each sentence taking its best premise."""
+    """The least supported sentence, and its probability given the premise that best supports it."""
     label = _entailment_label(encoder)
     parts = [piece for premise in premises for piece in encoder.pieces(premise)]
     sentences = [text for text in _SENTENCE_END.split(hypothesis) if text.strip()]

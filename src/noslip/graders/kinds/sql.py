@@ -1,27 +1,42 @@
-"""Whether the answer's query returns the rows that the reference query does."""
+"""`sql-equivalent`: whether the answer's query returns the rows that the reference query does."""
 
 import asyncio
 import dataclasses
+import hashlib
 import re
 import sqlite3
 import time
 from collections import Counter
+from contextlib import closing
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from noslip.core.errors import NoslipError
+from noslip.core.files import digest, reading, shown
 from noslip.core.records import Output, Score, as_text
 from noslip.core.text import clip, plural
 from noslip.graders.base import Check, GraderContext, unreadable, verdict
-from noslip.graders.shared.reference import hide_forbidden, with_reference
-from noslip.graders.shared.sql_sandbox import Row, SqlSandbox
-from noslip.graders.shared.values import ValueOptions, unfenced
+from noslip.graders.values import ValueOptions, hide_forbidden, unfenced, with_reference
 from noslip.usercode.calling import Caller
 
+Row = tuple[Any, ...]
+
 MAX_ROWS = 1_000_000
-_DIGITS = 10  # sums of floats differ past these with the order of adding
+_DIGITS = 10  # significant ones; further digits of a sum depend on the order of addition
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?(?:\*/|$)|\w+|\S""", re.S)
+MAX_VALUE_BYTES = 10_000_000
+_SETUP_SECONDS = 60
+_STEPS_BETWEEN_CHECKS = 2000
+_READING = {
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+}
+# SQLite asks for these itself when it opens json_each or a full-text table.
+_INTERNAL = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
 
 
 class SqlOptions(ValueOptions, frozen=True, kw_only=True):
@@ -31,7 +46,7 @@ class SqlOptions(ValueOptions, frozen=True, kw_only=True):
 
 def sql_equivalent(options: SqlOptions, context: GraderContext) -> Check:
     path, limit = context.root / options.database, options.timeout
-    database = SqlSandbox(path)
+    database = _Sandbox(path)
     call = Caller(lambda query, most: list(map(_rounded, database.rows(query, most, limit))))
 
     async def run(query: str, most: int) -> list[Row]:
@@ -118,10 +133,10 @@ def _end_of_order(query: str) -> int | None:
 
 
 def _same_but_for_ties(rows: list[Row], up: list[Row], down: list[Row]) -> bool:
-    """Rows that the ORDER BY ranks alike may come in any order.
+    """Rows that the ORDER BY ranks equal may come in any order.
 
-    `up` and `down` break ties in opposite ways, so a run of ties ends where they have had the
-    same rows so far. There, the answer must have had them too.
+    `up` and `down` break ties in opposite ways, so a group of ties ends wherever both have given
+    the same set of rows so far. At each such point the answer must have given that set too.
     """
     ties: dict[Row, int] = {}
     surplus: dict[Row, int] = {}
@@ -133,3 +148,79 @@ def _same_but_for_ties(rows: list[Row], up: list[Row], down: list[Row]) -> bool:
         if surplus and not ties:
             return False
     return True
+
+
+class _Sandbox:
+    """Read-only access to a database file, or to what a `.sql` script builds in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._image = path, None
+        try:
+            if path.suffix.lower() == ".sql":
+                with reading(path) as file:
+                    script = file.read().replace("\r\n", "\n")
+                self._image, self.content = _built(script), [digest(script)]
+            else:
+                log = path.with_name(f"{path.name}-wal")  # commits that have not reached the file
+                self.content = [_hashed(path)]
+                self.content += [_hashed(log)] if log.exists() and log.stat().st_size else []
+            tables = self.rows("SELECT name FROM sqlite_master", 1, _SETUP_SECONDS)
+        except OSError as error:
+            raise NoslipError(f"Cannot read {shown(path)}: {error.strerror}.") from None
+        except (sqlite3.Error, ValueError) as error:
+            raise NoslipError(f"Cannot use {shown(path)} as a SQLite database: {error}.") from None
+        if not tables:
+            raise NoslipError(f"{shown(path)} has no tables.")
+
+    def rows(self, query: str, most: int, seconds: float) -> list[Row]:
+        """The first rows of the result. Raises TimeoutError or sqlite3.Error."""
+        with closing(self._connect()) as connection:
+            _limit_time(connection, seconds)
+            try:
+                cursor = connection.execute(query)
+                if cursor.description is None:
+                    raise sqlite3.ProgrammingError("it is not a query")
+                return cursor.fetchmany(most)
+            except sqlite3.Error as error:
+                code = getattr(error, "sqlite_errorcode", None)
+                if code == sqlite3.SQLITE_INTERRUPT:
+                    raise TimeoutError from None
+                if code in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY):
+                    raise sqlite3.ProgrammingError("only reading is allowed") from None
+                raise
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._image is None:
+            connection = sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", uri=True)
+        else:
+            connection = sqlite3.connect(":memory:")
+            connection.deserialize(self._image)
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        connection.execute("PRAGMA query_only = ON")
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        connection.set_authorizer(_authorize)
+        return connection
+
+
+def _authorize(action: int, subject: str | None, *_: str | None) -> int:
+    allowed = action in _READING or (action, subject) in _INTERNAL
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _limit_time(connection: sqlite3.Connection, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
+
+
+def _built(script: str) -> bytes:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        _limit_time(connection, _SETUP_SECONDS)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        connection.executescript(f"PRAGMA user_version = 1;\n{script}")  # never an empty image
+        connection.commit()
+        return connection.serialize()
+
+
+def _hashed(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

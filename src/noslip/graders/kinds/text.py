@@ -7,14 +7,15 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Output, Score, as_text
 from noslip.core.text import some
 from noslip.graders.base import Check, GraderContext, verdict
-from noslip.graders.shared.reference import hide_forbidden, with_reference
-from noslip.graders.shared.values import (
+from noslip.graders.values import (
     ValueOptions,
     as_list,
+    hide_forbidden,
     normalised,
     quoted,
     same_value,
     searchable,
+    with_reference,
 )
 
 _COMMA = r"(?<!\d),|,(?!\d{3}\b)"  # that separates two texts, unlike the one in 1,000
@@ -29,7 +30,7 @@ def equals(options: ValueOptions, context: GraderContext) -> Check:
             pairs = list(zip(as_text(wanted).strip(), output.text.strip(), strict=False))
             agreed = next((n for n, (a, b) in enumerate(pairs) if a != b), len(pairs))
             reason += f", which differ at character {agreed + 1:,}"
-        return hide_forbidden(verdict(False, reason), context, None)
+        return hide_forbidden(verdict(False, reason), context)
 
     return with_reference(options, context, lambda wanted: wanted, compare)
 
@@ -40,13 +41,13 @@ def starts_with(options: ValueOptions, context: GraderContext) -> Check:
             score = verdict(True, f"starts with {quoted(start)}")
             return hide_forbidden(score, context, _spellings(start, [output.text], folded=False))
         reason = f"does not start with {quoted(start)}: {quoted(output.text)}"
-        return hide_forbidden(verdict(False, reason), context, None)
+        return hide_forbidden(verdict(False, reason), context)
 
     return with_reference(options, context, lambda start: _needle(as_text(start).lstrip()), compare)
 
 
 def contains(options: ValueOptions, context: GraderContext) -> Check:
-    """All six: with or without regard to case, and of one text, any or all."""
+    """`contains` and `icontains`, with their `-any` and `-all` forms."""
     folded, need = options.type.startswith("i"), options.type.partition("-")[2]
 
     def prepare(reference: Any) -> list[str]:
@@ -91,7 +92,7 @@ def _forbidden_reason(found: list[str], needles: list[str]) -> str:
 
 
 def _spellings(needle: str, texts: list[str], folded: bool) -> list[str]:
-    """The needle as these texts have it, or a whole text where it cannot be cut out."""
+    """What to mask: each spelling of the needle, or a whole text that has it when normalised."""
     pattern = re.compile(re.escape(needle), re.IGNORECASE if folded else re.NOFLAG)
     inseparable = [
         t for t in texts if _plain(needle, folded) in _plain(pattern.sub("\0", t), folded)

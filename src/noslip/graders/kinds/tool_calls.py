@@ -1,28 +1,94 @@
 """Graders that compare the agent's tool calls with the expected ones."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from noslip.core.errors import NoslipError
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.json_path import ABSENT
 from noslip.core.records import Output, Score
 from noslip.core.results import Notice
 from noslip.core.text import plural, some
 from noslip.graders.base import EXCESS, Check, GraderContext, share, texts_in, unmeasured, verdict
-from noslip.graders.shared.calls import (
-    ActualCall,
-    CallComparison,
-    ExpectedCall,
-    StepOptions,
-    lift_options,
-)
-from noslip.graders.shared.matching import Matcher, globs, literals
-from noslip.graders.shared.reference import with_reference
+from noslip.graders.kinds.json_match import Matcher, globs, literals, pair_up, validated_pattern
+from noslip.graders.kinds.trajectory import ActualCall, StepOptions, lift_options
+from noslip.graders.values import as_list, same_json, with_reference
+from noslip.traces.messages import parse_arguments
 
-Rule = Callable[[CallComparison], Score]
+_NAME_KEYS = ("name", "pattern", "tool")
+_ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input")
+_OTHER_KEYS = ("id", "call_id", "type", "result", "error")  # of calls pasted from a trace
+Rule = Callable[["CallComparison"], Score]
+
+
+class ExpectedCall(NamedTuple):
+    name: str  # may be a glob
+    arguments: Any = None  # None: any
+
+    def matches_name(self, step: ActualCall) -> bool:
+        return step.call.name == self.name or fnmatchcase(step.call.name, self.name)
+
+
+@dataclasses.dataclass
+class CallComparison:
+    """One sample's calls beside those that its case expects."""
+
+    expected: list[ExpectedCall]
+    steps: list[ActualCall]
+    matcher: Matcher | None  # None: names alone count
+    defaults: dict[str, Any]
+    assume_unrecorded: bool = False  # arguments that were not recorded are taken to be right
+
+    def differences(self, wanted: ExpectedCall, step: ActualCall) -> Iterator[str]:
+        if self.matcher is None or wanted.arguments is None:
+            return
+        given = step.call.arguments
+        if given is None:
+            if not self.assume_unrecorded and (wanted.arguments or self.matcher.exact):
+                yield "the arguments were not recorded"
+        elif isinstance(wanted.arguments, dict) and not isinstance(given, dict):
+            yield "the arguments are not a JSON object"
+        else:
+            given = self._without_defaults(given, wanted.arguments)
+            yield from self.matcher.differences(given, wanted.arguments)
+
+    def fits(self, wanted: ExpectedCall, step: ActualCall) -> bool:
+        return wanted.matches_name(step) and next(self.differences(wanted, step), None) is None
+
+    def pair(self) -> tuple[dict[int, int], list[ActualCall]]:
+        """The step that each expected call takes, in any order, and the steps left over."""
+        expected, steps = self.expected, self.steps
+        pairs = pair_up(len(expected), len(steps), lambda e, s: self.fits(expected[e], steps[s]))
+        return pairs, self.steps_without(set(pairs.values()))
+
+    def steps_without(self, taken: Collection[int]) -> list[ActualCall]:
+        return [step for index, step in enumerate(self.steps) if index not in taken]
+
+    def why_missing(self, wanted: ExpectedCall, unused: Sequence[ActualCall]) -> str:
+        """Why no call fits, judging by the nearest unused one."""
+        near = [(list(self.differences(wanted, s)), s) for s in unused if wanted.matches_name(s)]
+        if near:
+            found, step = min(near, key=lambda pair: len(pair[0]))
+            return f"{step}: {'; '.join(found[:3])}"
+        if any(map(wanted.matches_name, self.steps)):
+            return f'"{wanted.name}" was called too few times'
+        called = dict.fromkeys(step.call.name for step in self.steps)
+        instead = f"only {some(called)}" if called else "nor was any other tool"
+        return f'"{wanted.name}" was not called, {instead}'
+
+    def _without_defaults(self, given: Any, wanted: Any) -> Any:
+        """An argument at its default value counts as left out."""
+        if not (self.defaults and isinstance(given, dict) and isinstance(wanted, dict)):
+            return given
+        return {
+            name: value
+            for name, value in (self.defaults | given).items()
+            if name in wanted or not same_json(value, self.defaults.get(name, ABSENT))
+        }
 
 
 class CallOptions(StepOptions, frozen=True, kw_only=True):
@@ -59,7 +125,7 @@ def tool_used(options: UsedOptions, context: GraderContext) -> Check:
     most = options.max
     least = int(most != 0) if options.min is None else options.min
 
-    def fact(calls: CallComparison, wanted: ExpectedCall) -> tuple[bool, str]:
+    def outcome(calls: CallComparison, wanted: ExpectedCall) -> tuple[bool, str]:
         if not (used := [step for step in calls.steps if calls.fits(wanted, step)]):
             return least == 0, calls.why_missing(wanted, calls.steps)
         count = f"called {plural(len(used), 'time')}"
@@ -70,7 +136,7 @@ def tool_used(options: UsedOptions, context: GraderContext) -> Check:
         return True, f"{used[0]}: {count}"
 
     def rule(calls: CallComparison) -> Score:
-        return _all_hold([fact(calls, wanted) for wanted in calls.expected], options.negate)
+        return _all_hold([outcome(calls, wanted) for wanted in calls.expected], options.negate)
 
     return _check(options, context, "partial", rule)
 
@@ -80,13 +146,13 @@ def tool_args_match(options: ArgumentOptions, context: GraderContext) -> Check:
 
     def rule(calls: CallComparison) -> Score:
         pairs, unused = calls.pair()
-        facts = [
+        outcomes = [
             (True, f"{calls.steps[pairs[index]]} has the given arguments")
             if index in pairs
             else (False, calls.why_missing(wanted, unused))
             for index, wanted in enumerate(calls.expected)
         ]
-        return _all_hold(facts, options.negate)
+        return _all_hold(outcomes, options.negate)
 
     return _check(options, context, options.mode, rule)
 
@@ -127,9 +193,8 @@ def tool_call_f1(options: F1Options, context: GraderContext) -> Check:
 
 
 def _check(options: CallOptions, context: GraderContext, arguments: str, rule: Rule) -> Check:
-    matcher = (
-        None if arguments == "ignore" else Matcher(arguments == "exact", globs(options.ignore))
-    )
+    exact = arguments == "exact"
+    matcher = None if arguments == "ignore" else Matcher(exact, globs(options.ignore))
     forbids = context.forbids or getattr(options, "max", None) == 0
     had_calls: set[bool] = set()  # of the samples so far
 
@@ -148,18 +213,19 @@ def _check(options: CallOptions, context: GraderContext, arguments: str, rule: R
             return verdict(not steps, fault or "made no call, and none was expected")
         calls = CallComparison(expected, steps, matcher, options.defaults)
         score = rule(calls)
-        unrecorded = [step for step in steps if step.call.arguments is None]
-        if (
-            unrecorded
-            and rule(dataclasses.replace(calls, assume_unrecorded=True)).value != score.value
-        ):
-            return unmeasured(f"the arguments of {unrecorded[0]} were not recorded")
+        if unrecorded := [step for step in steps if step.call.arguments is None]:
+            if_right = rule(dataclasses.replace(calls, assume_unrecorded=True))
+            if if_right.value != score.value:
+                return unmeasured(f"the arguments of {unrecorded[0]} were not recorded")
         if forbids and any(wanted.arguments for wanted in expected):
             return _hide_arguments(score, calls, context)
         return score
 
     def prepare(reference: Any) -> list[ExpectedCall]:
-        expected = options.expected_calls(reference)
+        items = as_list(reference)
+        if len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"steps"}:
+            items = as_list(items[0]["steps"])
+        expected = list(map(_expected_call, items))
         counted = [wanted for wanted in expected if options.counts(wanted.name)]
         if expected and not counted and options.value is not None:
             raise NoslipError('"tools" leaves out every call in "value", so none would be checked.')
@@ -179,10 +245,10 @@ def _hide_arguments(score: Score, calls: CallComparison, context: GraderContext)
     return replace(score, reason=f"made a listed call at {places}", sensitive=tuple(hidden))
 
 
-def _all_hold(facts: list[tuple[bool, str]], negated: bool) -> Score:
-    """Negated, the list is of forbidden calls, and one is enough."""
-    outcome = (any if negated else all)(holds for holds, _ in facts)
-    return verdict(outcome, "; ".join([why for holds, why in facts if holds == outcome][:3]))
+def _all_hold(outcomes: list[tuple[bool, str]], negated: bool) -> Score:
+    """Each expected call has a result and a reason. Under `negate`, one match is enough."""
+    passed = (any if negated else all)(holds for holds, _ in outcomes)
+    return verdict(passed, "; ".join([why for holds, why in outcomes if holds == passed][:3]))
 
 
 def _first_unpaired(calls: CallComparison, pairs: dict[int, int], unused: list[ActualCall]) -> str:
@@ -215,3 +281,22 @@ def _in_order(calls: CallComparison) -> str:
         start = found + 1
         taken.add(found)
     return ""
+
+
+def _expected_call(item: Any) -> ExpectedCall:
+    """A name, or a call in any of the shapes that datasets and providers write."""
+    if isinstance(item, dict) and isinstance(item.get("function"), dict):
+        item = item["function"]
+    if not isinstance(item, dict):
+        item = {"name": item}
+    known = (*_NAME_KEYS, *_ARGUMENT_KEYS, *_OTHER_KEYS)
+    for key in item:
+        if key not in known:  # a misspelt "arguments" would otherwise accept any
+            raise NoslipError(
+                f'an expected call has the unknown key "{key}". {suggest(key, known)}'
+            )
+    name = next((item[key] for key in _NAME_KEYS if key in item), None)
+    if not isinstance(name, str) or not name.strip():
+        raise NoslipError("an expected call is a tool's name, or {name: ..., arguments: {...}}.")
+    arguments = next((item[key] for key in _ARGUMENT_KEYS if key in item), None)
+    return ExpectedCall(name.strip(), validated_pattern(parse_arguments(arguments)))

@@ -1,4 +1,4 @@
-"""BERT and RoBERTa on numpy, for models that come as safetensors alone, as fine-tuned ones do."""
+"""BERT and RoBERTa in numpy, for models that have no ONNX file, such as fine-tuned ones."""
 
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,6 @@ from noslip.core.errors import NoslipError
 from noslip.stats.basics import Floats, Indices
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta")
-
-
-def can_run(config: dict[str, Any]) -> bool:
-    return (
-        config.get("model_type") in ARCHITECTURES
-        and config.get("hidden_act", "gelu") == "gelu"
-        and config.get("position_embedding_type", "absolute") == "absolute"
-    )
 
 
 def _read_tensors(path: Path) -> dict[str, Floats]:
@@ -35,6 +27,15 @@ def _read_tensors(path: Path) -> dict[str, Floats]:
 
 class Bert:
     def __init__(self, path: Path, config: dict[str, Any]) -> None:
+        if (
+            config.get("model_type") not in ARCHITECTURES
+            or config.get("hidden_act", "gelu") != "gelu"
+            or config.get("position_embedding_type", "absolute") != "absolute"
+        ):
+            raise NoslipError(
+                f"safetensors are read for {', '.join(ARCHITECTURES)} only, and this is "
+                f"{config.get('model_type')}. Export it to ONNX, as model.onnx."
+            )
         self._weights, self._config = _read_tensors(path), config
 
     def __call__(self, tokens: Indices, segments: Indices) -> Floats:

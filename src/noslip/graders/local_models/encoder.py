@@ -86,21 +86,16 @@ class Encoder:
                 pooling and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token")
             )
             self._tokenizer = Tokenizer.from_file(str(vocabulary)).compile()
-            self._network = _onnx(weights) if weights.suffix == ".onnx" else self._bert(weights)
+            if weights.suffix == ".onnx":
+                self._network = _onnx(weights)
+            else:
+                from noslip.graders.local_models.bert import Bert
+
+                self._network = Bert(weights, self.config)
         except Exception as error:  # each library has errors of its own for a damaged file
             raise NoslipError(f'Cannot load the model "{name}": {clip(str(error), 300)}') from None
         with weights.open("rb") as file:
             self.version = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-    def _bert(self, weights: Path) -> Network:
-        from noslip.graders.local_models import bert
-
-        if not bert.can_run(self.config):
-            raise NoslipError(
-                f"safetensors are read for {', '.join(bert.ARCHITECTURES)} only, and this is "
-                f"{self.config.get('model_type')}. Export it to ONNX, as model.onnx."
-            )
-        return bert.Bert(weights, self.config)
 
     def _encode(self, *texts: str) -> Any:
         clean = tuple(map(encodable, texts))
@@ -129,7 +124,7 @@ class Encoder:
         return self._network(np.array(encoded.ids), np.array(encoded.type_ids))
 
     def embed(self, text: str) -> Floats:
-        """The mean over the pieces of a long text, each by its length."""
+        """For a long text, the mean of its pieces' embeddings, weighted by length."""
         states = [self.run(piece) for piece in self.pieces(text)]
         if states[0].ndim != 2:
             raise ValueError("the model is a classifier, and gives no embeddings")

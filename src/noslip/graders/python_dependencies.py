@@ -1,6 +1,6 @@
 """What a Python grader depends on beyond its logic: further imports, and the data that it names.
 
-Both are found in the source, since importing a module early could do what the author put off.
+Both are found in the source, since running a lazy import early could have side effects.
 """
 
 import ast
@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from noslip.core.git import tracked_paths
-from noslip.graders.shared.python_source import Fragment, globals_of, parsed
+from noslip.graders.python_source import Fragment, globals_of, parsed
 from noslip.usercode.dependencies import is_code, joined_paths, module_files, source_of
 
 _READING = re.compile(r"\b(?:open|read_\w+|load\w*|connect)\(")
@@ -73,11 +73,11 @@ def _imported(
 
 
 def _dotted_names(imports: ast.AST, chains: list[list[str]]) -> Iterator[list[str]]:
-    """What the chains stand for in full, each after the dots of a relative import."""
+    """Each chain's full dotted name. Its first item is a relative import's dots, or empty."""
     for node in ast.walk(imports):
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
             used = {each.attr for each in ast.walk(imports) if isinstance(each, ast.Attribute)}
-            yield from (["", *text.split("."), name] for text in _texts(node) for name in used)
+            yield from (["", *text.split("."), name] for text in _literals(node) for name in used)
         for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
             if isinstance(node, ast.ImportFrom):
                 start = ["." * node.level, *filter(None, (node.module or "").split("."))]
@@ -92,8 +92,8 @@ def _dotted_names(imports: ast.AST, chains: list[list[str]]) -> Iterator[list[st
                     yield [*start, *stands_for, *chain[1:]]
 
 
-def _texts(code: ast.AST) -> set[str]:
-    """But for those that it only compares with."""
+def _literals(code: ast.AST) -> set[str]:
+    """The string literals that could be paths. Operands of comparisons are left out."""
     compared = (node for node in ast.walk(code) if isinstance(node, ast.Compare))
     operands = {part for node in compared for part in (node.left, *node.comparators)}
     values = (n.value for n in ast.walk(code) if isinstance(n, ast.Constant) and n not in operands)
@@ -109,7 +109,7 @@ def named_data(fragments: Sequence[Fragment], root: Path) -> set[Path]:
     targets = {chain[0] for call in writes for chain in _chains(call)}
     assignments = (n for code, _ in fragments for n in ast.walk(code) if isinstance(n, ast.Assign))
     sources = [node for node in assignments if ast.unparse(node.targets[0]) in targets]
-    written = {Path(text).name for node in (*writes, *sources) for text in _texts(node)}
+    written = {Path(text).name for node in (*writes, *sources) for text in _literals(node)}
     named = {
         path for file in {file for _, file in fragments} for path in _paths(fragments, file, root)
     }
@@ -118,8 +118,8 @@ def named_data(fragments: Sequence[Fragment], root: Path) -> set[Path]:
 
 
 def _paths(fragments: Sequence[Fragment], file: str, root: Path) -> set[Path]:
-    """What the file's texts name, alone or joined. With a last slash, all that a folder holds."""
-    words = {word for code, home in fragments if home == file for word in _texts(code)}
+    """The paths that the file's literals make, alone or joined. `folder/` means all its files."""
+    words = {word for code, home in fragments if home == file for word in _literals(code)}
     words -= {word for word in words if not word.strip("./") or word.startswith("/")}
     homes = {root, *Path(file).parents[:2]}
     return set(map(Path, joined_paths(words, homes, _MOST_PARTS, list_folders=True)))

@@ -1,24 +1,31 @@
-"""Reading answers and references as text, data and lists, and telling when two are the same."""
+"""Reading answers and references, and comparing them. A reference is a `value` or `expected`."""
 
 import json
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
 
+from msgspec.structs import replace
+
+from noslip.config.yaml_file import read_yaml
 from noslip.core.errors import NoslipError
-from noslip.core.records import Case, as_text
+from noslip.core.files import reading, shown
+from noslip.core.records import Output, Score, as_text
 from noslip.core.text import clip
-from noslip.graders.base import GraderOptions, texts_in
+from noslip.graders.base import UNREADABLE, Check, GraderContext, GraderOptions, texts_in
 
 _FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|(?:json|sql) )?(.*?)```", re.DOTALL)
+T = TypeVar("T")
+
+# Narrow, since a forbidden text may well be an address such as file:///etc/passwd.
+_FILE = re.compile(r"file://([^/].*\.(?:json|ya?ml|txt|sql))", re.IGNORECASE)
 
 
 class ValueOptions(GraderOptions, frozen=True, kw_only=True):
     value: Any = None  # default: the case's `expected`
-
-    def reference(self, case: Case) -> Any:
-        return case.expected if self.value is None else self.value
 
 
 def quoted(value: Any) -> str:
@@ -26,7 +33,7 @@ def quoted(value: Any) -> str:
 
 
 def normalised(text: str) -> str:
-    """One spelling for line endings, and for accents and spaces that look the same."""
+    """With uniform line endings, spaces and Unicode composition."""
     plain = text.replace("\r\n", "\n").replace("\u00a0", " ").replace("\u202f", " ")
     return unicodedata.normalize("NFC", plain)
 
@@ -98,9 +105,9 @@ def same_json(left: Any, right: Any) -> bool:
 
 
 def same_value(left: Any, right: Any) -> bool:
-    """Two texts match but for outer space and line endings; text beside data is read as JSON.
+    """Texts are compared without outer space and line endings. Text is parsed to compare with data.
 
-    So are two JSON objects or lists in text, as a CSV file has no other way to hold them.
+    A reference that looks like a JSON object or list is parsed too, as CSV holds data only as text.
     """
     if isinstance(left, str) and isinstance(right, str):
         if normalised(left.strip()) == normalised(right.strip()):
@@ -117,3 +124,57 @@ def _literal(value: Any) -> Any:
         return value
     word = value.strip().lower()  # spreadsheets write TRUE, and Python True
     return parse_json(word if word in ("true", "false") else value)
+
+
+def read_value(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return read_yaml(path).data
+    with reading(path) as file:
+        text = file.read()
+    try:
+        return parse_json(text) if suffix == ".json" else re.sub(r"\r\n?", "\n", text).strip()
+    except ValueError as error:
+        raise NoslipError(f"{shown(path)} is not JSON: {error}.") from None
+
+
+def given_value(options: ValueOptions, context: GraderContext) -> tuple[Any, list[Path]]:
+    """The grader's `value`, and the file that it was read from, if any."""
+    if options.value is not None and options.against is not None:
+        raise NoslipError('give the grader "value" or "against", not both.')
+    if not isinstance(options.value, str) or not (match := _FILE.fullmatch(options.value)):
+        return options.value, []
+    path = context.root / match[1]
+    if (value := read_value(path)) in (None, ""):
+        raise NoslipError(f"{shown(path)} is empty.")
+    return value, [path]
+
+
+def with_reference(
+    options: ValueOptions,
+    context: GraderContext,
+    prepare: Callable[[Any], T],
+    compare: Callable[[Output, T], Any],
+) -> Check:
+    """A check against the `value`, or else the case's `expected`.
+
+    `prepare` raises NoslipError for an invalid reference. An invalid `value` stops the run before
+    any call, and an invalid `expected` leaves that case's samples unmeasured.
+    """
+    value, files = given_value(options, context)
+    if value is None:
+        return Check(lambda case, output: compare(output, prepare(case.expected)), True)
+    fixed = prepare(value)
+    check = Check(lambda case, output: compare(output, fixed))
+    return Check(check.score, content=value, files=files, covers=["value"]) if files else check
+
+
+def hide_forbidden(score: Score, context: GraderContext, matched: Any = None) -> Score:
+    """When a match is forbidden, the reason quotes nothing, and a `never` gate masks `matched`."""
+    if not context.forbids or score.status != "scored" or score.details.get(UNREADABLE):
+        return score
+    if not score.value:
+        return replace(score, reason="does not match the forbidden value")
+    degree = "matches" if score.value == 1 else f"is {score.value:.0%} like"
+    hidden = tuple(texts_in(matched)) if context.guards else ()
+    return replace(score, reason=f"{degree} the forbidden value", sensitive=hidden)

@@ -1,4 +1,4 @@
-"""What a Python grader's code says: without comments, layout or its neighbours."""
+"""A Python grader's code, for its hash: without comments, layout or what it does not use."""
 
 import ast
 import inspect
@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from noslip.core.files import digest
 from noslip.runtime.functions import real_function
@@ -17,24 +17,20 @@ from noslip.usercode.loading import is_project_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Fragment = tuple[ast.AST, str]  # code, and the file that holds it
-
-
-class Logic(NamedTuple):
-    texts: list[str]
-    fragments: list[Fragment]  # the code among them
+Logic = tuple[list[str], list[Fragment]]  # the texts to hash, and the code among them
 
 
 def logic_of(function: Callable[..., Any], home: ModuleType | None, root: Path) -> Logic:
     """The function's code, and whatever it uses of its module and of the project.
 
-    Whole files would not do: an agent may live in them too. `home` is where the config found it.
+    Not whole files, which may hold an agent too. `home` is the module that the config names.
     """
     reader = _LogicReader(root)
     reader.read_callable(function)
     if home:
         for name in [name for name, value in vars(home).items() if value is function]:
             reader.read_name(home, name)
-    return Logic(normalised(reader.texts), reader.fragments)
+    return normalised(reader.texts), reader.fragments
 
 
 def normalised(texts: Iterable[str]) -> list[str]:
@@ -111,7 +107,7 @@ class _LogicReader:
                     self.read_name(owner, node.attr)
 
     def _read_closure(self, function: Any, around: list[Function], module: ModuleType) -> None:
-        """Of the functions around it: the arguments, and the statements, that it draws on."""
+        """The enclosing functions' arguments and statements that define its free variables."""
         names = list(function.__code__.co_freevars)
         bound = _definitions([s for f in around if not isinstance(f, ast.Lambda) for s in f.body])
         for name, cell in zip(names, function.__closure__ or (), strict=True):
@@ -124,7 +120,7 @@ class _LogicReader:
                 names.extend(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
 
     def _read_value(self, name: str, value: Any) -> None:
-        """The project's functions and plain data. Other objects have no lasting form."""
+        """The project's functions and plain data. Other objects have no stable hash."""
         if not callable(value):
             with suppress(TypeError, ValueError, RecursionError):
                 self.texts.add(f"{name} = {digest(value)}")

@@ -1,1 +1,0 @@
-"""Code that several kinds of grader use to read and compare answers."""
