@@ -30,7 +30,7 @@ from noslip.core.results import (
 from noslip.curation.add import Addition
 from noslip.curation.check import DatasetFinding, Review, SliceCoverage
 from noslip.curation.diff import Change, Difference
-from noslip.curation.importing.import_result import ImportResult
+from noslip.curation.importing import ImportResult
 from noslip.curation.split import Split
 from noslip.datasets.row import Row
 from noslip.planning.planner import Reach, Spending, SuitePlan, TierPlan

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from noslip.core.records import Case
 from noslip.curation.add import add
 from noslip.curation.target import of_file
-from noslip.datasets.canonical import canonical
-from noslip.datasets.editing.edit import Edit
+from noslip.datasets.cases import canonical
+from noslip.datasets.editing import Edit
 from noslip.datasets.editing.files import edited
 from noslip.store.canary import database_path, open_store, queued_cases
 from support.case_files import SUFFIXES, load, ruler, write_cases, write_workbook
@@ -123,6 +123,21 @@ def test_diff_between_formats_and_revisions(project):
     for sides in (["HEAD~1"], ["HEAD~1", "HEAD"], ["HEAD~1:golden.xlsx", "new.jsonl"]):
         assert project.cli("dataset", "diff", *sides).text.split(":")[1:] == between.split(":")[1:]
     assert "neither a file nor a git revision" in project.cli("dataset", "diff", "nowhere").text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"id,input\na,one\na,two\n", 'HEAD:cases.csv, line 3: the id "a" is already used'),
+        (b"id,input\na,caf\xe9\n", "HEAD:cases.csv is not UTF-8 text"),
+    ],
+)
+def test_diff_names_a_faulty_old_file_by_its_revision(project, content, message):
+    project.write("cases.csv", content)
+    project.commit()
+    project.write("cases.csv", "id,input\na,one\n")
+    done = project.cli("dataset", "diff", "cases.csv")
+    assert done.code == 2 and message in done.text
 
 
 def held_out(path):

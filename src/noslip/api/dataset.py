@@ -17,8 +17,8 @@ from noslip.curation import add as adding
 from noslip.curation import diff as diffing
 from noslip.curation import sources, target
 from noslip.curation.check import Review, review
-from noslip.curation.importing import import_dataset
-from noslip.curation.importing.import_result import ImportResult
+from noslip.curation.importing import ImportResult
+from noslip.curation.importing.convert import import_dataset
 from noslip.curation.split import Split
 from noslip.curation.split import split as split_dataset
 from noslip.datasets.cases import Columns

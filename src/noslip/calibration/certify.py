@@ -1,6 +1,6 @@
 """Running each judge on its labelled answers, and recording the result as a certificate."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,7 +36,7 @@ def calibrate_verdicts(path: Path, versus: str | None, required: Requirement | N
         findings = _compared(findings, ratings, versus, read_verdicts(path, versus))
     if required is None:
         return findings
-    if shortfall := required.shortfall(*_figures(findings)):
+    if shortfall := required.shortfall(*_gated_figures(findings)):
         return replace(findings, verdict="rejected", reason=f"{shortfall}.")
     return replace(findings, reason="it meets the bar.")
 
@@ -45,7 +45,7 @@ def calibrate_verdicts(path: Path, versus: str | None, required: Requirement | N
 class _Candidate:
     context: GraderContext
     judge: Grader  # without its requirement, which it has yet to meet
-    versus_judge: Grader | None
+    rival: Grader | None  # the same judge on the model that --versus names
     required: Requirement
     labelled: list[LabelledAnswer]
     whole: bool  # the metric is this judge alone, so a run's scores are its verdicts
@@ -53,60 +53,45 @@ class _Candidate:
 
 async def calibrate(
     project: Project,
-    suites: Sequence[str] = (),
-    graders: Sequence[str] = (),
-    cases: Path | None = None,
-    versus: str | None = None,
+    suites: Sequence[str],
+    graders: Sequence[str],
+    cases: Path | None,
+    versus: str | None,
 ) -> AsyncIterator[Calibration]:
     """Every judge that has labelled cases. All files are checked before the first call."""
+    configs = [SuiteConfig(project, name) for name in project.suites(suites)]
+    judges = [(suite, name, section) for suite in configs for name, section in suite.judges()]
+    _check_choice({name for _, name, _ in judges}, graders, cases)
     async with RunScope(project) as scope:
-        candidates = list(_candidates(scope, suites, graders, cases, versus))
+        candidates = []
+        for suite, name, section in judges:
+            if graders and name not in graders:
+                continue
+            required = section["calibration"].parse(Requirement)
+            if path := cases or (required.cases and project.root / required.cases):
+                context = GraderContext(scope, suite.name, name)
+                judge = _bare_judge(section, context)
+                rival = _bare_judge(section, context, model=versus) if versus else None
+                labelled = read_labelled(path, judge)
+                whole = section.keys == suite.graders[name].keys
+                candidates.append(_Candidate(context, judge, rival, required, labelled, whole))
+        if not candidates:
+            raise NoslipError(
+                "No judge has labelled cases. Give one calibration: {cases: FILE}, or pass --cases "
+                "FILE, or --verdicts FILE for verdicts that you already have."
+            )
         for candidate in candidates:
             with errors_as_unmeasurable(f"Could not calibrate {candidate.context.name}"):
                 findings = await _calibrate_judge(candidate)
             yield findings
 
 
-def _candidates(
-    scope: RunScope,
-    suites: Sequence[str],
-    graders: Sequence[str],
-    cases: Path | None,
-    versus: str | None,
-) -> Iterator[_Candidate]:
-    project = scope.project
-    judges = [
-        (
-            GraderContext(scope, suite.name, name),
-            judge,
-            judge.keys == suite.graders[name].keys,
-        )
-        for suite in (SuiteConfig(project, name) for name in project.suites(suites))
-        for name, judge in suite.judges()
-    ]
-    names = {context.name for context, _, _ in judges}
+def _check_choice(names: set[str], graders: Sequence[str], cases: Path | None) -> None:
     for name in set(graders) - names:
         raise NoslipError(f'There is no judge "{name}". {suggest(name, names)}')
-    judges = [entry for entry in judges if not graders or entry[0].name in graders]
     if cases and len(names) > 1 and not graders:
-        raise NoslipError(
-            f"Say with --grader which judge the labels are for: {', '.join(sorted(names))}."
-        )
-    found = False
-    for context, section, whole in judges:
-        required = section["calibration"].parse(Requirement)
-        if path := cases or (required.cases and project.root / required.cases):
-            judge = _bare_judge(section, context)
-            versus_judge = _bare_judge(section, context, model=versus) if versus else None
-            yield _Candidate(
-                context, judge, versus_judge, required, read_labelled(path, judge), whole
-            )
-            found = True
-    if not found:
-        raise NoslipError(
-            "No judge has labelled cases. Give one calibration: {cases: FILE}, or pass --cases "
-            "FILE, or --verdicts FILE for verdicts that you already have."
-        )
+        listed = ", ".join(sorted(names))
+        raise NoslipError(f"Say with --grader which judge the labels are for: {listed}.")
 
 
 def _bare_judge(section: Section, context: GraderContext, **changes: Any) -> Grader:
@@ -122,15 +107,13 @@ async def _calibrate_judge(candidate: _Candidate) -> Calibration:
     model = await judge.check.served()
     ratings, cost = await grade_labelled(judge, candidate.labelled)
     # A pair's labels are raw preferences, which a threshold or `negate` would put on another scale.
-    same_scale = not ratings.pair or judge.scoring_options.keys().isdisjoint(
-        ("threshold", "negate")
-    )
-    unlabelled = await _latest_scores(context, judge) if candidate.whole and same_scale else []
+    rescaled = ratings.pair and judge.scoring_options.keys() & {"threshold", "negate"}
+    unlabelled = await _latest_scores(context, judge) if candidate.whole and not rescaled else []
     findings = measure_agreement(f"{context.suite}: {context.name}", ratings, unlabelled)
-    if versus_judge := candidate.versus_judge:
-        theirs, their_cost = await grade_labelled(versus_judge, candidate.labelled)
-        findings = _compared(findings, ratings, versus_judge.written["model"], theirs, their_cost)
-    accuracy, kappa, kappa_low = (round(figure, 6) for figure in _figures(findings))
+    if rival := candidate.rival:
+        theirs, their_cost = await grade_labelled(rival, candidate.labelled)
+        findings = _compared(findings, ratings, rival.written["model"], theirs, their_cost)
+    accuracy, kappa, kappa_low = (round(figure, 6) for figure in _gated_figures(findings))
     certificate = Certificate(
         date=datetime.now(UTC).date(),
         model=model,
@@ -151,7 +134,8 @@ async def _calibrate_judge(candidate: _Candidate) -> Calibration:
     return replace(findings, verdict="certified", reason=f"for {days} days. Commit {path}.")
 
 
-def _figures(findings: Calibration) -> tuple[float, float, float]:
+def _gated_figures(findings: Calibration) -> tuple[float, float, float]:
+    """Accuracy, kappa and its lower bound."""
     kappa = findings.deciding_kappa
     return findings.accuracy.value, *((kappa.value, kappa.low) if kappa else (0.0, -1.0))
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from noslip.baseline.certificate import Certificate
-from noslip.calibration.ratings import Label, Rating, Ratings, label_text
+from noslip.calibration.ratings import Label, Ratings, label_text
 from noslip.core.masking import redact
 from noslip.core.text import clip
 from noslip.stats import agreement
@@ -48,7 +48,7 @@ class Calibration(Struct, frozen=True, kw_only=True):
     disagreements: list[Disagreement]
     cost_usd: float | None = None
     versus: "Calibration | None" = None
-    accuracy_gap: Figure | None = None  # this judge's accuracy less that of `versus`
+    accuracy_gap: Figure | None = None  # this judge's accuracy minus that of `versus`
     history: list[Certificate] = []
 
     @property
@@ -58,15 +58,15 @@ class Calibration(Struct, frozen=True, kw_only=True):
 
 def measure_agreement(name: str, ratings: Ratings, unlabelled: Sequence[float] = ()) -> Calibration:
     """`unlabelled` are the judge's scores of further cases, beside those among the ratings."""
-    rows = _labelled(ratings)
+    rows = ratings.rows
     codes: dict[Label | None, int] = {}
     human = np.array([codes.setdefault(row.human, len(codes)) for row in rows])
     judge = np.array([[codes.setdefault(v, len(codes)) for v in row.verdicts] for row in rows])
-    people, scores = _scores(ratings, rows)
+    people, scores = _scores(ratings)
     read = ~np.isnan(scores).any(1) & ~np.isnan(people)
     distance = 1 - match_rates(ratings)
     weighted = rank = judge_rate = corrected = None
-    rest = np.array([*unlabelled, *_unlabelled(ratings)], float)
+    rest = np.array([*unlabelled, *ratings.unlabelled], float)
     if ratings.bounds:
         low, high = ratings.bounds
         if ratings.graded:
@@ -90,32 +90,23 @@ def measure_agreement(name: str, ratings: Ratings, unlabelled: Sequence[float] =
         weighted_kappa=weighted,
         spearman=rank,
         positional_agreement=agreement.share(judge[:, 0] == judge[:, -1]) if both_orders else None,
-        first_position=_first_position(ratings, rows),
-        length_bias=_length_bias(rows, people, scores.mean(1), read),
+        first_position=_first_position(ratings),
+        length_bias=_length_bias(ratings, people, scores.mean(1)),
         unlabelled=len(rest) if corrected else 0,
         judge_rate=judge_rate,
         corrected_rate=corrected,
-        confusion=_confusion(ratings, rows),
-        disagreements=_worst(ratings, rows, distance),
+        confusion=_confusion(ratings),
+        disagreements=_worst(ratings, distance),
     )
 
 
 def match_rates(ratings: Ratings) -> Floats:
     """For each labelled case, the share of the judge's verdicts that match the label."""
-    return np.array([r.verdicts.count(r.human) / len(r.verdicts) for r in _labelled(ratings)])
+    return np.array([r.verdicts.count(r.human) / len(r.verdicts) for r in ratings.rows])
 
 
-def _labelled(ratings: Ratings) -> list[Rating]:
-    return [row for row in ratings.rows if row.human is not None]
-
-
-def _unlabelled(ratings: Ratings) -> list[float]:
-    verdicts = (row.verdicts[0] for row in ratings.rows if row.human is None)
-    return [value for value in verdicts if isinstance(value, float)]
-
-
-def _scores(ratings: Ratings, rows: Sequence[Rating]) -> tuple[Floats, Floats]:
-    """The labels as numbers, NaN where they are none. A pair scores its first answer."""
+def _scores(ratings: Ratings) -> tuple[Floats, Floats]:
+    """The labels as numbers, or NaN. A pair gets the score of its first answer."""
     points: dict[Label | None, float] = {}
     if ratings.pair:
         points = {"tie": 0.5, 0.5: 0.5, ratings.pair[0]: 1.0, ratings.pair[1]: 0.0}
@@ -123,23 +114,21 @@ def _scores(ratings: Ratings, rows: Sequence[Rating]) -> tuple[Floats, Floats]:
     def number(value: Label | None) -> float:
         return value if ratings.bounds and isinstance(value, float) else points.get(value, np.nan)
 
-    people = np.array([number(row.human) for row in rows])
-    return people, np.array([[number(value) for value in row.verdicts] for row in rows])
+    people = np.array([number(row.human) for row in ratings.rows])
+    return people, np.array([[number(value) for value in row.verdicts] for row in ratings.rows])
 
 
-def _first_position(ratings: Ratings, rows: Sequence[Rating]) -> Figure | None:
+def _first_position(ratings: Ratings) -> Figure | None:
     if not (pair := ratings.pair):
         return None
-    decided = [row.verdicts for row in rows if all(value in pair for value in row.verdicts)]
+    decided = [row.verdicts for row in ratings.rows if all(value in pair for value in row.verdicts)]
     firsts = [((plain == pair[0]) + (swapped == pair[1])) / 2 for plain, swapped in decided]
     return agreement.share(np.array(firsts)) if firsts else None
 
 
-def _length_bias(
-    rows: Sequence[Rating], people: Floats, scores: Floats, read: np.ndarray
-) -> Figure | None:
-    lengths = np.array([row.length for row in rows], float)
-    known = read & ~np.isnan(lengths)
+def _length_bias(ratings: Ratings, people: Floats, scores: Floats) -> Figure | None:
+    lengths = np.array([row.length for row in ratings.rows], float)
+    known = ~np.isnan([lengths, people, scores]).any(0)
     if not known.any():
         return None
     return agreement.spearman_within(lengths[known], scores[known], people[known].round(1))
@@ -154,24 +143,23 @@ def _display_label(ratings: Ratings, value: Label | None) -> str:
     return redact(label_text(value))
 
 
-def _confusion(ratings: Ratings, rows: Sequence[Rating]) -> dict[str, dict[str, int]]:
+def _confusion(ratings: Ratings) -> dict[str, dict[str, int]]:
     def binned(value: Label | None) -> Label | None:
         return round(value, 1) if ratings.graded and isinstance(value, float) else value
 
     def order(value: Label | None) -> tuple[int, Label]:
         return (2, "") if value is None else (isinstance(value, str), value)
 
-    counts = Counter((binned(row.human), binned(v)) for row in rows for v in row.verdicts)
+    counts = Counter((binned(row.human), binned(v)) for row in ratings.rows for v in row.verdicts)
     table: dict[str, dict[str, int]] = {}
     for human, judge in sorted(counts, key=lambda cell: (order(cell[0]), order(cell[1]))):
-        table.setdefault(_display_label(ratings, human), {})[_display_label(ratings, judge)] = (
-            counts[human, judge]
-        )
+        row = table.setdefault(_display_label(ratings, human), {})
+        row[_display_label(ratings, judge)] = counts[human, judge]
     return table
 
 
-def _worst(ratings: Ratings, rows: Sequence[Rating], distance: Floats) -> list[Disagreement]:
-    wrong = (rows[i] for i in np.argsort(-distance, kind="stable") if distance[i] > 0)
+def _worst(ratings: Ratings, distance: Floats) -> list[Disagreement]:
+    wrong = (ratings.rows[i] for i in np.argsort(-distance, kind="stable") if distance[i] > 0)
     return [
         Disagreement(
             row.id,

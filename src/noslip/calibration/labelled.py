@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from noslip.agents.outputs import from_envelope
-from noslip.calibration.ratings import Label, Rating, Ratings, read_label
+from noslip.calibration.ratings import Rating, Ratings, read_label
 from noslip.core.errors import AgentFailed, NoslipError, Unavailable
 from noslip.core.files import shown
 from noslip.core.records import Case, Output, Score, as_text
@@ -20,11 +20,7 @@ from noslip.graders.judging.rubrics import find_rubric
 from noslip.graders.kinds.judge import ORDERS, JudgeOptions
 from noslip.runner.sampling.grading import AT_ONCE
 
-_PREFERENCES: dict[Label | None, float] = {
-    **dict.fromkeys(("output", "win"), 1.0),
-    **dict.fromkeys(("expected", "loss"), 0.0),
-    "tie": 0.5,
-}
+_PREFERENCES = {"output": 1.0, "win": 1.0, "tie": 0.5, "expected": 0.0, "loss": 0.0}
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ def _human_score(row: Row, case: Case, judge: Grader) -> float:
     written = case.get("human")
     value, (low, high) = read_label(written), judge.check.bounds
     if _options(judge).pairwise:
-        value = _PREFERENCES.get(value, value)
+        value = _PREFERENCES.get(str(value), value)
         wanted, fits = '"output", "expected" or "tie"', value in (0, 0.5, 1)
     elif _is_graded(judge):
         wanted = f"a score from {low:g} to {high:g}"
@@ -89,7 +85,7 @@ def _human_score(row: Row, case: Case, judge: Grader) -> float:
 async def grade_labelled(
     judge: Grader, labelled: Sequence[LabelledAnswer]
 ) -> tuple[Ratings, float | None]:
-    """The verdicts, and what they cost when they were live. An outage says nothing of a judge."""
+    """The verdicts, and what they cost when they were live. Raises on an outage."""
     scores: dict[int, Score] = {}
 
     async def grade(position: int) -> None:
@@ -102,7 +98,7 @@ async def grade_labelled(
     rows = [
         _rating(entry, scores[position], judge)
         for position, entry in enumerate(labelled)
-        # To find no claim in an answer is a miss only where people found a fault in it.
+        # "Not applicable" counts as a disagreement only where people found a fault.
         if scores[position].status != "not_applicable" or entry.human < judge.check.bounds[1]
     ]
     prices = [call.cost_usd for score in scores.values() for call in score.model_calls]

@@ -36,10 +36,11 @@ class Rating:
 
 @dataclass(frozen=True)
 class Ratings:
-    rows: Sequence[Rating]
+    rows: Sequence[Rating]  # those that people labelled
     bounds: tuple[float, float] | None = None  # of the scores; None when the labels are names
     pair: tuple[Label, Label] | None = None  # the labels of the answers shown first and last
     graded: bool = False  # the scores are a scale, on which near misses count
+    unlabelled: Sequence[float] = ()  # the judge's scores of further cases
 
 
 def read_label(value: Any) -> Label | None:
@@ -47,8 +48,7 @@ def read_label(value: Any) -> Label | None:
 
 
 def read_verdicts(path: Path, column: str = "judge") -> Ratings:
-    written = read_rows(path, ("human", column))
-    rows = [replace(row, values=mapped(row, {})) for row in written]
+    rows = [replace(row, values=mapped(row)) for row in read_rows(path, ("human", column))]
     columns = {name for row in rows for name in row.values}
     column = column_key(column)
     for name in ("human", column):
@@ -70,8 +70,9 @@ def read_verdicts(path: Path, column: str = "judge") -> Ratings:
             f'{shown(path)}: "human" holds {_listed(humans)} and "{column}" holds '
             f"{_listed(verdicts)}. They must use the same labels."
         )
+    labelled = [rating for rating in ratings if rating.human is not None]
     if len(orders) > 1:
-        return Ratings(ratings, pair=_pair(humans - {"tie"}, verdicts - {"tie"}))
+        return Ratings(labelled, pair=_pair(humans - {"tie"}, verdicts - {"tie"}))
     binary = set(numbers) <= {0.0, 1.0}
     if humans <= {0.0, 1.0} and not binary and 0.0 in humans and verdicts - {0.0, 0.5, 1.0}:
         raise NoslipError(
@@ -81,8 +82,10 @@ def read_verdicts(path: Path, column: str = "judge") -> Ratings:
     if _mostly_scores(ratings):
         _refuse_words(rows, ratings, column)
         bounds = (0.0, 1.0) if 0 <= numbers[0] <= numbers[-1] <= 1 else (numbers[0], numbers[-1])
-        return Ratings(ratings, bounds, graded=not binary and len(numbers) > 2)
-    return Ratings(ratings)
+        others = (rating.verdicts[0] for rating in ratings if rating.human is None)
+        scores = [score for score in others if isinstance(score, float)]
+        return Ratings(labelled, bounds, graded=not binary and len(numbers) > 2, unlabelled=scores)
+    return Ratings(labelled)
 
 
 def _rating(row: Row, orders: Sequence[str]) -> Rating:
@@ -107,14 +110,13 @@ def _length(row: Row, suffix: str) -> float | None:
         return len(as_text(answer))
     length = read_label(row.values.get(f"length{suffix}"))
     if isinstance(length, str) or (length and not length.is_integer()):
-        raise row.error(
-            f'"length{suffix}" must be a whole number, not {some([label_text(length)])}.'
-        )
+        written = some([label_text(length)])
+        raise row.error(f'"length{suffix}" must be a whole number, not {written}.')
     return length
 
 
 def _mostly_scores(ratings: Sequence[Rating]) -> bool:
-    """Then a stray word is a mistake, unless both sides use it, as with yes, no and maybe."""
+    """Whether most labels are numbers, and no word is one that both sides use, such as `maybe`."""
     words = {rating.human for rating in ratings if isinstance(rating.human, str)}
     shared = any(rating.verdicts[0] in words for rating in ratings)
     scores = sum(isinstance(rating.human, float) for rating in ratings)

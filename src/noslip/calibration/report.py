@@ -15,7 +15,7 @@ _SHOWN = 5  # disagreements, and earlier calibrations
 
 
 def as_json(judges: Sequence[Calibration]) -> dict[str, Any]:
-    """The weakest judge's figures stand at the top, so that one lookup serves a script."""
+    """The weakest judge's figures are repeated at the top level, for scripts."""
 
     def strength(findings: Calibration) -> tuple[bool, float]:
         kappa = findings.deciding_kappa
@@ -69,10 +69,8 @@ def _figures(found: Calibration) -> Iterator[tuple[str, str]]:
         note = _bias_note(first, 0.5, "the answer shown last", "the answer shown first")
         yield "first shown wins", _figure(first, ".1%") + note
     if bias := found.length_bias:
-        yield (
-            "length bias",
-            _figure(bias, "+.2f") + _bias_note(bias, 0, "short answers", "long answers"),
-        )
+        note = _bias_note(bias, 0, "short answers", "long answers")
+        yield "length bias", _figure(bias, "+.2f") + note
     if rate := found.corrected_rate:
         name, form = ("mean", ".3g") if found.weighted_kappa else ("pass rate", ".1%")
         cases = plural(found.unlabelled, "unlabelled case")

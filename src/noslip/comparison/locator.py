@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import shown
 from noslip.core.text import clip, some
-from noslip.datasets.canonical import canonical
-from noslip.datasets.cases import label
+from noslip.datasets.cases import canonical, label
 from noslip.datasets.row import column_key
 
 T = TypeVar("T")

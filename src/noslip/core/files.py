@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -14,11 +15,23 @@ from noslip.core.errors import LocatedError, NoslipError, StorageError
 
 T = TypeVar("T")
 
+_shown_from: ContextVar[tuple[Path, str] | None] = ContextVar("shown_from", default=None)
+
 
 def shown(path: Path) -> str:
     """The path as the user would type it from where they stand."""
-    here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+    folder, prefix = _shown_from.get() or (Path.cwd(), "")
+    return f"{prefix}{path.relative_to(folder)}" if path.is_relative_to(folder) else str(path)
+
+
+@contextmanager
+def shown_as(folder: str, prefix: str) -> Iterator[None]:
+    """Have messages name the temporary copies in `folder` by a prefix, such as a git revision."""
+    token = _shown_from.set((Path(folder), prefix))
+    try:
+        yield
+    finally:
+        _shown_from.reset(token)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from noslip.core.text import map_text, some
 from noslip.curation.similarity import duplicate_key
 from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import Columns, as_row, derived_id
-from noslip.datasets.editing.edit import Edit, Values
+from noslip.datasets.editing import Edit, Values
 from noslip.datasets.editing.files import edited, locked, save
 from noslip.datasets.formats import split_sheet
 from noslip.datasets.row import column_key
@@ -43,22 +43,19 @@ def add(
         if to and done.file.resolve() not in {file.resolve() for file in files}:
             raise NoslipError(f"{to} is not one of the dataset's files: {some(map(shown, files))}.")
         existing = [c for _, c in target.read()] if split_sheet(files[0])[0].exists() else []
-        inputs, ids = (
-            {duplicate_key(case.input): case for case in existing},
-            {c.id for c in existing},
-        )
+        inputs = {duplicate_key(case.input): case for case in existing}
+        ids = {case.id for case in existing}
         for given in cases:
             case = _masked(given, personal=mask)
-            if duplicate := inputs.get(duplicate_key(given.input)) or inputs.get(
-                duplicate_key(case.input)
-            ):
+            key = duplicate_key(case.input)
+            if duplicate := inputs.get(duplicate_key(given.input)) or inputs.get(key):
                 done.known.append((case, duplicate))
                 continue
             done.masked += replace(case, id=given.id) != given
             case = replace(case, id=case.id or derived_id(case.input))
             if case.id in ids:
                 raise NoslipError(f'Another case has the id "{case.id}". Give one with --id.')
-            inputs[duplicate_key(case.input)] = case
+            inputs[key] = case
             ids.add(case.id)
             done.added.append(case)
         if done.added:
@@ -68,7 +65,7 @@ def add(
 
 
 def _masked(case: Case, *, personal: bool) -> Case:
-    """In one piece, so that an address in the input and in the answer gets the same mask."""
+    """All parts at once, so that an address in the input and in the answer gets the same mask."""
     parts = plain([case.input, case.expected, case.fields])
     parts = map_text(parts, masker_with().mask)
     origin = {"origin": parts[2].pop("origin")} if "origin" in case.fields else {}  # ids and dates

@@ -15,7 +15,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import matching, shown
 from noslip.core.records import USAGE_METRICS, as_text
 from noslip.core.text import clip, plural, some
-from noslip.curation.similarity import QuoteFinder, duplicate_key, near_pairs, own_texts
+from noslip.curation.similarity import QuoteFinder, duplicate_key, grouped, near_pairs, own_texts
 from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import case_hash
 from noslip.datasets.dataset import RowAndCase, distinct_cases
@@ -93,26 +93,17 @@ def _finding(kind: str, rest: str, cases: Sequence[RowAndCase] = ()) -> DatasetF
     return DatasetFinding(kind, KINDS[kind][1], message, tuple(case.id for _, case in cases))
 
 
-def _groups(keys: Sequence[str]) -> list[list[int]]:
-    groups: dict[str, list[int]] = {}
-    for position, key in enumerate(keys):
-        groups.setdefault(key, []).append(position)
-    return list(groups.values())
-
-
-def _repeated_ids(pairs: Sequence[RowAndCase]) -> Iterator[DatasetFinding]:
-    for group in _groups([case.id for _, case in pairs]):
-        if len(cases := [pairs[position] for position in group]) > 1:
+def _repeated_ids(pairs: list[RowAndCase]) -> Iterator[DatasetFinding]:
+    for cases in grouped(pairs, lambda pair: pair[1].id).values():
+        if len(cases) > 1:
             try:
                 list(distinct_cases(cases))
             except NoslipError:
                 yield _finding("duplicate_id", ".", cases)
 
 
-def _duplicates(
-    pairs: Sequence[RowAndCase], texts: Sequence[Sequence[str]]
-) -> Iterator[DatasetFinding]:
-    groups = _groups([duplicate_key(case.input) for _, case in pairs])
+def _duplicates(pairs: list[RowAndCase], texts: list[list[str]]) -> Iterator[DatasetFinding]:
+    groups = grouped(range(len(pairs)), lambda at: duplicate_key(pairs[at][1].input)).values()
     for group in (group for group in groups if len(group) > 1):
         cases = [pairs[position] for position in group]
         hidden = {case.held_out for _, case in cases}
@@ -156,7 +147,7 @@ def _prompt_files(target: TargetDataset, prompts: Sequence[str]) -> list[Path]:
 
 
 def _in_prompts(
-    pairs: Sequence[RowAndCase], texts: Sequence[Sequence[str]], files: Sequence[Path]
+    pairs: list[RowAndCase], texts: list[list[str]], files: Sequence[Path]
 ) -> Iterator[DatasetFinding]:
     finder = QuoteFinder(texts if files else ())
     for file in files:
@@ -167,7 +158,7 @@ def _in_prompts(
                 yield _finding("in_prompt", where, [pairs[position]])
 
 
-def _coverage(pairs: Sequence[RowAndCase]) -> list[SliceCoverage]:
+def _coverage(pairs: list[RowAndCase]) -> list[SliceCoverage]:
     cases = [case for _, case in pairs]
     labelled = Counter(c.slice for c in cases if c.expected is not None or c.graders)
     hidden = Counter(case.slice for case in cases if case.held_out)
@@ -177,16 +168,16 @@ def _coverage(pairs: Sequence[RowAndCase]) -> list[SliceCoverage]:
 
 def _slice_findings(coverage: Sequence[SliceCoverage]) -> Iterator[DatasetFinding]:
     names = [row.slice for row in coverage if row.slice is not None]
-    for group in _groups([duplicate_key(name) for name in names]):
+    for group in grouped(names, duplicate_key).values():
         if len(group) > 1:
-            yield _finding("slice_spelling", f"{some(names[at] for at in group)} are gated apart.")
+            yield _finding("slice_spelling", f"{some(group)} are gated apart.")
     for row in coverage:
         if row.slice is not None and row.cases < SMALLEST_GROUP:
             size = f"{plural(row.cases, 'case')}; {SMALLEST_GROUP - row.cases} more"
             yield _finding("small_slice", f'"{clip(row.slice)}" has {size} would let it block.')
 
 
-def _never_passing(target: TargetDataset, pairs: Sequence[RowAndCase]) -> Iterator[DatasetFinding]:
+def _never_passing(target: TargetDataset, pairs: list[RowAndCase]) -> Iterator[DatasetFinding]:
     baseline = target.project and read_baseline(target.project.baselines, target.name)
     if not baseline:
         return

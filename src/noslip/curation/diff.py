@@ -4,6 +4,7 @@ import glob
 import os
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +13,11 @@ from typing import Any
 from msgspec import Struct, structs
 
 from noslip.core.errors import NoslipError
-from noslip.core.files import digest
+from noslip.core.files import digest, shown_as
 from noslip.core.git import git
 from noslip.core.records import Case
 from noslip.curation.target import TargetDataset
-from noslip.datasets.canonical import canonical
-from noslip.datasets.cases import as_row, case_hash
+from noslip.datasets.cases import as_row, canonical, case_hash
 from noslip.datasets.dataset import distinct_cases
 from noslip.datasets.formats import FORMATS, NoFiles, split_sheet
 
@@ -54,46 +54,25 @@ def parse_side(text: str | None) -> tuple[str | None, str | None]:
     return (None, text) if path.is_file() or path.suffix.lower() in FORMATS else (text, None)
 
 
-def compare(
-    old: TargetDataset, before: str | None, new: TargetDataset, after: str | None
-) -> Difference:
-    """`before` and `after` are git revisions, or None for the working tree."""
-    return _difference(new.name, _cases(old, before), _cases(new, after))
-
-
-def _cases(target: TargetDataset, revision: str | None = None) -> Cases:
+def _cases(target: TargetDataset, revision: str | None) -> Cases:
     if revision is None:
         return {case.id: case for case in distinct_cases(target.read())}
-    folder, pattern = _fixed_part(target.path)
-    commit = _commit(folder, revision)
-    with TemporaryDirectory() as scratch:
-        if not _copy_files(folder, commit, pattern, Path(scratch)):
-            return {}
-        options = structs.replace(target.options, path=pattern.as_posix())
-        try:
-            return _cases(replace(target, root=Path(scratch), options=options))
-        except NoFiles:
-            return {}
-        except NoslipError as error:
-            raise NoslipError(str(error).replace(scratch + os.sep, f"{revision}:")) from None
+    path = Path(os.path.normpath(target.path))
+    folder = next(parent for parent in path.parents if parent.is_dir())  # the rest may be a glob
+    pattern = path.relative_to(folder)
+    options = structs.replace(target.options, path=pattern.as_posix())
+    with TemporaryDirectory() as scratch, shown_as(scratch, f"{revision}:"), suppress(NoFiles):
+        if _copy_files(folder, revision, pattern, Path(scratch)):
+            return _cases(replace(target, root=Path(scratch), options=options), None)
+    return {}
 
 
-def _fixed_part(path: Path) -> tuple[Path, Path]:
-    """The deepest folder on the way that exists, and the rest of the path."""
-    path = Path(os.path.normpath(path))
-    folder = next(parent for parent in path.parents if parent.is_dir())
-    return folder, path.relative_to(folder)
-
-
-def _commit(folder: Path, revision: str) -> str:
+def _copy_files(folder: Path, revision: str, pattern: Path, destination: Path) -> int:
     try:
         found = git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except NoslipError as error:
         raise NoslipError(f'"{revision}" is neither a file nor a git revision ({error}).') from None
-    return found.strip()
-
-
-def _copy_files(folder: Path, commit: str, pattern: Path, destination: Path) -> int:
+    commit = found.strip()
     first = split_sheet(Path(pattern.parts[0]))[0].name
     under = "." if glob.escape(first) != first else first
     listed = git(folder, "ls-tree", "-r", "-z", "--name-only", commit, "--", under).split("\0")
@@ -107,17 +86,21 @@ def _copy_files(folder: Path, commit: str, pattern: Path, destination: Path) -> 
     return len(names)
 
 
-def _difference(name: str, before: Cases, after: Cases) -> Difference:
+def compare(
+    old: TargetDataset, old_revision: str | None, new: TargetDataset, new_revision: str | None
+) -> Difference:
+    """Without a git revision, a side is read from the working tree."""
+    before, after = _cases(old, old_revision), _cases(new, new_revision)
     removed, added = sorted(before.keys() - after.keys()), sorted(after.keys() - before.keys())
     added_by_hash = {case_hash(after[case_id]): case_id for case_id in added}
     renamed = {i: to for i in removed if (to := added_by_hash.pop(case_hash(before[i]), None))}
     edited, moved = list[Change](), list[Change]()
     shared = sorted(before.keys() & after.keys())
-    for old, new in ((before[i], after[i]) for i in shared if before[i] != after[i]):
-        if fields := dict(_changed_fields(old, new)):
-            (edited if case_hash(old) != case_hash(new) else moved).append(Change(old.id, fields))
+    for was, now in ((before[i], after[i]) for i in shared if before[i] != after[i]):
+        if fields := dict(_changed_fields(was, now)):
+            (edited if case_hash(was) != case_hash(now) else moved).append(Change(was.id, fields))
     return Difference(
-        name,
+        new.name,
         sorted(set(added) - set(renamed.values())),
         [case_id for case_id in removed if case_id not in renamed],
         renamed,

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rapidfuzz.distance import Prefix
 
@@ -11,12 +10,10 @@ from noslip.config.yaml_file import dump_yaml
 from noslip.core.files import shown
 from noslip.core.records import as_text
 from noslip.core.text import clip, plural, some
-
-if TYPE_CHECKING:
-    from noslip.curation.add import Addition
-    from noslip.curation.check import Review
-    from noslip.curation.diff import Change, Difference
-    from noslip.curation.importing.import_result import ImportResult
+from noslip.curation.add import Addition
+from noslip.curation.check import KINDS, Review
+from noslip.curation.diff import Change, Difference
+from noslip.curation.importing import ImportResult
 
 _ROWS = 12  # of any one list; `-o FILE.json` has them all
 
@@ -27,9 +24,7 @@ def _first(lines: Sequence[str], indent: str = "    ") -> Iterator[str]:
         yield f"{indent}and {len(lines) - _ROWS:,} more"
 
 
-def review_lines(review: "Review") -> Iterator[str]:
-    from noslip.curation.check import KINDS
-
+def review_lines(review: Review) -> Iterator[str]:
     errors = sum(finding.error for finding in review.findings)
     counts = f"{plural(errors, 'error')}, {plural(len(review.findings) - errors, 'warning')}"
     yield f"{review.name}: {plural(review.cases, 'case')}, {counts}."
@@ -51,7 +46,7 @@ def review_lines(review: "Review") -> Iterator[str]:
         yield "\n  No prompt was searched for pasted cases. Name some with --prompt."
 
 
-def difference_lines(found: "Difference") -> Iterator[str]:
+def difference_lines(found: Difference) -> Iterator[str]:
     groups = {
         "added": [f"+ {clip(name)}" for name in found.added],
         "removed": [f"- {clip(name)}" for name in found.removed],
@@ -67,7 +62,7 @@ def difference_lines(found: "Difference") -> Iterator[str]:
         yield "This changes the ruler: where there is a baseline, run `noslip rebaseline`."
 
 
-def _change(change: "Change") -> str:
+def _change(change: Change) -> str:
     parts = [
         f"{name} (held out)" if values is None else f"{name} {_from_to(*map(as_text, values))}"
         for name, values in change.fields.items()
@@ -82,20 +77,19 @@ def _from_to(old: str, new: str) -> str:
     return " -> ".join(f'"{clip(text, 60)}"' if text else "nothing" for text in ends)
 
 
-def addition_lines(done: "Addition") -> Iterator[str]:
+def addition_lines(done: Addition) -> Iterator[str]:
     if done.added:
         ids = some(case.id for case in done.added)
         yield f"Added {plural(len(done.added), 'case')} to {shown(done.file)}: {ids}."
     if done.masked:
         yield f"Personal details or secrets were masked in {plural(done.masked, 'case')}."
-    yield from _first(
-        [f'Already there as "{clip(original.id)}".' for _, original in done.known], ""
-    )
+    repeats = [f'Already there as "{clip(original.id)}".' for _, original in done.known]
+    yield from _first(repeats, "")
     if ungraded := [case.id for case in done.added if case.expected is None and not case.graders]:
         yield f"No `expected` yet, so graders that need one pass over: {some(ungraded)}."
 
 
-def import_lines(imported: "ImportResult", target: Path) -> Iterator[str]:
+def import_lines(imported: ImportResult, target: Path) -> Iterator[str]:
     yield f"Wrote {plural(len(imported.cases), 'case')} from {imported.tool} to {shown(target)}."
     yield from imported.notes
     if imported.left_out:

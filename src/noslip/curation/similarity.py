@@ -3,15 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from rapidfuzz import fuzz, process
 
 from noslip.core.files import digest
 from noslip.core.records import as_text
 from noslip.core.text import map_text
-from noslip.datasets.canonical import canonical
+from noslip.datasets.cases import canonical
+
+T = TypeVar("T")
 
 NEAR = 90  # percent of the two texts' characters that they have in common, in order
 _RARE_WORDS = 4  # a text is only compared with those that share one of its rarest words,
@@ -30,6 +32,13 @@ def duplicate_key(value: Any) -> str:
     """Equal for values that differ only in letter case, spacing and the final stop."""
     value = canonical(value)
     return _normalised(value) if isinstance(value, str) else digest(map_text(value, _normalised))
+
+
+def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def own_texts(inputs: Sequence[Any]) -> list[list[str]]:
@@ -52,7 +61,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def near_pairs(texts: Mapping[int, str]) -> Iterator[tuple[int, int]]:
-    """Each text with the most alike of those before it. The time grows with the texts' number."""
+    """Each text with the most similar earlier one, if that is near. Takes about linear time."""
     normalised = {key: _normalised(text) for key, text in texts.items()}
     words = {key: _WORD.findall(text) for key, text in normalised.items()}
     counts = Counter(word for found in words.values() for word in set(found))

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, shown
 from noslip.core.records import Case
-from noslip.curation.similarity import duplicate_key
+from noslip.curation.similarity import duplicate_key, grouped
 from noslip.curation.target import TargetDataset
 from noslip.datasets.cases import label
 from noslip.datasets.dataset import distinct_cases
-from noslip.datasets.editing.edit import Edit
+from noslip.datasets.editing import Edit
 from noslip.datasets.editing.files import edited, locked, save
 from noslip.datasets.formats import read_rows
 from noslip.datasets.row import column_key
@@ -45,9 +45,8 @@ def split(target: TargetDataset, share: float | None, by: str, turnover: float =
         ids, contents = (case.id for _, case in pairs), {}
         for path in target.files():
             rows = enumerate(next(ids) for _ in read_rows(path, target.column_names))
-            if changes := {
-                i: {column: changed[case_id]} for i, case_id in rows if case_id in changed
-            }:
+            changes = {i: {column: changed[case_id]} for i, case_id in rows if case_id in changed}
+            if changes:
                 contents[path] = edited(path, Edit(changes), target.column_names)
         for path, content in contents.items():
             save(path, content)
@@ -57,26 +56,21 @@ def split(target: TargetDataset, share: float | None, by: str, turnover: float =
 
 
 def assign(cases: Sequence[Case], share: float | None, by: str, turnover: float) -> dict[str, str]:
-    """The new `split` of each case whose one changes. The cases' order plays no part."""
+    """The new `split` values, by id. They do not depend on the order of the cases."""
     fields = {"slice", "tags", "expected", *(name for case in cases for name in case.fields)}
     if by not in fields:
         raise NoslipError(f'No case has a "{by}". {suggest(by, fields)}')
     held_out_count = sum(case.held_out for case in cases)
     if turnover and not held_out_count:
         raise NoslipError("No case is held out yet. Run `noslip dataset split` without --rotate.")
-    if share is None:  # as the last split left it, if every case had a part in that
+    if share is None:  # keep the share among the cases that an earlier split marked
         assigned = sum(case.split is not None for case in cases)
         share = held_out_count / assigned if 0 < held_out_count < assigned else DEFAULT_SHARE
     # Cases with the same input go together, or the visible one would give the other away.
-    by_input: dict[str, list[Case]] = {}
-    for case in sorted(cases, key=lambda case: digest(case.id)):
-        by_input.setdefault(duplicate_key(case.input), []).append(case)
-    strata: dict[str, list[list[Case]]] = {}
-    for unit in by_input.values():
-        strata.setdefault(label(unit[0].get(by)) or "", []).append(unit)
-    held = {
-        name: [u for u in units if any(c.held_out for c in u)] for name, units in strata.items()
-    }
+    shuffled = sorted(cases, key=lambda case: digest(case.id))
+    same_input = grouped(shuffled, lambda case: duplicate_key(case.input)).values()
+    strata = grouped(same_input, lambda unit: label(unit[0].get(by)) or "")
+    held = {name: list(filter(_has_held_out, units)) for name, units in strata.items()}
     wanted = _apportion({name: sum(map(len, units)) for name, units in strata.items()}, share)
     leaving = _apportion({name: len(units) for name, units in held.items()}, turnover)
     changed = {case.id: VISIBLE for case in cases if case.split is None}
@@ -85,12 +79,16 @@ def assign(cases: Sequence[Case], share: float | None, by: str, turnover: float)
         changed |= {case.id: RELEASED for unit in released for case in unit if case.held_out}
         changed |= {case.id: HOLDOUT for unit in kept for case in unit if case.split is None}
         room = wanted[name] - sum(map(len, kept))
-        free = [unit for unit in units if not any(case.held_out for case in unit)]
+        free = [unit for unit in units if not _has_held_out(unit)]
         for unit in sorted(free, key=_exposure):
             if room > 0 and (turnover or not held_out_count or not _exposure(unit)):
                 changed |= dict.fromkeys((case.id for case in unit), HOLDOUT)
                 room -= len(unit)
     return changed
+
+
+def _has_held_out(unit: Sequence[Case]) -> bool:
+    return any(case.held_out for case in unit)
 
 
 def _exposure(unit: Sequence[Case]) -> int:

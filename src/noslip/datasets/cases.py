@@ -1,20 +1,28 @@
-"""From a row to a case, and a case to its content hash."""
+"""From a row to a case, and from a case to its hash, which is the same in every file format.
 
+Committed baselines hold these hashes, so a change to `canonical` changes every user's ruler.
+"""
+
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest
 from noslip.core.records import Case, as_text
 from noslip.core.text import some
-from noslip.datasets.canonical import canonical, number_text
-from noslip.datasets.row import Row, column_key
+from noslip.datasets.limits import exceeded_limit, may_be_deep
+from noslip.datasets.row import Row, cell_value, column_key
 
 Columns = Mapping[str, str | list[str]]
 _HELD_OUT = {"holdout", "hold-out", "hold_out", "heldout", "held-out", "held_out", "held out"}
+_BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+_FLOAT = re.compile(r"-?\d+(?:\.\d+|(?:\.\d+)?[eE][-+]?\d+)")
+_BEFORE_FORMULA = re.compile(r" +(?=[-+=@])")
 
 
-def mapped(row: Row, columns: Columns) -> dict[str, Any]:
+def mapped(row: Row, columns: Columns | None = None) -> dict[str, Any]:
     """The row's values under the names that `columns` gives them. Empty values are absent."""
     values = {column_key(k): v for k, v in row.values.items() if v is not None and v != ""}
     if len(values) < len(row.values):
@@ -113,3 +121,42 @@ def _graders(value: Any, row: Row) -> dict[str, dict[str, Any]]:
     if not isinstance(value, dict) or not all(isinstance(spec, dict) for spec in value.values()):
         raise row.error('"graders" must map names to options: {"polite": {"type": "contains"}}.')
     return value
+
+
+def canonical(value: Any) -> Any:
+    """The value in a form that no format changes. `columns` can make an object out of cells."""
+    value = _as_cell(value)
+    if isinstance(value, dict):
+        return {name: _as_cell(member) for name, member in value.items()}
+    return value
+
+
+def number_text(number: float) -> str:
+    """With the digits that a workbook keeps: it is written with 16, and shows 15."""
+    written = f"{number:.16g}"
+    if written.lstrip("-").isdigit():
+        return str(int(written))
+    return format(Decimal(f"{Decimal(written):.15g}").normalize(), "f")
+
+
+def _as_cell(value: Any) -> Any:
+    """A table's cell cannot distinguish 4 from "4", or [4] from "[4]", so neither do hashes."""
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        if isinstance(value, float):
+            return number_text(value)
+        return value if isinstance(value, dict | list) else as_text(value)
+    text = value.replace("\r\n", "\n")
+    if text[:1].isalpha():
+        return _BOOLEANS.get(text, text)
+    if _FLOAT.fullmatch(text):  # only as a program writes a number: 1.10 may be a version
+        number = float(text)
+        return number_text(number) if text.lower() in (repr(number), as_text(number)) else text
+    if space := _BEFORE_FORMULA.match(text):  # which keeps a spreadsheet from running it
+        return _as_cell(text[space.end() :])
+    try:
+        parsed = cell_value(text)
+    except RecursionError:
+        return text
+    return text if may_be_deep(text) and exceeded_limit(parsed) else parsed

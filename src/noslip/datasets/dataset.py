@@ -4,6 +4,7 @@ import tempfile
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from noslip.config.project import DatasetOptions
+from noslip.config.project import DatasetOptions, Project, SuiteOptions
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, shown
 from noslip.core.records import Case, to_json
@@ -112,9 +113,8 @@ def load_dataset(source: str | DatasetOptions, root: Path) -> Dataset:
 
     dataset = Dataset(cases(), files)
     if len(dataset.positions) < len(dataset):
-        dataset = Dataset(
-            distinct_cases(with_unique_ids(lambda: read_cases(paths, options))), files
-        )
+        pairs = with_unique_ids(lambda: read_cases(paths, options))
+        dataset = Dataset(distinct_cases(pairs), files)
     if not dataset:
         raise NoslipError(
             f"{shown(root / options.path)} holds no cases, so there is nothing to measure."
@@ -153,7 +153,7 @@ def read_cases(paths: Iterable[Path], options: DatasetOptions) -> Iterator[RowAn
 
 
 def with_unique_ids(read: Callable[[], Iterable[RowAndCase]]) -> Iterator[RowAndCase]:
-    """Different cases that share an input and have no id also get their hash in the derived one."""
+    """Where different cases derive the same id from their input, each gets its hash appended."""
     contents: dict[str, set[str]] = {}
     for _, case in read():
         if case.id == derived_id(case.input):
@@ -184,3 +184,10 @@ def distinct_cases(pairs: Iterable[RowAndCase]) -> Iterator[Case]:
 def full_hash(case: Case) -> str:
     """Unlike `case_hash`, it also covers the slice, tags and split."""
     return digest([case_hash(case), case.slice, case.tags, case.split])
+
+
+def dataset_files(project: Project) -> Iterator[Path]:
+    for suite in project.suites().values():
+        with suppress(NoslipError):  # which that suite will report
+            pattern = dataset_options(suite.parse(SuiteOptions).dataset).path
+            yield from (split_sheet(path)[0] for path in find_files(project.root, pattern))

@@ -33,7 +33,7 @@ def delimited_rows(path: Path, names: Set[str]) -> Iterator[Row]:
 
 
 def read_layout(path: Path, names: Set[str]) -> tuple[Dialect, Header]:
-    """The delimiter that makes the best header. The data below it has no say."""
+    """The delimiter that makes the best header. The rows below it are not considered."""
     with reading(path) as file:
         lines = io.StringIO(file.read(_TOP_CHARACTERS), newline="").readlines()
     if lines and "\0" in lines[0]:

@@ -24,7 +24,7 @@ _USUAL_COLUMNS = frozenset({"id", "input", "expected", "slice", "case", "output"
 
 
 class NoFiles(NoslipError):
-    pass
+    """A folder or glob holds no file of cases."""
 
 
 def split_sheet(path: Path) -> tuple[Path, str | None]:

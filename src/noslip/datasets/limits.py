@@ -1,5 +1,7 @@
 """How large a file of cases may be. Each limit lies well above real use."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,3 +51,21 @@ def exceeded_limit(value: Any) -> str | None:
         if not (level := below):
             return None
     return TOO_DEEP
+
+
+@contextmanager
+def opened_zip(path: Path, kind: str, limit: int, reader: Callable[[Path], Any]) -> Iterator[Any]:
+    """`reader` is a `ZipFile` class. `limit` is on the unpacked size, which that class enforces."""
+    check_size(path, limit)
+    try:
+        with reader(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limit:
+                size = f"{limit // MIB:,} MiB"
+                raise NoslipError(f"{shown(path)} unpacks to over the limit of {size}.")
+            yield archive
+    except NoslipError:
+        raise
+    except Exception as error:  # zipfile, zlib and XML readers have no common base for damage
+        raise NoslipError(
+            f"{shown(path)} is not {kind}, or is damaged or locked with a password ({error})."
+        ) from None

@@ -6,13 +6,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from noslip.core.text import clip
-from noslip.datasets.limits import (
-    MAX_CASE_CHARACTERS,
-    TOO_DEEP,
-    TOO_LARGE,
-    exceeded_limit,
-    may_be_deep,
-)
+from noslip.datasets import limits
 from noslip.datasets.row import Row, cell_value, column_key
 
 Record = tuple[int, list[str]]  # a line's number, and its cells
@@ -78,10 +72,10 @@ def table_rows(
         if len(cells) > len(keys) or "" in row.values:
             _check_unnamed(row, keys, cells)
         text = "".join(cells)
-        if len(text) > MAX_CASE_CHARACTERS:
-            raise row.error(TOO_LARGE)
+        if len(text) > limits.MAX_CASE_CHARACTERS:
+            raise row.error(limits.TOO_LARGE)
         if "[" in text or "{" in text or "\r" in text:
-            _read_cells(row, may_be_deep(text))
+            _read_cells(row, limits.may_be_deep(text))
         if row.values:
             yield row
 
@@ -103,6 +97,6 @@ def _read_cells(row: Row, deep: bool) -> None:
         for key, text in row.values.items():
             row.values[key] = cell_value(text.replace("\r\n", "\n"))
     except RecursionError:
-        raise row.error(TOO_DEEP) from None
-    if deep and (problem := exceeded_limit(row.values)):
+        raise row.error(limits.TOO_DEEP) from None
+    if deep and (problem := limits.exceeded_limit(row.values)):
         raise row.error(problem)

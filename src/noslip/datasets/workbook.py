@@ -3,8 +3,9 @@
 import re
 import warnings
 from collections.abc import Iterator, Set
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from datetime import date, datetime, time
+from functools import partial
 from importlib import import_module
 from itertools import islice, repeat
 from pathlib import Path
@@ -14,15 +15,16 @@ from zipfile import ZipFile
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import shown
 from noslip.core.text import encodable, some
-from noslip.datasets.archive import opened_zip
-from noslip.datasets.canonical import number_text
-from noslip.datasets.limits import MAX_WHOLE_BYTES
+from noslip.datasets.cases import number_text
+from noslip.datasets.limits import MAX_WHOLE_BYTES, opened_zip
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.table import TOP_RECORDS, Header, Record, find_header, non_empty, table_rows
 
 _EXCEL_ROWS = 2**20
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]+(\d+)"')
-FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >]")
+# openpyxl warns of each style and extension that it skips.
+_without_warnings = partial(warnings.catch_warnings, action="ignore", category=UserWarning)
 
 
 def openpyxl(path: Path) -> Any:
@@ -39,16 +41,25 @@ def load_workbook(path: Path, **options: bool) -> Any:
         return openpyxl(path).load_workbook(path, **options)
 
 
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """openpyxl warns of each style and extension that it passes over."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        yield
+def _archive(path: Path) -> AbstractContextManager[ZipFile]:
+    return opened_zip(path, "an Excel workbook", MAX_WHOLE_BYTES, ZipFile)
+
+
+def check_editable(path: Path) -> None:
+    """Refuse a workbook with content that saving through openpyxl would lose."""
+    with _archive(path) as archive:
+        for name in archive.namelist():
+            formulas = name.startswith("xl/worksheets/") and _FORMULA.search(archive.read(name))
+            if formulas or re.match(r"xl/(drawings/drawing|media|pivot|threaded|slicer)", name):
+                raise NoslipError(
+                    f"{shown(path)} holds formulas, charts, pictures or comment threads, which an "
+                    "edit could damage, so it is unchanged. Export the cases as CSV and use that."
+                )
 
 
 def workbook_rows(path: Path, wanted: str | None, names: Set[str]) -> Iterator[Row]:
     with (
-        opened_zip(path, "an Excel workbook", MAX_WHOLE_BYTES) as archive,
+        _archive(path) as archive,
         closing(load_workbook(path, read_only=True, data_only=True)) as book,
         _without_warnings(),
     ):
@@ -97,7 +108,7 @@ def _records(path: Path, archive: ZipFile, sheet: Any, file: str) -> Iterator[Re
     for letters, first, last in _MERGED.findall(xml):
         column = column_index_from_string(letters.decode()) - 1
         merges.setdefault(int(first), []).append((column, int(last)))
-    sources = _formulas(path, sheet.title) if FORMULA.search(xml) else repeat(())
+    sources = _formulas(path, sheet.title) if _FORMULA.search(xml) else repeat(())
     del xml
     carried: dict[int, tuple[int, str]] = {}  # by column: a merged cell's last row, and its text
     for (number, cells), formulas in zip(_cells(sheet), sources, strict=False):

@@ -15,7 +15,7 @@ from noslip.core.environment import expand
 from noslip.core.errors import NoslipError
 from noslip.core.files import matching, shown
 from noslip.core.text import some
-from noslip.datasets.project_files import dataset_files
+from noslip.datasets.dataset import dataset_files
 from noslip.usercode.dependencies import visible_files
 from noslip.workers.cluster.host import LaunchSpec
 from noslip.workers.cluster.options import DaskOptions

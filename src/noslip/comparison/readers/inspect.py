@@ -12,9 +12,8 @@ from noslip.comparison.finished_suite import MAX_REPEATS, FinishedSuite, score_o
 from noslip.comparison.locator import Locator
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Score
-from noslip.datasets.archive import opened_zip
 from noslip.datasets.documents import parse_json
-from noslip.datasets.limits import MIB
+from noslip.datasets.limits import MIB, opened_zip
 from noslip.traces.messages import message_text
 
 if sys.version_info >= (3, 14):  # Inspect packs with Zstandard

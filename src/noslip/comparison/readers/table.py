@@ -16,8 +16,7 @@ from noslip.comparison.locator import Locator
 from noslip.core.errors import NoslipError
 from noslip.core.records import USAGE_METRICS, Case, Score, as_text
 from noslip.core.text import clip, some
-from noslip.datasets.canonical import canonical
-from noslip.datasets.cases import derived_id, is_held_out, label, mapped, tags_of
+from noslip.datasets.cases import canonical, derived_id, is_held_out, label, mapped, tags_of
 from noslip.datasets.formats import read_rows
 from noslip.datasets.row import Row
 from noslip.datasets.score_cells import read_score

@@ -1,6 +1,6 @@
 """`noslip dataset import`: another tool's dataset as cases, with a list of what was left out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,16 +10,15 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import shown
 from noslip.core.records import Case
 from noslip.core.text import some
-from noslip.curation.importing import exports, promptfoo
-from noslip.curation.importing.import_result import ImportResult
-from noslip.datasets.cases import as_row
+from noslip.curation.importing import ImportResult, exports, promptfoo
+from noslip.datasets.cases import as_row, mapped
 from noslip.datasets.dataset import full_hash
-from noslip.datasets.editing.edit import Edit
+from noslip.datasets.editing import Edit
 from noslip.datasets.editing.files import edited, save
 from noslip.datasets.formats import format_of, read_rows
 from noslip.datasets.row import Row, column_key
 
-_EXPORTS: dict[str, Callable[[Sequence[Row], ImportResult], None]] = {
+_EXPORTS = {
     "openai-evals": exports.openai_evals,
     "deepeval": exports.deepeval,
     "langsmith": exports.langsmith,
@@ -36,7 +35,7 @@ _COLUMN_PREFIXES = {
 
 
 def import_dataset(
-    source: Path, target: Path, tool: str | None = None, inputs: Sequence[str] = ()
+    source: Path, target: Path, tool: str | None, inputs: Sequence[str]
 ) -> ImportResult:
     format_of(target)
     config = promptfoo.read_config(source) if tool in (None, "promptfoo") else None
@@ -47,7 +46,8 @@ def import_dataset(
     elif inputs:
         raise NoslipError("--input chooses among promptfoo's variables, and this is not its file.")
     else:
-        _EXPORTS[imported.tool](rows, imported)
+        imported.graders = {"correct": {"type": "equals"}}
+        _EXPORTS[imported.tool]([(row, mapped(row)) for row in rows], imported)
     imported.cases = _distinct(imported)
     if not imported.cases:
         raise NoslipError(
@@ -73,7 +73,7 @@ def _recognise(rows: Sequence[Row], source: Path) -> str:
 
 
 def _distinct(imported: ImportResult) -> list[tuple[Row, Case]]:
-    """Cases that would share an id get their content's hash, so their order plays no part."""
+    """Cases that would share an id get their hash appended, so that no id depends on order."""
     variants: dict[str, dict[str, tuple[Row, Case]]] = {}
     for row, case in imported.cases:
         same_id, content = variants.setdefault(case.id, {}), full_hash(case)

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from noslip.curation.importing.import_result import ImportResult
-from noslip.datasets.cases import label, mapped, tags_of
+from noslip.curation.importing import ImportResult
+from noslip.datasets.cases import label, tags_of
 from noslip.datasets.row import Row
 
-_EQUALS = {"correct": {"type": "equals"}}
+Examples = Sequence[tuple[Row, dict[str, Any]]]  # each row with its values, by column key
+
 _DEEPEVAL_RESULTS = (
     *("actual_output", "tools_called", "token_cost"),
     *("input_token_count", "output_token_count"),
@@ -23,11 +24,10 @@ _BRAINTRUST_RECORDS = (
 )
 
 
-def openai_evals(rows: Sequence[Row], imported: ImportResult) -> None:
+def openai_evals(examples: Examples, imported: ImportResult) -> None:
     """Graded as the `Match` eval does: the answer starts with an ideal one."""
     imported.graders = {"match": {"type": "starts-with"}}
-    for row in rows:
-        values = mapped(row, {})
+    for row, values in examples:
         ideal = values.pop("ideal", None)
         ideals = ideal if isinstance(ideal, list) and ideal else [ideal]
         case = {"input": values.pop("input", None), "expected": ideals[0]}
@@ -37,12 +37,10 @@ def openai_evals(rows: Sequence[Row], imported: ImportResult) -> None:
         imported.add(row, case | {"id": values.pop("id", None)}, values)
 
 
-def deepeval(rows: Sequence[Row], imported: ImportResult) -> None:
-    imported.graders = _EQUALS
-    names = [label(mapped(row, {}).get("name")) for row in rows]
+def deepeval(examples: Examples, imported: ImportResult) -> None:
+    names = [label(values.get("name")) for _, values in examples]
     unique = len(set(filter(None, names))) == sum(map(bool, names))
-    for row in rows:
-        values = mapped(row, {})
+    for row, values in examples:
         _leave_out(values, _DEEPEVAL_RESULTS, "an earlier run's", row, imported)
         case = {
             "id": values.pop("name", None) if unique else None,
@@ -62,12 +60,10 @@ def deepeval(rows: Sequence[Row], imported: ImportResult) -> None:
         imported.add(row, case, values)
 
 
-def langsmith(rows: Sequence[Row], imported: ImportResult) -> None:
-    imported.graders = _EQUALS
-    examples = [mapped(row, {}) for row in rows]
-    inputs = _unwrapped([_gathered(values, "inputs", "input") for values in examples], imported)
-    outputs = _unwrapped([_gathered(values, "outputs", "output") for values in examples], imported)
-    for row, values, given, wanted in zip(rows, examples, inputs, outputs, strict=True):
+def langsmith(examples: Examples, imported: ImportResult) -> None:
+    inputs = _unwrapped([_gathered(v, "inputs", "input") for _, v in examples], imported)
+    outputs = _unwrapped([_gathered(v, "outputs", "output") for _, v in examples], imported)
+    for (row, values), given, wanted in zip(examples, inputs, outputs, strict=True):
         _leave_out(values, _LANGSMITH_RECORDS, "LangSmith's", row, imported)
         metadata = _gathered(values, "metadata", "metadata")
         values |= metadata if isinstance(metadata, dict) else {"metadata": metadata}
@@ -77,10 +73,8 @@ def langsmith(rows: Sequence[Row], imported: ImportResult) -> None:
         imported.add(row, case, values)
 
 
-def braintrust(rows: Sequence[Row], imported: ImportResult) -> None:
-    imported.graders = _EQUALS
-    for row in rows:
-        values = mapped(row, {})
+def braintrust(examples: Examples, imported: ImportResult) -> None:
+    for row, values in examples:
         _leave_out(values, _BRAINTRUST_RECORDS, "Braintrust's", row, imported)
         case = _popped(values, "id", "input", "expected", "tags")
         if isinstance(values.get("metadata"), dict):

@@ -17,8 +17,8 @@ from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import reading
 from noslip.core.records import as_text, to_json
 from noslip.core.text import clip
+from noslip.curation.importing import ImportResult
 from noslip.curation.importing.assertions import JUDGE, from_cell, graders_of, number
-from noslip.curation.importing.import_result import ImportResult
 from noslip.datasets.formats import FORMATS, find_files, read_rows
 from noslip.datasets.row import Row, column_key
 
@@ -68,15 +68,17 @@ def convert(
     else:
         rows = source
     tests = [(row, test) for row in rows if (test := _test(row, _as_test(row, imported), imported))]
-    expanded = [
-        (row, test, variables)
-        for row, test in tests
-        for variables in _combinations(row, (default.vars or {}) | (test.vars or {}))
-    ]
+    expanded, graded = [], []
+    for row, test in tests:
+        assertions = [*(default.assertions or ()), *(test.assertions or ())]
+        threshold = default.threshold if test.threshold is None else test.threshold
+        leave_out = partial(imported.leave_out, row)
+        for variables in _combinations(row, (default.vars or {}) | (test.vars or {})):
+            expanded.append((row, test, variables))
+            graded.append(graders_of(assertions, variables, threshold, leave_out))
+    if any(f'"model":"{JUDGE}"' in as_text(graders) for graders in graded):
+        imported.note(f'Some graders are judges: give the config a model named "{JUDGE}".')
     names = list(dict.fromkeys(name for *_, variables in expanded for name in variables))
-    graded = [
-        _graders(row, default, test, variables, imported) for row, test, variables in expanded
-    ]
     answer = _answer_variable(names, [variables for *_, variables in expanded], graded)
     chosen = _chosen(inputs, names) or [name for name in names if name != answer]
     if answer and answer not in chosen:
@@ -160,21 +162,6 @@ def _combinations(row: Row, variables: Mapping[str, Any]) -> Iterator[dict[str, 
     if math.prod(map(len, choices)) > _MOST_COMBINATIONS:
         raise row.error(f"its lists make over the limit of {_MOST_COMBINATIONS:,} tests.")
     return (dict(zip(variables, values, strict=True)) for values in product(*choices))
-
-
-def _graders(
-    row: Row,
-    default: _ImportedTest,
-    test: _ImportedTest,
-    variables: Mapping[str, Any],
-    imported: ImportResult,
-) -> dict[str, Any]:
-    assertions = [*(default.assertions or ()), *(test.assertions or ())]
-    threshold = default.threshold if test.threshold is None else test.threshold
-    graders = graders_of(assertions, variables, threshold, partial(imported.leave_out, row))
-    if f'"model":"{JUDGE}"' in as_text(graders):
-        imported.note(f'Some graders are judges: give the config a model named "{JUDGE}".')
-    return graders
 
 
 def _answer_variable(

@@ -13,7 +13,7 @@ from noslip.config.yaml_file import compose_yaml, dump_yaml
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
 from noslip.datasets.documents import has_case_per_line, list_name, list_start, members, parts
-from noslip.datasets.editing.edit import (
+from noslip.datasets.editing import (
     Edit,
     Splice,
     Values,
@@ -81,10 +81,7 @@ def edit_yaml(path: Path, text: str, edit: Edit) -> str:
     cases = compose_yaml(text, shown(path))
     if isinstance(cases, yaml.MappingNode):
         entries = {key.value: value for key, value in cases.value}
-        lists: dict[str, Any] = {
-            k: [] if isinstance(v, yaml.SequenceNode) else v for k, v in entries.items()
-        }
-        cases = entries.get(list_name(lists), cases)
+        cases = entries.get(list_name(entries, yaml.SequenceNode), cases)
     if cases is None:
         return spliced(text, [appended(text, _block(edit.additions, 0))])
     if not isinstance(cases, yaml.SequenceNode):
@@ -130,9 +127,8 @@ class _YamlLayout:
 
     def more_items(self, cases: Any, additions: Sequence[Values]) -> Splice:
         if not cases.flow_style:
-            return self._insert_lines(
-                self._end_of(cases), _block(additions, cases.start_mark.column)
-            )
+            lines = _block(additions, cases.start_mark.column)
+            return self._insert_lines(self._end_of(cases), lines)
         end = self._inside_end(cases)
         items = [dump_yaml(values, flow=True).strip() for values in additions]
         return end, end, ", ".join(["", *items] if cases.value else items)
@@ -144,17 +140,15 @@ class _YamlLayout:
         return end
 
     def _end_of(self, block: Any) -> int:
-        """The line after a block's content: it ends where the next token starts, past comments."""
+        """The line after a block's content. Its `end_mark` is later, past any comments."""
         mark = block.end_mark
         if self._at(mark) == len(self._text):
             return len(self._text)
         last = block
         while not isinstance(last, yaml.ScalarNode) and not last.flow_style:
             last = last.value[-1][1] if isinstance(last, yaml.MappingNode) else last.value[-1]
-        line = mark.line
-        while line > last.end_mark.line + bool(last.end_mark.column) and self._is_blank_or_comment(
-            line - 1
-        ):
+        line, content_end = mark.line, last.end_mark.line + bool(last.end_mark.column)
+        while line > content_end and self._is_blank_or_comment(line - 1):
             line -= 1
         return self._lines[int(line)]
 

@@ -10,10 +10,8 @@ from filelock import FileLock
 
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, reading, replacing, shown
-from noslip.datasets.canonical import canonical
-from noslip.datasets.cases import mapped
-from noslip.datasets.editing import documents, tables
-from noslip.datasets.editing.edit import Edit, Values
+from noslip.datasets.cases import canonical, mapped
+from noslip.datasets.editing import Edit, Values, documents, tables
 from noslip.datasets.formats import format_of, header_names, read_rows, split_sheet
 from noslip.datasets.row import Row, column_key
 
@@ -31,13 +29,13 @@ def edited(path: Path, edit: Edit, columns: Collection[str] = ()) -> bytes:
     file = split_sheet(path)[0]
     rows = list(read_rows(path, columns)) if file.exists() else []
     content = _content(path, rows, edit, columns)
-    intended = [
-        mapped(row, {}) | _keyed(edit.changes.get(index, {})) for index, row in enumerate(rows)
-    ] + [_keyed(values) for values in edit.additions]
+    intended = [mapped(row) for row in rows] + [{} for _ in edit.additions]
+    for index, values in (*edit.changes.items(), *enumerate(edit.additions, len(rows))):
+        intended[index] |= {column_key(k): v for k, v in values.items() if v not in (None, "")}
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, file.name).write_bytes(content)
         try:
-            found = [mapped(row, {}) for row in read_rows(Path(scratch, path.name), columns)]
+            found = [mapped(row) for row in read_rows(Path(scratch, path.name), columns)]
         except NoslipError:
             found = []
     if len(found) != len(intended) or not all(map(_equivalent, found, intended)):
@@ -68,10 +66,6 @@ def _content(path: Path, rows: list[Row], edit: Edit, columns: Collection[str]) 
     else:
         text = documents.edit_json(path, text, rows, edit)
     return text.encode("utf-8-sig" if mark == codecs.BOM_UTF8 else "utf-8")
-
-
-def _keyed(values: Values) -> Values:
-    return mapped(Row("", 0, {column_key(name): value for name, value in values.items()}), {})
 
 
 def _equivalent(one: Values, other: Values) -> bool:

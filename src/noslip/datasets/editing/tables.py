@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence, Set
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import shown
 from noslip.core.records import as_text
 from noslip.datasets.delimited import Dialect, read_layout, records
-from noslip.datasets.editing.edit import Edit, Values, appended, line_starts, spliced
-from noslip.datasets.limits import MAX_WHOLE_BYTES
+from noslip.datasets.editing import Edit, Values, appended, line_starts, spliced
 from noslip.datasets.row import Row, column_key
 from noslip.datasets.table import Header
 
@@ -21,21 +21,19 @@ _EXCEL_CELL_CHARACTERS = 32_767
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-F]{4}_)")
 
 
-def _new_columns(header: Header, edit: Edit) -> list[str]:
-    keys = set(map(column_key, header.cells))
-    return [name for name in edit.names() if column_key(name) not in keys]
-
-
-def _positions(header: Header, edit: Edit) -> dict[str, int]:
-    names = [*header.cells, *_new_columns(header, edit)]
-    return {column_key(name): position for position, name in enumerate(names)}
+def _columns(header: Header, edit: Edit) -> tuple[list[str], dict[str, int]]:
+    """The names of the columns to add, and then every column's position."""
+    keys = list(map(column_key, header.cells))
+    names = dict.fromkeys(chain(*edit.changes.values(), *edit.additions))
+    new = [name for name in names if column_key(name) not in keys]
+    return new, {key: position for position, key in enumerate([*keys, *map(column_key, new)])}
 
 
 def edit_delimited(path: Path, text: str, rows: Sequence[Row], edit: Edit, names: Set[str]) -> str:
     dialect, header = Dialect("\t" if path.suffix.lower() == ".tsv" else ","), Header(0, 0, 0, [])
     if text.strip():
         dialect, header = read_layout(path, names)
-    new, positions = _new_columns(header, edit), _positions(header, edit)
+    new, positions = _columns(header, edit)
     width = len(header.cells) + len(new)
 
     def filled(cells: Sequence[str], values: Values) -> list[str]:
@@ -80,19 +78,20 @@ def _written(cells: Sequence[str], dialect: Dialect) -> str:
 def edit_workbook(
     path: Path, wanted: str | None, rows: Sequence[Row], edit: Edit, names: Set[str]
 ) -> bytes:
-    from noslip.datasets.workbook import choose_sheet, load_workbook, openpyxl
+    from noslip.datasets.workbook import check_editable, choose_sheet, load_workbook, openpyxl
 
     if path.exists():
-        _check_editable(path)
+        check_editable(path)
         book = load_workbook(path, rich_text=True)
         sheet, header = choose_sheet(book, path, wanted, names)
     else:
         book = openpyxl(path).Workbook()
         sheet, header = book.active, Header(0, 0, 0, [])
         sheet.title = wanted or "Cases"
-    top, positions = header.line or 1, _positions(header, edit)
+    top = header.line or 1
+    new, positions = _columns(header, edit)
     changes = {rows[index].line: values for index, values in edit.changes.items()}
-    changes[top] = {name: name for name in _new_columns(header, edit)}
+    changes[top] = {name: name for name in new}
     changes |= dict(enumerate(edit.additions, (rows[-1].line if rows else top) + 1))
     for number, values in changes.items():
         for name, value in values.items():
@@ -113,18 +112,3 @@ def _set_text(cell: Any, text: str, path: Path) -> None:
         )
     cell.value = text
     cell.data_type = "s"  # or text that starts with = would be a formula
-
-
-def _check_editable(path: Path) -> None:
-    """Saving through openpyxl would lose these."""
-    from noslip.datasets.archive import opened_zip
-    from noslip.datasets.workbook import FORMULA
-
-    with opened_zip(path, "an Excel workbook", MAX_WHOLE_BYTES) as archive:
-        for name in archive.namelist():
-            formulas = name.startswith("xl/worksheets/") and FORMULA.search(archive.read(name))
-            if formulas or re.match(r"xl/(drawings/drawing|media|pivot|threaded|slicer)", name):
-                raise NoslipError(
-                    f"{shown(path)} holds formulas, charts, pictures or comment threads, which an "
-                    "edit could damage, so it is unchanged. Export the cases as CSV and use that."
-                )

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, digest_files, matching
 from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, plain
-from noslip.datasets.project_files import dataset_files
+from noslip.datasets.dataset import dataset_files
 from noslip.graders.base import Check, GraderContext, GraderOptions, unmeasured
 from noslip.graders.python_dependencies import further_imports, named_data
 from noslip.graders.python_source import Fragment, logic_of, normalised, own_nodes

@@ -16,7 +16,7 @@ from noslip.agents.base import Agent
 from noslip.config.project import Project
 from noslip.core.git import tracked_paths
 from noslip.core.records import Case, Output, to_json
-from noslip.datasets.project_files import dataset_files
+from noslip.datasets.dataset import dataset_files
 from noslip.providers.attempt import Attempt
 from noslip.store.cache import FILE_LIST, Cache, CacheEntry
 from noslip.usercode.dependencies import (
