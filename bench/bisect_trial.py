@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from noslip.bisection.ends import EndGates
-from noslip.bisection.procedure import run_bisection
+from noslip.bisection.search import run_bisection
 from noslip.core.records import USAGE_METRICS, Case, Metric, Output, Score
 from noslip.datasets.dataset import Dataset
 from noslip.gates.regression import RegressionOptions

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from noslip.agents.remote.commit import agent_at
+from noslip.agents.remote.commit import agent_in
 from noslip.agents.trial_runner import AgentHalted
 from noslip.config.project import load_project
 from noslip.core.masking import redact
@@ -26,7 +26,8 @@ async def samplers_at(project, *commits):
         async with RunScope(config) as scope:
             spec = define_suite(scope, "main")
             place = launcher, scope, "main", spec.dataset
-            agents = [(await agent_at(commit, *place)).agent for commit in commits]
+            folders = [await launcher.check_out(commit) for commit in commits]
+            agents = [(await agent_in(folder, *place)).agent for folder in folders]
             agents.append(spec.agent())
             yield list(spec.dataset), [Sampler(agent, spec.grading, 0, None) for agent in agents]
 

@@ -12,7 +12,7 @@ from bisect_trial import History, in_memory, judged, make_history, textbook_call
 from noslip.agents.trial_runner import AgentHalted
 from noslip.bisection.ends import EndGates
 from noslip.bisection.probes import DoesNotRun
-from noslip.bisection.procedure import run_bisection
+from noslip.bisection.search import run_bisection
 from noslip.core.errors import Halt
 from noslip.core.records import Case, Failure, Metric, Score
 from noslip.datasets.dataset import Dataset

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from noslip.agents.base import Agent, AgentContext, LiveOptions
+from noslip.agents.base import Agent, AgentContext, LiveOptions, read_sample_setup
 from noslip.agents.conversation import with_conversations
-from noslip.agents.sample_setup import read_sample_setup
 from noslip.config.registry import Registry
 from noslip.config.section import Section
 from noslip.core.errors import suggest

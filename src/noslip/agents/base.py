@@ -10,12 +10,15 @@ from msgspec import Meta
 
 from noslip.agents.trial import Trial
 from noslip.config.section import Options, Section
-from noslip.core.files import shown
+from noslip.core.environment import expand
+from noslip.core.errors import NoslipError
+from noslip.core.files import matching, shown
 from noslip.core.records import Case, Output
+from noslip.core.text import some
 from noslip.datasets.dataset import Dataset
 from noslip.providers import Models
 from noslip.run_scope import RunScope
-from noslip.runtime.clock import parse_moment
+from noslip.runtime.clock import parse_moment, per_call_clock
 from noslip.usercode.dependencies import Observer
 
 
@@ -46,7 +49,7 @@ class UserOptions(Options, frozen=True, kw_only=True):
 
 
 class LiveOptions(AgentOptions, frozen=True, kw_only=True):
-    """Of the kinds that really run."""
+    """The options of every kind but `recorded`."""
 
     budget: SampleBudget = SampleBudget()
     cache: CacheOptions | None = None
@@ -91,6 +94,27 @@ class SampleSetup:
     def apply(self, case: Case, trial: Trial) -> None:
         trial.max_steps, trial.max_usd = self.budget.steps, self.budget.usd
         trial.now = parse_moment(case.fields["clock"]) if "clock" in case.fields else self.now
+
+
+def read_sample_setup(options: LiveOptions, context: AgentContext) -> SampleSetup:
+    with context.section["clock"].blamed():
+        now = None if options.clock is None else parse_moment(options.clock)
+    own_clocks = "clock" in context.dataset.fields
+    for case in context.dataset if own_clocks else ():
+        if "clock" in case.fields:
+            with context.case_section(case).blamed():
+                parse_moment(case.fields["clock"])
+    if now or own_clocks:
+        context.scope.enter_context(per_call_clock())
+    if not (cache := options.cache):
+        return SampleSetup(options.budget, now, context.root)
+    with context.section["cache"].blamed():
+        if not cache.files and cache.version is None:
+            raise NoslipError("say what the answers depend on: files, version or both.")
+        if unmatched := [p for p in cache.files if not matching(context.root, [p])]:
+            raise NoslipError(f"{some(unmatched)} matches no file, so no change could be seen.")
+        files, version = matching(context.root, cache.files), expand(str(cache.version))
+    return SampleSetup(options.budget, now, context.root, files, version)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -38,7 +38,6 @@ class CommandOptions(LiveOptions, frozen=True, kw_only=True):
 
 def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
     program, words = find_program(options.command, context.root)
-    name = words[0]
     files = CommandFiles(program, words, context.root)
     context.observers.append(files)
     proxy = None
@@ -55,27 +54,22 @@ def command_agent(options: CommandOptions, context: AgentContext) -> Agent:
         }
         if trial.now:
             variables["NOSLIP_NOW"] = trial.now.isoformat()
-        if proxy is None:
-            return await run(case, trial, variables)
-        async with proxy.admitting(trial) as addresses:
-            return await run(case, trial, variables | addresses)
-
-    async def run(case: Case, trial: Trial, variables: dict[str, str]) -> Output:
         probe, ports = None, set[int]()
-        try:
-            with files.watching() as probe:
-                return await run_program(case, trial, variables | probe.variables, ports)
-        except OSError as error:  # such as a full disk or too many open files
-            raise Unavailable(f"{name} could not be run: {error.strerror}") from None
-        finally:
-            if probe:
-                stalled = bool(trial.stopped) and is_hang(probe.quiet_seconds, options.timeout)
-                meter = proxy.address if proxy else ""
-                note_command_calls(trial, probe.calls, ports if stalled else None, meter)
+        async with AsyncExitStack() as stack:
+            if proxy:
+                variables |= await stack.enter_async_context(proxy.serving(trial))
+            try:
+                with files.watching() as probe:
+                    return await run(case, trial, variables | probe.variables, ports)
+            except OSError as error:  # such as a full disk or too many open files
+                raise Unavailable(f"{words[0]} could not be run: {error.strerror}") from None
+            finally:
+                if probe:
+                    stalled = bool(trial.stopped) and is_hang(probe.quiet_seconds, options.timeout)
+                    meter = proxy.address if proxy else ""
+                    note_command_calls(trial, probe.calls, ports if stalled else None, meter)
 
-    async def run_program(
-        case: Case, trial: Trial, variables: dict[str, str], ports: set[int]
-    ) -> Output:
+    async def run(case: Case, trial: Trial, variables: dict[str, str], ports: set[int]) -> Output:
         """`ports` gets those that the program is connected to, if it has to be killed."""
         # Files, not pipes: a child that the program leaves behind would hold a pipe open.
         with (
@@ -153,9 +147,9 @@ def _exit_error(status: int, stderr: IO[bytes]) -> Exception:
     from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.printed import error_records
 
-    clues = error_records(tail_of(stderr, _ERROR_CHARACTERS))
-    message = f"exit status {status}" + (f": {clues[0].headline}" if clues else "")
-    outage = Unavailable(message) if status == EXIT_UNAVAILABLE else outage_among(clues)
+    errors = error_records(tail_of(stderr, _ERROR_CHARACTERS))
+    message = f"exit status {status}" + (f": {errors[0].headline}" if errors else "")
+    outage = Unavailable(message) if status == EXIT_UNAVAILABLE else outage_among(errors)
     if outage is None or status < 0:  # a signal killed it, whatever it had said before
         return AgentFailed(message, tail_of(stderr))
     outage.detail = tail_of(stderr)
@@ -168,7 +162,7 @@ def _read_answer(stdout: IO[bytes]) -> Output:
 
 
 def _partial_output(stdout: IO[bytes], error: BaseException) -> Output:
-    """For `never` gates. In an outage, its text is most likely the outage's."""
+    """For `never` gates. In an outage the text is dropped, as it is likely an error message."""
     if _size(stdout) > MAX_ANSWER_BYTES:
         return Output(tail_of(stdout))
     output = _read_answer(stdout)

@@ -65,12 +65,10 @@ class CommandFiles:
         report = ProbeReport(
             {LOG: log, "PYTHONPATH": os.pathsep.join(paths), "NODE_OPTIONS": options}
         )
+        answered = False  # without an answer, it may have been killed before it could report
         try:
             yield report
             answered = True
-        except BaseException:
-            answered = False  # it may have been killed before it could report
-            raise
         finally:
             lines = []
             with suppress(OSError):
@@ -78,9 +76,8 @@ class CommandFiles:
                 report.quiet_seconds = time.time() - Path(log).stat().st_mtime
                 Path(log).unlink()
             uses = [(line[:1], line[1:]) for line in lines if line[:1] != CALL]
-            report.calls = [
-                encodable(line[1:]).split("\t", 2) for line in lines if line[:1] == CALL
-            ]
+            calls = (line[1:] for line in lines if line[:1] == CALL)
+            report.calls = [encodable(call).split("\t", 2) for call in calls]
             # `python -I` ignores the probe, and an installed program is not the project's.
             self._note(uses, seen=not answered or any(is_code(path) for _, path in uses))
 

@@ -27,12 +27,10 @@ get it, write {done} and nothing else."""
 def with_conversations(answer: Answer, options: LiveOptions, context: AgentContext) -> Answer:
     dataset, player = context.dataset, None
     if options.user:
-        with context.section["user"].blamed():
+        with (section := context.section["user"]).blamed():
             player = context.models.get(options.user.model)
         if "user" not in dataset.fields:
-            raise context.section["user"].error(
-                'no case has a "user" field that says whom to play.'
-            )
+            raise section.error('no case has a "user" field that says whom to play.')
     elif "turns" not in dataset.fields:
         return answer
     for case in dataset:
@@ -61,9 +59,9 @@ def with_conversations(answer: Answer, options: LiveOptions, context: AgentConte
             if script:
                 history.append(_as_user(script.pop(0)))
             elif playing and len(outputs) < max_turns:
-                if (said := await _play(playing, case, history, trial, cache)) is None:
+                if (text := await _simulate(playing, case, history, trial, cache)) is None:
                     break
-                history.append(_as_user(said))
+                history.append(_as_user(text))
             else:
                 break
             trial.turn += 1
@@ -77,22 +75,17 @@ def _as_user(content: Any) -> Message:
 
 
 def _new_part(output: Output) -> Output:
-    """An agent may hand back the whole conversation, whose earlier tool calls are counted."""
+    """This turn alone, since an agent may return the whole conversation."""
     messages, calls = output.trace.messages, output.trace.tool_calls
-    asked = [
-        index
-        for index, message in enumerate(messages)
-        if message.get("role") == "user" and message_text(message)
-    ]
-    if asked:
-        if calls == from_messages(messages).trace.tool_calls:
-            calls = from_messages(messages[asked[-1] + 1 :]).trace.tool_calls
-        messages = messages[asked[-1] + 1 :]
+    if asked := [i for i, m in enumerate(messages) if m.get("role") == "user" and message_text(m)]:
+        whole, messages = messages, messages[asked[-1] + 1 :]
+        if calls == from_messages(whole).trace.tool_calls:
+            calls = from_messages(messages).trace.tool_calls
     messages = messages or ({"role": "assistant", "content": output.text},)
     return replace(output, trace=replace(output.trace, messages=messages, tool_calls=calls))
 
 
-async def _play(
+async def _simulate(
     model: Model, case: Case, history: list[Message], trial: Trial, cache: Cache
 ) -> str | None:
     """The user's next message, or None when they are done. It is not the agent's time or cost."""
@@ -109,9 +102,8 @@ async def _play(
             reply = await model.chat(ChatRequest(messages=messages))
     except AgentFailed as error:
         raise Unavailable(f"the simulated user failed: {error}") from None
-    own.overhead_usd += aside.overhead_usd + (
-        0.0 if reply.call.cached else reply.call.cost_usd or 0.0
-    )
+    paid = 0.0 if reply.call.cached else reply.call.cost_usd or 0.0
+    own.overhead_usd += aside.overhead_usd + paid
     if reply.refusal or not reply.text.strip():
         cache.forget(aside.cache.keys)
         raise Unavailable("the simulated user gave no message")

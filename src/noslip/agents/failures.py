@@ -1,4 +1,4 @@
-"""Whose fault an exception out of an agent is."""
+"""Turns an exception from an agent into a `Failure`: its own crash, or an outage."""
 
 from collections.abc import Iterator
 from traceback import TracebackException
@@ -85,8 +85,8 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _message(error: BaseException) -> str:
-    said = TracebackException.from_exception(error, limit=0)  # str() may raise
-    return f"{type(error).__name__}: {said}"
+    text = TracebackException.from_exception(error, limit=0)  # str() may raise
+    return f"{type(error).__name__}: {text}"
 
 
 def agents_words(failure: Failure) -> list[str]:
@@ -97,7 +97,7 @@ def agents_words(failure: Failure) -> list[str]:
 
 
 def trial_failure(trial: Trial) -> Failure | None:
-    """Whatever an agent does after its provider failed for good, it is no evidence about it."""
+    """If the agent's last model call failed, the sample is an outage, even with an answer."""
     failure = None
     if trial.stopped:
         printed = trial.printed

@@ -1,13 +1,16 @@
 """An agent behind a URL: a request from a template, and a path to the answer in the response."""
 
+import asyncio
 import os
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
 from noslip.agents.base import Agent, AgentContext, LiveOptions
 from noslip.agents.outages.handled import note_tool_errors
-from noslip.agents.outages.not_found import NOT_FOUND, PresenceCheck
 from noslip.agents.outputs import from_envelope, from_json, read_document
 from noslip.agents.templates import Template, Variables, check_names, variables
 from noslip.agents.trial import Trial
@@ -23,6 +26,7 @@ from noslip.providers.endpoint import Endpoint, redirected
 from noslip.providers.faults import error_message
 from noslip.providers.options import RetryOptions
 
+_NOT_FOUND = (404, 405)  # what an ingress answers while nothing is deployed behind it
 Part = Literal["tool_calls", "chunks", "messages", "cost_usd", "tokens", "steps", "metadata"]
 
 
@@ -57,7 +61,7 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         paths["output"] = _steps(http.answer or "")
     final = tuple(status for status in http.crash_on if status != "timeout")
     endpoint = context.models.register_endpoint(Endpoint(url.source, http, final=final))
-    presence = PresenceCheck(options.timeout)
+    presence = _PresenceCheck(options.timeout)
 
     def content(values: Variables, trial: Trial) -> bytes | None:
         if http.body is None:
@@ -77,23 +81,23 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
 
     async def send(values: Variables, trial: Trial) -> Response:
         if "timeout" not in http.crash_on:
-            trial.waits_on_network(0.0)
+            trial.note_network_wait(0.0)
         with presence.request():
             response, _ = await endpoint.send(outgoing(values, trial), trial.attempt)
             if response.status < 300 and not trial.turn:
                 presence.ask = partial(ask_again, values, trial)
-        trial.waits_on_network(None)
+        trial.note_network_wait(None)
         return response
 
     async def answer(case: Case, trial: Trial) -> Output:
         values = variables(case, trial)
         response = await send(values, trial)
-        if response.status in NOT_FOUND and response.status not in final:
+        if response.status in _NOT_FOUND and response.status not in final:
             with trial.attempt.clock.paused():
                 is_there = await presence.agent_is_there()
             if not is_there:
-                said = error_message(response.status, response.body)
-                raise Outage(f"{endpoint.name} finds no other case either ({said})")
+                message = error_message(response.status, response.body)
+                raise Outage(f"{endpoint.name} finds no other case either ({message})")
             if http.retries:  # it may have been away for a moment
                 response = await send(values, trial)
         if response.status < 300:
@@ -103,6 +107,40 @@ def http_agent(options: HttpOptions, context: AgentContext) -> Agent:
         raise AgentFailed(error_message(response.status, response.body))
 
     return Agent(options, answer)
+
+
+class _PresenceCheck:
+    """After a 404, resends a case that was answered. If that gets one too, the agent is down."""
+
+    def __init__(self, timeout: float) -> None:
+        self.ask: Callable[[], Awaitable[int]] | None = None  # gives the status
+        self._timeout = timeout
+        self._open: set[asyncio.Future[None]] = set()
+        self._asking = asyncio.Lock()
+        self._asked_at, self._answered = 0.0, False
+
+    @contextmanager
+    def request(self) -> Iterator[None]:
+        self._open.add(done := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            self._open.remove(done)
+            done.set_result(None)
+
+    async def agent_is_there(self) -> bool:
+        now = time.monotonic()
+        others = set(self._open)
+        while others and self.ask is None:  # a 404 comes sooner than an answer
+            _, others = await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
+        async with self._asking:
+            if self.ask and self._asked_at <= now:  # all that waited meanwhile share the answer
+                asked_at, answered = time.monotonic(), False
+                with suppress(Outage, TimeoutError):
+                    async with asyncio.timeout(self._timeout):
+                        answered = await self.ask() not in _NOT_FOUND
+                self._asked_at, self._answered = asked_at, answered
+            return self._answered
 
 
 def _in_url(value: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from noslip.agents.base import Agent, AgentContext
 from noslip.agents.templates import Template, check_names, variables
-from noslip.agents.tools import Toolbox, ToolError, ToolingOptions, with_tools
+from noslip.agents.tools import ToolError, ToolingOptions, toolbox_for, with_tools
 from noslip.agents.trial import Trial
 from noslip.core.errors import AgentFailed, NoslipError, Unavailable
 from noslip.core.files import reading
@@ -34,22 +34,26 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
     instructions = list(filter(None, [_template(options.system, "system", context, files)]))
     if prompt and not prompt.names:  # it has no place for the input, so the input follows it
         instructions, prompt = [*instructions, prompt], None
-    toolbox = Toolbox.of(options, context)
+    if toolbox := toolbox_for(options, context):
+        toolbox.load(None)
+        context.observers.extend(toolbox.codes)
+        files += toolbox.files
     use_tool = Caller(lambda trial, request: trial.tools.call(request.name, **request.arguments))
 
     def opening(case: Case, trial: Trial) -> list[Message]:
-        said = [{"role": "system", "content": t.text(variables(case, trial))} for t in instructions]
+        texts = (template.text(variables(case, trial)) for template in instructions)
+        system = [{"role": "system", "content": text} for text in texts]
         if prompt is None and is_chat(case.input):
-            return [*said, *case.input]
+            return [*system, *case.input]
         if prompt and trial.in_conversation:
-            return said + [
+            return system + [
                 m | {"content": prompt.text(variables(case, trial, m["content"]))}
                 if m["role"] == "user"
                 else m
                 for m in case.input
             ]
         text = prompt.text(variables(case, trial)) if prompt else as_text(case.input)
-        return [*said, {"role": "user", "content": text}]
+        return [*system, {"role": "user", "content": text}]
 
     async def result(request: ToolRequest, trial: Trial) -> Message:
         message: Message = {"role": "tool", "tool_call_id": request.id}
@@ -67,9 +71,9 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
 
     async def answer(case: Case, trial: Trial) -> Output:
         messages, tools = opening(case, trial), trial.tools.specs() if toolbox else ()
-        natives: dict[int, Any] = {}
+        natives: dict[int, Any] = {}  # by position: a reply in the provider's own format
         opened = len(messages)
-        begun = ""  # of a turn that the provider paused
+        paused_text = ""  # the start of an answer that the provider paused
         if trial.max_steps is None:
             trial.max_steps = DEFAULT_STEPS
         while True:
@@ -84,12 +88,11 @@ def model_agent(options: ModelAgentOptions, context: AgentContext) -> Agent:
                 raise AgentFailed(f"the model did not finish: {reply.unfinished}", reply.text)
             if not reply.tool_requests and not reply.unfinished:
                 notes = {"cut_off": True} if reply.cut_off else {}
-                text = begun + (reply.text or reply.refusal or "")
+                text = paused_text + (reply.text or reply.refusal or "")
                 return Output(text, Trace(messages=tuple(messages)), metadata=notes)
-            begun = "" if reply.tool_requests else begun + reply.text
+            paused_text = "" if reply.tool_requests else paused_text + reply.text
             messages += [await result(request, trial) for request in reply.tool_requests]
 
-    files += toolbox.files if toolbox else []
     return Agent(options, with_tools(answer, toolbox), files=files)
 
 

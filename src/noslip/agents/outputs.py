@@ -29,7 +29,7 @@ ENVELOPE_KEYS = frozenset(
     {"output", "messages", "tool_calls", "chunks", "state", "metadata", *FIGURES}
 )
 _CALL_FIGURES = ("cost_usd", "input_tokens", "output_tokens", "cached_input_tokens")
-_FEW_STEPS = 50  # more may hold one large result so often that it is unsafe to encode them
+_FEW_STEPS = 50  # with more, one large result repeated in each could fill the memory as JSON
 
 _outputs = msgspec.json.Decoder(Output)
 _Record = TypeVar("_Record", bound=Struct)
@@ -44,7 +44,7 @@ def to_output(returned: Any) -> Output:
     if isinstance(returned, Output):
         if not isinstance(returned.trace, Trace):  # it may be given as a dict
             returned = replace(returned, trace=msgspec.convert(plain(returned.trace), Trace))
-        output = _with_sound_figures(_copied(returned, Copier()))
+        output = _with_valid_figures(_copied(returned, Copier()))
         stated = returned.trace.tool_calls is not UNSTATED or returned.trace.messages
         return replace(output, traced=True) if stated else output
     value = plain(returned)
@@ -62,10 +62,10 @@ def within_limits(output: Output) -> tuple[Output, AgentFailed | None]:
     try:
         if trace.model_calls:
             calls = (
-                _with_sound_figures(c, _CALL_FIGURES, LARGEST_FIGURE) for c in trace.model_calls
+                _with_valid_figures(c, _CALL_FIGURES, LARGEST_FIGURE) for c in trace.model_calls
             )
             output = replace(output, trace=replace(trace, model_calls=tuple(calls)))
-        return _with_sound_figures(output, FIGURES, LARGEST_FIGURE), problem
+        return _with_valid_figures(output, FIGURES, LARGEST_FIGURE), problem
     except AgentFailed as error:
         trace = replace(trace, model_calls=())
         return replace(output, trace=trace, **dict.fromkeys(FIGURES)), problem or error
@@ -81,7 +81,7 @@ def storable_output(output: Output) -> tuple[Output, AgentFailed | None]:
     try:
         kept = _copied(output, copier := Copier())
     except AgentFailed as error:
-        return _remains(output), error
+        return _salvaged(output), error
     return kept, _not_stored(copier.problem) if copier.problem else None
 
 
@@ -97,7 +97,7 @@ def _copied(output: Output, copier: Copier) -> Output:
         raise _not_stored(copier.problem or str(error)) from None
 
 
-def _remains(output: Output) -> Output:
+def _salvaged(output: Output) -> Output:
     """Of a malformed output, what a `never` gate must still see."""
     copier, trace = Copier(), output.trace
     calls = tuple(
@@ -123,8 +123,8 @@ def read_document(body: bytes) -> Any:
         return text
     except RecursionError:  # as text, it would hide the tool calls that it may list
         raise _not_stored(TOO_DEEP) from None
-    respelt = isinstance(value, float) and as_text(value) != text  # 3.50 must not become 3.5
-    return text if respelt else value
+    reformatted = isinstance(value, float) and as_text(value) != text  # 3.50 must not become 3.5
+    return text if reformatted else value
 
 
 def from_json(value: Any) -> Output:
@@ -136,7 +136,7 @@ def from_json(value: Any) -> Output:
 
 
 def from_envelope(envelope: dict[str, Any]) -> Output:
-    """An answer beside its trace and figures: how a program or a file gives an `Output`."""
+    """An envelope is the JSON form of an `Output`: the answer, its trace and its usage."""
     try:
         output = to_output(envelope.get("messages") or envelope.get("output"))
         trace = Trace(
@@ -147,7 +147,7 @@ def from_envelope(envelope: dict[str, Any]) -> Output:
             state=envelope.get("state"),
         )
         given = {k: envelope[k] for k in (*FIGURES, "metadata") if envelope.get(k) is not None}
-        figures = _with_sound_figures(msgspec.convert(given, Output, strict=False))
+        figures = _with_valid_figures(msgspec.convert(given, Output, strict=False))
     except (msgspec.ValidationError, TypeError, AttributeError) as error:
         raise AgentFailed(f"the answer's trace or figures are malformed: {error}") from None
     both = envelope.get("messages") and "output" in envelope
@@ -157,7 +157,7 @@ def from_envelope(envelope: dict[str, Any]) -> Output:
     )
 
 
-def _with_sound_figures(
+def _with_valid_figures(
     record: _Record, names: tuple[str, ...] = FIGURES, largest: float = math.inf
 ) -> _Record:
     """NaN is how pandas and numpy write a gap. Added to a budget, it would switch that off."""

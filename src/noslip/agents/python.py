@@ -2,35 +2,45 @@
 
 import inspect
 import time
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from noslip.agents.base import Agent, AgentContext, Answer
-from noslip.agents.metering import Meter
 from noslip.agents.metering.clients import import_clients, watch_clients
+from noslip.agents.metering.meter import Meter
 from noslip.agents.outages.handled import note_earlier_failures, watch_calls
-from noslip.agents.outages.hangs import Hangs
+from noslip.agents.outages.hangs import HangDetector
 from noslip.agents.outputs import to_output
-from noslip.agents.python_options import PythonAgentOptions
 from noslip.agents.spans import note_spans, watch_spans
-from noslip.agents.tools import Toolbox, with_tools
+from noslip.agents.tools import Toolbox, ToolingOptions, toolbox_for, with_tools
 from noslip.agents.trial import Trial
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Output, plain
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 from noslip.usercode.watchdog import WatchdogLimit
+from noslip.workers.cluster.options import DaskOptions
+
+if TYPE_CHECKING:
+    from noslip.agents.remote.isolated import IsolatedAgent
+
+
+class PythonAgentOptions(ToolingOptions, frozen=True, kw_only=True):
+    python: str
+    meter: bool = False
+    isolation: Literal["none", "process"] = "none"
+    executor: Literal["dask"] | DaskOptions | None = None
 
 
 def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
     if options.isolation == "process" or options.executor:
-        from noslip.agents.remote.isolated import IsolatedAgent
-
-        isolated = IsolatedAgent(options, context)
+        isolated = _isolated(options, context)
         answer: Answer = isolated.answer
         files = isolated.files
         context.observers.append(isolated)
     else:
-        toolbox = Toolbox.unloaded(options, context)
+        toolbox = toolbox_for(options, context)
         unlimited, codes = in_process(options, context.root, toolbox, context.scope)
         answer = _with_watchdog(unlimited, options)
         files = [*codes[0].files, *(toolbox.files if toolbox else ())]
@@ -44,6 +54,20 @@ def python_agent(options: PythonAgentOptions, context: AgentContext) -> Agent:
             return await answer(case, trial)
 
     return Agent(options, metered, files=files)
+
+
+def _isolated(options: PythonAgentOptions, context: AgentContext) -> "IsolatedAgent":
+    from noslip.agents.remote.isolated import IsolatedAgent
+
+    if not options.executor:
+        return IsolatedAgent(options, context)
+    if not find_spec("distributed"):
+        raise context.section["executor"].error(
+            "This executor needs noslip's dask extra: `pip install distributed`."
+        )
+    from noslip.agents.remote.on_cluster import ClusterAgent
+
+    return ClusterAgent(options, context, None if options.executor == "dask" else options.executor)
 
 
 def _with_watchdog(answer: Answer, options: PythonAgentOptions) -> Answer:
@@ -81,7 +105,7 @@ def in_process(
             ) from None
     if options.meter:
         import_clients()
-    call, hangs = Caller(function, code), Hangs(options.timeout)
+    call, hangs = Caller(function, code), HangDetector(options.timeout)
 
     async def answer(case: Case, trial: Trial) -> Output:
         code.namespace.activate()

@@ -102,7 +102,7 @@ class ToolGuard:
                     "Start them in the agent's call, or use `isolation: process`."
                 )
 
-    async def settle(self, trial: Trial) -> None:
+    async def check_refusals(self, trial: Trial) -> None:
         """Stops the sample if a call was refused. A job that it left behind gets a moment first."""
         if self._threads() or multiprocessing.active_children():
             with trial.attempt.clock.paused():

@@ -38,7 +38,7 @@ class Rule(Options, frozen=True, kw_only=True):
 
 
 class Mock(Options, frozen=True, kw_only=True):
-    """What a case may say of a tool too."""
+    """The options of a tool that a case's `mocks` may also give."""
 
     description: str | None = None
     parameters: dict[str, Any] | None = None
@@ -67,26 +67,7 @@ class ToolingOptions(LiveOptions, frozen=True, kw_only=True):
 
 
 class Toolbox:
-    """A suite's tools."""
-
-    @classmethod
-    def of(cls, options: ToolingOptions, context: AgentContext) -> "Toolbox | None":
-        """For an agent that has no Python of its own."""
-        toolbox = cls.unloaded(options, context)
-        if toolbox:
-            toolbox.load(None)
-            context.observers.extend(toolbox.codes)
-        return toolbox
-
-    @classmethod
-    def unloaded(cls, options: ToolingOptions, context: AgentContext) -> "Toolbox | None":
-        check_tools(options, context)
-        if not (options.tools or options.recording or "mocks" in context.dataset.fields):
-            return None
-        toolbox = cls(options, context.root, context.section, context.scope)
-        if toolbox.recording and options.record:
-            context.scope.callback(toolbox.recording.save)
-        return toolbox
+    """A suite's tools. It is made before the agent is imported, and loaded after."""
 
     def __init__(
         self, options: ToolingOptions, root: Path, section: Section, closing: Closing
@@ -102,20 +83,18 @@ class Toolbox:
 
             self.guard = replaced_tools.ToolGuard(replaced, root, closing)
         if options.recording:
+            path = root / options.recording
             with section["recording"].blamed():
-                self.recording = ToolRecording(
-                    root / options.recording, must_exist=not options.record
-                )
-            self.files += [] if options.record else [self.recording.path]
+                self.recording = ToolRecording(path, must_exist=not options.record)
+            self.files += [] if options.record else [path]
 
     def load(self, agent: Code | None) -> None:
         """The tools' functions, from the same modules as the agent's."""
 
         def load(reference: str) -> Code:
-            beside = agent or next(iter(self.codes), None)
-            self.codes.append(
-                code := load_code(reference, self._root, self._closing, share_with=beside)
-            )
+            first = agent or next(iter(self.codes), None)
+            code = load_code(reference, self._root, self._closing, share_with=first)
+            self.codes.append(code)
             self.files += code.files
             return code
 
@@ -128,6 +107,16 @@ class Toolbox:
                     self.functions[name] = load(tool.python).function
                 if tool.replaces and self.guard:
                     self.guard.add(name, load(tool.replaces))
+
+
+def toolbox_for(options: ToolingOptions, context: AgentContext) -> Toolbox | None:
+    check_tools(options, context)
+    if not (options.tools or options.recording or "mocks" in context.dataset.fields):
+        return None
+    toolbox = Toolbox(options, context.root, context.section, context.scope)
+    if toolbox.recording and options.record:
+        context.scope.callback(toolbox.recording.save)
+    return toolbox
 
 
 def check_tools(options: ToolingOptions, context: AgentContext) -> None:
@@ -160,7 +149,7 @@ def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
             if toolbox.recording and toolbox.options.record:
                 toolbox.recording.add(case.id, trial.repeat, vars(trial)["tools"].real_calls)
             if toolbox.guard and not trial.stopped:
-                await toolbox.guard.settle(trial)
+                await toolbox.guard.check_refusals(trial)
 
     return answer_with_tools
 
@@ -170,7 +159,10 @@ class Tools:
 
     def __init__(self, toolbox: Toolbox, case: Case, trial: Trial) -> None:
         self._toolbox, self._trial = toolbox, trial
-        self._of_suite, self._of_case = toolbox.options.tools, _mocks(Section(case.fields, case.id))
+        # By name. What the case says of a tool comes before what the suite says.
+        self._mocks: dict[str, list[Mock]] = {n: [t] for n, t in toolbox.options.tools.items()}
+        for name, mock in _mocks(Section(case.fields, case.id)).items():
+            self._mocks.setdefault(name, []).insert(0, mock)
         self._replays: Counter[str] = Counter()
         self.real_calls: list[ToolCall] = []
         trial.trace.state = plain(case.fields.get("initial_state", toolbox.options.initial_state))
@@ -184,10 +176,9 @@ class Tools:
         return self[name]
 
     def specs(self) -> tuple[ToolSpec, ...]:
-        """As a model is told of them."""
+        """The tools' definitions, for a model."""
         specs = []
-        for name in self._of_suite | self._of_case:
-            mocks = [m for m in (self._of_case.get(name), self._of_suite.get(name)) if m]
+        for name, mocks in self._mocks.items():
             described = next((m.description for m in mocks if m.description), "")
             schema = next((m.parameters for m in mocks if m.parameters), {})
             specs.append(ToolSpec(name, described, {"type": "object", "properties": {}} | schema))
@@ -195,12 +186,10 @@ class Tools:
 
     def call(self, name: str, /, *values: Any, **arguments: Any) -> Any:
         """The result. Where the tool's `python` is async, it is to be awaited."""
-        function = self._toolbox.functions.get(name)
         if values:
             arguments = self._named(name, values) | arguments
-        if inspect.iscoroutinefunction(function):
-            return self._call_async(name, arguments, None)
-        return self._call(name, arguments, None)
+        is_async = inspect.iscoroutinefunction(self._toolbox.functions.get(name))
+        return (self._call_async if is_async else self._call)(name, arguments, None)
 
     def _replacing(self, function: "FunctionId") -> str | None:
         """The tool that stands in for that function."""
@@ -264,12 +253,9 @@ class Tools:
     ) -> tuple[Callable[[], Any], bool]:
         """What answers the call, and whether that is worth recording."""
         self._trial.check()
-        mocks = [mock for mock in (self._of_case.get(name), self._of_suite.get(name)) if mock]
-        if not mocks:
-            raise ToolError(
-                f'there is no tool "{name}". {suggest(name, self._of_suite | self._of_case)}'
-            )
-        rules = [rule for mock in mocks for rule in mock.rules]
+        if name not in self._mocks:
+            raise ToolError(f'there is no tool "{name}". {suggest(name, self._mocks)}')
+        rules = [rule for mock in self._mocks[name] for rule in mock.rules]
         for rule in rules:
             if all(key in given and given[key] == value for key, value in rule.when.items()):
                 return partial(_canned, rule.result, rule.error), False
@@ -291,12 +277,9 @@ class Tools:
         call = recording.find(self._trial.case_id, key, self._replays[key])
         self._replays[key] += 1
         if call is None:
-            self._trial.stop(
-                Unavailable(
-                    f"{shown(recording.path)} has no recording of {name}"
-                    f"({clip(redact(as_text(given)), 200)}). Record it with `record: true`."
-                )
-            )
+            wanted = f"{name}({clip(redact(as_text(given)), 200)})"
+            problem = f"{shown(recording.path)} has no recording of {wanted}."
+            self._trial.stop(Unavailable(f"{problem} Record it with `record: true`."))
             raise Stopped
         return partial(_canned, call.result, call.error)
 
@@ -307,7 +290,7 @@ class Tools:
         self._note(ToolCall(name, given, error=str(error) or repr(error)), is_real=is_real)
 
     def _note(self, call: ToolCall, *, is_real: bool) -> None:
-        trace, tool = self._trial.trace, self._of_suite.get(call.name)
+        trace, tool = self._trial.trace, self._toolbox.options.tools.get(call.name)
         if is_real and not self._trial.stopped:
             self.real_calls.append(call)
         if tool and tool.retrieval and call.error is None:

@@ -30,7 +30,7 @@ Relay = Callable[[HttpRequest], "Future[Response]"]
 class TraceRecorder:
     """Collects a trace. What it holds survives a crash or a timeout."""
 
-    def __init__(self, changed: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, changed: Callable[[], None]) -> None:
         self.tool_calls: list[ToolCall] = []
         self.chunks: list[Chunk] = []
         self.model_calls: list[ModelCall] = []  # those that went through noslip
@@ -134,11 +134,9 @@ class Trial(UserCall):
     on_stop: Callable[[], object] | None = None
     on_end: Callable[[], object] | None = None  # after the last turn
 
-    def __init__(
-        self, case_id: str, repeat: int, run_seed: int, attempt: Attempt | None = None
-    ) -> None:
-        self.case_id, self.repeat, self.run_seed = case_id, repeat, run_seed
-        self.attempt = attempt or Attempt()
+    def __init__(self, attempt: Attempt, run_seed: int) -> None:
+        self.case_id, self.repeat = attempt.case, attempt.repeat
+        self.attempt, self.run_seed = attempt, run_seed
         self.trace = TraceRecorder(self.check)
         self.spans: list[Any] = []
         self.failed_calls: dict[tuple[str, str], str] = {}  # by network layer and address
@@ -192,7 +190,7 @@ class Trial(UserCall):
         if self.stopped:
             raise Stopped
 
-    def unmetered_call(self, *, opening: bool, fault: str | None = None) -> None:
+    def note_unmetered_call(self, opening: bool, fault: str | None = None) -> None:
         """The agent's own call to a provider begins or ends. A hang there is not the agent's."""
         if opening:
             self.unmetered_calls += 1
@@ -202,14 +200,14 @@ class Trial(UserCall):
             self.provider_fault = fault
 
     def note_call(self, layer: str, address: str, failure: str) -> None:
-        """How a network call of the agent's ended. The same call's success makes up for it."""
+        """How a network call of the agent's ended. A later success there clears a failure."""
         call = layer, address.rpartition("@")[2]  # a malformed address may hold a password
         if failure and len(self.failed_calls) < _MOST_FAILED_CALLS:
             self.failed_calls[call] = failure
         elif not failure and self.failed_calls.pop(call, "") and layer.startswith(REQUEST):
             self.retried = call[1]
 
-    def waits_on_network(self, seconds: float | None) -> None:
+    def note_network_wait(self, seconds: float | None) -> None:
         """The agent has been in one network call for so long, or with None is in none."""
         self._waiting_since = None if seconds is None else self.attempt.clock.elapsed() - seconds
 

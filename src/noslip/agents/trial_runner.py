@@ -35,7 +35,7 @@ async def run_trial(
     agent: Agent, case: Case, attempt: Attempt, seed: int, budget: Budget
 ) -> tuple[Trial, Output]:
     """When it fails or is cut short, `trial.stopped` says why."""
-    trial = Trial(case.id, attempt.repeat, seed, attempt)
+    trial = Trial(attempt, seed)
     if agent.setup:
         agent.setup.apply(case, trial)
     try:

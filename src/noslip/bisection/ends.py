@@ -1,6 +1,6 @@
 """Is BAD worse than GOOD at all? The suite's regression gates say, with GOOD as their baseline.
 
-Both ends are sampled alike, afresh and by turns, so that a provider's drift is not blamed on a
+Both ends are sampled alike, afresh and alternately, so that a provider's drift is not blamed on a
 commit. The test is group sequential: a few sizes set beforehand, each with a share of alpha.
 """
 
@@ -28,12 +28,12 @@ from noslip.stats.basics import Floats, Indices, Mask, Moments
 # fair coin tosses would have a standard error of 0.7 detect. Looks at growing data are correlated,
 # so shares that add up to more than 1 still spend less than alpha.
 _LOOKS = {0.5: 0.1, 1: 0.2, 1.5: 0.2, 2: 0.2, 3: 0.2, 4: 0.15, 6: 0.1, 8: 0.1}
-_MIN_UNIT = 200  # the search knows only the cases that were sampled at the ends
+_MIN_UNIT = 200  # observations in a size of 1: the search uses only cases sampled at the ends
 # Shares of alpha for retests of the cases that differ, each with one more observation of them.
 _RETESTS, _RETEST_AT_SIZE = (0.05, 0.1, 0.05), 1
 _MAX_DIFFERING = 1 / 3  # of the cases; beyond it a retest saves nothing
 _MAX_OBSERVATIONS = 24  # of one case
-_TURN = 200  # samples at one end, before the other gets the same
+_ALTERNATE_AFTER = 200  # samples at one end, before the other gets the same
 _TRIES = 3  # what k means in a gate's `aggregate`
 
 
@@ -104,44 +104,40 @@ class EndGates:
         return Loss(metric, tries, cases, -change if metric.higher_is_better else change)
 
 
-async def compare_ends(probes: Probes, ruler: EndGates, seed: int) -> Ends:
-    return await _EndSampler(probes, ruler).run(seed)
-
-
-class _EndSampler:
-    def __init__(self, probes: Probes, ruler: EndGates) -> None:
-        self._probes, self._ruler = probes, ruler
-        self._metrics = {gate.metric: ruler.metrics[gate.metric] for gate in ruler.gates}
-        self._block = max(tries.k if (tries := g.tries(_TRIES)) else 1 for g in ruler.gates)
+class EndSampler:
+    def __init__(self, probes: Probes, suite: EndGates) -> None:
+        self._probes, self._suite = probes, suite
+        self._metrics = {gate.metric: suite.metrics[gate.metric] for gate in suite.gates}
+        self._block = max(tries.k if (tries := g.tries(_TRIES)) else 1 for g in suite.gates)
         self._due = np.zeros(probes.cases, int)  # samples of each case, at the current look
 
-    async def run(self, seed: int) -> Ends:
-        ruler, dataset = self._ruler, self._ruler.dataset
-        order = np.random.default_rng(seed).permutation(np.flatnonzero(~ruler.quarantined))
-        units = (len(dataset) / g.smallest_group(dataset) / g.to_detect**2 for g in ruler.gates)
+    async def compare(self, seed: int) -> Ends:
+        suite, dataset = self._suite, self._suite.dataset
+        order = np.random.default_rng(seed).permutation(np.flatnonzero(~suite.quarantined))
+        units = (len(dataset) / g.smallest_group(dataset) / g.to_detect**2 for g in suite.gates)
         unit, most, done = max(_MIN_UNIT, *units), _MAX_OBSERVATIONS * len(order), 0
         # The user has reason to think that there is a loss, so an early pass must rule out more.
-        strict = [replace(gate, detect=gate.to_detect / 2) for gate in ruler.gates]
+        strict = [replace(gate, detect=gate.to_detect / 2) for gate in suite.gates]
         for size, share in _LOOKS.items():
             observations = min(round(size * unit), most)
             np.add.at(self._due, order[np.arange(done, observations) % len(order)], self._block)
             done = observations
             await self._sample(np.maximum(self._due - self._probes.asked(0), 0))
             good, bad = self._matrices()
-            ends = ruler.compare(strict, good, bad, share)
+            ends = suite.compare(strict, good, bad, share)
             settled = ("pass", "skipped") if done >= len(order) else ("pass",)
             open_gates = (g for g in ends.gates if g.verdict not in settled)
             if ends.verdict == "fail" or all(g.cause == "unseen_trace" for g in open_gates):
                 return ends
             if size == _RETEST_AT_SIZE and (found := await self._retest_differing(ends)):
                 return found
-        return ruler.compare(ruler.gates, good, bad, share)
+        return suite.compare(suite.gates, good, bad, share)
 
     async def _sample(self, counts: Indices) -> None:
         cases = np.repeat(np.arange(len(counts)), counts)
-        for start in range(0, len(cases), _TURN):
+        for start in range(0, len(cases), _ALTERNATE_AFTER):
             for end in (0, self._probes.last):
-                await self._probes.take(end, cases[start : start + _TURN])
+                await self._probes.take(end, cases[start : start + _ALTERNATE_AFTER])
 
     async def _retest_differing(self, overall: Ends) -> Ends | None:
         """When a few cases broke, fresh samples of those that differed prove it cheaply.
@@ -152,9 +148,9 @@ class _EndSampler:
         whole = {r.metric: r for r in overall.gates if r.by is None and r.estimate is not None}
         suspects = [
             (loss.size / gate.to_detect, gate, loss)
-            for gate in self._ruler.gates
+            for gate in self._suite.gates
             if gate.by is None and gate.metric in whole
-            if (loss := self._ruler.loss(whole[gate.metric])).metric.bounds
+            if (loss := self._suite.loss(whole[gate.metric])).metric.bounds
             and loss.size >= max(gate.min_effect, gate.to_detect / 4)
         ]
         if not suspects:
@@ -170,7 +166,7 @@ class _EndSampler:
         for share in _RETESTS:
             await self._sample(differing * self._block)
             good, bad = self._matrices(since)
-            (retest,) = self._ruler.compare([scaled], good, bad, share).gates
+            (retest,) = self._suite.compare([scaled], good, bad, share).gates
             if retest.verdict == "fail":
                 return Ends("fail", [_confirmed(whole[gate.metric], retest, loss.metric)], loss)
             if -(retest.estimate or 0.0) < scaled.min_effect:

@@ -13,7 +13,7 @@ class Commit(Struct, frozen=True):
     hash: str
     subject: str
     author: str
-    parents: tuple[str, ...]
+    parents: list[str]
 
     @property
     def short(self) -> str:
@@ -54,10 +54,9 @@ def branch_of(checkout: Path, merge: Commit) -> tuple[str, str] | None:
 
 
 def _resolve(checkout: Path, ref: str) -> str:
+    commit = f"{ref}^{{commit}}"
     try:
-        return git(
-            checkout, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
-        ).strip()
+        return git(checkout, "rev-parse", "--verify", "--end-of-options", commit).strip()
     except NoslipError:
         raise NoslipError(f'git knows no commit "{ref}".{_if_shallow(checkout)}') from None
 
@@ -75,6 +74,4 @@ def _describe(checkout: Path, *selection: str) -> list[Commit]:
     options = "--encoding=UTF-8", "--format=%H%x00%s%x00%an%x00%P"
     lines = git(checkout, "rev-list", *options, *selection, "--").split("\n")
     rows = (line.split("\0") for line in lines if "\0" in line)
-    return [
-        Commit(name, subject, by, tuple(parents.split())) for name, subject, by, parents in rows
-    ]
+    return [Commit(name, subject, by, parents.split()) for name, subject, by, parents in rows]

@@ -9,10 +9,9 @@ import numpy as np
 from noslip.bisection.ends import EndGates
 from noslip.bisection.history import Commit, checkout_of, read_history
 from noslip.bisection.probes import DoesNotRun
-from noslip.bisection.procedure import DEFAULT_CONFIDENCE, run_bisection
 from noslip.bisection.report import BisectResult, report_of
-from noslip.bisection.samplers import CommitSamplers
 from noslip.bisection.sampling import CommitSamples
+from noslip.bisection.search import DEFAULT_CONFIDENCE, run_bisection
 from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER, find_tier
 from noslip.core.errors import NoslipError, suggest
@@ -69,16 +68,16 @@ async def bisect(
             seed = journal.begin(ends, ruler, options.seed)
 
         launcher = WorktreeLauncher(worktrees, project.root, good, bad, options.setup)
-        samplers = CommitSamplers(spec, history, launcher, seed, options.concurrency)
-        stack.push_async_callback(samplers.close)
-        samples = CommitSamples(samplers, journal, options.max_calls, progress)
+        limits = options.concurrency, options.max_calls
+        samples = CommitSamples(spec, history, launcher, journal, seed, *limits, progress)
+        stack.push_async_callback(samples.close)
         try:
             outcome = await run_bisection(samples, len(history), gates, seed, options.confidence)
         except DoesNotRun as error:
             journal.forget([history[error.commit].hash])
             raise _end_does_not_run(error, history) from None
         journal.forget(history[commit].hash for commit in outcome.skipped)
-        return report_of(outcome, samples, checkout, seed)
+        return report_of(outcome, samples)
 
 
 async def _end_gates(spec: SuiteSpec, options: BisectOptions) -> tuple[EndGates, str]:
@@ -87,7 +86,7 @@ async def _end_gates(spec: SuiteSpec, options: BisectOptions) -> tuple[EndGates,
     spec.grading.metrics = {
         name: metric
         for name, metric in spec.grading.metrics.items()
-        if any(gate.metric == name for gate in gates)  # no judge is paid for nothing
+        if any(gate.metric == name for gate in gates)  # so that no unused judge is paid
     }
     graders = await spec.grading.fingerprints()
     if spec.grading.obstacle:
@@ -114,9 +113,7 @@ def _define(scope: RunScope, options: BisectOptions) -> SuiteSpec:
     spec = define_suite(scope, names[0])
     if unknown := [case for case in options.cases if case not in spec.dataset.positions]:
         raise NoslipError(f"No case has the id {some(unknown)}.")
-    if options.cases:
-        return replace(spec, dataset=spec.dataset.only(set(options.cases)))
-    return spec
+    return replace(spec, dataset=spec.dataset.only(set(options.cases))) if options.cases else spec
 
 
 def _gates(spec: SuiteSpec, metric: str | None) -> list[RegressionOptions]:
@@ -125,7 +122,7 @@ def _gates(spec: SuiteSpec, metric: str | None) -> list[RegressionOptions]:
     if metric and metric not in metrics:
         raise NoslipError(f'There is no metric "{metric}". {suggest(metric, metrics)}')
     gates = [gate for gate in spec.gates if isinstance(gate, RegressionOptions)]
-    # A ceiling on latency or cost says nothing of how much either may wander below it.
+    # A ceiling on latency or cost says nothing of how much either may vary below it.
     meant = [g for g in spec.gates if g in gates or metrics[g.metric].bounds]
     watched = [metric] if metric else list(dict.fromkeys(g.metric for g in meant or spec.gates))
     gates = [msgspec.structs.replace(g, tiers=None) for g in gates if g.metric in watched]

@@ -1,8 +1,8 @@
 """A loss's samples as passes and fails, which is all that the search reads.
 
-A score or a quantity passes when it is on the good side of a bar that is set for its case, between
-what the two ends showed. That assumes nothing about the shape of its noise, so one slow call or
-one odd grade cannot outvote the rest.
+A score or a quantity passes when it is on the good side of its case's cutoff, which lies between
+the means at the two ends. That assumes nothing about the noise's distribution, so one slow call or
+one odd grade cannot outweigh the rest. A visit is one observation of a case at a commit.
 """
 
 from typing import NamedTuple
@@ -13,10 +13,10 @@ from noslip.bisection.ends import Loss
 from noslip.bisection.probes import Probes
 from noslip.stats.basics import Floats, Indices, Mask, Moments
 
-_MOST_BARS = 100  # the cases that moved most get one
+_MOST_CUTOFFS = 100  # the cases that moved most get one
 _VISITS_AT_ENDS = 2
-# Bars stand at many heights, so that each of several steps takes its share of the cases across.
-_BAR_HEIGHTS = 0.15, 0.85
+# Cutoffs are spread over this part of each fall, so that each of several steps crosses some.
+_SPREAD = 0.15, 0.85
 
 
 class CaseCounts(NamedTuple):
@@ -31,7 +31,7 @@ class PassCounts:
         self._block = loss.tries.k if loss.tries else 1
         self._counts: dict[int, CaseCounts] = {}
         self._discarded: dict[int, Indices] = {}
-        self._bars: Floats | None = None
+        self._cutoffs: Floats | None = None
 
         ends = [self._values(end, None)[loss.cases] for end in (0, probes.last)]
         good, bad = map(Moments.of, ends)
@@ -41,10 +41,10 @@ class PassCounts:
         if loss.metric.bounds is None or not np.isin(seen[~np.isnan(seen)], (0, 1)).all():
             fall = good.mean - bad.mean
             moved = np.flatnonzero(np.abs(fall[chosen]) > 1e-12)
-            chosen = chosen[moved[np.argsort(-np.abs(fall[chosen[moved]]))[:_MOST_BARS]]]
+            chosen = chosen[moved[np.argsort(-np.abs(fall[chosen[moved]]))[:_MOST_CUTOFFS]]]
             self.weights = np.abs(fall[chosen])
-            self._bars = bad.mean[chosen] + fall[chosen] * rng.uniform(*_BAR_HEIGHTS, len(chosen))
-            # The samples that set a bar always lie on either side of it, so they prove nothing.
+            self._cutoffs = bad.mean[chosen] + fall[chosen] * rng.uniform(*_SPREAD, len(chosen))
+            # The samples that set a cutoff always lie on either side of it, so they prove nothing.
             self._discarded = {end: probes.asked(end) for end in (0, probes.last)}
         self.cases: Indices = loss.cases[chosen]  # positions in the dataset
 
@@ -66,7 +66,7 @@ class PassCounts:
         if commit not in self._counts:
             since = self._discarded.get(commit)
             values = self._values(commit, since)[self.cases]
-            passes = (values > (0.5 if self._bars is None else self._bars[:, None])).sum(1)
+            passes = (values > (0.5 if self._cutoffs is None else self._cutoffs[:, None])).sum(1)
             visits = (~np.isnan(values)).sum(1)
             asked = (self._probes.asked(commit) - (0 if since is None else since))[self.cases]
             exhausted = asked // self._block - visits >= 2

@@ -1,15 +1,13 @@
 """What a bisection found, as data and in words. The last line is the answer."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from noslip.bisection.history import Commit, branch_of
-from noslip.bisection.procedure import BisectOutcome
+from noslip.bisection.history import branch_of
 from noslip.bisection.sampling import CommitSamples
-from noslip.bisection.search import Step
+from noslip.bisection.search import BisectOutcome, Step
 from noslip.core.results import GateResult
 from noslip.core.text import clip, plural, some
 
@@ -82,9 +80,7 @@ class BisectResult(Struct, frozen=True, kw_only=True):
         yield self.reason
 
 
-def report_of(
-    outcome: BisectOutcome, samples: CommitSamples, checkout: Path, seed: int
-) -> BisectResult:
+def report_of(outcome: BisectOutcome, samples: CommitSamples) -> BisectResult:
     history = samples.history
     steps = [_blame(step, outcome, samples) for step in outcome.steps]
     kind, reason = _conclude(outcome, steps, samples.same_code)
@@ -98,24 +94,22 @@ def report_of(
         gates=outcome.ends.gates if outcome.ends else [],
         steps=steps,
         skipped={history[commit].hash: why for commit, why in sorted(outcome.skipped.items())},
-        notes=list(_notes(outcome, samples, checkout)),
+        notes=list(_notes(outcome, samples)),
         calls=samples.calls,
         reused=samples.reused,
-        cost_usd=samples.samplers.budget.usd,
-        seed=seed,
+        cost_usd=samples.budget.usd,
+        seed=samples.seed,
     )
 
 
 def _blame(step: Step, outcome: BisectOutcome, samples: CommitSamples) -> Blame:
-    def suspect(number: int, commit: Commit) -> Suspect:
-        chance = round(step.chances[number], 4)
-        return Suspect(
-            commit.hash, commit.subject, commit.author, chance, number in outcome.skipped
-        )
-
-    dataset = samples.spec.dataset
+    dataset, suspects = samples.spec.dataset, []
+    for number in range(step.good + 1, step.bad + 1):
+        commit, chance = samples.history[number], round(step.chances[number], 4)
+        skipped = number in outcome.skipped
+        suspects.append(Suspect(commit.hash, commit.subject, commit.author, chance, skipped))
     return Blame(
-        commits=[suspect(n, samples.history[n]) for n in range(step.good + 1, step.bad + 1)],
+        commits=suspects,
         confidence=round(step.confidence, 4),
         share=round(step.share, 3),
         cases=[dataset.ids[case] for case in step.cases if not dataset.held_out[case]],
@@ -124,11 +118,10 @@ def _blame(step: Step, outcome: BisectOutcome, samples: CommitSamples) -> Blame:
 
 def _conclude(outcome: BisectOutcome, steps: list[Blame], same_code: str) -> tuple[ResultKind, str]:
     if outcome.halted:
-        cause = outcome.halted
         known = "It is not known yet whether the ends differ."
         if steps:
             known = f"So far the loss is traced to {' and '.join(map(_place, steps))}."
-        return "error", f"{cause} {known} Run this again with --resume to carry on."
+        return "error", f"{outcome.halted} {known} Run this again with --resume to carry on."
     assert outcome.ends is not None
     verdict, gate = outcome.ends.verdict, outcome.ends.gates[0] if outcome.ends.gates else None
     if same_code and verdict in ("pass", "inconclusive"):
@@ -136,18 +129,12 @@ def _conclude(outcome: BisectOutcome, steps: list[Blame], same_code: str) -> tup
     if verdict == "pass":
         return "no_loss", "The ends do not differ for the worse, so no commit is to blame."
     if verdict == "inconclusive":
-        return (
-            "inconclusive",
-            "No loss between the ends is proved or ruled out, so no commit is named.",
-        )
+        return verdict, "No loss between the ends is proved or ruled out, so no commit is named."
     if verdict != "fail" or gate is None:
         cause = gate.reason if gate and verdict == "error" else "No case has a score at GOOD."
         return "error", f"The ends could not be compared. {cause}"
     if len(steps) > 1:
-        parts = (
-            f"about {step.share:.0%} of it with {_place(step)} ({_confidence(step)})"
-            for step in steps
-        )
+        parts = (f"about {s.share:.0%} of it with {_place(s)} ({_confidence(s)})" for s in steps)
         return "several", f"The loss came in several steps: {'; '.join(parts)}."
     (step,) = steps
     if len(step.commits) == 1:
@@ -157,9 +144,9 @@ def _conclude(outcome: BisectOutcome, steps: list[Blame], same_code: str) -> tup
     return "range", f"The loss came with {_place(step)} ({_confidence(step)}). {why}."
 
 
-def _notes(outcome: BisectOutcome, samples: CommitSamples, checkout: Path) -> Iterator[str]:
+def _notes(outcome: BisectOutcome, samples: CommitSamples) -> Iterator[str]:
     ends = outcome.ends
-    if count := len(samples.samplers.used_fallback):
+    if count := len(samples.used_fallback):
         yield f"The checkout's agent section served at {plural(count, 'commit')} without one."
     failed = [gate for gate in ends.gates if gate.verdict == "fail"] if ends else []
     if any(failed[0].by or gate.metric != failed[0].metric for gate in failed[1:]):
@@ -171,7 +158,7 @@ def _notes(outcome: BisectOutcome, samples: CommitSamples, checkout: Path) -> It
     for step in outcome.steps:
         commit = samples.history[step.bad]
         merged = step.bad - step.good == 1 and len(commit.parents) > 1
-        if merged and (branch := branch_of(checkout, commit)):
+        if merged and (branch := branch_of(samples.launcher.checkout, commit)):
             command = f"noslip bisect {branch[0][:10]} {branch[1][:10]}"
             yield f"{commit.short} is a merge. To search what it brought in: {command}"
 

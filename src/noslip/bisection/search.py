@@ -1,32 +1,35 @@
 """Finding the steps at which a loss came, by probing where a sample is most informative.
 
-No half of the history is ever given up: each batch of samples only moves the odds, so an unlucky
-one costs a few more calls and not the answer. Once a step stands out, the stretches on both sides
+This is a Bayesian binary search. A batch of samples only updates the posterior and rules out no
+commit, so an unlucky one costs a few more calls. Once a step is located, the commits on both sides
 of it are searched for more of the loss.
 """
 
+import asyncio
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
-from noslip.bisection.ends import Loss
+from noslip.bisection.ends import EndGates, Ends, EndSampler, Loss
 from noslip.bisection.pass_counts import PassCounts
-from noslip.bisection.probes import Probes
+from noslip.bisection.probes import CommitSource, Probes
+from noslip.core.errors import Halt
 from noslip.stats.basics import TINY, Floats, Indices, ratio
 from noslip.stats.changepoint import Posterior, StepModel
 
+DEFAULT_CONFIDENCE = 0.99
 _MOST_STEPS = 6
 _LEAST_SEARCHED = 0.15  # of the loss: a smaller part is not worth a search of its own
 _LEAST_REPORTED = 0.03  # and a smaller one is not worth a mention
-_NET = 0.5  # of a lesser step's falls must be left after its rises, for it to count as a loss
+_NET = 0.5  # a smaller step is a loss only if its rises leave this share of its falls
 _BATCH_SIGNAL = 2.0  # z squared: small batches waste least
 _SMALLEST_BATCH, _LARGEST_BATCH = 4, 48
 _MOST_VISITS = 40  # of one case at one commit
 _MOST_BATCHES = 15  # to locate one step, for each halving of its stretch
-_BROKEN = 0.5  # the fall from which a case is named
+_BROKEN = 0.5  # a case whose pass rate falls by this much is named in the report
 _CHANGED = 0.15  # the signal of a case that has probably changed
 _CHECK_SIGNAL, _CHECK_CASES = 12.0, 48  # a comparison takes the fewest cases that reach either
 _MOST_CHANGED = 160  # and those that probably changed, up to this many
@@ -51,7 +54,39 @@ class Step:
     diffuse: bool  # whether most of it is small slips of many cases
 
 
-class Search:
+@dataclass
+class BisectOutcome:
+    ends: Ends | None = None
+    steps: list[Step] = field(default_factory=list)
+    skipped: dict[int, str] = field(default_factory=dict)
+    halted: str | None = None  # why it had to stop before it was done
+
+
+async def run_bisection(
+    commits: CommitSource,
+    count: int,
+    gates: EndGates,
+    seed: int,
+    confidence: float = DEFAULT_CONFIDENCE,
+) -> BisectOutcome:
+    """Compares the ends, then searches. The same seed and scores give the same requests."""
+    probes = Probes(commits, count, len(gates.dataset))
+    outcome, search = BisectOutcome(skipped=probes.skipped), None
+    try:
+        outcome.ends = await EndSampler(probes, gates).compare(seed)
+        if outcome.ends.loss:
+            probes.followed = outcome.ends.loss.metric
+            search = _Search(probes, outcome.ends.loss, confidence, seed)
+            await search.run()
+    except Halt as halt:
+        outcome.halted = str(halt)
+    except asyncio.CancelledError:
+        outcome.halted = "The search was interrupted."
+    outcome.steps = search.steps() if search else []
+    return outcome
+
+
+class _Search:
     def __init__(self, probes: Probes, loss: Loss, confidence: float, seed: int) -> None:
         self._probes, self._confidence = probes, confidence
         self._rng = np.random.default_rng(seed)
@@ -99,10 +134,8 @@ class Search:
         chances, lost = self._chances(span, fit), fit.fall * self._passes.weights
         worst = np.argsort(-lost, kind="stable")
         broken = worst[fit.fall[worst] >= _BROKEN]
-        diffuse = self._is_diffuse(fit)
-        return Step(
-            *self._narrowest(chances), share, chances, self._passes.cases[broken].tolist(), diffuse
-        )
+        cases = self._passes.cases[broken].tolist()
+        return Step(*self._narrowest(chances), share, chances, cases, self._is_diffuse(fit))
 
     def _stretches(self) -> list[tuple[Span, Span]]:
         """Each part of the loss, with the history between the parts on either side of it."""
@@ -110,9 +143,7 @@ class Search:
         starts = [0, *(part[1] for part in parts[:-1])]
         stops = [*(part[0] for part in parts[1:]), self._probes.last]
         stretches = zip(parts, starts, stops, strict=True)
-        return [
-            (part, (min(start, part[0]), max(stop, part[1]))) for part, start, stop in stretches
-        ]
+        return [(p, (min(start, p[0]), max(stop, p[1]))) for p, start, stop in stretches]
 
     async def _locate(self, span: Span) -> Span | None:
         """The runnable commits on either side of the step, or None if the samples cannot tell."""
@@ -123,14 +154,14 @@ class Search:
             best = int(chances.argmax())
             step = runnable[best], runnable[best + 1]
             if chances[best] < self._confidence:
-                # The commit whose side of the step is most in doubt.
+                # The posterior's median.
                 commit = runnable[1 + int(np.abs(np.cumsum(chances)[:-1] - 0.5).argmin())]
                 if not await self._probe(commit, fit):
                     return None
             elif step == self._whole:
                 return step
             elif fit.evidence < _SUPPORTED and resamples < _FRESH_ROUNDS:
-                # The best place for a step that the samples hardly show: an end was unlucky.
+                # The place is clear but the evidence for any step is weak, so an end was unlucky.
                 resamples += 1
                 for end in span:
                     await self._passes.visit(end, _informative(fit))
@@ -146,15 +177,14 @@ class Search:
     async def _has_further_step(self, span: Span) -> bool:
         """Whether cases changed within the span too, for better or worse.
 
-        The model may raise the suspicion, but only fresh samples in pairs may confirm it.
+        The model picks the cases to test, and only fresh paired samples can confirm a change.
         """
         await self._compare(span, self._fit_ends())
         agreement = squares = 0.0
         for rounds in range(1, _FRESH_ROUNDS + 1):
             suspected = self._suspected(span)
-            if np.abs(suspected) @ self._passes.weights <= _LEAST_SEARCHED * self._size(
-                self._fit_ends()
-            ):
+            whole_loss = self._size(self._fit_ends())
+            if np.abs(suspected) @ self._passes.weights <= _LEAST_SEARCHED * whole_loss:
                 break
             cases = np.flatnonzero(suspected)
             cases = np.resize(cases, max(len(cases), _FRESH_VISITS))
@@ -199,7 +229,7 @@ class Search:
         counts = self._passes.at(commit)
         signal = fit.signal * (~counts.exhausted & (fit.fall * (self._size(fit) or 1) > 0))
         signal = signal * self._rng.uniform(0.99, 1, len(signal))  # breaks ties
-        # A second sample of a case repeats any doubt about that case, so it is worth less.
+        # Samples of one case are correlated, so each further one is worth less.
         earlier = counts.visits[:, None] + np.arange(_SMALLEST_BATCH)
         anywhere = np.sum([self._passes.at(c).visits for c in self._probes.sampled], axis=0)
         anywhere -= anywhere.min()
@@ -267,11 +297,7 @@ class Search:
     def _between_runnable(self, chances: dict[int, float]) -> tuple[list[int], Floats]:
         """A skipped commit cannot be told from the next one that runs, so they share a chance."""
         start, (*inner, last) = min(chances) - 1, chances
-        runnable = [
-            start,
-            *(commit for commit in inner if commit not in self._probes.skipped),
-            last,
-        ]
+        runnable = [start, *(c for c in inner if c not in self._probes.skipped), last]
         running = np.cumsum([0, *chances.values()])
         return runnable, np.diff(running[np.array(runnable) - start])
 

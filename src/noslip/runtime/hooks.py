@@ -145,3 +145,17 @@ def exit_raising() -> Iterator[None]:
     with attribute_set(os, "_exit", leave):
         yield
         removed = os._exit is leave
+
+
+def reporting_unset(report: Callable[[Any, FrameType], None]) -> AbstractContextManager[None]:
+    """`report` gets the name and the caller. `getenv`, `get` and `in` all end in `__getitem__`."""
+    real = type(os.environ).__getitem__
+
+    def getitem(variables: Any, name: Any) -> Any:
+        try:
+            return real(variables, name)
+        except KeyError:
+            report(name, sys._getframe(1))
+            raise
+
+    return attribute_set(type(os.environ), "__getitem__", getitem)

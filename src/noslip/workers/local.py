@@ -28,7 +28,7 @@ class LocalWorker(Worker):
 
     @classmethod
     async def launch(cls, *, own_session: bool = True, **place: Any) -> Self:
-        """`place` is `cwd` and `env`. Ctrl-C does not reach a session of its own."""
+        """`place` is `cwd` and `env`. With `own_session`, Ctrl-C does not reach the worker."""
         log = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             process = await asyncio.create_subprocess_exec(

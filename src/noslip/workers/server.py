@@ -75,10 +75,7 @@ def _listen(
 
 
 async def _serve(
-    handler: RequestHandler,
-    inbox: _Inbox,
-    pipes: _Pipes,
-    closing: AsyncExitStack,
+    handler: RequestHandler, inbox: _Inbox, pipes: _Pipes, closing: AsyncExitStack
 ) -> None:
     running = WeakValueDictionary[int, asyncio.Task[None]]()
 

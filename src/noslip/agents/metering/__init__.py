@@ -2,7 +2,3 @@
 
 `clients` catches them in a Python agent's HTTP client, and `proxy` serves a command agent.
 """
-
-from noslip.agents.metering.meter import Meter
-
-__all__ = ["Meter"]

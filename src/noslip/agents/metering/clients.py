@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from noslip.agents.failures import outage_behind
-from noslip.agents.metering.meter import for_client, without_default_keys
+from noslip.agents.metering.meter import client_headers, without_default_keys
 from noslip.agents.trial import Trial, current_trial
 from noslip.core.http import HttpRequest, Response, declare_credentials
 from noslip.providers.adapters import format_at
@@ -61,7 +61,7 @@ async def _send_async(httpx: Any, request: Any, send: Callable[[], Any]) -> Any:
 
 def _received(httpx: Any, response: Response, request: Any, trial: Trial) -> Any:
     trial.check()
-    headers, stream = for_client(response), httpx.ByteStream(response.body)
+    headers, stream = client_headers(response), httpx.ByteStream(response.body)
     reply = httpx.Response(response.status, headers=headers, stream=stream, request=request)
     reply.read()
     return reply
@@ -98,14 +98,14 @@ def _unmetered(trial: Trial, request: Any) -> Iterator[Callable[[Any], Any]]:
         return response
 
     declare_credentials(dict(request.headers))
-    trial.unmetered_call(opening=True)
+    trial.note_unmetered_call(opening=True)
     try:
         yield seen
     except Exception as error:
         fault = type(error).__name__ if outage_behind(error) else None
         raise
     finally:
-        trial.unmetered_call(opening=False, fault=fault)
+        trial.note_unmetered_call(opening=False, fault=fault)
 
 
 def _providers_fault(status: int, body: bytes) -> str | None:
@@ -128,8 +128,8 @@ def _watch_stream(response: Any, trial: Trial) -> None:
         if b"\n" in piece:
             *lines, unread[:] = bytes(unread).split(b"\n")
             for fault in filter(None, (_providers_fault(200, line) for line in lines)):
-                trial.unmetered_call(opening=True)
-                trial.unmetered_call(opening=False, fault=fault)
+                trial.note_unmetered_call(opening=True)
+                trial.note_unmetered_call(opening=False, fault=fault)
         return piece
 
     async def watched_async(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:

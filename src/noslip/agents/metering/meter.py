@@ -110,7 +110,7 @@ class Meter:
         return response._replace(body=wire.without_usage(response.body)) if counted else response
 
     def _route(self, url: str, model: str, headers: dict[str, str]) -> tuple[Endpoint, float]:
-        """An entry of `models` with this model's name lends its retries, rate and timeout."""
+        """An entry of `models` with this model's name gives its retries, rate and timeout."""
         entry = next((options for options in self._models.options if options.model == model), None)
         place = urlsplit(url).netloc, model
         if place not in self._endpoints:
@@ -152,7 +152,7 @@ def _note_results(messages: Any, trial: Trial, unanswered: dict[str, int]) -> No
             )
 
 
-def for_client(response: Response) -> dict[str, str]:
+def client_headers(response: Response) -> dict[str, str]:
     """The headers that still hold for the body as the gateway read it."""
     stale = _OWN_HEADERS | {"content-encoding"}
     return {name: value for name, value in response.headers.items() if name not in stale}

@@ -9,17 +9,15 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+
+from aiohttp import web
 
 from noslip.agents.base import LiveOptions
-from noslip.agents.metering.meter import Meter, for_client, without_default_keys
+from noslip.agents.metering.meter import Meter, client_headers, without_default_keys
 from noslip.agents.trial import Trial
 from noslip.core.http import MAX_BODY_BYTES, HttpRequest, check_url
 from noslip.providers.adapters import PROVIDERS
 from noslip.run_scope import RunScope
-
-if TYPE_CHECKING:
-    from aiohttp import web
 
 
 class Proxy:
@@ -31,7 +29,7 @@ class Proxy:
         self._starting = asyncio.Lock()
 
     @asynccontextmanager
-    async def admitting(self, trial: Trial) -> AsyncIterator[dict[str, str]]:
+    async def serving(self, trial: Trial) -> AsyncIterator[dict[str, str]]:
         """Yields the environment variables that send this sample's calls here."""
         with trial.attempt.clock.paused():
             async with self._starting:
@@ -50,8 +48,6 @@ class Proxy:
             del self._trials[token]
 
     async def _start(self) -> str:
-        from aiohttp import web
-
         application = web.Application(client_max_size=MAX_BODY_BYTES)
         application.router.add_route("*", "/{token}/{provider}/{path:.*}", self._handle)
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
@@ -60,9 +56,7 @@ class Proxy:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         return f"127.0.0.1:{runner.addresses[0][1]}"
 
-    async def _handle(self, request: "web.Request") -> "web.Response":
-        from aiohttp import web
-
+    async def _handle(self, request: web.Request) -> web.Response:
         _, token, provider, rest = request.raw_path.split("/", 3)
         trial = self._trials.get(token)
         if trial is None or provider not in self._upstream or (relay := trial.relay) is None:
@@ -74,6 +68,5 @@ class Proxy:
         url = f"{self._upstream[provider]}/{rest}"
         outgoing = HttpRequest(url, dict(request.headers), body or None, method=request.method)
         response = await asyncio.wrap_future(relay(without_default_keys(outgoing)))
-        return web.Response(
-            status=response.status, headers=for_client(response), body=response.body
-        )
+        headers = client_headers(response)
+        return web.Response(status=response.status, headers=headers, body=response.body)

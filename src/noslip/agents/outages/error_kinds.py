@@ -51,7 +51,7 @@ _CONNECTION = re.compile(
     r"|^SSL\w+Error$|^(?:gai|h)error$|NameResolutionError|AutoReconnect|NoBrokersAvailable"
     r"|AdminShutdown|CannotConnectNow|TooManyConnections|BusyLoadingError"
 )
-# Travel has connections too. If the agent raises such a class itself, more must point to a server.
+# As in MissedConnectionError. If the agent's own code raises one, it needs other signs of a server.
 _AMBIGUOUS = re.compile(r"\w(?:Connection(?:Error|Exception|Failure|Lost)|NetworkError)$")
 _TECHNICAL = re.compile(
     r"API|Api|HTTP|Http|DB|Db|SQL|LLM|Model|Client|(?i:database|server|service|endpoint|proxy"
@@ -70,14 +70,14 @@ _STATUS_OF_CLASS = {
     503: re.compile(r"ServiceUnavailable|InternalServerE|InternalFailure|BadGateway|OverloadedErr"),
 }
 # In other libraries, these names stand for such things as files and locks.
-_HTTP_CLIENTS_OWN = ("ReadError", "WriteError", "ProtocolError", "Timeout", "TimeoutException")
-_MISTAKE = re.compile(
+_HTTP_CLIENT_ERRORS = ("ReadError", "WriteError", "ProtocolError", "Timeout", "TimeoutException")
+_BUG = re.compile(
     r"^(?:Value|Lookup|Key|Index|Type|Attribute|Name|Assertion|Import|Syntax|Reference|Range"
     r"|FileNotFound|Arithmetic|ZeroDivision|Validation|JSONDecode|LocalProtocol|Tool)Error$"
     r"|^UnsupportedProtocol$|^InvalidURL$"
 )
 # What a web framework gives its handlers to raise: the status is the agent's own.
-_HANDLERS_OWN = re.compile(r"\b(?:starlette|fastapi|werkzeug|aiohttp\.web_exceptions)\b")
+_WEB_FRAMEWORK = re.compile(r"\b(?:starlette|fastapi|werkzeug|aiohttp\.web_exceptions)\b")
 _MODEL_SDK = re.compile(r"\b(?:openai|anthropic|litellm|langchain_\w+)\b|google[./]genai")
 _NO_KEY = re.compile(
     r"^OpenAIError: .*(?:\bapi_?[kK]ey\b|API_KEY)|^\w*Error: .?Could not resolve authentication"
@@ -156,11 +156,11 @@ def outage_among(records: Sequence[ErrorRecord]) -> Halt | Unavailable | None:
             return Unavailable(_shown([records[0], record]))
         if (fault := _fault(record)) is None or fault == "request":
             continue
-        said = _shown([records[0], record])
+        message = _shown([records[0], record])
         # Every sample needs the model. Another service may refuse only a few.
-        if _MODEL_SDK.search(record.origin) and (halt := halt_for(fault, "The provider", said)):
+        if _MODEL_SDK.search(record.origin) and (halt := halt_for(fault, "The provider", message)):
             return halt
-        outage = outage or Outage(said)
+        outage = outage or Outage(message)
     return outage
 
 
@@ -170,26 +170,20 @@ def _shown(records: Iterable[ErrorRecord]) -> str:
 
 
 def _fault(record: ErrorRecord) -> Fault | None:
-    if (
-        _HANDLERS_OWN.search(record.origin)
-        or _only_wraps_a_mistake(record)
-        or _is_from_mock(record)
-    ):
+    if _WEB_FRAMEWORK.search(record.origin) or _wraps_a_bug(record) or _is_from_mock(record):
         return None
     message = record.message[:_MESSAGE_CHARACTERS]
     if _lost_connection(record, message):
         return "transient"
     status, from_sdk = _status(record, message), _MODEL_SDK.search(record.origin)
-    if status is None or (status < 400 and not from_sdk) or (status == 409 and not from_sdk):
+    if status is None or (not from_sdk and (status < 400 or status == 409)):
         return None
     return classify(status, f"{message} {record.codes}")
 
 
-def _only_wraps_a_mistake(record: ErrorRecord) -> bool:
+def _wraps_a_bug(record: ErrorRecord) -> bool:
     """The SDKs and LiteLLM give this name to whatever goes wrong as they send a request."""
-    return "APIConnectionError" in record.names and bool(
-        record.cause and record.cause.is_a(_MISTAKE)
-    )
+    return "APIConnectionError" in record.names and bool(record.cause and record.cause.is_a(_BUG))
 
 
 def _is_from_mock(record: ErrorRecord) -> bool:
@@ -206,18 +200,16 @@ def _lost_connection(record: ErrorRecord, message: str) -> bool:
         return True
     if record.is_a(_TIMEOUT) and _timed_out_on_network(record, message):
         return True
-    if (
-        record.origin.startswith(("httpx", "requests", "urllib3"))
-        and record.name in _HTTP_CLIENTS_OWN
-    ):
+    from_http_client = record.origin.startswith(("httpx", "requests", "urllib3"))
+    if from_http_client and record.name in _HTTP_CLIENT_ERRORS:
         return True
     if record.headline == "TypeError: fetch failed":  # also for a bad address, which a cause names
         return record.cause is None
-    if record.is_a(_MISTAKE) or record.status:
+    if record.is_a(_BUG) or record.status:
         return False
     if _QUOTED_FAILURE.search(message):
         return True
-    line = _own_words(record, message)
+    line = _unquoted_line(record, message)
     in_words = not record.names or record.is_a(_DATABASE)
     return bool(
         _ERRNO.search(line) or _CODE.search(line) or (in_words and _CONNECTION_WORDS.search(line))
@@ -236,7 +228,7 @@ def _names_connection(record: ErrorRecord, message: str) -> bool:
     return by_library or bool(_TECHNICAL.search(text) or _CONNECTION_WORDS.search(text))
 
 
-def _own_words(record: ErrorRecord, message: str) -> str:
+def _unquoted_line(record: ErrorRecord, message: str) -> str:
     line = message.partition("\n")[0]
     return _QUOTED.sub("", line) if record.names else line
 
@@ -259,13 +251,13 @@ def _status(record: ErrorRecord, message: str) -> int | None:
     named = (status for status, kind in kinds.items() if any(map(kind.search, names)))
     if record.status == 400:  # which is how much of AWS throttles, or refuses a key
         return next(named, 400)
-    if record.status or record.is_a(_MISTAKE):
+    if record.status or record.is_a(_BUG):
         return record.status
     if grpc := _GRPC.search(message):
         return None if "larger than max" in message else _STATUS_OF_GRPC.get(grpc[1])
     line = message.partition("\n")[0]
     leading = _LEADING_STATUS.match(line) if from_provider or record.is_a(_CLIENTS_CLASS) else None
-    if found := leading or _STATUS_WORDS.search(_own_words(record, message)):
+    if found := leading or _STATUS_WORDS.search(_unquoted_line(record, message)):
         return int(found[found.lastindex or 0])
     if status := next(named, None) or _STATUS_OF_PHRASE.get(line):
         return status

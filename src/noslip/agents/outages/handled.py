@@ -1,6 +1,6 @@
 """Outages that an agent catches: it answers anyway, fails in another way, or runs out of time.
 
-Such a sample keeps its scores. The gates only refuse to fail on its account.
+Such a sample keeps its scores, but a gate does not fail because of it.
 """
 
 import os
@@ -72,7 +72,7 @@ def failed_calls(trial: Trial, failure: Failure | None) -> dict[str, str]:
 
 
 def note_error_text(trial: Trial, source: str, text: str) -> None:
-    """Where noslip cannot see an agent's calls, its own account of an error has to do."""
+    """Where noslip cannot see an agent's calls, the error text that it gives is judged."""
     from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.printed import error_records
 

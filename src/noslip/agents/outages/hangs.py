@@ -34,11 +34,11 @@ class _Stack(NamedTuple):
     frames: list[FrameType]  # the outermost first
     instruction: int
     in_background: bool = False
-    behind: object = None  # another task, which had its event loop
+    blocked_by: object = None  # another task, which was running on its event loop
     native_id: int | None = None  # of a thread
 
 
-class Hangs:
+class HangDetector:
     """Looks at an agent's open samples now and then. One timer serves all, as most are quick."""
 
     def __init__(self, timeout: float) -> None:
@@ -60,7 +60,7 @@ class Hangs:
         for watch, seen_before in list(self._open.items()):
             self._open[watch] = True
             if seen_before:
-                watch.check()
+                watch.report(watch.seconds_waited())
 
 
 class SampleWatch:
@@ -69,7 +69,7 @@ class SampleWatch:
     def __init__(self, trial: Trial, open_samples: "dict[SampleWatch, bool]") -> None:
         self._trial, self._open = trial, open_samples
         self._since: dict[object, float] = {}
-        self._behind: set[object] = set()
+        self._blockers: set[object] = set()
         self._reported = False
 
     def __enter__(self) -> None:
@@ -77,7 +77,7 @@ class SampleWatch:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         del self._open[self]
-        self._report(0.0)
+        self.report(0.0)
         if isinstance(error, TimeoutError) and self._left_a_thread_waiting():
             outage = Outage("the agent gave up on a thread that waits for a server's reply")
             outage.detail = f"{users_traceback(error)}\n{error!r}"
@@ -89,15 +89,12 @@ class SampleWatch:
         jobs = [s for s in mine if not s.in_background and not _is_task(s.frames[-1])]
         return bool(jobs) and all(map(_on_network, jobs))
 
-    def check(self) -> None:
-        self._report(self._seconds())
-
-    def _report(self, seconds: float) -> None:
+    def report(self, seconds: float) -> None:
         if seconds or self._reported:
-            self._trial.waits_on_network(seconds or None)
+            self._trial.note_network_wait(seconds or None)
         self._reported = bool(seconds)
 
-    def _seconds(self) -> float:
+    def seconds_waited(self) -> float:
         """For how long it has done nothing but wait for the same network calls."""
         now, stacks = _snapshot()
         mine = [(s, _on_network(s)) for s in stacks.get(id(self._trial), ())]
@@ -107,8 +104,8 @@ class SampleWatch:
             _position(s) if network else (s.frames[-1], s.instruction) for s, network in counted
         )
         self._since = {position: self._since.get(position, now) for position in positions}
-        before, self._behind = self._behind, {s.behind for s, _ in counted if s.behind}
-        if before & self._behind:  # its reply may have come long ago
+        before, self._blockers = self._blockers, {s.blocked_by for s, _ in counted if s.blocked_by}
+        if before & self._blockers:  # its reply may have come long ago
             return 0.0
         if not any(network for _, network in counted):
             return 0.0
@@ -182,9 +179,8 @@ def _forget() -> None:
 def _stacks() -> Iterator[tuple[CallContext | None, _Stack]]:
     current = sys._current_frames()
     for thread in threading.enumerate():
-        if (
-            innermost := current.get(thread.ident or 0)
-        ) is None or thread is threading.current_thread():
+        innermost = current.get(thread.ident or 0)
+        if innermost is None or thread is threading.current_thread():
             continue
         frames = [frame for frame, _ in walk_stack(innermost)][::-1]
         owner: CallContext | None = None
@@ -199,7 +195,7 @@ def _stacks() -> Iterator[tuple[CallContext | None, _Stack]]:
                 owner, own_thread = call_of(running) if running else None, False
                 for task in tasks - {running}:
                     if awaited := list(_awaited(task.get_coro())):
-                        stack = _Stack(awaited, awaited[-1].f_lasti, behind=running)
+                        stack = _Stack(awaited, awaited[-1].f_lasti, blocked_by=running)
                         yield call_of(task), stack
         background = own_thread and thread.daemon
         yield owner, _Stack(frames, innermost.f_lasti, background, native_id=thread.native_id)

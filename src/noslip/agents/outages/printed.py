@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from noslip.agents.outages.error_kinds import ErrorRecord, outage_among
 from noslip.agents.outages.network import StackLine
@@ -11,9 +11,8 @@ _LINE_CHARACTERS = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 
 _GROUP_MARGIN = re.compile(r"^ {2,40}[|+](?: |$)")
-_TRACEBACK = re.compile(
-    r"(?:Exception Group )?Traceback \(most recent call last\)(?::| ─)"
-)  # or Rich's
+# Python's or Rich's.
+_TRACEBACK = re.compile(r"(?:Exception Group )?Traceback \(most recent call last\)(?::| ─)")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _MEMBER = re.compile(r" *(?:\+-)?\+-+ (?:\d+|\.\.\.) -+")
 _FRAME = re.compile(r'  File "(.*)", line \d+')
@@ -46,14 +45,12 @@ def error_records(stderr: str) -> list[ErrorRecord]:
     if "╭─" in stderr:  # Rich, which Typer uses, wraps a message after a space
         stderr = stderr.replace(" \n", " ")
     lines = [line[:_LINE_CHARACTERS].rstrip() for line in _COLOUR.sub("", stderr).splitlines()]
+    if not lines:
+        return []
     (python_at, python), (node_at, node) = _python(lines), _node(lines)
     if not (python or node):
         panic = next((line for line in reversed(lines) if line.startswith("panic: ")), None)  # Go's
-        return (
-            [ErrorRecord(message=panic or _last_reason(lines) or lines[-1].strip())]
-            if lines
-            else []
-        )
+        return [ErrorRecord(message=panic or _last_reason(lines) or lines[-1].strip())]
     if python_at > node_at:
         records, later = python, _last_reason(lines[python_at + 1 :])
         handled = _FATAL.match(later) or _was_logged(lines[:python_at])
@@ -61,9 +58,7 @@ def error_records(stderr: str) -> list[ErrorRecord]:
         end = max((n for n, line in enumerate(lines) if _NODE_FRAME.match(line)), default=node_at)
         records, later = node, _last_reason(lines[end + 1 :])
         handled = not any(line.startswith("Node.js v") for line in lines[end:])
-    repeats = any(
-        record.message and record.message.partition("\n")[0] in later for record in records
-    )
+    repeats = any(r.message and r.message.partition("\n")[0] in later for r in records)
     return [ErrorRecord(message=later)] if later and handled and not repeats else records
 
 
@@ -131,12 +126,9 @@ def _node(lines: list[str]) -> tuple[int, list[ErrorRecord]]:
     if (start := _node_start(lines)) is None:
         return -1, []
     block = lines[start:]
-    starts = [0, *(n for n, line in enumerate(block) if n and _NODE_CAUSE.match(line))]
-    ends = [*starts[1:], len(block)]
-    records = [_node_record(block[a:b]) for a, b in zip(starts, ends, strict=True)]
-    return start, [
-        replace(record, cause=cause) for record, cause in zip_longest(records, records[1:])
-    ]
+    causes = (n for n, line in enumerate(block) if n and _NODE_CAUSE.match(line))
+    records = [_node_record(block[a:b]) for a, b in pairwise([0, *causes, len(block)])]
+    return start, [replace(r, cause=cause) for r, cause in zip_longest(records, records[1:])]
 
 
 def _node_start(lines: list[str]) -> int | None:

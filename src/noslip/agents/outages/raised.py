@@ -29,10 +29,9 @@ def _failed_programs(chain: list[BaseException]) -> Iterator[ErrorRecord]:
     """A program that the agent ran is judged as a command agent is."""
     for error in chain:
         if isinstance(error, CalledProcessError) and error.returncode > 0:
-            said = (error.stderr or error.output or "")[-_STDERR_CHARACTERS:]
-            yield from printed.error_records(
-                said.decode(errors="replace") if isinstance(said, bytes) else said
-            )
+            end = (error.stderr or error.output or "")[-_STDERR_CHARACTERS:]
+            text = end.decode(errors="replace") if isinstance(end, bytes) else end
+            yield from printed.error_records(text)
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
@@ -77,9 +76,8 @@ def _status(holder: Any) -> int | None:
 
 def _google_status(error: BaseException) -> int | None:
     """Other libraries' `code` is no HTTP status."""
-    code = (
-        _get(error, "code") if hasattr(type(error), "response") or "response" in vars(error) else 0
-    )
+    has_response = hasattr(type(error), "response") or "response" in vars(error)
+    code = _get(error, "code") if has_response else None
     return int(code) if isinstance(code, int) and 400 <= code < 600 else None
 
 
@@ -93,22 +91,17 @@ def _codes(error: BaseException, response: Any) -> str:
 
 
 def _failed_responses(error: BaseException) -> Iterator[ErrorRecord]:
-    """Code that never checks a status trips over the error page, with the response in hand."""
+    """Code that never checks a status crashes on the error page, with the response in a local."""
     for frame, _ in walk_tb(error.__traceback__):
-        if frame.f_locals is frame.f_globals or _is_ours(frame.f_globals):
+        is_ours = str(frame.f_globals.get("__name__")).startswith("noslip.")
+        if is_ours or frame.f_locals is frame.f_globals:
             continue
         for value in list(frame.f_locals.values()):
             name = type(value).__name__
             is_response = name in ("Response", "HTTPResponse", "ClientResponse")
             if is_response and (status := _status(value)) and (status == 429 or status >= 500):
-                origin = str(type(value).__module__)
-                yield ErrorRecord(
-                    names=[name], message=f"HTTP {status}", origin=origin, status=status
-                )
-
-
-def _is_ours(module: Mapping[str, Any]) -> bool:
-    return str(module.get("__name__")).startswith("noslip.")
+                message, origin = f"HTTP {status}", str(type(value).__module__)
+                yield ErrorRecord(names=[name], message=message, origin=origin, status=status)
 
 
 def _get(holder: Any, name: str, default: Any = None) -> Any:

@@ -10,42 +10,47 @@ from msgspec.structs import replace
 
 from noslip import __version__
 from noslip.agents.base import AgentContext
-from noslip.agents.python_options import PythonAgentOptions
-from noslip.agents.remote.messages import (
-    HANDLER,
-    ImportReport,
-    ImportRequest,
-    MissingItem,
-    TurnResult,
-)
+from noslip.agents.remote.isolated import HANDLER, ImportReport, IsolatedAgent, TurnResult
+from noslip.agents.remote.requirements import MissingItem
 from noslip.agents.remote.upload import pack_project
+from noslip.agents.tools import ToolingOptions
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.files import shown
 from noslip.core.text import some
+from noslip.providers.attempt import SampleClock
 from noslip.usercode.dependencies import ABSENT, FileHashes, absolute, fingerprint
 from noslip.workers.client import WorkerError, WorkerExited
 from noslip.workers.cluster.connection import Connection
 from noslip.workers.cluster.host import LaunchSpec
-from noslip.workers.cluster.pool import ClusterPool, ClusterWorker
+from noslip.workers.cluster.options import DaskOptions
+from noslip.workers.cluster.worker import ClusterWorker
 
 
-class ClusterWorkers(ClusterPool):
+class ClusterAgent(IsolatedAgent):
     def __init__(
-        self, options: PythonAgentOptions, context: AgentContext, here: ImportReport
+        self, options: ToolingOptions, context: AgentContext, cluster: DaskOptions | None
     ) -> None:
         """Nothing is contacted before the first sample."""
-        self._root, self._here, self._variables = context.root, here, set(os.environ)
-        cluster = None if isinstance(options.executor, str) else options.executor
-        self._remote = cluster is not None
-        if cluster:
-            spec, archive = pack_project(options, cluster, context, here)
-        else:  # the cluster is on this machine, and uses the project where it is
-            spec, archive = LaunchSpec(__version__, str(context.root), str(Path.cwd())), None
-        super().__init__(Connection(cluster), spec, archive, options.timeout)
+        super().__init__(options, context)
+        self._is_remote, self._variables = cluster is not None, set(os.environ)
+        # A cluster that noslip starts is on this machine, and uses the project where it is.
+        self._spec, self._archive = LaunchSpec(__version__, str(context.root), str(Path.cwd())), b""
+        with context.section["executor"].blamed():
+            if cluster:
+                self._spec, self._archive = pack_project(options, cluster, context, self._report)
+            self._connection = Connection(cluster)
+        context.scope.push_async_callback(self._connection.close)
 
-    async def start(self, worker: ClusterWorker, request: ImportRequest) -> None:
-        address, modules = worker.lease.address, self._here.modules
-        request = replace(request, root=worker.folder, modules=list(modules))
+    async def _take(self, clock: SampleClock) -> ClusterWorker:
+        return ClusterWorker(self._connection, await self._connection.lease(), clock)
+
+    def _release(self, worker: ClusterWorker) -> None:
+        worker.release()
+
+    async def _start(self, worker: ClusterWorker) -> None:
+        await worker.launch(self._spec, self._archive)
+        address, modules = worker.lease.address, self._report.modules
+        request = replace(self._import, root=worker.folder, modules=list(modules))
         try:
             there = msgspec.json.decode(await worker.start(HANDLER, request), type=ImportReport)
         except (WorkerExited, TimeoutError) as error:
@@ -56,19 +61,17 @@ class ClusterWorkers(ClusterPool):
                 f"The agent can be imported here, but not on the Dask worker {address}, which may "
                 f"lack a package, or something to list under `files` or `env`. {error}"
             ) from None
-        if differing := [
-            m for m, hashed in there.modules.items() if modules.get(m, hashed) != hashed
-        ]:
+        if differing := [m for m in modules if there.modules.get(m) not in (None, modules[m])]:
             raise Halt(
                 f"The Dask worker {address} has other code than this machine for "
                 f"{some(differing)}. Only the config's folder is sent: move the code there, or "
                 "update the workers."
             )
         # Importing may set some here alone, as from a .env file.
-        self._variables |= set(self._here.variables).difference(there.variables)
-        self._check(worker, there.misses, there.loaded)
+        self._variables |= set(self._report.variables).difference(there.variables)
+        self._check(worker, there.missing, there.loaded)
 
-    def checked(self, worker: ClusterWorker, result: TurnResult) -> TurnResult:
+    def _checked(self, worker: ClusterWorker, result: TurnResult) -> TurnResult:
         self._check(worker, result.missing, result.loaded or FileHashes())
         if failure := result.failure:
             message, detail = (self._local(t, worker) for t in (failure.message, failure.detail))
@@ -76,32 +79,25 @@ class ClusterWorkers(ClusterPool):
         return result
 
     def _check(self, worker: ClusterWorker, missing: list[MissingItem], loaded: FileHashes) -> None:
-        """What the agent does without something that this machine has says nothing of the agent."""
-        # It may have caught the error, and answered without a file.
-        absent = (
-            absolute(name, Path(worker.folder))
-            for name, content in loaded.files.items()
-            if content == ABSENT and not PurePath(name).name.startswith(".env")
-        )
-        files = [
-            MissingItem("file", f) for f in absent if fingerprint(self._local(f, worker)) != ABSENT
-        ]
-        for item in missing + files if self._remote else ():
+        """Stops the run if the worker lacks something that the agent finds on this machine."""
+        for name, content in loaded.files.items():
+            # The agent may have caught the error, and answered without the file.
+            if content == ABSENT and not PurePath(name).name.startswith(".env"):
+                file = absolute(name, Path(worker.folder))
+                if fingerprint(self._local(file, worker)) != ABSENT:
+                    missing.append(MissingItem("file", file))
+        for item in missing if self._is_remote else ():
             if what := self._only_here(item, worker):
                 raise Halt(f"The Dask worker {worker.lease.address} lacks {what}.")
 
     def _only_here(self, item: MissingItem, worker: ClusterWorker) -> str | None:
         """What it is and how to supply it, if this machine has it."""
-        name, here = item.name, self._here
-        if (
-            item.kind == "module"
-            and item not in here.misses
-            and _can_import(name, here.import_from)
-        ):
+        (kind, name), here = item, self._report
+        if kind == "module" and item not in here.missing and _can_import(name, here.sys_path):
             return f'the module "{name}". Install it there, or list it under `files`'
-        if item.kind == "variable" and name in self._variables:
+        if kind == "variable" and name in self._variables:
             return f"the variable {name}. Set it there, or list it under the executor's `env`"
-        if item.kind == "file" and (file := Path(self._local(name, worker))).exists():
+        if kind == "file" and (file := Path(self._local(name, worker))).exists():
             return f"{shown(file)}. Put it there, or list it under the executor's `files`"
         return None
 

@@ -18,10 +18,10 @@ class SameCodeCheck:
     """In a commit's process. `changed` is what differs between commits, from the top folder."""
 
     def __init__(self, agent: Agent, root: Path, changed: Sequence[str]) -> None:
-        self._agent, self._root, self._news = agent, root, LoadedFileUpdates(agent.observers, root)
+        self._agent, self._root, self._reason = agent, root, ""
+        self._updates = LoadedFileUpdates(agent.observers, root)
         self._checkout, self._worktree = Path(os.environ[CHECKOUT]), Path(os.environ[WORKTREE])
         self._changed = {str(self._checkout / name): name for name in changed}
-        self._reason = ""
 
     def reason(self) -> str:
         """From what the agent has loaded so far. "" where there is none."""
@@ -32,7 +32,7 @@ class SameCodeCheck:
                 f'The agent imports "{names[0]}" from a copy outside the repository, the '
                 "same at every commit. Install it as editable."
             )
-        if self._agent.observers and (loaded := self._news.take()):
+        if self._agent.observers and (loaded := self._updates.take()):
             self._reason = self._from_files([absolute(name, self._root) for name in loaded.files])
         return self._reason
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from noslip import __version__
 from noslip.agents.base import AgentContext, LiveOptions
-from noslip.agents.remote.messages import ImportReport
+from noslip.agents.remote.isolated import ImportReport
 from noslip.config.project import load_project
 from noslip.core.environment import expand
 from noslip.core.errors import NoslipError
@@ -44,10 +44,8 @@ def pack_project(
 
 
 def _inside(root: Path, paths: list[Path]) -> list[str]:
-    own = (
-        path for path in paths if path.is_relative_to(root) and "site-packages" not in path.parts
-    )
-    return [path.relative_to(root).as_posix() for path in own]
+    inside = (path for path in paths if path.is_relative_to(root))
+    return [p.relative_to(root).as_posix() for p in inside if "site-packages" not in p.parts]
 
 
 def _datasets(context: AgentContext) -> Iterator[Path]:

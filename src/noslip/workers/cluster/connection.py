@@ -8,7 +8,8 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from operator import methodcaller
@@ -42,7 +43,7 @@ class Lease:
     key: str
     task: Any
     address: str
-    folder: str | None  # the project's there, once a process has imported the agent
+    folder: str  # the project's there, or "" if the lease comes without a process
 
 
 class Connection:
@@ -58,6 +59,8 @@ class Connection:
         self._starts: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._used: set[str] = set()
         self._departed: set[str] = set()
+        self._background: set[asyncio.Task[None]] = set()
+        self.uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by address
 
     async def lease(self) -> Lease:
         """Waits in Dask's queue, for as long as the cluster has workers."""
@@ -82,9 +85,9 @@ class Connection:
             raise
         finally:
             del self._starts[key]
-        place = start.result()
-        self._used.add(place["address"])
-        return Lease(key, task, place["address"], place["folder"])
+        lease = Lease(task=task, **start.result())
+        self._used.add(lease.address)
+        return lease
 
     async def call(self, lease: Lease, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run one of `host`'s functions where the lease is."""
@@ -123,7 +126,7 @@ class Connection:
                 raise
             if not task.cancelled():
                 raise Halt(
-                    f"The Dask cluster cannot run noslip's task ({_short_message(error)}). "
+                    f"The Dask cluster cannot run noslip's task ({_brief(error)}). "
                     "Its workers need the same releases of noslip and Dask as this machine."
                 ) from None
         raise WorkerLost
@@ -184,15 +187,21 @@ class Connection:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _no_scheduler(self, what: str, error: Exception) -> str:
-        return (
-            f"The Dask scheduler at {self._address or _LOOPBACK} {what} ({_short_message(error)})."
-        )
+        return f"The Dask scheduler at {self._address or _LOOPBACK} {what} ({_brief(error)})."
 
     async def _forget(self) -> None:
         there = () if self._fatal_error else self._used - self._departed
         await asyncio.gather(*(self._run(address, host.forget, self._name) for address in there))
 
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+
     async def close(self) -> None:
+        if self._background:
+            await asyncio.wait(self._background, timeout=1)
+        for task in self._background:
+            task.cancel()
         if self._opening:
             self._opening.cancel()
             await asyncio.wait([self._opening])
@@ -211,7 +220,7 @@ def _checked_address(address: str) -> str:
     return address
 
 
-def _short_message(error: BaseException) -> str:
+def _brief(error: BaseException) -> str:
     return clip(str(error), 200) or type(error).__name__
 
 

@@ -1,7 +1,7 @@
 """What runs in a Dask worker: it keeps a project's files and processes, and relays their pipes.
 
 Its state belongs to one event loop. The agent never enters the Dask worker's own process.
-What has a case among its arguments returns its faults, since Dask logs those of a call that raises.
+Errors are returned, not raised: Dask would log the call's arguments, which may hold a case.
 """
 
 import asyncio
@@ -112,7 +112,7 @@ async def _hold(worker: Worker, name: str, key: str) -> None:
     client.slots += 1
     slot = _slots[key] = _Slot(client, worker.local_directory, await client.pool.take_idle())
     try:
-        warm = str(client.folder) if slot.process else None
+        warm = str(client.folder) if slot.process else ""
         worker.log_event(TOPIC, {"key": key, "address": worker.address, "folder": warm})
         while _is_wanted(worker, key) and not slot.released.is_set():
             with suppress(TimeoutError):
