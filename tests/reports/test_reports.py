@@ -12,7 +12,7 @@ from noslip.gates.verdict import conclude_gates
 from noslip.reports import writer_for
 from noslip.reports.assertion import explain
 from noslip.reports.markdown import render_markdown
-from noslip.store.runs import Store
+from noslip.store.runs import TemporaryStore
 from support.reports import ONCE, Page, csv_rows, shop, shop_agent, written
 
 FORMATS = ["html", "md", "xml", "csv"]
@@ -195,7 +195,7 @@ def test_a_crash_is_named_in_the_test_of_a_gate_that_did_not_fail(project):
 @pytest.mark.parametrize("kind", [*FORMATS, "json", "jsonl"])
 def test_a_result_that_was_never_stored_can_be_written(project, red, kind):
     path = project.root / f"report.{kind}"
-    with Store.temporary() as store:
+    with TemporaryStore() as store:
         writer_for(path)(red, store, path)
     assert ("score.correct" if kind == "csv" else red.id) in path.read_text(encoding="utf-8")
 

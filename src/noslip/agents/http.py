@@ -22,9 +22,8 @@ from noslip.core.masking import redact
 from noslip.core.records import Case, Output, as_text, to_json
 from noslip.core.text import clip
 from noslip.providers.attempt import Attempt
-from noslip.providers.endpoint import Endpoint, redirected
+from noslip.providers.endpoint import Endpoint, RetryOptions, redirected
 from noslip.providers.faults import error_message
-from noslip.providers.options import RetryOptions
 
 _NOT_FOUND = (404, 405)  # what an ingress answers while nothing is deployed behind it
 Part = Literal["tool_calls", "chunks", "messages", "cost_usd", "tokens", "steps", "metadata"]

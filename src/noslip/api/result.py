@@ -29,7 +29,7 @@ from noslip.core.text import clip, plural, printable
 from noslip.reports import writer_for
 from noslip.store.database import FOLDER
 from noslip.store.portable import open_run_file
-from noslip.store.runs import Store
+from noslip.store.runs import Store, TemporaryStore
 
 _SUMMARIES = (".json", ".md", ".xml")  # the reports that need no samples
 
@@ -152,7 +152,7 @@ class Result(RunResult, frozen=True, dict=True):
                 if needed and any(suite.samples.total for suite in self.suites):
                     why = self._origin.why_missing() if self._origin else "Use `noslip.load`."
                     raise NoslipError(f"The samples of run {self.id} are not at hand. {why}")
-                store = stack.enter_context(Store.temporary())
+                store = stack.enter_context(TemporaryStore())
             yield store
 
     @property

@@ -9,7 +9,7 @@ from noslip.alerts.options import ALERTS_SHAPE
 from noslip.canary.options import CanaryOptions
 from noslip.config.project import ProjectOptions, SuiteOptions
 from noslip.config.tiers import Tier
-from noslip.providers.options import ModelOptions
+from noslip.providers.models import ModelOptions
 
 
 def config_schema() -> dict[str, Any]:

@@ -13,10 +13,10 @@ from typing import Self
 class CacheScope:
     """What the attempt's calls may take from the cache. The default neither reads nor writes."""
 
-    journal: str = ""  # the run and suite, under which calls are kept
+    journal: str = ""  # the run and suite that stored calls are labelled with
     reuse: bool = False  # whether calls of other runs may answer
-    resumed: bool = False  # the sample may have been begun before; no finished call is repeated
-    keys: list[bytes] = field(default_factory=list)  # of the entries that it touched
+    resumed: bool = False  # the run was interrupted, and its finished calls are replayed
+    keys: list[bytes] = field(default_factory=list)  # of the entries that it read or wrote
 
 
 class SampleClock:
@@ -26,14 +26,14 @@ class SampleClock:
         self.call_timeout = math.inf  # for one try at a call: the agent's time limit
         self.waiting = 0  # calls in a queue right now
         self.in_flight: list[float] = []  # when each open call was sent
-        self.replayed: list[tuple[float, float]] = []  # when its cached calls first ran
+        self.replayed: list[tuple[float, float]] = []  # each cached call's original start and end
         self.started, self.delay, self._excluded_until = time.monotonic(), 0.0, 0.0
 
     def restart(self) -> None:
         self.started, self.delay = time.monotonic(), 0.0
 
     def exclude(self, start: float, end: float) -> None:
-        """Take this time off the clock. Calls that wait side by side count once."""
+        """Takes this interval off the clock. Overlapping intervals count once."""
         self.delay += max(0.0, end - max(start, self._excluded_until))
         self._excluded_until = max(end, self._excluded_until)
 
@@ -66,7 +66,7 @@ class Attempt:
     case: str = ""
     repeat: int = 0
     cache: CacheScope = field(default_factory=CacheScope)
-    second_try: bool = False  # it failed a moment ago, so failing says nothing of the provider
+    second_try: bool = False  # it failed before, so another failure need not be the provider's
     clock: SampleClock = field(default_factory=SampleClock)
     overhead_usd: float = 0.0  # paid, but not by the agent: a version check, a simulated user
     _token: Token["Attempt | None"] = field(init=False)

@@ -18,7 +18,7 @@ class Budget:
         self.usd, self.tokens = 0.0, 0
         self._started = time.monotonic()
         self._in_flight = 0
-        self._most_usd, self._most_tokens = 0.0, 0  # that one call has taken
+        self._most_usd, self._most_tokens = 0.0, 0  # the most that any one call has cost
         self._call_ended = asyncio.Event()
 
     def seconds_left(self) -> float:

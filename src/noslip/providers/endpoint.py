@@ -4,10 +4,12 @@ import asyncio
 import math
 import random
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+from msgspec import Meta
+
+from noslip.config.section import Options
 from noslip.core.errors import Halt, Outage
 from noslip.core.http import (
     MAX_BODY_BYTES,
@@ -21,23 +23,28 @@ from noslip.core.http import (
 from noslip.core.masking import redact
 from noslip.core.text import clip
 from noslip.providers.adapters.base import UnreadableResponse
-from noslip.providers.adapters.events import error_in
 from noslip.providers.attempt import Attempt
-from noslip.providers.faults import Fault, classify, error_message, halt_for
-from noslip.providers.options import RetryOptions
+from noslip.providers.faults import Fault, classify, error_in, error_message, halt_for
 
-DOWN_SECONDS = 12  # of nothing but failures; then the run stops
-_FAILURES = 5  # different requests in a row: a few cases that always fail may come together
-_BACK_OFF = 0.7  # of the requests in flight, after a 429
 FIRST_PAUSE = 0.25  # seconds before the first retry; it doubles with each
-_THROTTLED_SECONDS = 75  # of nothing but 429s stop a run: limits are counted by the minute
 _LONGEST_PAUSE = 8
 _LONGEST_RETRY_AFTER = 120
+DOWN_SECONDS = 12  # of nothing but failures; then the run stops
+_THROTTLED_SECONDS = 75  # the same for 429s, since rate limits are counted by the minute
+_FAILURES = 5  # different requests in a row: a few cases that always fail may come together
+_BACK_OFF = 0.7  # the share of the requests in flight that is allowed after a 429
 
 _Reader = Callable[[bytes], Any]
 
 
+class RetryOptions(Options, frozen=True, kw_only=True):
+    retries: Annotated[int, Meta(ge=0, le=20)] = 5
+    requests_per_minute: Annotated[float, Meta(gt=0)] | None = None
+
+
 class Health:
+    """Tells a provider that is down from one that always fails on a few requests."""
+
     def __init__(self, first_failures: int = _FAILURES) -> None:
         """`first_failures` different requests must fail, if none has ever succeeded."""
         self.successes = 0
@@ -67,14 +74,14 @@ def down_message(name: str, seconds: float, cause: str) -> str:
     return f"{name} is down: nothing has succeeded for {seconds:.0f} s ({cause})."
 
 
-class RateLimiter:
+class _RateLimiter:
     """Concurrency is unlimited until a 429. Then it is cut at once, and recovers slowly (AIMD)."""
 
     def __init__(self, requests_per_minute: float | None) -> None:
         self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
         self._next_start = self._lowered_at = 0.0
         self._limit, self._in_flight = math.inf, 0
-        self._queue: deque[asyncio.Future[None]] = deque()
+        self._request_ended = asyncio.Event()
 
     async def enter(self, attempt: Attempt) -> None:
         if self._interval or self._in_flight + 1 > self._limit:
@@ -88,9 +95,8 @@ class RateLimiter:
         self._next_start = start + self._interval
         await asyncio.sleep(start - now)
         while self._in_flight + 1 > self._limit:
-            waiter = asyncio.get_running_loop().create_future()
-            self._queue.append(waiter)
-            await waiter
+            self._request_ended.clear()
+            await self._request_ended.wait()
 
     def leave(self, sent: float, *, throttled: bool) -> None:
         if not throttled:
@@ -99,9 +105,7 @@ class RateLimiter:
             self._limit = max(1.0, min(self._limit, self._in_flight) * _BACK_OFF)
             self._lowered_at = time.monotonic()
         self._in_flight -= 1
-        while self._queue:  # wake all, in order, so that a cancelled one blocks nobody
-            if not (waiter := self._queue.popleft()).done():
-                waiter.set_result(None)
+        self._request_ended.set()  # wakes all, in order, so that a cancelled one blocks nobody
 
 
 class _FailedTry(NamedTuple):
@@ -131,15 +135,15 @@ class Endpoint:
         self.name = host_of(url)
         self.retried = 0
         self._url, self._retries, self._final, self._sign = url, options.retries, final, sign
-        self._limiter = RateLimiter(options.requests_per_minute)
+        self._limiter = _RateLimiter(options.requests_per_minute)
         self._client: HttpClient | None = None
         self._halt: str | None = None
-        self._health = Health(first_failures=2)  # each has been retried by then
+        self._health = Health(first_failures=2)  # two suffice, as each is retried
 
     async def send(
         self, request: HttpRequest, attempt: Attempt, read: _Reader = bytes
     ) -> tuple[Response, Any]:
-        """A success with what `read` makes of it, or a rejection of this one request with None."""
+        """The response and `read(body)`, or None in its place if this one request was rejected."""
         if request.timeout and request.timeout > attempt.clock.call_timeout:
             request = request._replace(timeout=attempt.clock.call_timeout)
         failures, retry, health = 0, False, self._health
@@ -177,9 +181,8 @@ class Endpoint:
                 self._client = HttpClient(self._url)
         await self._limiter.enter(attempt)
         sent, outcome = time.monotonic(), None
-        in_flight = (
-            attempt.clock.in_flight if request.timeout else []
-        )  # without one, it is the agent's
+        # A request without a timeout goes to the agent itself, so its time is the agent's own.
+        in_flight = attempt.clock.in_flight if request.timeout else []
         in_flight.append(sent)
         try:
             if self._halt:

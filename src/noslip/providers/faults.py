@@ -1,14 +1,14 @@
 """Classifying a failed request by its status and body, which decides what is done about it."""
 
 import re
+from contextlib import suppress
 from typing import Literal
 
 from noslip.core.errors import Halt
 from noslip.core.masking import redact
 from noslip.core.text import clip
 from noslip.providers.adapters import PROVIDERS
-from noslip.providers.adapters.base import ErrorSign
-from noslip.providers.adapters.events import error_in
+from noslip.providers.adapters.base import ErrorSign, Json, loads, read_events
 
 Fault = Literal["credentials", "quota", "throttled", "transient", "request"]
 
@@ -26,11 +26,11 @@ def classify(status: int, body: str) -> Fault:
     """With a status of success, `body` is the error that came in place of the answer."""
     if status < 300:
         status = _implied_status(body)
-    if status == 403 and _shows("moderated", body):
+    if status == 403 and _matches("moderated", body):
         return "request"
-    if status in (401, 403, 407) or (status == 400 and _shows("bad_account", body)):
+    if status in (401, 403, 407) or (status == 400 and _matches("bad_account", body)):
         return "credentials"
-    if status == 402 or (status in (400, 429) and _shows("no_quota", body)):
+    if status == 402 or (status in (400, 429) and _matches("no_quota", body)):
         return "quota"
     if status == 429:
         return "throttled"
@@ -40,11 +40,11 @@ def classify(status: int, body: str) -> Fault:
 def _implied_status(error: str) -> int:
     if number := _NUMERIC_CODE.search(error):
         return int(number[1])
-    return next((status for sign, status in _STATUS_OF.items() if _shows(sign, error)), 500)
+    return next((status for sign, status in _STATUS_OF.items() if _matches(sign, error)), 500)
 
 
-def _shows(sign: ErrorSign, body: str) -> bool:
-    """In any provider's words, since a gateway passes on the errors of those behind it."""
+def _matches(sign: ErrorSign, body: str) -> bool:
+    """Tries every provider's pattern, since a gateway passes on the errors of any of them."""
     patterns = (provider.error_patterns.get(sign) for provider in PROVIDERS.values())
     return any(re.search(pattern, body) for pattern in patterns if pattern)
 
@@ -57,6 +57,19 @@ def halt_for(fault: Fault, server: str, message: str, key_advice: str | None = N
     if fault == "quota":
         advice = "Check the account's billing."
         return Halt(f"{server} says that the quota is spent ({message}). {advice}")
+    return None
+
+
+def error_in(body: bytes) -> Json | None:
+    """The error that a response, or one of its events, reports in any of the formats."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        whole = loads(body) if body.lstrip()[:1] in (b"{", b"[") else read_events(body)
+        for part in whole if isinstance(whole, list) else [whole]:
+            for holder in (part, part.get("response") or {}, *(part.get("choices") or ())):
+                if error := holder.get("error"):
+                    return error if isinstance(error, dict) else {"message": error}
+            if part.get("type") == "error":
+                return dict(part)
     return None
 
 

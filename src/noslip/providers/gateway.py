@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from noslip.providers.attempt import Attempt
 from noslip.providers.budget import Budget
 from noslip.providers.chat import Decoded, Usage
 from noslip.providers.endpoint import Endpoint
-from noslip.providers.options import Price
+from noslip.providers.prices import Price
 from noslip.store.cache import Cache, CacheEntry
 
 
@@ -37,7 +36,7 @@ class ModelRequest(NamedTuple):
 
     @property
     def alias(self) -> tuple[str, str]:
-        """What the provider resolves to a version."""
+        """The URL and model name, which the provider resolves to a version."""
         return self.http.url, self.model
 
     def read(self, response: bytes) -> Decoded:
@@ -54,27 +53,23 @@ class Gateway:
     def __init__(self, root: Path) -> None:
         self.cache, self.budget = Cache(root), Budget()
         self.served: dict[tuple[str, str], str] = {}  # by alias, as seen live in this run
-        self._checks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._checked: set[tuple[str, str]] = set()
+        self._version_checked: dict[tuple[str, str], asyncio.Event] = {}
         self._charged: set[bytes] = set()
 
     async def exchange(self, request: ModelRequest, attempt: Attempt) -> ModelResponse:
         """From the cache if the attempt allows it, and else live."""
-        if not attempt.cache.journal or request.wire.is_stateful(request.body):
+        scope = attempt.cache
+        if not scope.journal or request.wire.is_stateful(request.body):
             return await self.live(request, attempt)
         key = _cache_key(request, attempt)
-        entry = self.cache.get(key) if attempt.cache.reuse or attempt.cache.resumed else None
+        entry = self.cache.get(key) if scope.reuse or scope.resumed else None
         fresh = None
-        if (
-            entry
-            and entry.call
-            and attempt.cache.resumed
-            and entry.journal == attempt.cache.journal
-        ):
-            if replayed := _replay(request, entry, entry.call, attempt):  # not marked as cached
+        if entry and entry.call and scope.resumed and entry.journal == scope.journal:
+            # This run paid for it before it was interrupted, so it is not marked as cached.
+            if replayed := _replay(request, entry, entry.call, attempt):
                 self._charge_once(key, entry.call)
                 return replayed
-        elif entry and entry.call and attempt.cache.reuse:
+        elif entry and entry.call and scope.reuse:
             fresh = await self._check_version(request, entry.call, attempt)
             if self.served.get(request.alias) == entry.call.model and (
                 replayed := _replay(request, entry, replace(entry.call, cached=True), attempt)
@@ -85,7 +80,7 @@ class Gateway:
         if call:
             began = max(0.0, attempt.clock.latency() - http.seconds)
             kind = http.headers.get("content-type", "application/json")
-            entry = CacheEntry(http.body, attempt.cache.journal, began, http.seconds, call, kind)
+            entry = CacheEntry(http.body, scope.journal, began, http.seconds, call, kind)
             self.cache.put(key, entry)
             self._charged.add(key)
         return fresh
@@ -96,22 +91,21 @@ class Gateway:
         """The run's first cache hit is sent anyway, to learn what the alias stands for now."""
         if request.alias in self.served:
             return None
-        lock = self._checks[request.alias]
-        with attempt.clock.paused():
-            await lock.acquire()
+        if checked := self._version_checked.get(request.alias):
+            with attempt.clock.paused():
+                await checked.wait()
+            return None  # if that check failed, all go live at once
+        checked = self._version_checked[request.alias] = asyncio.Event()
         try:
-            if request.alias in self._checked:  # if that failed, all go live, and not one by one
-                return None
-            self._checked.add(request.alias)
             fresh = await self.live(request, attempt, cached)
             if fresh.call and fresh.call.model == cached.model:
                 attempt.clock.delay += fresh.http.seconds
             return fresh
         finally:
-            lock.release()
+            checked.set()
 
     def _charge_once(self, key: bytes, call: ModelCall) -> None:
-        if key not in self._charged:  # it was paid for before the run was resumed
+        if key not in self._charged:
             self._charged.add(key)
             self.budget.charge(call.cost_usd or 0.0, call.input_tokens + call.output_tokens)
 

@@ -4,34 +4,65 @@ import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
+from msgspec import Meta
 from msgspec.structs import asdict
 
 from noslip.config.project import Project
+from noslip.config.section import Section
 from noslip.config.tiers import RunBudget
 from noslip.core.credentials import declare_secret
 from noslip.core.environment import expand_headers, expand_url, read_variable, require_variable
 from noslip.core.errors import AgentFailed, Halt, NoslipError, Outage, suggest
-from noslip.core.http import HttpRequest, is_credential_header
+from noslip.core.http import HttpRequest, check_url, is_credential_header
 from noslip.core.records import ModelCall
-from noslip.providers import prices
 from noslip.providers.adapters import PROVIDERS
 from noslip.providers.adapters.base import AnyFormat, WireFormat
 from noslip.providers.attempt import Attempt, current_attempt
 from noslip.providers.chat import ChatRequest, Decoded, Reply, Usage
-from noslip.providers.endpoint import Endpoint, redirected
+from noslip.providers.endpoint import Endpoint, RetryOptions, redirected
 from noslip.providers.faults import error_message
 from noslip.providers.gateway import Gateway, ModelRequest, ModelResponse
-from noslip.providers.options import ModelOptions, read_model_options
-from noslip.providers.prices import no_price_message
+from noslip.providers.prices import Price, cost, no_price_message
 
 R = TypeVar("R")
 
+_APIS = sorted({api for provider in PROVIDERS.values() for api in provider.apis})
 _PROBE = "Reply with OK."
-# Names that their providers point at newer versions. Other servers' names tell nothing.
+# Aliases that the big providers move to newer versions. Other servers' names cannot be judged.
 _FLOATING = re.compile(r"[-:@]latest$|^(?:gpt-|chatgpt-|o\d|claude-(?:3|\w+-4-[015]$))")
 _DATED = re.compile(r"\d{4}-\d\d-\d\d|\d{8}|-\d{4}(?:-|$)|gpt-oss")
+
+
+class ModelOptions(RetryOptions, frozen=True, kw_only=True):
+    model: Annotated[str, Meta(min_length=1)]
+    provider: Annotated[str, Meta(extra_json_schema={"enum": sorted(PROVIDERS)})] = "openai"
+    api: Annotated[str, Meta(extra_json_schema={"enum": _APIS})] = "chat"
+    base_url: str | None = None
+    api_key_env: str | None = None
+    headers: dict[str, str] = {}
+    params: dict[str, Any] = {}
+    price: Price | None = None
+    timeout: Annotated[float, Meta(gt=0)] = 120  # seconds for one try
+
+
+def _read_options(section: Section) -> ModelOptions:
+    if isinstance(section.data, dict) and "api_key" in section.data:
+        raise section["api_key"].error("keep the key in a variable, and name it in api_key_env.")
+    options = section.parse(ModelOptions)
+    name, api = options.provider, options.api
+    if name not in PROVIDERS:
+        hint = suggest(name, PROVIDERS)
+        raise section["provider"].error(f'"provider" cannot be "{name}". {hint}')
+    if api not in (apis := PROVIDERS[name].apis):
+        raise section["api"].error(f'"api" cannot be "{api}" for {name}. {suggest(api, apis)}')
+    if options.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", options.api_key_env):
+        raise section["api_key_env"].error("api_key_env is a variable's name, not the key itself.")
+    if options.base_url and "${" not in options.base_url:
+        with section["base_url"].blamed():
+            check_url(options.base_url)
+    return options
 
 
 class Rejected(AgentFailed):
@@ -83,7 +114,7 @@ class Model:
 
     @property
     def has_price(self) -> bool:
-        return prices.cost(Usage(1, 1), (self.model,), self._prices) is not None
+        return cost(Usage(1, 1), (self.model,), self._prices) is not None
 
     def setup_problem(self) -> str | None:
         """Why no call could be made, such as a key that is not set."""
@@ -138,11 +169,11 @@ class Model:
 class Models:
     def __init__(self, project: Project) -> None:
         self.gateway = Gateway(project.root)
-        self.used: dict[str, Model] = {}
+        self.used: dict[str, Model] = {}  # those that an agent or a grader has asked for
         self._any_dollar_budget = any(tier.budget.usd for tier in project.tiers.values())
         self._endpoints: list[Endpoint] = []
         self._models = {
-            name: Model(name, read_model_options(section), self.gateway)
+            name: Model(name, _read_options(section), self.gateway)
             for name, section in project.section["models"].entries().items()
         }
         self.options = [model.options for model in self._models.values()]

@@ -2,10 +2,23 @@
 
 from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
+
+from noslip.config.section import Options
 from noslip.providers.chat import Usage
-from noslip.providers.options import Price
+
+Rate = Annotated[float, Meta(ge=0)]
+
+
+class Price(Options, frozen=True, kw_only=True):
+    """Dollars for a million tokens. The rates of cached input default to that of input."""
+
+    input: Rate
+    output: Rate = 0.0
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
 
 
 def cost(usage: Usage, names: tuple[str, ...], given: Mapping[str, Price]) -> float | None:

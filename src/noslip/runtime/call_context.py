@@ -26,7 +26,7 @@ class Stopped(BaseException):
 
 class CallContext:
     _printed: io.StringIO | None = None
-    now: datetime | None = None  # what its clock is frozen at
+    now: datetime | None = None  # the time that its clock is frozen at
     streamed: list[str] | None = None  # the text of an answer that a generator has not finished
 
     def note_printed(self, text: str) -> None:
@@ -46,7 +46,7 @@ class CallContext:
 
 
 CURRENT_CALL: ContextVar[CallContext | None] = ContextVar("current_call", default=None)
-ABANDONED: WeakSet[CallContext] = WeakSet()  # nobody waits for their answer any more
+ABANDONED: WeakSet[CallContext] = WeakSet()  # calls whose answer is no longer awaited
 JOBS: dict[object, CallContext] = {}  # queued or running on a pool's thread
 RUNS_LOOP = asyncio.BaseEventLoop.run_forever.__code__
 
@@ -74,7 +74,7 @@ def run_thread(call: CallContext, run: Callable[[], None]) -> None:
 
 @shared_patch
 def following_threads() -> Iterator[None]:
-    """Threads do not inherit context variables."""
+    """Passes the current call on to new threads, which do not inherit context variables."""
     real_start = threading.Thread.start
     real_submit: Any = ThreadPoolExecutor.submit
 
@@ -103,19 +103,19 @@ def following_threads() -> Iterator[None]:
 
 
 def live_threads() -> dict[threading.Thread, CallContext]:
-    """Those that users' code started, each with the call that did."""
+    """The running threads that user code started, each with the call that started it."""
     threads = (thread for ref in _started.keyrefs() if (thread := ref()) and thread.is_alive())
     return {thread: _started[thread] for thread in threads}
 
 
 def call_of(holder: object) -> CallContext | None:
-    """Of a task or an event loop's callback. Their `get_context()` came with Python 3.12."""
+    """The call that a task or a loop's callback belongs to. `get_context()` needs Python 3.12."""
     contexts = (held for held in gc.get_referents(holder) if isinstance(held, Context))
     return next((context[CURRENT_CALL] for context in contexts if CURRENT_CALL in context), None)
 
 
 def running_calls() -> Iterator[CallContext | None]:
-    """Those that have a thread, a job, a task or a callback that is not done."""
+    """The calls that have an unfinished thread, pool job, task or callback."""
     for _ in range(2):  # work may move from a place not yet searched to one that was
         yield from live_threads().values()
         yield from list(JOBS.values())

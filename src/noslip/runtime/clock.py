@@ -23,12 +23,12 @@ def parse_moment(text: object) -> datetime:
 
 
 def per_call_clock() -> AbstractContextManager[None]:
-    return _travelling(import_module("time_machine"))  # not under the lock that patches share
+    return _travelling(import_module("time_machine"))  # imported outside the patches' lock
 
 
 @shared_patch
 def _travelling(time_machine: Any) -> Iterator[None]:
-    """time-machine has one time for the process. Ours asks whose call it is."""
+    """time-machine has one time for the process, so its clock is replaced by a per-call one."""
 
     def time_ns() -> int:
         call = CURRENT_CALL.get()

@@ -17,7 +17,7 @@ Interceptor = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], An
 
 
 def plain_function(function: object) -> FunctionType:
-    """The one inside its decorators, whose code can be replaced."""
+    """The function inside any decorators, whose code can be replaced."""
     inner: Any = getattr(function, "__func__", function)
     inner = inspect.unwrap(inner)
     generates = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
@@ -48,10 +48,10 @@ def intercepted(function: FunctionType, interceptor: Interceptor) -> Iterator[No
 
 
 def real_function(function: Any) -> Any:
-    """With its own code, also while it is intercepted."""
-    return (
-        vars(function).get("_noslip_real", function) if inspect.isfunction(function) else function
-    )
+    """The function with its original code, even while it is intercepted."""
+    if not inspect.isfunction(function):
+        return function
+    return vars(function).get("_noslip_real", function)
 
 
 def _stub(*args: Any, _noslip: Any, **kwargs: Any) -> Any:

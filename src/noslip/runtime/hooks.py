@@ -19,16 +19,17 @@ from noslip.runtime.probe.sitecustomize import EVENTS, AuditedStat
 
 # Gets an audit event, its arguments, and the frame that raised it.
 FileListener = Callable[[str, tuple[Any, ...], FrameType | None], None]
+# Gets the module's name, and whether that is relative. Returns a context to import it in.
+ImportWrapper = Callable[[str, bool], AbstractContextManager[None]]
 
 _listeners: list[FileListener] = []
 _this_thread = threading.local()
-# Gets the module's name, and whether that is relative. Gives what the import takes place in.
-ImportWrapper = Callable[[str, bool], AbstractContextManager[None]]
 _after_fork: list[Callable[[], object]] = []
 
 
 @contextmanager
 def reporting_files(listener: FileListener) -> Iterator[None]:
+    """Tells the listener of each file that user code opens, lists or looks for."""
     _add_audit_hook()
     _listeners.append(listener)
     try:
@@ -43,12 +44,12 @@ def reporting_files(listener: FileListener) -> Iterator[None]:
 
 @cache
 def _add_audit_hook() -> None:
-    """It cannot be removed. Without a listener it does nothing."""
+    """An audit hook cannot be removed. Without a listener this one does nothing."""
     sys.addaudithook(_hook)
 
 
 def _hook(event: str, args: tuple[Any, ...], listeners: list[FileListener] = _listeners) -> None:
-    """The default outlives this module's globals, which Python clears as it exits."""
+    """`listeners` is a default argument, because Python clears the globals as it exits."""
     if not listeners or event not in EVENTS or not CURRENT_CALL.get():
         return
     if getattr(_this_thread, "busy", False):  # a listener opens files too
@@ -67,7 +68,7 @@ def import_hook(hook: ImportHook) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(ValueError):  # someone has put back an earlier list
+        with suppress(ValueError):  # other code has restored an earlier sys.meta_path
             sys.meta_path.remove(hook)
 
 
@@ -98,7 +99,7 @@ def in_forked_children(action: Callable[[], object]) -> Iterator[None]:
 
 @cache
 def _register_fork_hook() -> None:
-    """It cannot be removed."""
+    """A fork hook cannot be removed."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: [action() for action in list(_after_fork)])
 
@@ -119,14 +120,14 @@ def sent_to_spawned_children(value: object) -> Iterator[None]:
 
 
 def _retire_loky_workers() -> None:
-    """joblib keeps them for later jobs, so they would outlast the block or predate it."""
+    """joblib reuses its workers, so they would miss the value, or keep it too long."""
     for name in ("joblib.externals.loky.reusable_executor", "loky.reusable_executor"):
         if executor := getattr(sys.modules.get(name), "_executor", None):
             executor.shutdown(wait=False)
 
 
 def before_exit_handlers(action: Callable[[], object]) -> None:
-    """Before those that are registered so far, since the last one runs first."""
+    """Runs at exit, before the handlers that are registered so far."""
     atexit.unregister(action)
     atexit.register(action)
 
@@ -139,7 +140,7 @@ def exit_raising() -> Iterator[None]:
     def leave(status: int) -> NoReturn:
         if CURRENT_CALL.get() and os.getpid() == process:
             raise SystemExit(status)
-        # Users' code may have kept this function, which must not bypass a later patch.
+        # User code may have kept this function, which must not bypass a later patch.
         (os._exit if removed and os._exit is not leave else real_exit)(status)
 
     with attribute_set(os, "_exit", leave):

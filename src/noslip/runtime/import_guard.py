@@ -25,7 +25,7 @@ class CheckoutRedirect:
         self._checkout, self._worktree, self._own_home = checkout, worktree, own_home
         # A virtual environment, or the temporary folder, may well be inside the checkout.
         homes = (Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), worktree.parent)
-        self._apart = [home for home in homes if checkout in home.parents]
+        self._exempt = [home for home in homes if checkout in home.parents]
         self._changed = set((worktree.parent / MODULES).read_text("utf-8").split())
 
     def moved(self, place: str) -> str:
@@ -33,7 +33,7 @@ class CheckoutRedirect:
         path = Path(place).resolve()
         around = {path, *path.parents}
         installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-        if self._checkout not in around or installed or not around.isdisjoint(self._apart):
+        if self._checkout not in around or installed or not around.isdisjoint(self._exempt):
             return place
         return str(self._worktree / path.relative_to(self._checkout))
 

@@ -44,9 +44,8 @@ def intercept_httpx(on_send: SendHook, on_async_send: SendHook) -> None:
 
 @contextmanager
 def _httpx_intercepted(*arguments: Any) -> Iterator[None]:
-    """An abandoned sample is unwound at its next model call. Left alone, it would go on paying."""
+    """Lasts while abandoned samples run, so that each is stopped at its next model call."""
     stack = ExitStack()
-    stack.enter_context(following_threads())
     stack.enter_context(_sends_wrapped(*arguments))
     yield
     undo_after(abandoned_call_runs, stack.close)
@@ -65,6 +64,7 @@ def _sends_wrapped(httpx: Any, on_send: SendHook, on_async_send: SendHook) -> It
         return await on_async_send(httpx, request, partial(real_async, client, request, **options))
 
     with (
+        following_threads(),
         attribute_set(httpx.Client, "send", send),
         attribute_set(httpx.AsyncClient, "send", send_async),
     ):
@@ -81,7 +81,7 @@ def report_spans(listener: SpanListener) -> None:
 def _spans_reported(span_class: Any, listener: SpanListener) -> Iterator[None]:
     real_start, real_end = span_class.start, span_class.end
 
-    # The span's own times would not do, since a frozen clock leaves them in no order.
+    # The span's own times cannot be used, since under a frozen clock they are all equal.
     @wraps(real_start)
     def start(span: Any, *args: Any, **kwargs: Any) -> Any:
         if call := CURRENT_CALL.get():

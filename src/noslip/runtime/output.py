@@ -1,4 +1,4 @@
-"""Keeps what users' code prints out of the report and the CI log, and its exits out of the run."""
+"""Captures what user code prints, so that it stays out of the CI log, and traps its exits."""
 
 import io
 import os
@@ -78,7 +78,7 @@ def _routed(name: str) -> Iterator[None]:
         if getattr(sys, name) is router:
             setattr(sys, name, stream)
 
-    # Otherwise a notebook or a test runner has the file descriptor.
+    # In a notebook or a test runner, the file descriptor is theirs to capture.
     is_console = stream is not None and stream is getattr(sys, f"__{name}__")
     try:
         with _descriptor_muted(stream, router) if is_console else nullcontext():
@@ -90,7 +90,7 @@ def _routed(name: str) -> Iterator[None]:
 
 @contextmanager
 def _descriptor_muted(stream: io.TextIOWrapper, router: _Router) -> Iterator[None]:
-    """Child processes and C libraries write past sys.stdout. The router keeps a way to the file."""
+    """Child processes and C libraries bypass sys.stdout. The router writes to a duplicate."""
     number = stream.fileno()
     with ExitStack() as stack:
         real = stack.enter_context(

@@ -52,7 +52,7 @@ def shared_patch(
 
 @shared_patch
 def patch_scope() -> Iterator[None]:
-    """Every run holds it open."""
+    """Every run holds it open. When the last one ends, all that `install` applied is undone."""
     with _undo_installed:
         yield
         _installed.clear()
@@ -69,7 +69,7 @@ def install(patch: Callable[..., AbstractContextManager[object]], *args: Hashabl
 
 @contextmanager
 def attribute_set(owner: object, name: str, value: object) -> Iterator[None]:
-    """If someone else has set it since, it stays theirs."""
+    """Restores the attribute afterwards, unless other code has set it meanwhile."""
     before = vars(owner).get(name, _INHERITED)
     setattr(owner, name, value)
     try:
@@ -82,7 +82,7 @@ def attribute_set(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 def undo_after(is_running: Callable[[], bool], undo: Callable[[], object]) -> None:
-    """For a patch that code needs which may outlive its run. Undoes it at once if none does."""
+    """Undoes a patch once the code that needs it has ended, which may be after its run."""
 
     def wait() -> None:
         seconds = _FIRST_POLL_SECONDS

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 _DEFAULTS = signal.SIG_DFL, signal.default_int_handler
 
@@ -17,10 +17,8 @@ def on_signals(action: Callable[[], object], *names: str, override: bool = False
     A signal that the calling program handles or ignores is left to it, unless `override` is set.
     """
     loop, process = asyncio.get_running_loop(), os.getpid()
-    numbers = [
-        getattr(signal, name) for name in names if _in_main_thread() and hasattr(signal, name)
-    ]
-    handlers = {number: signal.getsignal(number) for number in numbers}
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in numbers if _in_main_thread()}
     before = {n: h for n, h in handlers.items() if h in _DEFAULTS or (override and h is not None)}
 
     def handle(number: int, _: object) -> None:
@@ -40,24 +38,22 @@ def on_signals(action: Callable[[], object], *names: str, override: bool = False
                 signal.signal(number, handler)
 
 
-@contextmanager
-def cancel_when_terminated() -> Iterator[None]:
+def cancel_when_terminated() -> AbstractContextManager[None]:
     """A CI service that cancels a job, or a terminal that closes, is treated like Ctrl-C."""
     task = asyncio.current_task()
     assert task is not None
-    with on_signals(task.cancel, "SIGTERM", "SIGHUP"):
-        yield
+    return on_signals(task.cancel, "SIGTERM", "SIGHUP")
 
 
 @contextmanager
 def signals_written_to(descriptor: int) -> Iterator[None]:
-    """Python's C handler needs no lock to append a signal's number to the file."""
+    """Appends each signal's number to the file. Python's C handler does so without the GIL."""
     if not _in_main_thread():
         yield
         return
     os.set_blocking(own := os.dup(descriptor), False)
     if (before := signal.set_wakeup_fd(own, warn_on_full_buffer=False)) != -1:
-        signal.set_wakeup_fd(before)  # an event loop's
+        signal.set_wakeup_fd(before)  # an event loop uses it
     try:
         yield
     finally:
@@ -69,7 +65,7 @@ def signals_written_to(descriptor: int) -> Iterator[None]:
 
 @contextmanager
 def exit_on_quit() -> Iterator[None]:
-    """C's `_exit` as the handler exits with the signal's number. SIGQUIT's is 3, as `error` is."""
+    """Makes C's `_exit` the handler of SIGQUIT. Its number, 3, is the exit code of `error`."""
     import ctypes
 
     libc = ctypes.CDLL(None)

@@ -1,7 +1,7 @@
-"""The scores that a search has paid for, in `.noslip/bisect.db`. No input or answer is kept.
+"""The scores that a bisection has measured, in `.noslip/bisect.db`. No input or answer is kept.
 
-To resume is to run the same search again with the same seed. It asks for the same samples, finds
-them here, and so comes to where it stopped without a call.
+Resuming runs the same search again with the same seed. It asks for the same samples and finds them
+here, so it reaches the point where it stopped without a call.
 """
 
 import secrets
@@ -12,7 +12,7 @@ import msgspec
 
 from noslip.core.errors import NoslipError
 from noslip.core.records import Failure, Output, Sample, Score
-from noslip.store.database import FOLDER, connect, storage_errors
+from noslip.store.database import FOLDER, Database, connect
 
 _KEPT_SEARCHES = 20
 _MIGRATIONS = {
@@ -31,7 +31,7 @@ Job = tuple[int, int]  # the case's position, and the repeat
 
 
 class CommitSample(Sample, frozen=True):
-    """A sample with all that a search needs of its output, which is then dropped."""
+    """A sample without its output, but with the two facts about it that a search needs."""
 
     shown: tuple[str, ...] | None = None  # `Output.shown`; an older journal did not keep it
     same_code: str = ""  # why the agent may be the same at every commit
@@ -40,26 +40,27 @@ class CommitSample(Sample, frozen=True):
 _decoder = msgspec.json.Decoder(CommitSample)
 
 
-class BisectJournal:
+class BisectJournal(Database):
     def __init__(self, root: Path) -> None:
-        self._path = root / FOLDER / "bisect.db"
-        self._db = connect(self._path, _MIGRATIONS)
+        path = root / FOLDER / "bisect.db"
+        super().__init__(path, connect(path, _MIGRATIONS))
         self._search = 0
 
     def begin(self, ends: str, ruler: str, seed: int | None) -> int:
-        """`ends` names the suite and its two commits, and `ruler` the measure. Returns the seed."""
+        """Starts a search and returns its seed. `ends` names the suite and its two commits."""
         seed = secrets.randbelow(2**31) if seed is None else seed
-        with storage_errors(self._path), self._db as db:
-            row = db.execute("INSERT INTO searches VALUES (NULL, ?, ?, ?)", (ends, ruler, seed))
-            self._search = row.lastrowid or 0
-            db.execute("DELETE FROM searches WHERE id <= ?", [self._search - _KEPT_SEARCHES])
-            db.execute("DELETE FROM samples WHERE search <= ?", [self._search - _KEPT_SEARCHES])
+        self.write(("INSERT INTO searches VALUES (NULL, ?, ?, ?)", [(ends, ruler, seed)]))
+        self._search = self.one("SELECT last_insert_rowid()")
+        expired = [(self._search - _KEPT_SEARCHES,)]
+        self.write(
+            ("DELETE FROM searches WHERE id <= ?", expired),
+            ("DELETE FROM samples WHERE search <= ?", expired),
+        )
         return seed
 
     def resume(self, ends: str, ruler: str) -> int:
         query = "SELECT id, seed, ruler = ? FROM searches WHERE ends = ? ORDER BY 3 DESC, id DESC"
-        with storage_errors(self._path):
-            row = self._db.execute(query, (ruler, ends)).fetchone()
+        row = next(self.read(query, ruler, ends), None)
         if row is None:
             raise NoslipError("No search between these commits is stored. Leave out --resume.")
         self._search, seed, same_ruler = row
@@ -72,32 +73,25 @@ class BisectJournal:
 
     def samples(self, commit: str) -> dict[Job, CommitSample]:
         query = "SELECT position, repeat, sample FROM samples WHERE search = ? AND commit_hash = ?"
-        with storage_errors(self._path):
-            rows = self._db.execute(query, (self._search, commit)).fetchall()
+        rows = self.read(query, self._search, commit)
         return {(position, repeat): _decode(sample) for position, repeat, sample in rows}
 
     def add(self, commit: str, job: Job, sample: CommitSample) -> None:
         row = self._search, commit, *job, _encode(sample)
-        with storage_errors(self._path), self._db as db:
-            db.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", row)
+        self.write(("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?, ?)", [row]))
 
     def remove(self, commit: str, jobs: Iterable[Job]) -> None:
         sql = "DELETE FROM samples WHERE (search, commit_hash, position, repeat) = (?, ?, ?, ?)"
-        with storage_errors(self._path), self._db as db:
-            db.executemany(sql, [(self._search, commit, *job) for job in jobs])
+        self.write((sql, [(self._search, commit, *job) for job in jobs]))
 
     def forget(self, commits: Iterable[str]) -> None:
-        """A commit that did not run may do so next time, once what it lacked is there."""
+        """For commits that could not run, so that a resumed search tries them again."""
         rows = [(self._search, commit) for commit in commits]
-        with storage_errors(self._path), self._db as db:
-            db.executemany("DELETE FROM samples WHERE search = ? AND commit_hash = ?", rows)
-
-    def close(self) -> None:
-        self._db.close()
+        self.write(("DELETE FROM samples WHERE search = ? AND commit_hash = ?", rows))
 
 
 def _encode(sample: CommitSample) -> bytes:
-    """Without any text. In the file, the two further fields are the output's metadata."""
+    """Drops all text. `shown` and `same_code` are stored as the output's metadata."""
     failure = sample.failure and Failure(sample.failure.kind, sample.failure.kind)
     scores = {
         name: Score(s.value, status=s.status, correction=s.correction)

@@ -37,7 +37,7 @@ _MIGRATIONS = {
 
 class CacheEntry(Struct, frozen=True):
     body: bytes  # a provider's response, or an agent's `Output`
-    journal: str  # the run and suite that paid for it
+    journal: str  # the run and suite that stored it
     began: float  # seconds into its sample
     seconds: float
     call: ModelCall | None = None  # None for a whole answer
@@ -57,7 +57,7 @@ _entries = msgspec.msgpack.Decoder(CacheEntry)
 class Cache:
     def __init__(self, root: Path) -> None:
         self.path = root / FOLDER / CACHE_FILE
-        self.problem: str | None = None  # why it was started afresh or is not in use
+        self.problem: str | None = None  # why it was reset or disabled
         self._db: sqlite3.Connection | None = None
         self._opens_left = 2  # once as it is, and once after deleting it
         self._hits: dict[bytes, str] = {}  # the journal of each entry that was read
@@ -82,11 +82,11 @@ class Cache:
         return None
 
     def origins(self, keys: Iterable[bytes]) -> set[str]:
-        """The ids of the runs that paid for those of these entries that were read."""
+        """The ids of the runs that stored these entries. Entries that were not read are ignored."""
         return {self._hits[key].partition("/")[0] for key in keys if key in self._hits}
 
     def put(self, key: bytes, entry: CacheEntry, kind: str = "") -> None:
-        """Kept at once, so that killing the process loses no paid call."""
+        """Commits at once, so that a kill loses no paid call. Skips a body that holds a secret."""
         # A stream may split a secret over several events.
         pieces = _STREAMED.findall(entry.body) if "event-stream" in entry.content_type else ()
         if not self._secrets.found_in(entry.body + b"".join(pieces)):
@@ -99,7 +99,7 @@ class Cache:
             self._execute("DELETE FROM entries WHERE key = ?", key)
 
     def hold_out(self, cases: set[str]) -> None:
-        """Entries do not say which case they served, so all go when a case becomes held out."""
+        """Empties the cache if a case is newly held out, as entries do not record their case."""
         if not cases:
             return
         if new := cases - {content for (content,) in self._execute("SELECT hash FROM held_out")}:
@@ -118,7 +118,7 @@ class Cache:
         Call it while the cache is closed. It works on a full disk, and raises where it cannot.
         """
         sql, oldest = "DELETE FROM entries WHERE used <= ?", time.time() - unused_days * _DAY
-        return shrink(self.path, _MIGRATIONS, lambda db: db.execute(sql, [oldest]).rowcount)
+        return shrink(self.path, _MIGRATIONS, lambda db: db.execute(sql, [oldest]))
 
     def close(self) -> None:
         if self._db is None:
@@ -148,7 +148,7 @@ class Cache:
             self._opens_left -= 1
             self._db = connect(self.path, _MIGRATIONS)
             self._db.isolation_level = None
-            self._db.execute("PRAGMA secure_delete = ON")  # what is forgotten may be sensitive
+            self._db.execute("PRAGMA secure_delete = ON")  # deleted entries may be sensitive
         return self._db
 
     def _reset_or_disable(self, error: Exception) -> None:

@@ -2,9 +2,10 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,6 +17,32 @@ FOLDER = ".noslip"
 CACHE_FILE = "cache.db"  # the one database that may be deleted to make room
 _LOCK_SECONDS = 60
 _PAGE_BYTES = 16_384  # the default page would hold one 2 KB answer, and be half empty
+
+
+class Database:
+    """A connection that raises `StorageError`. Only this package may give it SQL."""
+
+    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+        self.path, self._db = path, connection
+
+    def read(self, sql: str, *values: Any) -> Iterator[Any]:
+        with storage_errors(self.path):
+            # `yield from` would close the cursor, which raises once the connection is closed.
+            for row in self._db.execute(sql, values):  # noqa: UP028
+                yield row
+
+    def one(self, sql: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        return next((row[0] for row in list(self.read(sql, *values))), None)
+
+    def write(self, *statements: tuple[str, Iterable[Sequence[Any]]]) -> None:
+        """Runs each statement for each of its rows, all in one transaction."""
+        with storage_errors(self.path), self._db:
+            for sql, rows in statements:
+                self._db.executemany(sql, rows)
+
+    def close(self) -> None:
+        self._db.close()
 
 
 @contextmanager
@@ -93,7 +120,7 @@ def _use_write_ahead_log(db: sqlite3.Connection) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
-    db.execute("PRAGMA synchronous = NORMAL")  # a commit then survives the process being killed
+    db.execute("PRAGMA synchronous = NORMAL")  # a commit survives a killed process
 
 
 def _migrate(db: sqlite3.Connection, path: Path, scripts: list[str]) -> None:

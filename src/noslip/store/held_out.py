@@ -1,6 +1,5 @@
 """When a case becomes held out, what earlier runs stored of it is deleted."""
 
-from collections.abc import Collection
 from itertools import compress
 
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ _EARLIER_RUNS = """
 
 
 def forget_held_out(store: Store, run: str, suite: str, table: CaseTable) -> None:
-    """`table` is this run's. A case is known by its id or its content, as either may be edited."""
+    """`table` is this run's. Cases are matched by id or by content, as either may be edited."""
     if not any(table.held_out):
         return
     config = store.one("SELECT config FROM runs WHERE id = ?", run)
@@ -43,7 +42,7 @@ def forget_held_out(store: Store, run: str, suite: str, table: CaseTable) -> Non
 def _forget(
     store: Store, number: int, run: str, suite: str, ids: set[str], hashes: set[str]
 ) -> bool:
-    """Leave one run as if it had held these cases out, and say whether that changed it."""
+    """Rewrites one run as if it had held these cases out. Returns whether it had any of them."""
     table = store.table(run, suite)
     visible = _visible(table) if table else dict.fromkeys(ids, "")  # a killed run has no table
     exposed = {case: h for case, h in visible.items() if case in ids or h in hashes}
@@ -57,7 +56,7 @@ def _forget(
         table.held_out[:] = [case not in visible or case in exposed for case in table.ids]
         tables.append((to_json(table), number))
     if exposed and store.one("SELECT verdict FROM runs WHERE id = ?", run):
-        results.append((to_json(without_cases(store.result(run), suite, exposed)), run))
+        results.append((to_json(_result_without(store.result(run), suite, set(exposed))), run))
     store.write(
         ("UPDATE samples SET sample = ? WHERE (suite, case_id, repeat) = (?, ?, ?)", samples),
         ("UPDATE suites SET case_table = ? WHERE number = ?", tables),
@@ -73,23 +72,19 @@ def _visible(table: CaseTable) -> dict[str, str]:
     return {case: content for case, content, hidden in cases if not hidden}
 
 
-def without_cases(result: RunResult, suite: str, cases: Collection[str]) -> RunResult:
-    """Verdicts and figures stay as they were."""
+def _result_without(result: RunResult, suite: str, cases: set[str]) -> RunResult:
+    """Removes every mention of the cases. Verdicts and figures stay as they were."""
     found = next((each for each in result.suites if each.name == suite), None)
     if found is None:
         return result
-    # Sentences name violations by id, and quote the message of a group's first failure.
+    # Reasons name violations by id, and quote the message of a group's first failure.
     quoted = {some([case]) for gate in found.gates for case in gate.violations if case in cases}
-    quoted |= {group.message for group in found.failures if _names_any(group, cases)}
-    suites = (_suite(each, cases, quoted) if each is found else each for each in result.suites)
+    quoted |= {group.message for group in found.failures if cases & set(group.cases)}
+    suites = (_suite_without(s, cases, quoted) if s is found else s for s in result.suites)
     return replace(result, reason=redact(result.reason, quoted), suites=tuple(suites))
 
 
-def _names_any(group: FailureGroup, cases: Collection[str]) -> bool:
-    return any(case in cases for case in group.cases)
-
-
-def _suite(suite: SuiteResult, cases: Collection[str], quoted: set[str]) -> SuiteResult:
+def _suite_without(suite: SuiteResult, cases: set[str], quoted: set[str]) -> SuiteResult:
     def shown(ids: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(case for case in ids if case not in cases)
 
@@ -99,7 +94,7 @@ def _suite(suite: SuiteResult, cases: Collection[str], quoted: set[str]) -> Suit
     def failure(group: FailureGroup) -> FailureGroup:
         message = "a failure first seen on a case that is now held out"
         unseen = replace(group, message=message, detail="", cases=shown(group.cases))
-        return unseen if _names_any(group, cases) else group
+        return unseen if cases & set(group.cases) else group
 
     gates = (
         replace(gate, reason=redact(gate.reason, quoted), violations=shown(gate.violations))

@@ -21,8 +21,8 @@ from noslip.core.masking import MASK
 from noslip.core.records import Case, Sample, to_json
 from noslip.core.results import CaseTable, RunResult
 from noslip.store.held_out import forget_held_out
-from noslip.store.privacy import with_mask_assumed
-from noslip.store.runs import Store
+from noslip.store.privacy import with_default_masked_flag
+from noslip.store.runs import Store, TemporaryStore
 
 FORMAT = 1
 MAX_LINE_CHARACTERS = 2**28  # the table of a million cases fits
@@ -56,26 +56,21 @@ class _EndLine(Struct, tag_field="kind", tag="end"):
     samples: int
 
 
-class _Opening(Struct):
-    kind: str = ""
-    format: Any = None
-
-
 Line = RunLine | SuiteLine | CaseLine | SampleLine
 _lines = msgspec.json.Decoder(Line | _EndLine)
 
 
 def stored_lines(store: Store, result: RunResult) -> Iterator[Line]:
-    """A stored run, as `read_run` would give it from its file."""
+    """The lines of a stored run, as `read_run` would read them from its file."""
     yield RunLine(FORMAT, result, store.setup(result.id))
     for suite in result.suites:
         if (table := store.table(result.id, suite.name)) is None:
             continue
         yield SuiteLine(suite.name, table)
         # A case that is held out today may be in the store from a time when it was not.
-        due = {case_id: at for at, case_id in enumerate(table.ids) if not table.held_out[at]}
+        unwritten = {case: at for at, case in enumerate(table.ids) if not table.held_out[at]}
         for sample in store.samples(result.id, suite.name):
-            at = due.pop(sample.case, None)
+            at = unwritten.pop(sample.case, None)
             if at is not None and (case := store.case(table.hashes[at])):
                 yield CaseLine(replace(case, id=sample.case, slice=table.slices[at]))
             yield SampleLine(sample)
@@ -103,7 +98,7 @@ def read_run(path: Path) -> Iterator[Line]:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
             try:
                 if number == 1:
-                    _check_opening(path, text)
+                    _check_header(path, text)
                 line = _lines.decode(text)
             except (msgspec.DecodeError, RecursionError) as error:
                 raise _damaged(path, number, str(error)) from None
@@ -112,7 +107,7 @@ def read_run(path: Path) -> Iterator[Line]:
                     raise _damaged(path, number, "lines were added or removed")
                 return
             if isinstance(line, SuiteLine):
-                if not _is_square(line.table):
+                if not _has_equal_columns(line.table):
                     raise _damaged(path, number, "the table's columns differ in length")
                 if not re.fullmatch(r"\w[\w-]*", line.name):  # promotion makes a file name of it
                     raise _damaged(path, number, "that is no suite's name")
@@ -121,7 +116,7 @@ def read_run(path: Path) -> Iterator[Line]:
                 if line.sample.case not in known:
                     raise _damaged(path, number, "the sample is of no known case")
                 if MASK in text:
-                    line.sample = with_mask_assumed(line.sample)
+                    line.sample = with_default_masked_flag(line.sample)
                 samples += 1
             yield line
     raise NoslipError(f"{shown(path)} was cut short. Write it again with `noslip report -o`.")
@@ -129,11 +124,11 @@ def read_run(path: Path) -> Iterator[Line]:
 
 def import_run(store: Store, path: Path) -> str:
     """Put a portable run in the store, unless it is there already, and return its id."""
-    opening, *_ = (line for line in read_run(path) if isinstance(line, RunLine))  # checks it all
-    result = opening.result
+    header, *_ = (line for line in read_run(path) if isinstance(line, RunLine))  # checks it all
+    result = header.result
     if any(run.id == result.id and run.verdict for run in store.runs()):
         return result.id
-    store.begin_run(result.id, result.config, result.started, result.tier, opening.setup)
+    store.begin_run(result.id, result.config, result.started, result.tier, header.setup)
     suite, hashes, lines = 0, dict[str, str](), read_run(path)
     while batch := list(islice(lines, _BATCH_LINES)):
         samples, cases = [], []
@@ -154,23 +149,23 @@ def import_run(store: Store, path: Path) -> str:
 
 
 def open_run_file(path: Path) -> tuple[Store, RunResult]:
-    """A portable run in a temporary store of its own, for what reads a run by case."""
-    store = Store.temporary()
+    """Loads a portable run into a temporary store, so that it can be read by case."""
+    store = TemporaryStore()
     return store, store.result(import_run(store, path))
 
 
-def _check_opening(path: Path, text: str) -> None:
-    opening = msgspec.json.decode(text, type=_Opening)
-    if opening.kind != "noslip-run":
+def _check_header(path: Path, text: str) -> None:
+    header = msgspec.json.decode(text, type=dict[str, Any])
+    if header.get("kind") != "noslip-run":
         raise NoslipError(f"{shown(path)} is not a run that `noslip run -o FILE.jsonl` wrote.")
-    if isinstance(opening.format, int) and opening.format > FORMAT:
+    if isinstance(version := header.get("format"), int) and version > FORMAT:
         raise NoslipError(
-            f"{shown(path)} has format {opening.format}, from a newer noslip. This one reads up to "
+            f"{shown(path)} has format {version}, from a newer noslip. This one reads up to "
             f"format {FORMAT}: upgrade it."
         )
 
 
-def _is_square(table: CaseTable) -> bool:
+def _has_equal_columns(table: CaseTable) -> bool:
     columns: list[Sized] = [table.hashes, table.slices, table.held_out, *table.evidence.values()]
     return all(len(column) == len(table.ids) for column in columns)
 

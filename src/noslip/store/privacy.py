@@ -1,10 +1,10 @@
-"""What must not be stored is removed here, once, so that no report can leak it."""
+"""Masks secrets and drops held-out text before storage, so that no report can leak them."""
 
 import sys
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from noslip.core.credentials import is_ordinary
 from noslip.core.masking import MASK, Masker, masker_with
@@ -26,10 +26,10 @@ def errors_in(sample: Sample) -> list[str]:
 def masker_for(sample: Sample) -> Masker:
     """The known secrets, what graders found, and whatever looks like a credential in an error.
 
-    The agent may have read that from a file or a vault, where noslip does not look.
+    The agent may have read such a credential from a file or a vault, where noslip does not look.
     """
-    shaped = {found.text for error in errors_in(sample) for found in find_secrets(error)}
-    return masker_with(sensitive_text(sample) | {text for text in shaped if not is_ordinary(text)})
+    suspected = {found.text for error in errors_in(sample) for found in find_secrets(error)}
+    return masker_with(sensitive_text(sample) | {s for s in suspected if not is_ordinary(s)})
 
 
 def masked(sample: Sample, masker: Masker) -> Sample:
@@ -52,15 +52,15 @@ def masked(sample: Sample, masker: Masker) -> Sample:
     return replace(sample, output=output, scores=scores, failure=failure, failed_calls=calls)
 
 
-def with_mask_stated(sample: Sample, original: Sample) -> Sample:
-    """Says whether a mask in the output is noslip's doing, or the agent's own text."""
+def with_masked_flag(sample: Sample, original: Sample) -> Sample:
+    """Records whether "[masked]" in the output came from noslip or from the agent."""
     if sample.masked or MASK.encode() not in (output := to_json(sample.output)):
         return sample
     return replace(sample, masked=output != to_json(original.output))
 
 
-def with_mask_assumed(sample: Sample) -> Sample:
-    """For a stored sample. Format 1 did not say whose a mask is, so it counts as noslip's."""
+def with_default_masked_flag(sample: Sample) -> Sample:
+    """Older stored samples lack the flag, so their masks are taken to be noslip's."""
     unstated = sample.masked is None and MASK.encode() in to_json(sample.output)
     return replace(sample, masked=True) if unstated else sample
 
@@ -86,15 +86,14 @@ def scores_only(sample: Sample) -> Sample:
 
 
 def _masked_record(record: Any, masker: Masker) -> Any:
-    """Every field, so that a new one cannot be forgotten. Figures and models' names stay."""
+    """Masks every field, so that a new one cannot be missed. Counts and model names stay."""
     if isinstance(record, tuple):
         return tuple(_masked_record(item, masker) for item in record)
     if not isinstance(record, Struct):
         return _masked_data(record, masker)
     if isinstance(record, ModelCall):
         return record
-    fields = {name: getattr(record, name) for name in record.__struct_fields__}
-    free = {k: v for k, v in fields.items() if k not in ("tokens", "steps")}
+    free = {k: v for k, v in asdict(record).items() if k not in ("tokens", "steps")}
     return replace(record, **{name: _masked_record(v, masker) for name, v in free.items()})
 
 

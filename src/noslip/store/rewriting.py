@@ -1,7 +1,7 @@
 """Writing a smaller database over a larger one, when the disk has no room for both.
 
-A compressed copy of the new content is saved first, as `NAME.next`. From then on that is the
-database: whoever finds it writes it over the old file, so a kill at any moment loses nothing.
+A compressed copy of the new content is saved first, as `NAME.next`. Any process that finds that
+file finishes the rewrite, so a kill at any moment loses nothing.
 """
 
 import gzip
@@ -19,7 +19,7 @@ from noslip.core.files import digest, shown
 
 _RESERVE_DIVISOR = 8  # room for half of the runs, if they compress to a quarter
 _CHUNK = 2**16
-_thread_lock = threading.Lock()  # a file's lock does not tell a process's threads apart
+_thread_lock = threading.Lock()  # a file lock does not exclude this process's other threads
 
 
 def files_of(path: Path) -> list[Path]:
@@ -27,31 +27,36 @@ def files_of(path: Path) -> list[Path]:
     return [Path(f"{path}{ending}") for ending in ("", "-wal", "-shm")]
 
 
-def size_of(files: Iterable[Path]) -> int:
+def size_on_disk(path: Path) -> int:
+    """A database's bytes, with its write-ahead log."""
+    return _size_of(files_of(path)[:2])
+
+
+def _size_of(files: Iterable[Path]) -> int:
     return sum(file.stat().st_size for file in files if file.exists())
 
 
 def keep_reserve(path: Path) -> None:
-    """Reserve disk space for the copy while there is some. The caller has the database open."""
+    """Grows a filler file, whose space the copy can later take. The database must be open."""
     with suppress(OSError):
-        size = size_of(files_of(path)[:2]) // _RESERVE_DIVISOR + _CHUNK
-        held = size_of([_reserve_of(path)])
+        size = size_on_disk(path) // _RESERVE_DIVISOR + _CHUNK
+        held = _size_of([_reserve_of(path)])
         size = min(size, held + shutil.disk_usage(path.parent).free // 4)  # reports need room too
-        with _open(_reserve_of(path)) as file:
+        with _open_for_writing(_reserve_of(path)) as file:
             for _ in range(file.seek(0, os.SEEK_END), size, _CHUNK):
                 file.write(os.urandom(_CHUNK))  # some file systems store zeros in no space
 
 
 def save_copy(path: Path, image: bytearray, cache: Path) -> None:
-    """The caller holds the database's lock. The `cache` is deleted as a last resort."""
+    """Needs the database's lock. Tries the reserve, the home folder, then the cache's space."""
     packed, draft = gzip.compress(image, 6), _reserve_of(path)
     saved = _try_write(draft, packed) or _try_write_in_home(path, draft, packed)
-    if not saved and len(packed) <= shutil.disk_usage(path.parent).free + size_of(files_of(cache)):
+    if not saved and len(packed) <= shutil.disk_usage(path.parent).free + _size_of(files_of(cache)):
         for file in files_of(cache):
             file.unlink(missing_ok=True)
         saved = _try_write(draft, packed)
     if not saved:
-        needed = len(packed) + size_of(files_of(path)[1:])  # SQLite first empties its log
+        needed = len(packed) + _size_of(files_of(path)[1:])  # SQLite first empties its log
         raise StorageError(
             f"There is no room to shrink {shown(path)} without risking it. "
             f"Free {needed // 10**6 + 1} MB on its disk, and try again."
@@ -65,7 +70,7 @@ def is_pending(path: Path) -> bool:
 
 def finish_rewrite(path: Path) -> None:
     with _locked(path) as file:
-        if is_pending(path):  # or the process that held the lock has finished it
+        if is_pending(path):  # the process that held the lock may have finished it
             copy = Path(f"{path}.next")
             if not copy.exists():
                 raise StorageError(
@@ -80,14 +85,14 @@ def finish_rewrite(path: Path) -> None:
 
 
 def drop_copies(path: Path) -> None:
-    """The reserve goes too, as it may hold part of a copy. The caller has the database open."""
-    with suppress(OSError, RuntimeError):  # there may be no home
+    """Also deletes the reserve, which may hold part of a copy. The database must be open."""
+    with suppress(OSError, RuntimeError):  # there may be no home folder
         _reserve_of(path).unlink(missing_ok=True)
         _copy_in_home(path).unlink(missing_ok=True)
 
 
 def overwrite(path: Path, image: bytearray) -> None:
-    """Without a copy, for a database that may be lost."""
+    """Saves no copy first, so it is only for a database that is safe to lose."""
     with _locked(path) as file:
         _overwrite(path, file, image)
 
@@ -110,7 +115,7 @@ def _write_in_place(file: IO[bytes], content: bytes | bytearray) -> None:
 @contextmanager
 def _locked(path: Path) -> Iterator[IO[bytes]]:
     with _thread_lock, path.open("r+b") as file:
-        if sys.platform != "win32":  # there, a log that is in use cannot be deleted
+        if sys.platform != "win32":  # Windows already refuses to delete a log that is in use
             import fcntl
 
             fcntl.lockf(file, fcntl.LOCK_EX)  # it also blocks SQLite's own locks
@@ -119,7 +124,7 @@ def _locked(path: Path) -> Iterator[IO[bytes]]:
 
 def _try_write(path: Path, content: bytes) -> bool:
     with suppress(OSError):
-        with _open(path) as file:
+        with _open_for_writing(path) as file:
             _write_in_place(file, content)
         _sync_folder(path)
         return True
@@ -131,7 +136,7 @@ def _try_write(path: Path, content: bytes) -> bool:
 def _try_write_in_home(path: Path, link: Path, content: bytes) -> bool:
     with suppress(OSError, RuntimeError):
         copy = _copy_in_home(path)
-        # Memory and a container's own layer have no device number, and do not outlast a restart.
+        # tmpfs and a container's overlay have major device 0, and do not survive a restart.
         if sys.platform == "linux" and os.major(copy.parent.stat().st_dev):
             link.symlink_to(copy)
             if _try_write(copy, content):
@@ -140,7 +145,7 @@ def _try_write_in_home(path: Path, link: Path, content: bytes) -> bool:
     return False
 
 
-def _open(path: Path) -> IO[bytes]:
+def _open_for_writing(path: Path) -> IO[bytes]:
     if path.is_symlink():
         path.unlink()
     path.touch(0o600)

@@ -13,13 +13,14 @@ from noslip.core.files import shown
 from noslip.core.masking import MASK
 from noslip.core.records import Case, Sample, to_json
 from noslip.core.results import CaseTable, RunResult
-from noslip.store.database import FOLDER, connect, connect_when_full, storage_errors
-from noslip.store.privacy import with_mask_assumed
-from noslip.store.rewriting import keep_reserve
+from noslip.store.database import FOLDER, Database, connect, connect_when_full, storage_errors
+from noslip.store.privacy import with_default_masked_flag
+from noslip.store.rewriting import keep_reserve, size_on_disk
+from noslip.store.space import shrink
 
 T = TypeVar("T")
 
-COMPARISONS = "compare"  # stands in for a config's name in what `noslip compare` stores
+COMPARISONS = "compare"  # the config name of the runs that `noslip compare` stores
 
 MIGRATIONS = {
     "first": """
@@ -50,24 +51,19 @@ class StoredRun(NamedTuple):
 
 
 class _Hashes(msgspec.Struct):
-    """As much of a `CaseTable` as says which cases it has."""
+    """The part of a `CaseTable` that says which cases it has."""
 
     hashes: list[str]
 
 
-class Store:
+class Store(Database):
     def __init__(self, root: Path, *, to_prune: bool = False) -> None:
-        self.root, self.path = root, root / FOLDER / "runs.db"
-        self._db = (connect_when_full if to_prune else connect)(self.path, MIGRATIONS)
-
-    @staticmethod
-    def temporary() -> "Store":
-        """One that belongs to no project, and is gone when it is closed or collected."""
-        return _TemporaryStore()
+        self.root, path = root, root / FOLDER / "runs.db"
+        super().__init__(path, (connect_when_full if to_prune else connect)(path, MIGRATIONS))
 
     @classmethod
     def existing(cls, config: Path) -> Self:
-        """The store of a config file or its folder, for commands that must not start one."""
+        """The store of a config file or its folder, for commands that must not create one."""
         root = config if config.is_dir() else config.parent
         if not (root / FOLDER).is_dir():
             raise NoslipError(
@@ -80,29 +76,16 @@ class Store:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        self.close()
 
-    # SQL stays inside this package: elsewhere, use the methods that follow these three.
-    def read(self, sql: str, *values: Any) -> Iterator[Any]:
+    def _load(self, shape: type[T], sql: str, *values: Any) -> T | None:
+        """Decodes the JSON that the query selects, if there is any."""
         with storage_errors(self.path):
-            # `yield from` would close the cursor, which raises once the store is closed.
-            for row in self._db.execute(sql, values):  # noqa: UP028
-                yield row
-
-    def one(self, sql: str, *values: Any) -> Any:
-        return next((row[0] for row in list(self.read(sql, *values))), None)
-
-    def write(self, *statements: tuple[str, Iterable[Sequence[Any]]]) -> None:
-        with storage_errors(self.path), self._db:
-            for sql, rows in statements:
-                self._db.executemany(sql, rows)
-
-    def _decoded(self, stored: bytes, shape: type[T]) -> T:
-        with storage_errors(self.path):
-            return msgspec.json.decode(stored, type=shape)
+            stored = self.one(sql, *values)
+            return None if stored is None else msgspec.json.decode(stored, type=shape)
 
     def begin_run(self, run: str, config: str, started: str, tier: str, setup: Any = None) -> None:
-        """`setup` is what a later process must know to carry the run on."""
+        """`setup` is what a later process needs to resume the run."""
         sql = "INSERT OR IGNORE INTO runs (id, config, started, tier, setup) VALUES (?,?,?,?,?)"
         self.write((sql, [(run, config, started, tier, to_json(setup))]))
 
@@ -137,10 +120,8 @@ class Store:
     def finish_run(self, result: RunResult) -> None:
         sql = "UPDATE runs SET verdict = ?, result = ? WHERE id = ?"
         self.write((sql, [(result.verdict, to_json(result), result.id)]))
-        self._keep_reserve()
-
-    def _keep_reserve(self) -> None:
-        keep_reserve(self.path)
+        if not isinstance(self, TemporaryStore):  # which is never pruned
+            keep_reserve(self.path)
 
     def mark_promoted(self, run: str) -> None:
         self.write(("UPDATE runs SET promoted = 1 WHERE id = ?", [(run,)]))
@@ -168,23 +149,20 @@ class Store:
         return found[0]
 
     def setup(self, run: str) -> Any:
-        return self._decoded(
-            self.one("SELECT setup FROM runs WHERE id = ?", run) or b"null", object
-        )
+        return self._load(object, "SELECT setup FROM runs WHERE id = ?", run)
 
     def result(self, run: str) -> RunResult:
         return self.result_as(run, RunResult)
 
     def result_as(self, run: str, shape: type[T]) -> T:
         """A `shape` with only some of a result's fields is quicker to read."""
-        stored = self.one("SELECT result FROM runs WHERE id = ?", run)
-        if stored is None:
+        if (result := self._load(shape, "SELECT result FROM runs WHERE id = ?", run)) is None:
             raise NoslipError(f"Run {run} has not finished. `noslip run --resume` carries it on.")
-        return self._decoded(stored, shape)
+        return result
 
     def table(self, run: str, suite: str) -> CaseTable | None:
-        stored = self.one("SELECT case_table FROM suites WHERE run = ? AND name = ?", run, suite)
-        return None if stored is None else self._decoded(stored, CaseTable)
+        sql = "SELECT case_table FROM suites WHERE run = ? AND name = ?"
+        return self._load(CaseTable, sql, run, suite)
 
     def samples(self, run: str, suite: str, case: str | None = None) -> Iterator[Sample]:
         """Streamed by case id and repeat. Of a held-out case, only the scores were stored."""
@@ -205,9 +183,8 @@ class Store:
             return None if stored is None else _sample(stored)
 
     def case(self, content_hash: str) -> Case | None:
-        """A case's content; its id and slice are the run's to give. None if it is held out."""
-        stored = self.one("SELECT content FROM cases WHERE hash = ?", content_hash)
-        return None if stored is None else self._decoded(stored, Case)
+        """None if it is held out. Take its id and slice from the run's table, not from here."""
+        return self._load(Case, "SELECT content FROM cases WHERE hash = ?", content_hash)
 
     def compact(self) -> None:
         """Until the file is rewritten, deleted rows keep their space and their bytes."""
@@ -216,25 +193,23 @@ class Store:
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-class _TemporaryStore(Store):
+class TemporaryStore(Store):
+    """One that belongs to no project, and is gone when it is closed or collected."""
+
     def __init__(self) -> None:
         self.root = self.path = Path("a temporary database")
         self._db = sqlite3.connect("", check_same_thread=False)  # SQLite deletes its file
         self._db.executescript(";".join(MIGRATIONS.values()))
         weakref.finalize(self, self._db.close)
 
-    def _keep_reserve(self) -> None:
-        """It is never pruned."""
-
 
 def _sample(stored: bytes) -> Sample:
     sample = _samples.decode(stored)
-    return with_mask_assumed(sample) if MASK.encode() in stored else sample
+    return with_default_masked_flag(sample) if MASK.encode() in stored else sample
 
 
 def remove_runs(path: Path, runs: Collection[str]) -> int:
-    """Delete these runs, and the cases that only they had. Returns the bytes given back."""
-    from noslip.store.space import shrink, size_on_disk
+    """Delete these runs, and the cases that only they had. Returns the bytes freed."""
 
     def delete(db: sqlite3.Connection) -> None:
         ids = [(run,) for run in runs]
@@ -245,7 +220,7 @@ def remove_runs(path: Path, runs: Collection[str]) -> int:
         db.executemany("DELETE FROM runs WHERE id = ?", ids)
         unused = {content for (content,) in db.execute("SELECT hash FROM cases")} if ids else set()
         for (table,) in db.execute("SELECT case_table FROM suites") if ids else ():
-            if table is None:  # a run is under way, and any case may be one of its own
+            if table is None:  # a run is under way, and may use any case
                 unused.clear()
             else:
                 unused.difference_update(msgspec.json.decode(table, type=_Hashes).hashes)

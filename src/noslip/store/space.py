@@ -1,4 +1,4 @@
-"""Deleting rows and giving their space back, also on a disk that has none left."""
+"""Deleting rows and freeing their disk space, even when the disk is full."""
 
 import errno
 import os
@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
 
 from noslip.store import rewriting
 from noslip.store.database import (
@@ -18,38 +17,30 @@ from noslip.store.database import (
     storage_errors,
 )
 
-T = TypeVar("T")
-_Delete = Callable[[sqlite3.Connection], T]
+_Delete = Callable[[sqlite3.Connection], object]
 
 
-def size_on_disk(path: Path) -> int:
-    """In bytes, with its write-ahead log."""
-    return rewriting.size_of(rewriting.files_of(path)[:2])
+def shrink(path: Path, migrations: Mapping[str, str], delete: _Delete) -> int:
+    """Returns how many rows `delete` removed. This process must have the file closed.
 
-
-def shrink(path: Path, migrations: Mapping[str, str], delete: _Delete[T]) -> T:
-    """Returns what `delete` does. This process must have no other connection to the file.
-
-    VACUUM needs twice the space of what is kept, or that much with its scratch data in memory.
-    Failing both, the file is rewritten in place, which needs only room for a compressed copy.
+    VACUUM needs free space of twice what is kept, or of once that with its scratch data in memory.
+    If both fail, the file is rewritten in place, which needs only room for a compressed copy.
     """
-    committed: list[T] = []
+    deleted = 0
     with storage_errors(path):
         for scratch in ("FILE", "MEMORY"):
             with closing(connect_when_full(path, migrations)) as db:
                 try:
                     db.execute(f"PRAGMA temp_store = {scratch}")
-                    if not committed:
-                        with db:
-                            deleted = _delete_without_zeroing(db, delete)
-                        committed.append(deleted)
+                    with db:
+                        count = _delete_without_zeroing(db, delete)
+                    deleted += count  # none the second time, if the first was committed
                     _vacuum(db, path)
-                    return committed[0]
+                    return deleted
                 except sqlite3.Error as error:
                     if not lacks_space(error):
                         raise
-        deleted = _rewrite_in_place(path, migrations, delete)
-        return committed[0] if committed else deleted
+        return deleted + _rewrite_in_place(path, migrations, delete)
 
 
 def _vacuum(db: sqlite3.Connection, path: Path) -> None:
@@ -61,14 +52,14 @@ def _vacuum(db: sqlite3.Connection, path: Path) -> None:
         rewriting.keep_reserve(path)
 
 
-def _rewrite_in_place(path: Path, migrations: Mapping[str, str], delete: _Delete[T]) -> T:
+def _rewrite_in_place(path: Path, migrations: Mapping[str, str], delete: _Delete) -> int:
     cache = path.with_name(CACHE_FILE)
     with closing(connect(path, migrations, exclusive=True)) as db:
         db.execute("PRAGMA cache_spill = OFF")  # the deletion stays in memory
         db.execute("BEGIN IMMEDIATE")
         deleted = _delete_without_zeroing(db, delete)
         image = _compact_image(db)
-        if len(image) > min(size_on_disk(path), _file_size_limit()):
+        if len(image) > min(rewriting.size_on_disk(path), _file_size_limit()):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if path != cache:
             rewriting.save_copy(path, image, cache)
@@ -88,11 +79,12 @@ def _file_size_limit() -> int:
     return sys.maxsize
 
 
-def _delete_without_zeroing(db: sqlite3.Connection, delete: _Delete[T]) -> T:
+def _delete_without_zeroing(db: sqlite3.Connection, delete: _Delete) -> int:
     # Some builds of SQLite would first log every deleted page as zeros, which needs as much free
     # disk as is being deleted. Compacting removes those pages anyway.
     db.execute("PRAGMA secure_delete = OFF")
-    return delete(db)
+    delete(db)
+    return db.total_changes
 
 
 def _compact_image(db: sqlite3.Connection) -> bytearray:
@@ -110,5 +102,5 @@ def _compact_image(db: sqlite3.Connection) -> bytearray:
                 copy.executemany(f"INSERT INTO {name} VALUES ({placeholders})", rows)
         copy.commit()
         image = bytearray(copy.serialize())
-    image[18:20] = b"\2\2"  # the header's flags for WAL mode, which take space to set later
+    image[18:20] = b"\2\2"  # marks it as WAL mode, since switching later would need disk space
     return image

@@ -14,13 +14,13 @@ from noslip.store.privacy import (
     masker_for,
     scores_only,
     sensitive_text,
-    with_mask_stated,
+    with_masked_flag,
 )
 from noslip.store.runs import Store
 
 _BATCH_SECONDS = 0.025  # the most finished work that killing the process can lose
 _MASK = MASK.encode()
-_UNBATCHED = 16  # the first samples, so that a short run that gets stuck loses none
+_UNBATCHED = 16  # the first samples are not batched, in case a short run gets stuck
 _QUICK_SECONDS = 0.005  # no paid call is this quick
 
 
@@ -35,7 +35,7 @@ class SampleWriter:
         self._known_cases: set[str] = set()
         self._flushed, self._added = 0.0, 0
         self._timer: asyncio.TimerHandle | None = None
-        self._failure: Exception | None = None
+        self._flush_failed = False
 
     def add(self, case: Case, content_hash: str, sample: Sample) -> Sample:
         """Queue the sample, and return it as it will be stored: safe to show."""
@@ -49,22 +49,22 @@ class SampleWriter:
             sample = masked(sample, masker := masker_for(sample))
             body = to_json(sample)
         if _MASK in body:
-            body = to_json(sample := with_mask_stated(sample, original))
+            body = to_json(sample := with_masked_flag(sample, original))
         self._samples.append((self._suite, sample.case, sample.repeat, body))
         if not case.held_out and (sensitive or content_hash not in self._known_cases):
             self._add_case(case, content_hash, masker, sensitive=sensitive)
         self._added += 1
         due = self._added <= _UNBATCHED or time.monotonic() - self._flushed > _BATCH_SECONDS
-        if due or self._failure:
+        if due or self._flush_failed:
             self.flush()
         return sample
 
     def flush_soon(self, sample: Sample) -> None:
-        """In a live run, where the next sample may be long in coming."""
+        """Schedules a flush, since in a live run the next `add` may be a long way off."""
         if not self._samples:
             return
         if sample.usage.get("latency", 0) > _QUICK_SECONDS and not sample.cached:
-            asyncio.get_running_loop().call_soon(self._flush_later)  # with those that end now too
+            asyncio.get_running_loop().call_soon(self._flush_later)  # batches those that end now
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_later)
 
@@ -81,13 +81,13 @@ class SampleWriter:
         try:
             if self._samples:
                 self.flush()
-        except Exception as error:  # the next write tries again, where it can be raised
-            self._failure = error
+        except Exception:  # the next `add` flushes again, and can raise it
+            self._flush_failed = True
 
     def flush(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self._failure = None
+        self._timer, self._flush_failed = None, False
         self._store.add_samples(self._samples, self._cases, self._masked_cases)
         self._samples, self._cases, self._masked_cases = [], [], []
         self._flushed = time.monotonic()

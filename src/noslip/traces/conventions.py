@@ -1,7 +1,7 @@
 """What one span says, under the GenAI conventions (old and new) or OpenInference's.
 
 Messages come out in OpenAI's shape. Attributes are other people's data, so a value of the wrong
-shape is passed over, never an error.
+shape is skipped, never an error.
 """
 
 import math
@@ -181,7 +181,7 @@ def _from_events(span: Span, side: Side) -> list[Message]:
 
 
 def _as_messages(given: Any, author: str | None) -> list[Message]:
-    """Without a `author` to assume, only what names its own is taken for a message."""
+    """`author` is the default role. Without one, only items that name their role are messages."""
     if isinstance(given, dict):
         inner = (given[key] for key in ("messages", "contents", "choices") if key in given)
         given = [_unwrapped(given, "content")] if (listed := next(inner, None)) is None else listed

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -30,10 +31,8 @@ def decode(text: str | bytes) -> Any:
 def maybe_json(value: Any) -> Any:
     """Attributes hold objects and lists as JSON text. Any other text stays as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
+        with suppress(ValueError):
             return decode(value)
-        except ValueError:
-            pass
     return value
 
 
@@ -42,7 +41,7 @@ def documents(
 ) -> Iterator[tuple[int, Any]]:
     """Each value with the line that it starts on. JSON Lines are read as they come.
 
-    With `on_error`, a bad one of those is reported to it and passed over.
+    With `on_error`, an invalid line is reported to it and skipped.
     """
     rest, streaming = iter(lines), False
     for number, line in enumerate(rest, 1):
@@ -83,7 +82,7 @@ def _invalid(name: str, line: int, error: ValueError) -> NoslipError:
 
 
 def _within_depth(value: Any) -> Any:
-    """Whatever handles the value later may then recurse through it."""
+    """Refuses deep nesting, so that later code can safely recurse through the value."""
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [

@@ -11,7 +11,7 @@ from noslip.core.errors import LocatedError, NoslipError
 from noslip.core.files import reading, shown
 from noslip.core.records import Output, ToolCall, Trace, as_text
 from noslip.traces import conventions
-from noslip.traces.conventions import Role
+from noslip.traces.conventions import Role, Side
 from noslip.traces.documents import documents, maybe_json
 from noslip.traces.messages import Message
 from noslip.traces.spans import Span, spans_from_json
@@ -48,16 +48,17 @@ def interaction(spans: Iterable[Span]) -> Interaction:
     if not tree.spans:
         return Interaction(is_agent=False)
     # A model call inside a tool or a guardrail is not the agent's own.
-    own_calls = tree.having("model", outside={"tool", "retriever", "auxiliary"})
-    outermost = tree.having("agent", outside={"agent", "model", "tool", "retriever", "auxiliary"})
+    own_calls = tree.of_role("model", outside={"tool", "retriever", "auxiliary"})
+    outermost = tree.of_role("agent", outside={"agent", "model", "tool", "retriever", "auxiliary"})
     latest_first = sorted(own_calls, key=lambda span: span.end, reverse=True)
     sent = next(filter(None, (conventions.messages(span, "input") for span in latest_first)), [])
     reply = next(filter(None, (conventions.messages(span, "output") for span in latest_first)), [])
-    asked, answer = _question(outermost, own_calls), _answer(outermost, own_calls)
+    asked = _first_content([*outermost[:1], *own_calls], "input")
+    answer = _first_content([*_last_to_end(outermost), *_last_to_end(own_calls)], "output")
 
-    with_role = [span for span in tree.spans if tree.roles[span.span_id]]
-    own = outermost or own_calls or with_role or tree.spans
-    start, end = min(span.start for span in own), max(span.end for span in with_role or own)
+    known = [span for span in tree.spans if tree.roles[span.span_id]]
+    own = outermost or own_calls or known or tree.spans
+    start, end = min(span.start for span in own), max(span.end for span in known or own)
     last = max(own, key=lambda span: span.end)
     root_error = next((span.error for span in tree.spans if span.parent_id is None), None)
     attributes: dict[str, Any] = {}
@@ -68,7 +69,7 @@ def interaction(spans: Iterable[Span]) -> Interaction:
     transcript = [*sent, *reply]
     trace = Trace(
         tool_calls=_tool_calls(tree, metered, own_calls, transcript),
-        chunks=tuple(c for span in tree.having("retriever") for c in conventions.chunks(span)),
+        chunks=tuple(c for s in tree.of_role("retriever") for c in conventions.chunks(s)),
         model_calls=tuple(map(conventions.model_call, metered)),
         messages=tuple(transcript),
     )
@@ -108,40 +109,35 @@ class _SpanTree:
                 self._nearest[child.span_id] = key if self.roles[key] else self._nearest.get(key)
                 pending.append(child)
 
-    def having(self, role: Role, outside: Iterable[Role] = ()) -> list[Span]:
+    def of_role(self, role: Role, outside: Iterable[Role] = ()) -> list[Span]:
         found = (span for span in self.spans if self.roles[span.span_id] == role)
         return [s for s in found if self._above.get(s.span_id, frozenset()).isdisjoint(outside)]
 
     def innermost(self, role: Role) -> list[Span]:
         """A framework and the client under it each make a span for the same call."""
-        spans = self.having(role)
+        spans = self.of_role(role)
         wrappers = {self._nearest.get(span.span_id) for span in spans}
         return [span for span in spans if span.span_id not in wrappers]
 
 
-def _question(outermost: Sequence[Span], own_calls: Sequence[Span]) -> Any:
-    for span in (*outermost[:1], *own_calls):
-        said = conventions.messages(span, "input")
-        if asked := [message for message in said if message["role"] == "user"]:
-            return asked[-1]["content"]
-        if not said and (given := conventions.value(span, "input")) is not None:
+def _first_content(spans: Iterable[Span], side: Side) -> Any:
+    """The question or the answer, from the first of these spans that recorded one."""
+    author = "user" if side == "input" else "assistant"
+    for span in spans:
+        messages = conventions.messages(span, side)
+        if written := [message for message in messages if message["role"] == author]:
+            return written[-1]["content"]
+        if not messages and (given := conventions.value(span, side)) is not None:
             return given
     return None
 
 
-def _answer(outermost: Sequence[Span], own_calls: Sequence[Span]) -> Any:
-    """What the agent's own span returned, or else the model's last reply."""
-    for spans in filter(None, (outermost, own_calls)):
-        last = max(spans, key=lambda span: (span.end, span.start))
-        # A wrapper may end after the span that holds the reply. An earlier reply is no answer.
-        within = (s for s in reversed(spans) if s.start >= last.start and s is not last)
-        for span in (last, *within):
-            said = conventions.messages(span, "output")
-            if spoken := [message for message in said if message["role"] == "assistant"]:
-                return spoken[-1]["content"]
-            if not said and (given := conventions.value(span, "output")) is not None:
-                return given
-    return None
+def _last_to_end(spans: Sequence[Span]) -> list[Span]:
+    """The last span to end, then those inside it: it may only wrap the one with the reply."""
+    if not spans:
+        return []
+    last = max(spans, key=lambda span: (span.end, span.start))
+    return [last, *(s for s in reversed(spans) if s.start >= last.start and s is not last)]
 
 
 def _tool_calls(

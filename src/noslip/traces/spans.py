@@ -82,9 +82,7 @@ def spans_from_protobuf(body: bytes) -> list[Span]:
     try:
         return [
             Span(
-                _required_id(span.trace_id.hex(), 32),
-                _required_id(span.span_id.hex(), 16),
-                _id(span.parent_span_id.hex(), 16),
+                *_ids(span.trace_id.hex(), span.span_id.hex(), span.parent_span_id.hex()),
                 span.name,
                 span.start_time_unix_nano,
                 span.end_time_unix_nano,
@@ -154,22 +152,21 @@ def _id(given: Any, digits: int) -> str | None:
     return match[1].lower().zfill(digits) if match[1].strip("0") else None
 
 
-def _required_id(given: Any, digits: int) -> str:
-    if (found := _id(given, digits)) is None:
+def _ids(trace: Any, span: Any, parent: Any) -> tuple[str, str, str | None]:
+    trace_id, span_id = _id(trace, 32), _id(span, 16)
+    if trace_id is None or span_id is None:
         raise ValueError("a trace id or span id is empty")
-    return found
+    return trace_id, span_id, _id(parent, 16)
 
 
 def _otlp_span(span: dict[str, Any], resource: dict[str, Any]) -> Span:
     def field(camel: str, snake: str) -> Any:
         return span.get(camel, span.get(snake))
 
-    status = span.get("status") or {}
+    parent, status = field("parentSpanId", "parent_span_id"), span.get("status") or {}
     failed = status.get("code") in (_OTLP_ERROR, "STATUS_CODE_ERROR")
     return Span(
-        _required_id(field("traceId", "trace_id"), 32),
-        _required_id(field("spanId", "span_id"), 16),
-        _id(field("parentSpanId", "parent_span_id"), 16),
+        *_ids(field("traceId", "trace_id"), field("spanId", "span_id"), parent),
         str(span.get("name", "")),
         nanoseconds(field("startTimeUnixNano", "start_time_unix_nano")),
         nanoseconds(field("endTimeUnixNano", "end_time_unix_nano")),
@@ -222,9 +219,7 @@ def _jaeger_span(span: dict[str, Any], processes: dict[str, Any]) -> Span:
     failed = tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR"
     logs = (_tags(log.get("fields")) for log in _listed(span, "logs"))
     return Span(
-        _required_id(span["traceID"], 32),
-        _required_id(span["spanID"], 16),
-        _id(next(parents, span.get("parentSpanID")), 16),
+        *_ids(span["traceID"], span["spanID"], next(parents, span.get("parentSpanID"))),
         str(span.get("operationName", "")),
         start,
         nanoseconds(start + int(span.get("duration", 0)) * 1000),
@@ -242,10 +237,9 @@ def _tags(tags: Any) -> dict[str, Any]:
 def _sdk_span(span: dict[str, Any]) -> Span:
     status = span.get("status") or {}
     failed = str(status.get("status_code")).lower() == "error"
+    parent = span.get("parent_id") or (span.get("parent") or {}).get("span_id")
     return Span(
-        _required_id(span["context"]["trace_id"], 32),
-        _required_id(span["context"]["span_id"], 16),
-        _id(span.get("parent_id") or (span.get("parent") or {}).get("span_id"), 16),
+        *_ids(span["context"]["trace_id"], span["context"]["span_id"], parent),
         str(span.get("name", "")),
         nanoseconds(span.get("start_time")),
         nanoseconds(span.get("end_time")),

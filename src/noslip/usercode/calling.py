@@ -24,7 +24,7 @@ from noslip.usercode.loading import Code, UserCall
 
 _IDLE_SECONDS = 5  # then a worker thread ends
 _CANCEL_SECONDS = 0.25  # a loop that cannot cancel a task in this time is blocked
-_MOST_PIECES = 1_000_000  # of a streamed answer; an endless one would fill the memory
+_MOST_PIECES = 1_000_000  # in a streamed answer; an endless stream would fill the memory
 
 OPEN_CALLS: set[UserCall] = set()  # not yet answered or abandoned
 
@@ -57,17 +57,17 @@ class _CallbackQueue:
 
 
 class _SharedLoop:
-    """The event loop of users' coroutines. It outlives a run, as their clients do."""
+    """The event loop for users' coroutines. It outlives a run, as their async clients do."""
 
     current: "_SharedLoop | None" = None
 
     def __init__(self) -> None:
         self.queue = _CallbackQueue(asyncio.new_event_loop())
-        self.blocker: asyncio.Task[None] | None = None
+        self.blocker: asyncio.Task[None] | None = None  # the task that stopped it from responding
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
-        CURRENT_CALL.set(CallContext())  # the loop logs what users' tasks raise
+        CURRENT_CALL.set(CallContext())  # captures the loop's log of errors in users' tasks
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # in a task, these stop its loop too
                 self.queue.loop.run_forever()
@@ -85,8 +85,7 @@ class Caller:
         self._function, self._code = function, code
         self._is_async = inspect.iscoroutinefunction(function)
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._threads = self._busy = 0
-        self._counts = threading.Lock()
+        self._idle_threads = threading.Semaphore(0)
         self._replies: _CallbackQueue | None = None
 
     async def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -100,9 +99,11 @@ class Caller:
         try:
             if self._is_async:
                 return await self._on_shared_loop(job, context)
-            future, reply = self._expect()
+            future, reply = self._pending_reply()
             JOBS[job] = call
-            self._submit(partial(context.run, run_job, call, _answer, job, reply))
+            if not self._idle_threads.acquire(blocking=False):
+                threading.Thread(target=self._work, daemon=True).start()
+            self._jobs.put(partial(context.run, run_job, call, _answer, job, reply))
             value = _unwrap(await future)
             if isinstance(value, AsyncGeneratorType) or inspect.isawaitable(value):
                 # A copy, as the thread may not have left the context.
@@ -114,7 +115,7 @@ class Caller:
         finally:
             OPEN_CALLS.discard(call)
 
-    def _expect(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
+    def _pending_reply(self) -> tuple["asyncio.Future[tuple[Any, BaseException | None]]", Reply]:
         loop = asyncio.get_running_loop()
         if self._replies is None or self._replies.loop is not loop:
             self._replies = _CallbackQueue(loop)
@@ -128,31 +129,19 @@ class Caller:
 
         return future, reply
 
-    def _submit(self, job: Callable[[], None]) -> None:
-        with self._counts:
-            self._busy += 1
-            if self._busy > self._threads:
-                self._threads += 1
-                threading.Thread(target=self._work, daemon=True).start()
-        self._jobs.put(job)
-
     def _work(self) -> None:
         while True:
             try:
                 self._jobs.get(timeout=_IDLE_SECONDS)()
+                self._idle_threads.release()
             except Empty:
-                with self._counts:
-                    if self._threads > self._busy:
-                        self._threads -= 1
-                        return
-            else:
-                with self._counts:
-                    self._busy -= 1
+                if self._idle_threads.acquire(blocking=False):  # otherwise a job is on its way
+                    return
 
     async def _on_shared_loop(self, job: Callable[[], Any], context: contextvars.Context) -> Any:
         shared = _SharedLoop.current = _SharedLoop.current or _SharedLoop()
         loop = shared.queue.loop
-        future, reply = self._expect()
+        future, reply = self._pending_reply()
         task: asyncio.Task[None] | None = None
 
         def start() -> None:
@@ -188,12 +177,10 @@ def _answer(job: Callable[[], Any], reply: Reply) -> None:
 async def _answer_async(job: Callable[[], Any], reply: Reply) -> None:
     try:
         value = job()
-        value = value if isinstance(value, AsyncGeneratorType) else await value
-        value = (
-            await _drained_async(value)
-            if isinstance(value, AsyncGeneratorType)
-            else _drained(value)
-        )
+        if not isinstance(value, AsyncGeneratorType):
+            value = _drained(await value)
+        if isinstance(value, AsyncGeneratorType):
+            value = await _drained_async(value)
     except BaseException as error:
         reply(None, error)
     else:
@@ -201,23 +188,23 @@ async def _answer_async(job: Callable[[], Any], reply: Reply) -> None:
 
 
 def _drained(value: Any) -> Any:
-    """A generator does its work only as it is read, and that belongs to the call."""
+    """A generator works only as it is read, so it is read within the call's time limit."""
     if isinstance(value, GeneratorType):
-        return _joined(list(map(_noted, islice(value, _MOST_PIECES + 1))))
+        return _joined(list(map(_recorded, islice(value, _MOST_PIECES + 1))))
     return value
 
 
 async def _drained_async(stream: AsyncIterator[Any]) -> Any:
     pieces = []
     async for piece in stream:
-        pieces.append(_noted(piece))
+        pieces.append(_recorded(piece))
         if len(pieces) > _MOST_PIECES:
             break
     return _joined(pieces)
 
 
-def _noted(piece: Any) -> Any:
-    """If the stream breaks off, a user has seen its pieces all the same."""
+def _recorded(piece: Any) -> Any:
+    """Keeps the text, since a user would have seen it even if the stream later fails."""
     if isinstance(piece, str) and (call := CURRENT_CALL.get()):
         call.note_streamed(piece)
     return piece
@@ -226,7 +213,7 @@ def _noted(piece: Any) -> Any:
 def _joined(pieces: list[Any]) -> Any:
     if len(pieces) > _MOST_PIECES:
         raise AgentFailed(f"it yielded over {_MOST_PIECES:,} pieces")
-    pieces = [piece for piece in pieces if piece is not None]  # as a model's last delta is
+    pieces = [piece for piece in pieces if piece is not None]  # a model's last delta is None
     return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else pieces
 
 

@@ -1,4 +1,4 @@
-"""The files that users' code depends on: which can count, and whether they have changed."""
+"""The files that user code depends on: how to find them, and whether they have changed."""
 
 import operator
 import os
@@ -20,12 +20,13 @@ from noslip.core.git import git, ignored_paths
 from noslip.runtime.probe.sitecustomize import CHILD, LIST, UPDATE, WRITE
 
 PACKAGE = Path(__file__).parent.parent
-MOST_FILES = 2000  # past it, what an agent loads counts as unknown. Each new one rewrites the list
-ABSENT = ""  # the fingerprint of a file that was looked for in vain
-OUTPUT = "*"  # in place of the fingerprint of what the code itself changes, such as its log
-MOST_PROJECT_FILES = 20_000  # past it, a project is too large to search for a change
-CODE = frozenset({".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"})
-BY_NAME = ("import_module", "__import__", "pkgutil", "entry_points")  # ways to import anything
+MOST_FILES = 2000  # with more, the list counts as incomplete. Each new file rewrites the list
+ABSENT = ""  # the fingerprint of a file that does not exist
+OUTPUT = "*"  # the fingerprint of a file that the code itself changes, such as its log
+UNSEEN = ""  # in place of a path, for reads that cannot be observed, such as a child process's
+MOST_PROJECT_FILES = 20_000  # a larger project is not searched, and counts as changed
+_CODE = frozenset({".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx"})
+_DYNAMIC_IMPORTS = ("import_module", "__import__", "pkgutil", "entry_points")
 
 _AMBIGUOUS, _FOLDER = "?", "/"
 _OWN_REPORT = re.compile(
@@ -33,9 +34,9 @@ _OWN_REPORT = re.compile(
 )
 _MOST_HASHED_BYTES = 32 * 2**20  # a larger file is identified by its size and times
 _MOST_TEXT_BYTES = 2**16
-_RACY_SECONDS = 2  # some file systems keep no finer times
+_RACY_SECONDS = 2  # a newer file is always hashed, as some file systems have coarse times
 _LIBRARIES = (f"{PACKAGE}{os.sep}", f"{Path(os.__file__).parent}{os.sep}")
-_NOT_OURS = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".noslip"}
+_SKIPPED = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".noslip"}
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", "/System/")
 # Each starts with a literal, which makes the search several times quicker.
 _FROM = re.compile(r"from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]*\)|(?:\\\n|[^\n;#])*)")
@@ -49,17 +50,17 @@ class FileHashes(Struct):
     complete: bool = True  # False where the code may have loaded more, as in a child process
 
     def unchanged(self, root: Path) -> bool:
-        files = self.files.items()
-        return all(old == OUTPUT or fingerprint(absolute(name, root)) == old for name, old in files)
+        inputs = ((name, old) for name, old in self.files.items() if old != OUTPUT)
+        return all(fingerprint(absolute(name, root)) == old for name, old in inputs)
 
 
 class Observer(Protocol):
     def loaded(self) -> FileHashes:
-        """So far, by absolute path. It is the same object until more is loaded."""
+        """The files loaded so far, by absolute path. Returns the same object until they change."""
 
 
 def merge_hashes(parts: Iterable[FileHashes]) -> FileHashes:
-    """A file that was seen in two states matches neither."""
+    """A file with two different fingerprints gets one that never matches."""
     whole = FileHashes()
     for part in parts:
         whole.complete &= part.complete
@@ -70,7 +71,7 @@ def merge_hashes(parts: Iterable[FileHashes]) -> FileHashes:
 
 
 class LoadedFileUpdates:
-    """What some observers have seen, by path from `root`, whenever that has changed."""
+    """`take` gives the observers' files by path from `root`, or None if nothing is new."""
 
     def __init__(self, observers: Sequence[Observer], root: Path) -> None:
         self._observers, self._root = observers, root
@@ -95,14 +96,14 @@ def absolute(name: str, root: Path) -> str:
 
 
 def is_user_file(path: str) -> bool:
-    """Not the interpreter's, an installed package's, the system's or noslip's own."""
+    """False for files of the interpreter, the system, installed packages and noslip."""
     parts = path.split(os.sep)  # noqa: PTH206  (pathlib is slow)
     is_system = path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
-    return not (is_system or path.startswith(_LIBRARIES)) and _NOT_OURS.isdisjoint(parts)
+    return not (is_system or path.startswith(_LIBRARIES)) and _SKIPPED.isdisjoint(parts)
 
 
 def is_code(path: str) -> bool:
-    return path[path.rfind(".") :] in CODE
+    return path[path.rfind(".") :] in _CODE
 
 
 def fingerprint(path: str) -> str:
@@ -112,7 +113,7 @@ def fingerprint(path: str) -> str:
             return digest(sorted(ascii(n) for n in names if not n.startswith((".", "__pycache__"))))
         status = Path(path).stat()
         stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if not stat.S_ISREG(status.st_mode):  # reading a pipe would take the agent's data
+        if not stat.S_ISREG(status.st_mode):  # reading a pipe would consume the agent's data
             return _FOLDER if stat.S_ISDIR(status.st_mode) else ABSENT
         if status.st_size > _MOST_HASHED_BYTES:
             return digest(stamp)
@@ -128,19 +129,19 @@ def _digest_as_of(path: str, stamp: tuple[int, ...]) -> str:
 
 
 class FileLog:
-    """Uses of files, each with its fingerprint when it was first read."""
+    """The files that code wrote, and those that it read, with their fingerprint at first read."""
 
     def __init__(self) -> None:
         self.read: dict[str, str] = {}
         self.written: set[str] = set()
-        self.version = 0
-        self._writable: dict[str, int] = {}  # read and open to writes, with the size of its WAL
+        self.version = 0  # goes up whenever the result of `loaded` may change
+        self._writable: dict[str, int] = {}  # files both read and writable, with their WAL's size
 
     def note(self, kind: str, path: str) -> str | None:
-        """Returns the path that was read, or "" for a use that hides what was read."""
+        """Returns the path if this use makes it an input, `UNSEEN`, or else None."""
         path += os.sep * (kind == LIST and not path.endswith(os.sep))
         if kind == CHILD:
-            return ""
+            return UNSEEN
         if not is_user_file(path):
             return None
         if kind == WRITE:
@@ -152,7 +153,7 @@ class FileLog:
             if path in self.written and not is_code(path):
                 return None
             if len(self.read) >= MOST_FILES:
-                return ""
+                return UNSEEN
             self.read[path] = fingerprint(path)
         if kind == UPDATE:
             self._may_change(path)
@@ -167,13 +168,13 @@ class FileLog:
             self._writable[path] = _wal_size(path)
 
     def note_changes(self, *, final: bool = False) -> None:
-        """What the code changed is its log or state, and no input, unless git tracks it."""
+        """A file that the code changed counts as output rather than input, unless git tracks it."""
         for path, size in list(self._writable.items()):
             changed = fingerprint(path) != self.read[path] or _wal_size(path) != size
             if changed and not _is_tracked(path):
                 self.read[path] = OUTPUT
                 self.version += 1
-            if final or self.read[path] == OUTPUT:  # after the run, a change is someone else's
+            if final or self.read[path] == OUTPUT:  # after the run, changes are not the code's
                 self._writable.pop(path, None)
 
     def is_output(self, path: str) -> bool:
@@ -181,13 +182,11 @@ class FileLog:
 
     def loaded(self, paths: Iterable[str]) -> FileHashes:
         paths = set(paths)
-        return FileHashes(
-            {path: self.read[path] for path in paths if path}, complete="" not in paths
-        )
+        return FileHashes({p: self.read[p] for p in paths - {UNSEEN}}, complete=UNSEEN not in paths)
 
 
 def _wal_size(database: str) -> int:
-    """SQLite may write there alone, until it is closed."""
+    """Until a SQLite database is closed, its changes may be only in its write-ahead log."""
     with suppress(OSError):
         return Path(f"{database}-wal").stat().st_size
     return 0
@@ -201,21 +200,21 @@ def _is_tracked(path: str) -> bool:
 
 
 def is_report(file: Path) -> bool:
-    """One of noslip's own in JSON or XML, or a baseline."""
+    """Whether noslip wrote it: a JSON or XML report, or a baseline."""
     with suppress(OSError), file.open("rb") as content:
         return bool(_OWN_REPORT.match(content.read(100)))
     return False
 
 
 def changed_since(moment: float, root: Path) -> dict[str, float]:
-    """When each of the project's files and subfolders changed, but for what every run changes."""
+    """The project's files and subfolders that changed, and when. Logs and reports are left out."""
     files = list(islice(visible_files(root, ignored_too=True), MOST_PROJECT_FILES + 1))
     if len(files) > MOST_PROJECT_FILES:
         return {str(root): time.time()}
     files = [f for f in (*files, *root.glob(".env*")) if f.suffix not in (".log", ".ipynb")]
     times = {file: changed_at(str(file)) for file in files if file.name != "noslip.yaml"}
     times = {f: at for f, at in times.items() if at < moment or not is_report(f)}
-    # A deleted file shows only in its folder, as new bytecode would.
+    # A deletion shows only in the folder's time, which new bytecode and reports also change.
     for folder in {file.parent for file in times} - {root}:
         if not (folder / "__pycache__").exists() and not all(map(is_report, folder.iterdir())):
             times[folder] = changed_at(str(folder))
@@ -230,14 +229,14 @@ def changed_at(path: str) -> float:
 
 
 def visible_files(root: Path, *, ignored_too: bool = False) -> Iterator[Path]:
-    """All that is neither hidden, nor ignored by git, nor an installed environment."""
+    """The files that are not hidden, ignored by git, or part of a virtual environment."""
     ignored: set[Path] = set()
     if not ignored_too:
         with suppress(NoslipError):  # there is no repository
             ignored = ignored_paths(root)
 
     def wanted(path: Path) -> bool:
-        return not (path.name.startswith(".") or path.name in _NOT_OURS or path in ignored)
+        return not (path.name.startswith(".") or path.name in _SKIPPED or path in ignored)
 
     for place, folders, files in os.walk(root, followlinks=True):
         if Path(place) != root and ("pyvenv.cfg" in files or "conda-meta" in folders):
@@ -248,7 +247,7 @@ def visible_files(root: Path, *, ignored_too: bool = False) -> Iterator[Path]:
 
 
 class ImportFinder:
-    """Finds the user's modules that a Python file names in any import, run or not."""
+    """Finds the user's modules that a Python file imports anywhere in its source."""
 
     def __init__(self, folders: Sequence[str]) -> None:
         self.folders = folders
@@ -266,7 +265,7 @@ class ImportFinder:
 
 
 def text_of(file: str) -> str:
-    """Of code, or of a file that is small enough to hold settings."""
+    """The text of a source file, or of a file small enough to be settings. Otherwise empty."""
     with suppress(OSError):
         if Path(file).is_file() and (is_code(file) or Path(file).stat().st_size < _MOST_TEXT_BYTES):
             return Path(file).read_text("utf-8-sig", "replace")
@@ -277,8 +276,13 @@ def source_of(file: str) -> str:
     return text_of(file) if file.endswith(".py") else ""
 
 
+def imports_dynamically(file: str) -> bool:
+    source = source_of(file)
+    return any(word in source for word in _DYNAMIC_IMPORTS)
+
+
 def _imported_names(source: str) -> set[str]:
-    """By a pattern, since parsing a large project would slow every start. It errs toward more."""
+    """Uses regexes, as parsing a large project would slow every start. May find too many."""
     plain = _IMPORT.findall(_FROM.sub("", source))
     names = {name for line in plain for name in re.findall(r"[\w.]+", line)}
     for origin, members in _FROM.findall(source):
@@ -305,14 +309,14 @@ def module_files(name: str, folders: Iterable[str]) -> Iterator[str]:
 
 
 def named_paths(words: set[str], file: str, root: Path) -> set[str]:
-    """The files and folders that one or two of a file's words name, in the project or not."""
+    """The existing paths, in the project or not, that one or two of a file's strings spell."""
     return joined_paths(words | {""}, {*Path(file).parents[:2], root, Path.cwd()}, 2)
 
 
 def joined_paths(
     words: set[str], homes: set[Path], most_words: int, *, list_folders: bool = False
 ) -> set[str]:
-    """The existing paths that up to so many of the words make, starting at any of the homes.
+    """The existing paths made by joining up to `most_words` words onto one of the `homes`.
 
     With `list_folders`, a word that ends in a slash also names all that its folder holds.
     """

@@ -1,4 +1,4 @@
-"""Finding the callable that `module:name` or `path/file.py:name` stands for, as it is on disk."""
+"""Importing the callable that `module:name` or `path/file.py:name` names, as it is on disk."""
 
 import importlib
 import importlib.util
@@ -7,14 +7,8 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import (
-    AbstractContextManager,
-    AsyncExitStack,
-    ExitStack,
-    contextmanager,
-    nullcontext,
-)
+from collections.abc import Callable
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, nullcontext
 from functools import partial, reduce
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -22,7 +16,7 @@ from typing import Any
 
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest
-from noslip.runtime.call_context import CURRENT_CALL, CallContext
+from noslip.runtime.call_context import CURRENT_CALL, CallContext, run_job
 from noslip.runtime.hooks import reporting_files, wrapping_imports
 from noslip.runtime.output import contained
 from noslip.runtime.patches import install, patch_scope
@@ -35,18 +29,18 @@ from noslip.usercode.dependencies import (
 )
 from noslip.usercode.namespaces import Namespace, clash, file_of, is_loaded_library
 from noslip.usercode.native import native_inputs_changed
-from noslip.usercode.preloaded import hide_outdated, note_written
+from noslip.usercode.preloaded import hide_outdated, remember_file_uses
 
 Closing = AsyncExitStack | ExitStack  # closes when the run is over
 
-_namespaces: list[Namespace] = []  # kept between runs, with the caller's patches, until an edit
+_namespaces: list[Namespace] = []  # reused by later runs until one of their files changes
 _in_use: list[Namespace] = []
 _loading = threading.RLock()  # runs may overlap, each on a thread of its own
 
 
 class UserCall(CallContext):
     code: "Code | None" = None  # the callable that is being called or imported
-    importer: threading.Thread | None = None  # while it is being imported
+    importer: threading.Thread | None = None  # set during the import
 
 
 def current_user_call() -> UserCall | None:
@@ -67,7 +61,7 @@ class Code:
             raise NoslipError(
                 f'"{reference}" must have the form module:function or file.py:function.'
             )
-        self.file: str | None = None  # unless the reference names a module
+        self.file: str | None = None  # None if the reference names a module
         self.folders = [str(root)]
         if self.location.endswith(".py"):
             if not (file := Path(os.path.normpath(root / self.location))).is_file():
@@ -81,7 +75,7 @@ class Code:
 
     @property
     def files(self) -> list[Path]:
-        """The project's modules that its source imports, at once or later."""
+        """The project's modules that its source imports, also inside functions."""
         imported_by = self.namespace.observations.imported_by
         files = (Path(file) for source in self._sources for file in imported_by(source))
         return sorted({file for file in files if file.is_relative_to(self.root) and file.is_file()})
@@ -95,47 +89,44 @@ class Code:
             self._loaded = version, loaded
         return self._loaded[1]
 
-    def load_in(self, namespace: Namespace, *, last: bool = False) -> None:
-        """With `last`, its folders change no name that the namespace has already."""
+    def _load_in(self, namespace: Namespace, folders: list[str]) -> None:
+        """`folders` go first on the path."""
         self.namespace = namespace
         with namespace.importing():  # or an overlapping run might switch to its own meanwhile
             namespace.activate()
-            self._load(last=last)
+            namespace.add_folders(list(dict.fromkeys(folders)))
+            self._load()
 
-    def _load(self, *, last: bool) -> None:
+    def _load(self) -> None:
         namespace, observations = self.namespace, self.namespace.observations
-        namespace.add_folders(
-            list(dict.fromkeys([*namespace.folders, *self.folders])) if last else self.folders
-        )
-        observations.search(_users_folders())
+        observations.set_search_path(_user_folders())
         # A function that was passed in belongs to the caller's modules, whatever is on disk.
-        if not (given := self.location.startswith("noslip.")):
+        if not (passed_in := self.location.startswith("noslip.")):
             hide_outdated(namespace, self._entries(), self.name)
         before = set(sys.path)
         self.module = self._import()
         added = [os.path.abspath(entry) for entry in sys.path if entry not in before]  # noqa: PTH100
         namespace.folders = list(dict.fromkeys([*filter(is_user_file, added), *namespace.folders]))
-        observations.search(_users_folders())
-        self.function = self.find_in(self.module)
+        observations.set_search_path(_user_folders())
+        self.function = self._find_function()
         home = file_of(inspect.getmodule(_unwrapped(self.function)))
-        sources = [home] if given else [*self._entries(), file_of(self.module), home]
+        sources = [home] if passed_in else [*self._entries(), file_of(self.module), home]
         self._sources = [file for file in sources if file and is_user_file(file)]
+        # A module that the calling program imported may have read anything.
         preloaded = set(namespace.foreign_modules().values())
-        # What the calling program imported may have read anything.
-        self._complete = (
-            bool(self._sources) and not given and preloaded.isdisjoint(self.loaded().files)
-        )
+        observed = bool(self._sources) and not passed_in
+        self._complete = observed and preloaded.isdisjoint(self.loaded().files)
         self._loaded = -1, FileHashes()
 
     def _entries(self) -> list[str]:
         folders = self.namespace.observations.finder.folders
         return [self.file] if self.file else list(module_files(self.location, folders))
 
-    def find_in(self, module: ModuleType) -> Callable[..., Any]:
+    def _find_function(self) -> Callable[..., Any]:
         try:
-            found: Any = reduce(getattr, self.attribute.split("."), module)
+            found: Any = reduce(getattr, self.attribute.split("."), self.module)
         except AttributeError:
-            names = (key for key, value in vars(module).items() if callable(value))
+            names = (key for key, value in vars(self.module).items() if callable(value))
             hint = suggest(self.attribute, names)
             raise NoslipError(f'{self.location} has no "{self.attribute}". {hint}') from None
         if not callable(found):
@@ -144,35 +135,20 @@ class Code:
 
     def _import(self) -> ModuleType:
         importlib.invalidate_caches()
-        with self._importing():
-            if self.file is None:
-                return importlib.import_module(self.location)
-            if self.location.isidentifier():
-                known = sys.modules.get(self.location)
-                spec = None if known else importlib.util.find_spec(self.location)
-                origin = file_of(known) or (spec and spec.origin)
-                if origin and Path(origin).is_file() and Path(origin).samefile(self.file):
-                    return importlib.import_module(self.location)
-            return _import_file(self.file)
-
-    @contextmanager
-    def _importing(self) -> Iterator[None]:
         call = UserCall()
         call.code, call.importer = self, threading.current_thread()
         try:
             with contained():
-                token = CURRENT_CALL.set(call)
-                try:
-                    yield
-                finally:
-                    CURRENT_CALL.reset(token)
-                    call.importer = None
+                module: ModuleType = run_job(call, _import_module, self.location, self.file)
+                return module
         except (Exception, SystemExit) as error:
             where = users_traceback(error)
             raise NoslipError(
                 f"Cannot import {self.location}: {type(error).__name__}: {error}"
                 + (f"\n{where}" if where else ". Modules are looked up from the config's folder.")
             ) from None
+        finally:
+            call.importer = None
 
 
 def load_code(
@@ -183,53 +159,47 @@ def load_code(
     share_with: Code | None = None,
     no_children: bool = False,
 ) -> Code:
-    """Imports it with its folder and the project's first on the path.
+    """Imports it with its own folder and the project's first on the path.
 
-    It shares the modules of `share_with`, or else of all code that means the same by their names.
-    With `no_children`, it shares none that may have started a process.
+    It shares modules with `share_with`, or else with any code whose module names do not clash.
+    With `no_children`, it shares none that may have started a child process.
     """
     code = Code(reference, root)
     with _loading:
-        if share_with:
-            code.load_in(share_with.namespace, last=True)
-        else:
-            _load_in_a_fitting_namespace(code, closing, no_children=no_children)
-    return code
-
-
-def _load_in_a_fitting_namespace(code: Code, closing: Closing, *, no_children: bool) -> None:
-    root = code.root
-    _namespaces[:] = [each for each in _namespaces if each.root == root and _is_current(each)]
-    for namespace in _namespaces:
-        earlier = namespace.folders
-        if (no_children and _has_children(namespace)) or clash(earlier, code.folders):
-            continue
-        _use(namespace, closing)
-        code.load_in(namespace)
-        if not clash(earlier, [folder for folder in namespace.folders if folder not in earlier]):
-            return
-        discard(namespace)  # the code itself put a folder on the path
-        namespace.folders = earlier
-        break
-    _namespaces.append(namespace := Namespace(root))
-    _use(namespace, closing)
-    code.load_in(namespace)
+        if share_with:  # its folders go last, so that no module's name changes its meaning
+            code._load_in(share_with.namespace, [*share_with.namespace.folders, *code.folders])
+            return code
+        _namespaces[:] = [each for each in _namespaces if each.root == root and _is_current(each)]
+        for namespace in _namespaces:
+            earlier = namespace.folders
+            if (no_children and _has_children(namespace)) or clash(earlier, code.folders):
+                continue
+            code._load_in(_use(namespace, closing), code.folders)
+            if not clash(earlier, [new for new in namespace.folders if new not in earlier]):
+                return code
+            discard(namespace)  # the code itself put a clashing folder on the path
+            namespace.folders = earlier
+            break
+        _namespaces.append(Namespace(root))
+        code._load_in(_use(_namespaces[-1], closing), code.folders)
+        return code
 
 
 def discard(namespace: Namespace) -> None:
-    """Whoever imports its modules next gets new ones. Code that was loaded keeps the old."""
+    """Later imports get fresh modules. Code that is already loaded keeps the old ones."""
     with _loading:
         namespace.deactivate()
         _namespaces[:] = [other for other in _namespaces if other is not namespace]
 
 
-def _use(namespace: Namespace, closing: Closing) -> None:
+def _use(namespace: Namespace, closing: Closing) -> Namespace:
     closing.enter_context(patch_scope())
     install(reporting_files, _note_file_event)
     if any(other is not namespace for other in _in_use):
         install(wrapping_imports, _in_callers_namespace)
     _in_use.append(namespace)
     closing.callback(_release, namespace)
+    return namespace
 
 
 def _release(namespace: Namespace) -> None:
@@ -237,8 +207,8 @@ def _release(namespace: Namespace) -> None:
         _in_use.remove(namespace)
         if namespace not in _in_use:
             namespace.observations.log.note_changes(final=True)
-            note_written(namespace)
-            if namespace.hides:  # the calling program gets its own modules back
+            remember_file_uses(namespace)
+            if namespace.hidden:  # the calling program gets its own modules back
                 discard(namespace)
 
 
@@ -255,7 +225,7 @@ def _in_callers_namespace(name: str, is_relative: bool) -> AbstractContextManage
 
 
 def _is_current(namespace: Namespace) -> bool:
-    """What a child process read is unknown, so between runs any file of the project counts."""
+    """Whether none of its inputs changed. If some are unknown, any file of the project may be."""
     observations = namespace.observations
     observations.log.note_changes()
     if not (loaded := observations.everything()).unchanged(namespace.root):
@@ -269,16 +239,23 @@ def _is_current(namespace: Namespace) -> bool:
 
 
 def _has_children(namespace: Namespace) -> bool:
-    """Processes that hold a copy of its modules, as another program does not."""
+    """Whether forked or multiprocessing children may hold a copy of its modules."""
     from multiprocessing import active_children
 
     observations = namespace.observations
     return observations.forked or bool(active_children() and not observations.everything().complete)
 
 
-def _import_file(file: str) -> ModuleType:
-    """Under a name of its own, since another module has the file's."""
-    name = f"{Path(file).stem.replace('.', '_')}_{digest(file)}"
+def _import_module(name: str, file: str | None) -> ModuleType:
+    if file is None:
+        return importlib.import_module(name)
+    if name.isidentifier():
+        known = sys.modules.get(name)
+        spec = None if known else importlib.util.find_spec(name)
+        origin = file_of(known) or (spec and spec.origin)
+        if origin and Path(origin).is_file() and Path(origin).samefile(file):
+            return importlib.import_module(name)
+    name = f"{name.replace('.', '_')}_{digest(file)}"  # its own is invalid, or another module's
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader
@@ -291,7 +268,7 @@ def _import_file(file: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _users_folders() -> list[str]:
+def _user_folders() -> list[str]:
     folders = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
     return [folder for folder in folders if is_user_file(folder + os.sep)]
 

@@ -1,4 +1,7 @@
-"""The watchdog's process. Its stdin is a file: a heartbeat, the time limit, then signals' numbers.
+"""The watchdog's own process, which ends or warns about a parent whose heartbeat has stopped.
+
+Its stdin is a shared file: a heartbeat byte, the time limit and message as JSON, and from `SIZE` on
+one byte for each signal that the parent got.
 
 It starts with every run, so it imports next to nothing until there is trouble.
 """
@@ -14,14 +17,14 @@ _REPORT_SECONDS = 60
 
 
 def main(parent: int, report: list[str] | None) -> None:
-    """Without a `report`, the parent is someone else's program, and ends only if it was told to."""
-    beat, silent, signalled, heard, warned = b"", 0.0, 0.0, SIZE, False
+    """Without a `report`, the parent is not noslip's command, and is ended only after SIGTERM."""
+    beat, silent, signalled, signals_start, warned = b"", 0.0, 0.0, SIZE, False
     while os.getppid() == parent:
         time.sleep(TICK_SECONDS)
         if (now := os.pread(0, 1, BEAT)) != beat:
-            beat, silent, signalled, heard = now, 0.0, 0.0, os.fstat(0).st_size
+            beat, silent, signalled, signals_start = now, 0.0, 0.0, os.fstat(0).st_size
             continue
-        silent += TICK_SECONDS  # ticks, not the clock: a starved or sleeping machine has few
+        silent += TICK_SECONDS  # not by the clock, which also runs while the machine sleeps
         if silent < GRACE_SECONDS:
             continue
         import json
@@ -32,7 +35,7 @@ def main(parent: int, report: list[str] | None) -> None:
             silent = 0.0
             continue
         seconds, message = json.loads(state)
-        signals = set(os.pread(0, SIZE, heard))
+        signals = set(os.pread(0, SIZE, signals_start))
         ending = {signal.SIGTERM} if report is None else {signal.SIGTERM, signal.SIGINT}
         signalled += TICK_SECONDS * bool(signals & ending)
         terminated = signalled >= GRACE_SECONDS
@@ -45,7 +48,7 @@ def main(parent: int, report: list[str] | None) -> None:
 
 
 def _is_paused(process: int) -> bool:
-    """By Ctrl-Z, a debugger or a slow disk."""
+    """Whether Ctrl-Z, a debugger or a slow disk has suspended it."""
     try:
         with open(f"/proc/{process}/stat", "rb") as status:  # noqa: PTH123
             state = status.read().rpartition(b")")[2]

@@ -1,7 +1,7 @@
-"""Keeps apart users' modules of one name, such as old/tools.py and new/tools.py.
+"""Keeps apart user modules that have the same name, such as old/tools.py and new/tools.py.
 
-A namespace is some folders for `sys.path` and the modules that users' code imported from them. One
-is active at a time. While a run has several, each import takes place in that of its caller.
+A namespace is some folders for `sys.path` and the modules that user code imported from them. One
+is active at a time. While a run has several, each import switches to the namespace of its caller.
 """
 
 import os
@@ -19,18 +19,20 @@ from noslip.usercode.observing import Observations
 _MOST_WAIT_SECONDS = 60  # for an import in another namespace, which may hang for ever
 
 _switching = threading.Condition()
-_importers = 0
+_importers = 0  # imports under way in the active namespace
 _active: "Namespace | None" = None
-_default: "Namespace | None" = None  # the active one, between other namespaces' imports
+_default: "Namespace | None" = None  # the one that is active while no import is under way
 
 
 class Namespace:
+    """`add_folders`, `foreign_modules` and `hide` work only while it is active."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folders: list[str] = []  # the first is searched first
         self.observations = Observations()
-        self._modules: dict[str, ModuleType] = {}  # its own, while another is active
-        self._hidden: dict[str, ModuleType] = {}  # the calling program's, which it does not use
+        self._modules: dict[str, ModuleType] = {}  # its own modules, kept here while inactive
+        self.hidden: dict[str, ModuleType] = {}  # the calling program's, out of sys.modules
         self._path_before: list[str] = []
 
     def activate(self) -> None:
@@ -38,10 +40,6 @@ class Namespace:
         if _default is not self:
             with self.importing():
                 _default = self
-
-    @property
-    def hides(self) -> bool:
-        return bool(self._hidden)
 
     def deactivate(self) -> None:
         global _default
@@ -67,37 +65,35 @@ class Namespace:
                     _switching.notify_all()
 
     def add_folders(self, folders: list[str]) -> None:
-        """While it is active."""
         self.folders = list(dict.fromkeys([*folders, *self.folders]))
         sys.path[:] = [*folders, *(entry for entry in sys.path if entry not in folders)]
 
     def foreign_modules(self) -> dict[str, str]:
-        """The files of the users' modules that the calling program imported. While it is active."""
+        """The file of each user module that the calling program imported, by its name."""
         ours = self.observations.executed
-        return {name: file for name, file in users_modules().items() if file not in ours}
+        return {name: file for name, file in _user_modules().items() if file not in ours}
 
     def hide(self, names: Iterable[str]) -> None:
-        """While it is active."""
-        self._hidden |= _take_out(names)
+        self.hidden |= _take_out(names)
 
     def copies(self, file: str) -> list[ModuleType]:
-        """Every module that was made of this file, also a hidden one."""
+        """Every module that was imported from this file, hidden ones included."""
         with self.importing():
-            modules = [*self._hidden.values(), *list(sys.modules.values())]
+            modules = [*self.hidden.values(), *list(sys.modules.values())]
         return [module for module in modules if file_of(module) == file]
 
     def _enter(self) -> None:
         self._path_before = list(sys.path)
         self.add_folders(self.folders)
-        self._hidden = _take_out([*self._hidden, *self._modules])
+        self.hidden = _take_out([*self.hidden, *self._modules])
         _put_in(self._modules)
 
     def _leave(self) -> None:
         ours, foreign = self.observations.executed, self.foreign_modules()
-        names = {name for name, file in users_modules().items() if file in ours}
+        names = {name for name, file in _user_modules().items() if file in ours}
         names |= _bare_packages(names) - _bare_packages(foreign)
         self._modules = _take_out(names)
-        _put_in(self._hidden)
+        _put_in(self.hidden)
         added = set(self.folders).difference(self._path_before)
         kept = [entry for entry in self._path_before if entry in sys.path]
         new = [entry for entry in sys.path if entry not in added and entry not in kept]
@@ -114,14 +110,14 @@ def _switch(namespace: Namespace | None) -> None:
 
 
 def file_of(module: object) -> str | None:
-    """Without a look at its attributes, which would make a lazy module import."""
+    """Avoids attribute access, which would make a lazy module load."""
     if not issubclass(type(module), ModuleType):
         return None
     file = object.__getattribute__(module, "__dict__").get("__file__")
     return _absolute(file) if isinstance(file, str) else None
 
 
-def users_modules() -> dict[str, str]:
+def _user_modules() -> dict[str, str]:
     found = {}
     for name, module in list(sys.modules.items()):
         if _libraries.get(name) is not module and (file := file_of(module)):
@@ -132,7 +128,7 @@ def users_modules() -> dict[str, str]:
     return found
 
 
-# Each of a process's thousands of modules is asked about several times a run.
+# Caches: a process has thousands of modules, and each is checked several times a run.
 _libraries: dict[str, ModuleType] = {}
 _absolute = cache(os.path.abspath)
 
@@ -143,7 +139,7 @@ def _is_source(file: str) -> bool:
 
 
 def _bare_packages(names: Iterable[str]) -> set[str]:
-    """The packages above these modules that have no `__init__.py`."""
+    """The parent packages of these modules that have no `__init__.py`."""
     above = {name[:end] for name in names for end, letter in enumerate(name) if letter == "."}
     return {name for name in above if name in sys.modules and not file_of(sys.modules[name])}
 

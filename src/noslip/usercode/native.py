@@ -1,4 +1,4 @@
-"""The files that compiled code may open, such as a FAISS index. No audit event tells of them.
+"""The files that compiled code may open, such as a FAISS index. They raise no audit event.
 
 Their paths may be computed, so code that uses such a library depends on every data file of its
 project, and on any other file or folder that it names.
@@ -13,9 +13,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from noslip.usercode.dependencies import (
-    BY_NAME,
     MOST_FILES,
     changed_at,
+    imports_dynamically,
     is_code,
     is_report,
     is_user_file,
@@ -42,7 +42,7 @@ _WORD = re.compile(r"[\w./-]+")
 
 
 class NativeInputs:
-    """Of the code among `loaded`. What is in or under `excluded` counts only by its own name."""
+    """The files that the code in `loaded` may open. Those under `excluded` must be named by it."""
 
     def __init__(
         self, loaded: Collection[str], root: Path, options: str = "", excluded: Iterable[Path] = ()
@@ -52,8 +52,8 @@ class NativeInputs:
         for file, text in (*texts.items(), (str(root / "options"), options)):
             words = set((_QUOTED if is_code(file) else _WORD).findall(text))
             named |= named_paths(words | {os.environ.get(w, "") for w in words}, file, root)
-        wide = {root, *root.parents, Path.home()}
-        self._named = {p for p in map(Path, named) if len(p.parts) > 2 and p not in wide}
+        too_broad = {root, *root.parents, Path.home()}
+        self._named = {p for p in map(Path, named) if len(p.parts) > 2 and p not in too_broad}
         top = next((f for f in (root, *root.parents) if (f / ".git").exists()), root)
         sources = (f for f, text in texts.items() if text and Path(f).is_relative_to(top))
         self._home, self._excluded = Path(os.path.commonpath([root, *sources])), set(excluded)
@@ -78,17 +78,17 @@ def may_use_native(loaded: Collection[str], root: Path) -> bool:
     """Whether the code among these files may call a compiled library that opens files."""
     python = [file for file in loaded if file.endswith(".py")]
     for file in filter(is_code, set(loaded).difference(python)):
-        packages = any((folder / "node_modules").is_dir() for folder in Path(file).parents)
-        if packages or re.search(r"node:sqlite|\.node\b", text_of(file)):
+        has_packages = any((folder / "node_modules").is_dir() for folder in Path(file).parents)
+        if has_packages or re.search(r"node:sqlite|\.node\b", text_of(file)):
             return True
     beside = {Path(file).parent for file in python}
     folders = [root, root / "src", *(f for f in beside if not (f / "__init__.py").exists())]
-    by_name = any(word in text_of(file) for file in python for word in BY_NAME)
-    return by_name or bool(outside_imports(python, list(map(str, folders))) - _OBSERVED)
+    packages = outside_imports(python, list(map(str, folders)))
+    return bool(packages - _OBSERVED) or any(map(imports_dynamically, python))
 
 
 def native_inputs_changed(observations: Observations, root: Path) -> bool:
-    """Since these modules were imported, and so they may hold an older index or model."""
+    """Whether one changed after the modules were imported, so that they may hold stale data."""
     log = observations.log
     inputs = NativeInputs(log.read, root) if may_use_native(log.read, root) else ()
     changed = (file for file in inputs if changed_at(str(file)) >= observations.began)
@@ -101,7 +101,7 @@ def outside_imports(files: Iterable[str], folders: Sequence[str]) -> set[str]:
         name.partition(".")[0]
         for file in files
         for name in _absolute_imports(text_of(file))
-        if not set(module_files(name, folders)) - {file}  # its own faiss.py may import the real one
+        if not set(module_files(name, folders)) - {file}  # a local faiss.py may import the real one
     }
 
 

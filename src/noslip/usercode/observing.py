@@ -1,7 +1,7 @@
-"""Which files users' Python uses in this process, and which of its modules uses each.
+"""Records which files user code reads in this process, and which module reads each.
 
-Suites share modules, and a module reads a file once for all of them. So a use is attributed to the
-module, and a suite depends on all that can be reached from its own.
+Suites share modules, and a module reads a file once for all of them. So a read is attributed to
+the module, and a suite depends on the reads of every module that its own code imports.
 """
 
 import os
@@ -15,13 +15,13 @@ from typing import Any
 
 from noslip.runtime.probe.sitecustomize import READ, STAT, use_of
 from noslip.usercode.dependencies import (
-    BY_NAME,
+    UNSEEN,
     FileHashes,
     FileLog,
     ImportFinder,
+    imports_dynamically,
     is_user_file,
     reachable,
-    source_of,
 )
 
 # These files call os.stat on behalf of their caller.
@@ -31,24 +31,24 @@ _STAT_WRAPPERS = ("sitecustomize", "pathlib", "genericpath", "posixpath", "glob.
 class Observations:
     def __init__(self) -> None:
         self.log = FileLog()
-        self.executed: set[str] = set()  # the modules that were imported under observation
+        self.executed: set[str] = set()  # the files of modules whose import was observed
         self.began, self.forked = time.time(), False
         self.finder = ImportFinder([])
-        self._uses: defaultdict[str, set[str]] = defaultdict(set)
+        self._uses: defaultdict[str, set[str]] = defaultdict(set)  # what each module read
         self._imports: dict[str, set[str]] = {}
-        self._dynamic: set[str] = set()  # they may import, without a trace, what is loaded already
+        self._dynamic: set[str] = set()  # modules that may import any loaded one unobserved
 
-    def note(self, user: str, kind: str, path: str) -> None:
-        if (read := self.log.note(kind, path)) is not None and read not in self._uses[user]:
-            self._uses[user].add(read)
+    def _note(self, module: str, kind: str, path: str) -> None:
+        if (read := self.log.note(kind, path)) is not None and read not in self._uses[module]:
+            self._uses[module].add(read)
             self.log.version += 1
 
     def note_event(
         self, event: str, args: tuple[Any, ...], frame: FrameType | None, root: Path, default: str
     ) -> None:
-        """It counts for the nearest of these modules on the stack, or else for `default`."""
+        """Attributes it to the nearest observed module on the stack, or else to `default`."""
         caller = frame.f_code.co_filename if frame else ""
-        with suppress(OSError, ValueError):  # a bad path is for the real call to refuse
+        with suppress(OSError, ValueError):  # the real call will report a bad path
             use = use_of(event, args, caller)
             if use is None or (event == STAT and _is_library_lookup(use[1], root, frame)):
                 return
@@ -57,24 +57,24 @@ class Observations:
                 self.executed.add(use[1])
             while frame and frame.f_code.co_filename not in self.executed:
                 frame = frame.f_back
-            self.note(frame.f_code.co_filename if frame else default, *use)
+            self._note(frame.f_code.co_filename if frame else default, *use)
 
-    def search(self, folders: list[str]) -> None:
+    def set_search_path(self, folders: list[str]) -> None:
         if folders != self.finder.folders:
             self.finder, self._imports = ImportFinder(folders), {}
             self.log.version += 1
 
     def imported_by(self, file: str) -> set[str]:
-        """With the file itself. It depends on the source alone, not on what has run."""
+        """The file and all that it imports, directly or not, according to the source."""
         return reachable([file], self._imports_of)
 
     def _imports_of(self, file: str) -> set[str]:
         if file not in self._imports:
             self._imports[file] = self.finder(file)
-            if any(map(source_of(file).__contains__, BY_NAME)):
+            if imports_dynamically(file):
                 self._dynamic.add(file)
             for module in (file, *self._imports[file]) if file.endswith(".py") else ():
-                self.note(file, READ, module)
+                self._note(file, READ, module)
         return self._imports[file]
 
     def loaded_by(self, files: Iterable[str]) -> FileHashes:
@@ -82,7 +82,7 @@ class Observations:
             self._imports_of(file)
             return self._uses.get(file, set()) | (self.executed if file in self._dynamic else set())
 
-        return self.log.loaded(p for p in reachable(files, used) if not p or p in self.log.read)
+        return self.log.loaded(reachable(files, used) & {UNSEEN, *self.log.read})
 
     def by_module(self) -> dict[str, list[str]]:
         return {file: sorted(self._uses.get(file, ())) for file in self.executed}
@@ -92,7 +92,7 @@ class Observations:
 
 
 def _is_library_lookup(path: str, root: Path, frame: FrameType | None) -> bool:
-    """Outside the project, libraries look for such things as ~/.netrc and CUDA."""
+    """Whether a library looked for a file outside the project, such as ~/.netrc or CUDA."""
     if path.startswith(f"{root}{os.sep}"):
         return False
     while frame and any(map(frame.f_code.co_filename.__contains__, _STAT_WRAPPERS)):

@@ -1,7 +1,7 @@
 """The project's modules that the calling program imported before noslip ran.
 
-They are used as they are, with the caller's patches, unless they are not what is on disk. Their
-import went unseen. So once a file has changed, another process imports them to see what they read.
+They are reused, with the caller's patches, unless their source or data has changed on disk. noslip
+did not see their import, so after a change it imports them in a subprocess to learn what they read.
 """
 
 import ast
@@ -17,10 +17,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from noslip.usercode.dependencies import (
     ABSENT,
+    UNSEEN,
     changed_at,
     changed_since,
     fingerprint,
@@ -30,11 +32,9 @@ from noslip.usercode.dependencies import (
 )
 from noslip.usercode.namespaces import Namespace, top_modules
 
-# A reload gives a module a new spec. With it, the fingerprints of its files at the first sight.
-_seen: WeakKeyDictionary[ModuleType, tuple[object, dict[str, str]]] = WeakKeyDictionary()
-_imported: WeakKeyDictionary[ModuleType, tuple[object, float]] = WeakKeyDictionary()
-_written: set[str] = set()
-_read: set[str] = set()  # in earlier runs' calls, which may have kept it
+_snapshots: WeakKeyDictionary[ModuleType, "_Snapshot"] = WeakKeyDictionary()
+_written: set[str] = set()  # by user code in earlier runs
+_read: set[str] = set()  # by user code in earlier runs, which may have cached the content
 
 _IMPORT_SECONDS = 300
 _IMPORT_SCRIPT = """
@@ -47,8 +47,16 @@ os._exit(0)
 """
 
 
+class _Snapshot(NamedTuple):
+    """A module as noslip first saw it."""
+
+    spec: object  # a reload gives the module a new one
+    fingerprints: dict[str, str]  # of its source, and of the files that it names
+    imported_after: float
+
+
 def hide_outdated(namespace: Namespace, entries: list[str], reference: str) -> None:
-    """Hides those that were edited, or that stand in the way of the folders' own of that name."""
+    """Hides the modules that are stale, or that shadow one of the namespace's own."""
     if not (foreign := namespace.foreign_modules()):
         return
     places = top_modules(namespace.folders)
@@ -60,23 +68,22 @@ def hide_outdated(namespace: Namespace, entries: list[str], reference: str) -> N
     imported_by = namespace.observations.imported_by
     needed = set().union(*map(imported_by, entries))
     used = {name: file for name, file in foreign.items() if file in needed and name in sys.modules}
-    edited = {f for name, f in used.items() if _is_edited(sys.modules[name], f, namespace.root)}
-    others = {f: sys.modules[n] for n, f in used.items() if edited.isdisjoint(imported_by(f))}
-    if edited := edited | _outdated(others, reference, namespace.root):
-        namespace.hide(name for name, file in used.items() if edited & imported_by(file))
+    seen = [(f, _snapshot(sys.modules[name], f, namespace.root)) for name, f in used.items()]
+    stale = {file for file, snapshot in seen if _is_edited(snapshot)}
+    others = {f: snapshot.imported_after for f, snapshot in seen if not stale & imported_by(f)}
+    if others:
+        stale |= _with_stale_data(others, reference, namespace.root)
+    namespace.hide(name for name, file in used.items() if stale & imported_by(file))
 
 
-def note_written(namespace: Namespace) -> None:
+def remember_file_uses(namespace: Namespace) -> None:
     log = namespace.observations.log
     _written.update(filter(log.is_output, [*log.written, *log.read]))
     _read.update(log.read)
 
 
-def _outdated(modules: dict[str, ModuleType], reference: str, root: Path) -> set[str]:
-    """The files of those that may hold an older content of a data file."""
-    if not modules:
-        return set()
-    imported = {file: _imported_after(module) for file, module in modules.items()}
+def _with_stale_data(imported: dict[str, float], reference: str, root: Path) -> set[str]:
+    """Those of the modules, given with their import times, whose data files may have changed."""
     changed = changed_since(min(imported.values()), root)
     changed = {p: at for p, at in changed.items() if p not in _written and not is_code(p)}
     reads = cache(lambda: _reads_at_import(reference, root))
@@ -86,28 +93,22 @@ def _outdated(modules: dict[str, ModuleType], reference: str, root: Path) -> set
             return True
         if not (newer := [path for path, at in changed.items() if at >= moment]):
             return False
-        # The caller may also have run a function that reads a file once.
+        # The caller may also have run a function that reads a file and caches it.
         words = set(re.findall(r"""(?<=["'/])[\w-]+(?=["'./])""", source_of(file)))
         if any(p in _read or words & {Path(p).stem, Path(p).parent.name} for p in newer):
             return True
-        used = set(reads().get(file, [""])) - _written  # "" where it is not known
-        return "" in used or any(changed_at(p) >= moment for p in used if not is_code(p))
+        used = set(reads().get(file, [UNSEEN])) - _written
+        return UNSEEN in used or any(changed_at(p) >= moment for p in used if not is_code(p))
 
     return {file for file, moment in imported.items() if is_outdated(file, moment)}
 
 
 def _reads_at_import(reference: str, root: Path) -> dict[str, list[str]]:
-    """By module. It is another process, since not every module can be imported twice in one."""
+    """The files that each module reads. Not every module can be imported twice in one process."""
     with tempfile.TemporaryDirectory() as folder, suppress(OSError, subprocess.TimeoutExpired):
+        answer = Path(folder, "reads")
         subprocess.run(
-            [
-                sys.executable,
-                "-c",
-                _IMPORT_SCRIPT,
-                reference,
-                root,
-                answer := Path(folder, "reads"),
-            ],
+            [sys.executable, "-c", _IMPORT_SCRIPT, reference, root, answer],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -118,18 +119,9 @@ def _reads_at_import(reference: str, root: Path) -> dict[str, list[str]]:
     return {}
 
 
-def _imported_after(module: ModuleType) -> float:
-    """The earliest that it can have been imported. Its bytecode is written just before it runs."""
-    spec = getattr(module, "__spec__", None)
-    if module not in _imported or _imported[module][0] is not spec:
-        cached = 0 if sys.dont_write_bytecode else changed_at(getattr(spec, "cached", None) or "")
-        _imported[module] = spec, max(_process_start(), cached)
-    return _imported[module][1]
-
-
 @cache
 def _process_start() -> float:
-    """Or 0, so that any file may have changed since."""
+    """0 if it is unknown, so that any file may have changed since."""
     with suppress(OSError, AttributeError):
         ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19]) + 1
         boot = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
@@ -147,24 +139,29 @@ def _shadows(name: str, file: str, place: Path) -> bool:
     return bool(forms) and not Path(file).resolve().is_relative_to(place.resolve())
 
 
-def _is_edited(module: ModuleType, file: str, root: Path) -> bool:
+def _snapshot(module: ModuleType, file: str, root: Path) -> _Snapshot:
     spec = getattr(module, "__spec__", None)
-    if module not in _seen or _seen[module][0] is not spec:
+    if module not in _snapshots or _snapshots[module].spec is not spec:
+        bytecode = getattr(spec, "cached", None) or ""
         fingerprints = {path: fingerprint(path) for path in (file, *_named_files(file, root))}
-        _seen[module] = (
-            spec,
-            fingerprints | ({file: ABSENT} if _edited_since_import(spec, file) else {}),
-        )
-    fingerprints = _seen[module][1]
+        if _edited_since_import(spec, bytecode, file):
+            fingerprints[file] = ABSENT
+        compiled = 0 if sys.dont_write_bytecode else changed_at(bytecode)  # just before it ran
+        _snapshots[module] = _Snapshot(spec, fingerprints, max(_process_start(), compiled))
+    return _snapshots[module]
+
+
+def _is_edited(snapshot: _Snapshot) -> bool:
+    fingerprints = snapshot.fingerprints
     return any(fingerprint(path) != fingerprints[path] for path in fingerprints.keys() - _written)
 
 
-def _edited_since_import(spec: object, file: str) -> bool:
-    """The bytecode that its import left behind holds the time and size of the source back then."""
+def _edited_since_import(spec: object, bytecode: str, file: str) -> bool:
+    """The header of its bytecode holds the time and size that the source had at the import."""
     if sys.dont_write_bytecode:
         return changed_at(file) >= _process_start()
-    with suppress(OSError, TypeError, struct.error):
-        header, now = Path(getattr(spec, "cached", None)).read_bytes()[4:16], Path(file).stat()  # type: ignore[arg-type]
+    with suppress(OSError, struct.error):
+        header, now = Path(bytecode).read_bytes()[4:16], Path(file).stat()
         by_hash, *then = struct.unpack("<III", header)
         rewritten = "pytest" in type(getattr(spec, "loader", None)).__module__
         trusted = not (by_hash or rewritten)
@@ -173,7 +170,7 @@ def _edited_since_import(spec: object, file: str) -> bool:
 
 
 def _named_files(file: str, root: Path) -> set[str]:
-    """The files that it names outside its functions, in the project or not."""
+    """The files, in the project or not, that a module names outside its functions."""
     words = set()
     with suppress(SyntaxError, ValueError):
         nodes: list[ast.AST] = [ast.parse(source_of(file))]

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 command: ExitStack | None = None  # closes when the command is over
-report: list[str] = []
-stderr: int | None = None  # a descriptor, where the usual one is captured
+report: list[str] = []  # the command line that writes the reports
+stderr: int | None = None  # the descriptor to warn on, if the usual one is captured
 
 
 @contextmanager
 def ending_when_stuck(console: int | None = None) -> Iterator[None]:
-    """For a process that is there to run noslip."""
+    """Lets the watchdog end this process. Only for one whose purpose is to run noslip."""
     global command, stderr
     stderr = console
     try:
@@ -22,7 +22,7 @@ def ending_when_stuck(console: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def reporting_when_stuck(program: list[str]) -> Iterator[None]:
-    """The program writes the reports. Its last argument will be the reason."""
+    """Before ending this process, the watchdog runs the program with the reason appended."""
     global report
     report = program
     try:

@@ -12,20 +12,20 @@ import sys
 import tempfile
 import threading
 from asyncio import CancelledError
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Self
 
 from noslip.runtime import output
 from noslip.runtime.signals import exit_on_quit, signals_written_to
 from noslip.usercode import monitor, stuck
 
-_ABANDONED_SECONDS = 30  # such a call may be long over, so what is slow may be anything
+_ABANDONED_SECONDS = 30  # the least limit once a call was abandoned, as other code may be slow
 
 _lock = threading.Lock()
-_open: dict["WatchdogLimit", int] = {}
+_open: dict["WatchdogLimit", int] = {}  # the number of open calls under each limit
 _idle = b"\n"  # the state while no call is open
-_page: mmap.mmap | None = None
+_page: mmap.mmap | None = None  # shared with the monitor
 _started = False
 
 
@@ -67,12 +67,12 @@ class WatchdogLimit:
 
 
 def _state(seconds: float, message: str) -> bytes:
-    """Each character takes at most 12 bytes."""
+    """The message is cut to fit the page, at up to 12 bytes a character."""
     return json.dumps([min(seconds, 1e9), message[-300:]]).encode() + b"\n"
 
 
 def _publish() -> None:
-    """The shortest limit: past it, that call has timed out whoever holds the GIL."""
+    """Gives the monitor the shortest open limit. Past it, a call has timed out for certain."""
     if _page is not None:
         state = min(_open, key=lambda limit: limit.seconds)._state if _open else _idle
         _page[monitor.STATE : monitor.STATE + len(state)] = state
@@ -85,8 +85,8 @@ def _start() -> None:
         return
     _started = True
     stack.callback(_stopped)
-    with suppress(OSError):  # a machine that is out of disk or processes will say so elsewhere
-        stack.enter_context(_monitored(stuck.report if stuck.command else None))
+    with suppress(OSError):  # a lack of disk or processes is reported elsewhere
+        _start_monitor(stack, stuck.report if stuck.command else None)
 
 
 def _stopped() -> None:
@@ -96,30 +96,27 @@ def _stopped() -> None:
         _open.clear()
 
 
-@contextmanager
-def _monitored(report: list[str] | None) -> Iterator[None]:
+def _start_monitor(stack: ExitStack, report: list[str] | None) -> None:
     global _page
-    with ExitStack() as stack:
-        shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))
-        shared.write(bytes(monitor.SIZE))
-        page = mmap.mmap(shared.fileno(), monitor.SIZE)
-        stack.enter_context(signals_written_to(shared.fileno()))
-        if report is not None:
-            stack.enter_context(exit_on_quit())
-        ending = ["warn"] if report is None else ["end", *report]
-        process = subprocess.Popen(
-            [sys.executable, "-IS", monitor.__file__, str(os.getpid()), *ending],
-            stdin=shared,
-            stdout=output.console(1),
-            stderr=stuck.stderr or output.console(2),
-        )
-        stack.callback(process.wait)
-        stack.callback(process.kill)
-        over = threading.Event()
-        stack.callback(over.set)
-        threading.Thread(target=_beat, args=[page, over], daemon=True).start()
-        _page = page
-        yield
+    shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+    shared.write(bytes(monitor.SIZE))
+    page = mmap.mmap(shared.fileno(), monitor.SIZE)
+    stack.enter_context(signals_written_to(shared.fileno()))
+    if report is not None:
+        stack.enter_context(exit_on_quit())
+    ending = ["warn"] if report is None else ["end", *report]
+    process = subprocess.Popen(
+        [sys.executable, "-IS", monitor.__file__, str(os.getpid()), *ending],
+        stdin=shared,
+        stdout=output.console(1),
+        stderr=stuck.stderr or output.console(2),
+    )
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    over = threading.Event()
+    stack.callback(over.set)
+    threading.Thread(target=_beat, args=[page, over], daemon=True).start()
+    _page = page
 
 
 def _beat(page: mmap.mmap, over: threading.Event) -> None:

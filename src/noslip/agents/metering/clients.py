@@ -17,8 +17,7 @@ from noslip.agents.metering.meter import client_headers, without_default_keys
 from noslip.agents.trial import Trial, current_trial
 from noslip.core.http import HttpRequest, Response, declare_credentials
 from noslip.providers.adapters import format_at
-from noslip.providers.adapters.events import error_in
-from noslip.providers.faults import classify, error_message
+from noslip.providers.faults import classify, error_in, error_message
 from noslip.runtime.libraries import HTTPX_MODULES, intercept_httpx
 
 _MAY_BE_ERROR = re.compile(rb'"error"(?!: ?null)')

@@ -18,10 +18,10 @@ from noslip.core.http import HttpRequest, Response, declare_credentials, is_cred
 from noslip.core.records import ToolCall, to_json
 from noslip.providers import Models, prices
 from noslip.providers.adapters import format_at, misdirected
-from noslip.providers.adapters.events import loads
+from noslip.providers.adapters.base import loads
 from noslip.providers.endpoint import Endpoint, redirected
 from noslip.providers.gateway import ModelRequest
-from noslip.providers.options import ModelOptions
+from noslip.providers.models import ModelOptions
 from noslip.traces.messages import parse_arguments, tool_results
 
 _SDK_TIMEOUT = 600  # seconds, in both official SDKs

@@ -4,8 +4,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from noslip.core.records import as_text
-from noslip.providers.adapters.base import Json, Provider, WireFormat
-from noslip.providers.adapters.events import without_thinking
+from noslip.providers.adapters.base import Json, Provider, WireFormat, without_thinking
 from noslip.providers.adapters.openai import Embeddings
 from noslip.providers.chat import ChatRequest, Decoded, ToolRequest, Usage
 from noslip.traces.messages import message_text, parse_arguments

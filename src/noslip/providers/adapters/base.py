@@ -4,19 +4,24 @@ The methods that have a body do what most providers do. Override them for one th
 in the URL, signs its requests or frames its streams in another way.
 """
 
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import urlsplit
 
+import msgspec
+
 from noslip.core.environment import read_variable
 from noslip.core.http import HttpRequest
-from noslip.providers.adapters.events import loads, read_events
 from noslip.providers.chat import ChatRequest, Decoded
 
 R = TypeVar("R")
 Json = dict[str, Any]
 ErrorSign = Literal["no_quota", "bad_account", "moderated", "bad_key", "throttled", "bad_request"]
+_EVENT = re.compile(rb".*?(?:\r?\n\r?\n|\Z)", re.S)
+_THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>\s*|\Z)", re.S)
 
 
 class UnreadableResponse(Exception):
@@ -62,7 +67,7 @@ class WireFormat(ABC, Generic[R]):
             body[name] = value | body[name] if both else value
         return body
 
-    # The rest reads requests, which an agent's own client may have written.
+    # The remaining methods read requests, which may come from a metered agent's own client.
 
     def matches(self, path: str) -> bool:
         return path.endswith(self.path)
@@ -102,7 +107,7 @@ class Provider(ABC):
 
     @abstractmethod
     def headers(self, url: str, key: str) -> dict[str, str]:
-        """Those of every request, with names in lower case. `key` may be empty."""
+        """The headers of every request, with names in lower case. `key` may be empty."""
 
     async def sign(self, request: HttpRequest) -> HttpRequest:
         """Called just before each try, for credentials that cover the request or expire."""
@@ -143,3 +148,31 @@ def _address(url: str) -> tuple[str, str, int, str]:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     return parts.scheme, parts.hostname or "", port, parts.path.rstrip("/").removesuffix("/v1")
+
+
+def loads(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:  # a lone surrogate, or a character that the token limit cut in two
+        return json.loads(body.decode(errors="replace"))
+
+
+def split_events(body: bytes) -> list[bytes]:
+    """The raw server-sent events. Joined, they are the stream again."""
+    return _EVENT.findall(body)
+
+
+def event_data(event: bytes) -> Any:
+    """None for a comment, and for OpenAI's closing `[DONE]`."""
+    lines = (line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+    data = b"\n".join(lines)
+    return loads(data) if data and data != b"[DONE]" else None
+
+
+def read_events(body: bytes) -> list[Json]:
+    return [data for data in map(event_data, split_events(body)) if data is not None]
+
+
+def without_thinking(text: str) -> str:
+    """Servers for open models often leave the reasoning in front of the answer."""
+    return _THINKING.sub("", text)

@@ -4,12 +4,18 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
 from noslip.core.records import as_text, plain
-from noslip.providers.adapters.base import Json, Provider, WireFormat
-from noslip.providers.adapters.events import event_data, split_events, without_thinking
+from noslip.providers.adapters.base import (
+    Json,
+    Provider,
+    WireFormat,
+    event_data,
+    split_events,
+    without_thinking,
+)
 from noslip.providers.chat import ChatRequest, Decoded, ToolRequest, Usage
 from noslip.traces.messages import message_text, parse_arguments
 
-_FOREIGN_KEYS = ("native", "is_error")  # of a message, for the other formats
+_FOREIGN_KEYS = ("native", "is_error")  # keys of a message that only other formats use
 _UNFINISHED = ("incomplete", "queued", "in_progress")
 
 

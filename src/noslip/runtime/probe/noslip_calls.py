@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 OPENED, SUCCEEDED = "?", ""  # any other outcome says what went wrong
 CANCELLED = "the agent stopped waiting for a reply"
-REQUEST = "request"  # this layer's name goes on to say which request it is
-ERROR = "error"  # and this one's failures are never followed by a success
+REQUEST = "request"  # a prefix of the layer, followed by a hash of the request
+ERROR = "error"  # the layer of failures whose call is unknown, so no success follows
 _OUTAGE_STATUSES = (401, 402, 403, 407, 408, 429)
 _GRPC_OUTAGES = (2, 4, 7, 8, 13, 14, 16)  # the codes that stand for those, and for a 5xx
 _MISTAKES = ("InvalidURL", "UnsupportedProtocol", "LocalProtocolError", "TypeError", "ValueError")
@@ -130,7 +130,7 @@ def _reporting(real: Any, identify: Any, report: Report) -> Any:
     def opened(args: Any, kwargs: Any) -> tuple[str, str] | None:
         try:
             call: tuple[str, str] | None = identify(*args, **kwargs)
-        except Exception:  # a bad argument is for the real call to refuse
+        except Exception:  # the real call will report a bad argument
             return None
         if call and call[0].startswith(REQUEST):
             report(*call, OPENED)
@@ -172,10 +172,10 @@ def _announcing(initialise: Any, library: str, report: Report) -> Any:
 
 
 def patch_clients(report: Report, assign: Callable[[Any, str, Any], object]) -> ImportHook:
-    """Patches those that are imported already, and returns a hook for those to come."""
+    """Patches the libraries that are imported already, and returns a hook for later ones."""
 
     def patch(module: Any) -> None:
-        """What another version of a library lacks is passed over."""
+        """Skips any name that this version of the library lacks."""
         title = getattr(module, "__name__", "")
         for path, identify in _CALLS.get(title, {}).items():
             inner, _, name = path.rpartition(".")

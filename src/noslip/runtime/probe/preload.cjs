@@ -9,7 +9,7 @@ const { fileURLToPath } = require("url");
 const [READ, WRITE, LIST, CHILD, CALL] = "rwlcn";
 const { openSync, writeSync, closeSync, statSync, constants } = fs;
 const log = process.env.NOSLIP_FILE_LOG;
-const told = new Set();
+const reported = new Set();
 
 function write(record) {
   try {
@@ -28,8 +28,8 @@ function report(kind, file) {
     if (typeof file === "number") return;
     const isUrl = file instanceof URL || String(file).startsWith("file:");
     const use = kind + (file === "" ? "" : isUrl ? fileURLToPath(file) : resolve(String(file)));
-    if (told.has(use) || use.includes("node_modules")) return;
-    told.add(use);
+    if (reported.has(use) || use.includes("node_modules")) return;
+    reported.add(use);
     write(use);
   } catch {
     // The argument is no path.

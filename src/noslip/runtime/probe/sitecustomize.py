@@ -29,7 +29,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 class AuditedStat:
-    """Asking whether a file exists raises no event of Python's own.
+    """`os.stat` with an audit event, since Python raises none when code looks for a file.
 
     It equals the real function, since `shutil` looks that up in `os.supports_fd`.
     """
@@ -64,7 +64,7 @@ def use_of(event: str, args: tuple[Any, ...], caller: str) -> tuple[str, str] | 
     if event == "sqlite3.connect":
         return _database(os.fsdecode(path))
     path = os.path.abspath(os.fsdecode(path))
-    if event == STAT:  # a traceback asks after "<string>"
+    if event == STAT:  # tracebacks look for files such as "<string>"
         return None if path.endswith((">", ".pyc")) else (READ, path)
     if event in _STARTS:
         return None if os.path.basename(path) in _SYSTEM_TOOLS else (CHILD, "")
@@ -109,7 +109,7 @@ def _source_of(bytecode: str) -> str:
 
 
 def _report_to(log: str) -> None:
-    told = {(WRITE, log)}
+    reported = {(WRITE, log)}
 
     def write(record: str) -> None:
         try:
@@ -125,12 +125,12 @@ def _report_to(log: str) -> None:
         try:
             caller = sys._getframe().f_back
             use = use_of(event, args, caller.f_code.co_filename if caller else "")
-            if use is None or use in told or "site-packages" in use[1]:
+            if use is None or use in reported or "site-packages" in use[1]:
                 return
-            told.add(use)
+            reported.add(use)
             if not use[1].startswith(_STANDARD_LIBRARY):
                 write("".join(use))
-        except (OSError, ValueError):  # the path is none
+        except (OSError, ValueError):  # the argument is not a valid path
             pass
 
     patch_clients = __import__("noslip_calls").patch_clients

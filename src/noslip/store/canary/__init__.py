@@ -73,7 +73,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
-    for file in files_of(path):  # of an earlier version
+    for file in files_of(path):  # an earlier version may have left them readable
         with suppress(FileNotFoundError, PermissionError):
             file.chmod(0o600)
     db = connect(path, MIGRATIONS)
@@ -98,7 +98,7 @@ class CanaryStore:
 
     @contextmanager
     def durable_transaction(self) -> Iterator[None]:
-        """It survives a power cut. The others need not wait for the disk, as they can be redone."""
+        """Survives a power cut. Ordinary ones do not wait for the disk, as they can be redone."""
         self._db.execute("PRAGMA synchronous = FULL")
         try:
             with self.transaction():

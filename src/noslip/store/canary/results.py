@@ -41,7 +41,7 @@ class Look(Struct, frozen=True, kw_only=True):
     key: str = ""  # a decision's idempotency key
 
     def undecided(self, verdict: Verdict, reason: str) -> "Look":
-        """With another verdict, which is no decision and so triggers nothing."""
+        """A copy with another verdict, which is not a decision and so triggers no action."""
         return replace(self, verdict=verdict, reason=reason, decided=None, key="")
 
 
@@ -73,7 +73,7 @@ class ResultTables:
         self._db.executemany("INSERT INTO observations VALUES (NULL, ?, ?, ?)", rows)
 
     def observations_since(self, deployment: str | None, earlier: int) -> Iterator[Observation]:
-        """Those of all deployments, in order, from `earlier` before this one's first."""
+        """All deployments' observations, starting `earlier` rows before this one's first."""
         rows = self._db.execute(
             "SELECT deployment, labels, scores FROM observations WHERE id > coalesce("
             "(SELECT min(id) FROM observations WHERE deployment = ?), "

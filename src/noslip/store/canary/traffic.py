@@ -19,7 +19,7 @@ _MOST_DEPLOYMENTS = 100
 
 class Deployment(NamedTuple):
     name: str
-    arrival: int  # how many conversations of others had come before its first
+    arrival: int  # how many conversations other deployments had before its first
     conversations: int
 
 
@@ -63,7 +63,7 @@ class TrafficTables:
         self.counts["bytes"] += len(body)
 
     def due_traces(self, until: float, most: int) -> list[tuple[str, float]]:
-        """Each with the time of its latest piece."""
+        """The id of each, and the time of its latest piece."""
         query = "SELECT id, heard FROM traces WHERE due <= ? ORDER BY due LIMIT ?"
         return self._db.execute(query, (until, most)).fetchall()
 
@@ -79,7 +79,7 @@ class TrafficTables:
         self._db.execute("UPDATE traces SET due = ? WHERE id = ?", (due, trace))
 
     def close_trace(self, trace: str, size: int, forget: float) -> None:
-        """Delete its pieces. Until `forget`, any more are known to be late or repeated."""
+        """Deletes its pieces. Its id is kept until `forget`, to recognise late or repeated ones."""
         self._db.execute("DELETE FROM pieces WHERE trace = ?", (trace,))
         self._db.execute("UPDATE traces SET due = NULL, forget = ? WHERE id = ?", (forget, trace))
         self.counts["bytes"] -= size
@@ -149,7 +149,7 @@ class TrafficTables:
         self.counts["bytes"] -= len(turn.body)
 
     def due_conversations(self, until: float, most: int) -> list[DueConversation]:
-        """Those whose turns have all had a try at grading."""
+        """Only those whose turns have all been sent for grading at least once."""
         # Limited first, or each call would read through the whole ungraded backlog.
         rows = self._db.execute(
             "SELECT id, deployment, labels, counted FROM "
