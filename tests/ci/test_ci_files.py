@@ -96,6 +96,12 @@ def test_a_pull_request_gets_the_runs_secrets_and_not_the_alerts(repo):
     assert set(night["env"]) == run | {"SLACK_WEBHOOK_URL", "ALERT"}
 
 
+def test_an_unknown_provider_is_refused_rather_than_given_a_secret(repo):
+    repo.configure({"models": {"a": {"model": "m", "provider": "antropic"}}})
+    done = repo.cli("ci", "github")
+    assert done.code == 2 and 'Did you mean "anthropic"?' in done.text
+
+
 def test_an_edited_workflow_is_overwritten_only_by_force(repo):
     assert repo.cli("ci", "github").code == repo.cli("ci", "github").code == 0
     edited = repo.write(".github/workflows/noslip-nightly.yml", "mine")

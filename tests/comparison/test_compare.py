@@ -272,7 +272,7 @@ def two_runs(project):
 
 def test_noslips_own_runs_compare_as_files_and_from_the_store(project, two_runs):
     with Store(project.root) as store:
-        assert compare_stored(store, *two_runs).verdict == "fail"
+        assert compare_stored(store, *map(store.result, two_runs)).verdict == "fail"
         assert len(store.runs()) == 2
     assert compare(project, "a.jsonl", "b.jsonl")["verdict"] == "fail"
     assert compare(project, "latest", two_runs[0])["verdict"] == "pass"

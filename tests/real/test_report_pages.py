@@ -141,7 +141,7 @@ def test_the_viewer_from_history_to_a_comparison(page, project):
 
 def test_the_viewer_fetches_the_cases_that_a_file_leaves_out(page, project, monkeypatch):
     red_run(project)
-    monkeypatch.setattr("noslip.reports.html.report._DETAIL_BYTES", 1)
+    monkeypatch.setattr("noslip.reports.html.pages._DETAIL_BYTES", 1)
     open_report(page, project)
     page.keyboard.press("j")
     expect(page.locator(".detail")).to_contain_text("noslip view")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from noslip.core.text import clip, visible
-from noslip.reports.html.notebook import render_summary
+from noslip.reports.html.pages import render_summary
 from noslip.reports.markdown import escape
 from support.project import Project
 from support.reports import ACTIVE_TEXTS, Page, active_text_run, csv_rows, written

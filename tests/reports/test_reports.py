@@ -85,7 +85,7 @@ def test_the_baselines_answers_come_from_its_latest_stored_run(project):
 
 
 def test_a_page_holds_every_row_but_only_so_many_answers(project, monkeypatch, red):
-    monkeypatch.setattr("noslip.reports.html.report._DETAIL_BYTES", 15_000)
+    monkeypatch.setattr("noslip.reports.html.pages._DETAIL_BYTES", 15_000)
     (table,) = Page(written(project, "report.html")).tables
     assert len(table["rows"]) == 120 and 20 <= len(table["details"]) < 60
 

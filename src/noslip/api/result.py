@@ -133,7 +133,7 @@ class Result(RunResult, frozen=True, dict=True):
         )
 
     def _repr_html_(self) -> str:
-        from noslip.reports.html.notebook import render_summary
+        from noslip.reports.html.pages import render_summary
 
         return render_summary(self)
 

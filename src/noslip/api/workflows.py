@@ -8,11 +8,10 @@ from msgspec import Meta
 from noslip.api.arguments import Config, Names, StrPath, project_at, validated
 from noslip.api.result import Result, load
 from noslip.api.waiting import wait_for
-from noslip.ci import deferral, upkeep
+from noslip.ci import baseline_edits, deferral
 from noslip.ci.github import report_unmeasured
 from noslip.ci.proposal import propose
-from noslip.ci.setup import project_name
-from noslip.ci.workflows import Choices, write_github, write_gitlab
+from noslip.ci.workflows import Choices, project_name, write_github, write_gitlab
 from noslip.config.project import DEFAULT_FILE
 from noslip.runner.base_ref.review import change_notices
 from noslip.store import portable
@@ -64,7 +63,7 @@ def promote(
 ) -> list[str]:
     """Promote a `.jsonl` run into the repository, by pull request or push."""
     project = project_at(config)
-    with upkeep.promotion(Path(file)) as edit:
+    with baseline_edits.promotion(Path(file)) as edit:
         return wait_for(propose(project, edit, branch=branch, push=push))
 
 
@@ -72,7 +71,7 @@ def promote(
 def renew(config: Config = DEFAULT_FILE, *, branch: str, push: bool = False) -> list[str]:
     """Commit the judges' new certificates, by pull request or push."""
     project = project_at(config)
-    return wait_for(propose(project, upkeep.renewal(project), branch=branch, push=push))
+    return wait_for(propose(project, baseline_edits.renewal(project), branch=branch, push=push))
 
 
 @validated

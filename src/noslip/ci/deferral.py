@@ -1,13 +1,14 @@
-"""`noslip ci defer`: a pull request without secrets is green only if it cannot merge unmeasured."""
+"""`noslip ci defer`: a pull request without secrets passes only if a merge queue will gate it."""
 
 import os
 from contextlib import suppress
 
 from noslip.ci.github import pull_request
-from noslip.ci.github_api import GitHub, GitHubError
+from noslip.ci.github_api import GitHub
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.git import changed_files
+from noslip.core.http import HttpError
 from noslip.runner.base_ref.watch import may_skip
 from noslip.runner.suites.spec import load_suites
 
@@ -19,7 +20,7 @@ _NOT_RUN = (
 
 async def decide(project: Project, base: str, check: str) -> tuple[bool, str, list[str]]:
     """Whether the check passes, a title, and paragraphs that say why and what to do."""
-    if (obstacle := await _queue_obstacle(check)) is None:
+    if (obstacle := await _why_no_queue(check)) is None:
         return True, "deferred to the merge queue", [f"{_NOT_RUN} The merge queue will gate it."]
     if await _touches_no_suite(project, base):
         return True, "skipped", ["The change touches no suite, so nothing was run."]
@@ -40,8 +41,8 @@ async def decide(project: Project, base: str, check: str) -> tuple[bool, str, li
     return False, "not measured", [f"{_NOT_RUN} {obstacle}", *ways]
 
 
-async def _queue_obstacle(check: str) -> str | None:
-    """A queue waits only for the checks that its branch requires."""
+async def _why_no_queue(check: str) -> str | None:
+    """Why no merge queue would gate the change. A queue waits only for required checks."""
     github, branch = GitHub.from_environment(anonymous=True), os.environ.get("GITHUB_BASE_REF")
     if not (github and branch and (number := pull_request().get("number"))):
         return "Outside a pull request's job, there is no merge queue to ask GitHub about."
@@ -54,7 +55,7 @@ async def _queue_obstacle(check: str) -> str | None:
                 "or name the required check that stands for it with --check."
             )
         obstacle = f"GitHub shows no merge queue on {branch} that would gate it."
-    except GitHubError as error:
+    except HttpError as error:
         obstacle = f"It is not known whether a merge queue would gate it. {error}"
     token = " If there is one, give this step GITHUB_TOKEN, as noslip ci github --force does."
     return obstacle + token * (not github.token)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from noslip.ci.github_api import GitHub
 from noslip.config.project import Project
 from noslip.core.ci_links import ci_links
 from noslip.core.files import digest
 from noslip.core.git import path_in_repository
+from noslip.core.http import HttpError
 from noslip.core.masking import redact
 from noslip.core.results import GateResult, Notice, RunResult
 from noslip.core.text import clip, printable
@@ -20,7 +22,7 @@ Level = Literal["error", "warning", "notice"]
 
 _COMMENT_LIMIT = 59_000  # GitHub refuses 65,536 characters; the marker and links need some
 _SUMMARY_LIMIT = 1_000_000  # bytes, under the step's 1 MiB
-_ANNOTATIONS_OF_A_LEVEL = 10
+_ANNOTATIONS_PER_LEVEL = 10
 
 
 def annotation(
@@ -36,21 +38,20 @@ def annotation(
 
 
 def annotations(result: RunResult, project: Project | None) -> list[str]:
-    """Lines for stdout. GitHub shows ten of a level, so the most important come first."""
+    """Lines for stdout. GitHub shows ten of each level, so the most important come first."""
     file = path_in_repository(project.path) if project else None
     found = list(_findings(result, project))
     return [
         annotation(level, title, message, file, line)
         for level in ("error", "warning")
-        for _, title, message, line in [f for f in found if f[0] == level][:_ANNOTATIONS_OF_A_LEVEL]
+        for _, title, message, line in [f for f in found if f[0] == level][:_ANNOTATIONS_PER_LEVEL]
     ]
 
 
 def _findings(
     result: RunResult, project: Project | None
 ) -> Iterator[tuple[Level, str, str, int | None]]:
-    for notice in (notice for notice in result.notices if notice.warning):
-        yield "warning", "noslip", notice.message, None
+    yield from (("warning", "noslip", n.message, None) for n in result.notices if n.warning)
     if result.verdict not in ("pass", "skipped"):
         level: Level = "error" if result.exit_code else "warning"
         yield level, f"noslip: {result.verdict}", result.reason, None
@@ -58,15 +59,14 @@ def _findings(
         for gate in suite.gates:
             if gate.blocking and gate.verdict in ("fail", "inconclusive"):
                 title = f"{suite.name}: {gate.title}"
-                line = _line(project, suite.name, gate) if project else None
+                line = _config_line(project, suite.name, gate) if project else None
                 message = f"{gate.verdict.capitalize()}. {reason_with_cases(gate)}"
                 yield "error" if gate.blocks else "warning", title, message, line
     for suite in result.suites:
-        for notice in (notice for notice in suite.notices if notice.warning):
-            yield "warning", suite.name, notice.message, None
+        yield from (("warning", suite.name, n.message, None) for n in suite.notices if n.warning)
 
 
-def _line(project: Project, suite: str, gate: GateResult) -> int | None:
+def _config_line(project: Project, suite: str, gate: GateResult) -> int | None:
     section = project.section["suites"][suite]
     written = (
         entry
@@ -98,18 +98,17 @@ def _page(result: RunResult, limit: int) -> str:
 
 
 async def comment(result: RunResult, subject: Sequence[str]) -> str | None:
-    """Keep one comment for this `subject` on the pull request. Returns what went wrong."""
+    """Add or update the pull request's comment for this `subject`. Returns what went wrong."""
     if (number := pull_request().get("number")) is None:
         return None
-    from noslip.ci.github_api import GitHub, GitHubError
-
     if (github := GitHub.from_environment()) is None:
         return "Give the step GITHUB_TOKEN for a comment on the pull request."
     try:
         marker = f"<!-- noslip {digest(subject)} -->"
-        await github.keep_comment(number, marker, _page(result, _COMMENT_LIMIT))
-    except GitHubError as error:
-        if error.read_only:
+        await github.upsert_comment(number, marker, _page(result, _COMMENT_LIMIT))
+    except HttpError as error:
+        reply = error.response
+        if reply and reply.status == 403 and b"not accessible" in reply.body:
             return "The token is read-only, so the report is in the job's summary alone."
         return f"The pull request's comment was not written. {error}"
     return None
@@ -132,4 +131,4 @@ def report_unmeasured(
     return [
         *(annotation("notice" if passes else "error", f"noslip: {title}", p) for p in paragraphs),
         *(annotation("warning", "noslip", n.message, file) for n in notices),
-    ][: len(paragraphs) + _ANNOTATIONS_OF_A_LEVEL]
+    ][: len(paragraphs) + _ANNOTATIONS_PER_LEVEL]

@@ -22,13 +22,6 @@ _QUEUE_QUERY = """query($owner: String!, $name: String!, $pull: Int!) {
 }"""
 
 
-class GitHubError(HttpError):
-    @property
-    def read_only(self) -> bool:
-        response = self.response
-        return bool(response and response.status == 403 and b"not accessible" in response.body)
-
-
 @dataclass(frozen=True)
 class GitHub:
     api: str
@@ -37,7 +30,7 @@ class GitHub:
 
     @classmethod
     def from_environment(cls, *, anonymous: bool = False) -> Self | None:
-        """`anonymous` does without a token, which is enough to read a public repository."""
+        """With `anonymous` the token is optional, as a public repository needs none to read."""
         env = os.environ
         token = env.get("GITHUB_TOKEN") or env.get("GH_TOKEN", "")
         if not (repository := env.get("GITHUB_REPOSITORY")) or not (token or anonymous):
@@ -46,27 +39,27 @@ class GitHub:
         api = env.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
         return cls(api, repository, token)
 
-    async def keep_comment(self, pull: int, marker: str, text: str) -> None:
+    async def upsert_comment(self, pull: int, marker: str, text: str) -> None:
         """Add the comment, or edit the one that starts with `marker`."""
         body = {"body": f"{marker}\n{text}"}
 
         async def write() -> None:
             if (comment := await self._own_comment(pull, marker)) is not None:
                 await self._call("PATCH", self._url(f"issues/comments/{comment}"), body)
-            else:  # a POST that failed may have landed, so each retry looks for the comment first
-                await self._try("POST", self._url(f"issues/{pull}/comments"), body)
+            else:  # a failed POST may still have worked, so each retry looks for the comment first
+                await self._call_once("POST", self._url(f"issues/{pull}/comments"), body)
 
         await with_retries(write)
 
-    async def open_pull(self, branch: str) -> int | None:
+    async def find_open_pull(self, branch: str) -> int | None:
         head = f"{self.repository.partition('/')[0]}:{branch}"
         pulls = [pull async for pull in self._list("pulls", state="open", head=head)]
         return int(pulls[0]["number"]) if pulls else None
 
-    async def keep_pull(self, branch: str, base: str, title: str, body: str) -> str:
+    async def upsert_pull(self, branch: str, base: str, title: str, body: str) -> str:
         """Open the branch's pull request, or update it. Returns its address."""
         text = {"title": title, "body": body}
-        if number := await self.open_pull(branch):
+        if number := await self.find_open_pull(branch):
             reply = await self._call("PATCH", self._url(f"pulls/{number}"), text)
         else:
             branches = {"head": branch, "base": base}
@@ -74,7 +67,7 @@ class GitHub:
         return str(msgspec.json.decode(reply.body)["html_url"])
 
     async def has_merge_queue(self, branch: str, pull: int) -> bool:
-        """Rules show a ruleset's queue. Only GraphQL, with a token, shows branch protection's."""
+        """REST shows a ruleset's queue. One set by branch protection needs GraphQL and a token."""
         if await self._rules(branch, "merge_queue"):
             return True
         if not self.token:
@@ -96,7 +89,7 @@ class GitHub:
 
     async def _own_comment(self, pull: int, marker: str) -> int | None:
         async for comment in self._list(f"issues/{pull}/comments"):
-            # A stranger who copied the marker could rewrite a verdict that we put in their comment.
+            # Otherwise a stranger could post the marker, then edit the verdict written there.
             person = (comment.get("user") or {}).get("type") == "User"
             trusted = not person or comment.get("author_association") in _TEAM
             if trusted and (comment.get("body") or "").startswith(marker):
@@ -110,26 +103,26 @@ class GitHub:
             try:
                 entries = msgspec.json.decode(page.body, type=list[dict[str, Any]])
             except msgspec.DecodeError:
-                raise GitHubError("GitHub: its reply is not a list.") from None
+                raise HttpError("GitHub: its reply is not a list.") from None
             for entry in entries:
                 yield entry
             url = link[1] if (link := _NEXT_PAGE.search(page.headers.get("link", ""))) else ""
-            if not url.startswith(f"{self.api}/"):  # the token goes nowhere else
+            if not url.startswith(f"{self.api}/"):  # never send the token to another host
                 return
 
     def _url(self, path: str) -> str:
         return f"{self.api}/repos/{self.repository}/{path}"
 
     async def _call(self, method: str, url: str, body: Any = None) -> Response:
-        return await with_retries(lambda: self._try(method, url, body))
+        return await with_retries(lambda: self._call_once(method, url, body))
 
-    async def _try(self, method: str, url: str, body: Any) -> Response:
+    async def _call_once(self, method: str, url: str, body: Any) -> Response:
         headers = {"Accept": "application/vnd.github+json"}
         headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
         try:
             return await request_json(method, url, body, headers)
         except HttpError as e:
-            raise GitHubError(f"GitHub: {e}", e.response, transient=e.transient) from None
+            raise HttpError(f"GitHub: {e}", e.response, transient=e.transient) from None
 
 
 def _field(reply: Response, *keys: str) -> Any:

@@ -11,12 +11,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from noslip.ci.github_api import GitHub, GitHubError
-from noslip.ci.setup import project_name
+from noslip.ci.github_api import GitHub
+from noslip.ci.workflows import project_name
 from noslip.config.project import Project
 from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, StorageError
 from noslip.core.git import git, repository_root
+from noslip.core.http import HttpError
 from noslip.core.text import visible
 from noslip.core.worktrees import temporary_worktrees
 
@@ -36,28 +37,30 @@ class Superseded(NoslipError):
 
 
 async def propose(project: Project, edit: Edit, *, branch: str, push: bool) -> list[str]:
-    """Push the edit to `branch`, or add it to the one rolling pull request. Returns sentences."""
+    """Push the edit to `branch`, or add it to the baseline's pull request. Returns messages."""
     top, baselines = repository_root(project.root), project.baselines.resolve()
     if not baselines.is_relative_to(top):
         raise NoslipError(f"The baselines, in {baselines}, are outside the repository.")
     gitlab = bool(os.environ.get("GITLAB_CI"))
     github = None if gitlab else GitHub.from_environment()
-    remote, settings = _gitlab_access() if gitlab else _github_access(github, needed=not push)
+    if not (gitlab or github or push):
+        raise NoslipError("A pull request needs GITHUB_TOKEN and GITHUB_REPOSITORY to be set.")
+    remote, settings = _gitlab_access() if gitlab else ("origin", _github_settings(github))
     head = branch if push else f"{project_name(project)}/baseline"
-    # A closed pull request was rejected, so only an open one is carried on.
-    carry = not push and (github is None or await github.open_pull(head) is not None)
+    # A closed pull request was rejected, so only an open one's changes are kept.
+    keep_pending = not push and (github is None or await github.find_open_pull(head) is not None)
     options = [f"--push-option=merge_request.{o}" for o in _MERGE_REQUEST if gitlab and not push]
     with _git_settings(settings), temporary_worktrees(top) as worktrees:
         tree = worktrees.add("HEAD", empty=True)
         draft = _Draft(tree, tree / baselines.relative_to(top), remote, branch, head)
-        lines, pushed = draft.publish(edit, carry, options)
+        lines, pushed = draft.publish(edit, keep_pending, options)
     if not pushed:
         return lines
     if push or github is None:
         return [*lines, f"Pushed to {head}."]
     try:
-        return [*lines, f"Proposed in {await github.keep_pull(head, branch, _TITLE, _BODY)}"]
-    except GitHubError as error:
+        return [*lines, f"Proposed in {await github.upsert_pull(head, branch, _TITLE, _BODY)}"]
+    except HttpError as error:
         raise StorageError(
             f'{error}\nThe baseline is on the branch "{head}". Turn on "Allow GitHub Actions to '
             "create and approve pull requests\" in the repository's settings."
@@ -72,14 +75,14 @@ class _Draft:
     base: str
     head: str  # the same as `base` for a direct push
 
-    def publish(self, edit: Edit, carry: bool, push_options: list[str]) -> tuple[list[str], bool]:
+    def publish(self, edit: Edit, keep_pending: bool, options: list[str]) -> tuple[list[str], bool]:
         """What happened, and whether anything was pushed."""
         refspec = f"{'+' * (self.head != self.base)}HEAD:refs/heads/{self.head}"
         for _ in range(_PUSH_TRIES):
             self._git("fetch", "--quiet", self.remote, f"refs/heads/{self.base}")
             self._git("reset", "--quiet", "--hard", "FETCH_HEAD")
             try:
-                lines = self._apply(edit, carried=carry and self._carry())
+                lines = self._apply(edit, on_pending=keep_pending and self._merge_pending())
             except Superseded as superseded:
                 return [str(superseded)], False
             self._git("add", "--all", "--", str(self.baselines))
@@ -87,7 +90,7 @@ class _Draft:
                 return lines, False
             self._git("commit", "--no-verify", "-m", _TITLE, "-m", visible("\n".join(lines)))
             try:
-                self._git("push", "--no-verify", *push_options, self.remote, refspec)
+                self._git("push", "--no-verify", *options, self.remote, refspec)
             except NoslipError as error:
                 failure = error
             else:
@@ -97,8 +100,8 @@ class _Draft:
             "takes --push only from one that may bypass its rules."
         )
 
-    def _carry(self) -> bool:
-        """Bring along what is still waiting in the pull request, unless it conflicts."""
+    def _merge_pending(self) -> bool:
+        """Merge in the pull request's earlier changes. False if that fails, as on a conflict."""
         try:
             self._git("fetch", "--quiet", self.remote, f"refs/heads/{self.head}")
             self._git("merge", "--quiet", "--squash", "--ff", "FETCH_HEAD")
@@ -107,30 +110,26 @@ class _Draft:
             return False
         return True
 
-    def _apply(self, edit: Edit, *, carried: bool) -> list[str]:
+    def _apply(self, edit: Edit, *, on_pending: bool) -> list[str]:
         try:
             return edit(self.baselines)
         except NoslipError as refusal:
-            if not carried or isinstance(refusal, Superseded):
+            if not on_pending or isinstance(refusal, Superseded):
                 raise
-        self._git("reset", "--quiet", "--hard")  # what waited is of a case that was edited since
+        self._git("reset", "--quiet", "--hard")  # the pending runs predate an edit of the cases
         return edit(self.baselines)
 
     def _git(self, *arguments: str) -> str:
         return git(self.tree, *arguments)
 
 
-def _github_access(github: GitHub | None, *, needed: bool) -> tuple[str, list[tuple[str, str]]]:
-    if github is None:
-        if needed:
-            raise NoslipError("A pull request needs GITHUB_TOKEN and GITHUB_REPOSITORY to be set.")
-        return "origin", []
+def _github_settings(github: GitHub | None) -> list[tuple[str, str]]:
     server = os.environ.get("GITHUB_SERVER_URL", "https://github.com")
-    return "origin", _authorization(server, "x-access-token", github.token)
+    return _authorization(server, "x-access-token", github.token) if github else []
 
 
 def _gitlab_access() -> tuple[str, list[tuple[str, str]]]:
-    """The job's own token, which `origin` carries, cannot start a merge request's pipeline."""
+    """The job's own token, in the URL of `origin`, cannot start a merge request's pipeline."""
     if not (token := os.environ.get("NOSLIP_GITLAB_TOKEN")):
         raise NoslipError("Set NOSLIP_GITLAB_TOKEN to an access token with write_repository.")
     server = os.environ.get("CI_SERVER_URL", "")

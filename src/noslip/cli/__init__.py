@@ -30,7 +30,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy console cannot show every answer
             stream.reconfigure(errors="backslashreplace")
-    # Importing makes many objects and next to no garbage, and at the exit none needs collecting.
+    # Imports make many objects but little garbage, and nothing needs collecting at the exit.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with ending_when_stuck():
         status = dispatch(sys.argv[1:])

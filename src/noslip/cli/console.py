@@ -15,7 +15,7 @@ EXIT_ERROR = 3  # never 1, which would read as a regression
 
 
 def say(*lines: str, error: bool = False) -> None:
-    """Print text that may quote users or models."""
+    """Print text that may quote users or models, with secrets masked and controls escaped."""
     for line in lines:
         click.echo(printable(redact(line)), err=error)
 
@@ -43,7 +43,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def _ignoring_a_closed_pipe() -> Iterator[None]:
-    """A reader that has gone, as `| head` does, must cost neither the reports nor the exit code."""
+    """A closed pipe, as after `| head`, must not stop the reports or change the exit code."""
     try:
         yield
     except OSError:

@@ -1,4 +1,4 @@
-"""Reports a run whose own process is stuck. The watchdog starts this, with the reason."""
+"""A program that writes the reports when `noslip run` hangs. The watchdog starts it."""
 
 import sys
 from contextlib import suppress

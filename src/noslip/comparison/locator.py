@@ -1,10 +1,10 @@
 """Choosing one system from a file that holds several: `results.json#gpt-4o`, `a.csv#trial=0,1`."""
 
 import os
-import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from shlex import quote
 from typing import Any, TypeVar
 
 from noslip.core.errors import NoslipError, suggest
@@ -24,7 +24,7 @@ class Locator:
 
     @classmethod
     def parse(cls, text: str) -> "Locator":
-        """A file's own name may hold a #, so the longest start that is a file wins."""
+        """A file's own name may hold a #, so the longest prefix that names a file is the path."""
         parts = text.split("#")
         ends = range(len(parts), 0, -1)
         end = next((n for n in ends if os.path.isfile("#".join(parts[:n]))), 1)  # noqa: PTH113
@@ -36,31 +36,35 @@ class Locator:
     def choose(
         self,
         items: Sequence[T],
-        labels: Callable[[T], Mapping[str, Any]],
-        systems: Collection[str],
+        labels: Callable[[T], Mapping[str, Any]] = lambda _: {},
+        systems: Collection[str] = (),
     ) -> list[T]:
-        """The items that were asked for, which must agree on each of the labels in `systems`."""
+        """The items whose labels match the selectors.
+
+        `systems` names the labels that identify a system. It is an error if the items still differ
+        in one of those that no selector mentions.
+        """
         if not self.selectors and not systems:
             return list(items)
-        chosen = [(item, labels(item)) for item in items]
-        settled = set()
+        chosen, unselected = [(item, labels(item)) for item in items], list(systems)
         for selector in self.selectors:
-            name, wanted = self._understand(selector, [row for _, row in chosen], systems)
-            chosen = [pair for pair in chosen if label(pair[1].get(name)) in wanted]
-            settled.add(name)
-        rows = [row for _, row in chosen]
-        open_choices = {
-            name: values
-            for name in systems
-            if name not in settled and len(values := _values(rows, name)) > 1
-        }
-        if open_choices:
-            raise self._question(open_choices)
+            name, wanted = self._parse_selector(selector, [row for _, row in chosen], systems)
+            chosen = [(item, row) for item, row in chosen if label(row.get(name)) in wanted]
+            unselected = [each for each in unselected if each != name]
+        found = {name: _values((row for _, row in chosen), name) for name in unselected}
+        if ambiguous := {name: values for name, values in found.items() if len(values) > 1}:
+            listed = (f"  {name}: {some(values, _LISTED)}\n" for name, values in ambiguous.items())
+            example = "#".join([str(self), *(_example(*choice) for choice in ambiguous.items())])
+            raise NoslipError(
+                f"{self} holds the results of more than one {' and '.join(ambiguous)}.\n"
+                f"{''.join(listed)}Which one is meant? Add it after a #, as in {quote(example)}"
+            )
         return [item for item, _ in chosen]
 
-    def _understand(
+    def _parse_selector(
         self, selector: str, rows: Sequence[Mapping[str, Any]], systems: Collection[str]
     ) -> tuple[str, set[str]]:
+        """The label and the values that `name=a,b`, or a bare value, selects."""
         column, named, wanted = selector.partition("=")
         column = column_key(column)
         if named and any(column in row for row in rows):
@@ -73,7 +77,7 @@ class Locator:
         return name, {value}
 
     def _find(self, selector: str, known: list[tuple[str, str]], by_part: bool) -> tuple[str, str]:
-        """By the whole name, or by a part that only one name has."""
+        """The label and value that match exactly, or else loosely, or with `by_part` in part."""
         key = column_key(selector)
         found = [pair for pair in known if pair[1] == selector.strip()]
         found = found or [pair for pair in known if column_key(pair[1]) == key]
@@ -86,19 +90,6 @@ class Locator:
             raise NoslipError(f'In {shown(self.path)}, "{selector}" fits {fits}. Be more exact.')
         hint = suggest(selector, [clip(value, 60) for _, value in known[:_LISTED]])
         raise NoslipError(f'{shown(self.path)} holds no "{selector}". {hint}')
-
-    def _question(self, choices: Mapping[str, list[str]]) -> NoslipError:
-        lines = [f"  {name}: {some(values, _LISTED)}" for name, values in choices.items()]
-        example = "#".join([str(self), *(_example(*choice) for choice in choices.items())])
-        return NoslipError(
-            "\n".join(
-                [
-                    f"{self} holds the results of more than one {' and '.join(choices)}.",
-                    *lines,
-                    f"Which one is meant? Add it after a #, as in {shlex.quote(example)}",
-                ]
-            )
-        )
 
 
 def _example(name: str, values: list[str]) -> str:

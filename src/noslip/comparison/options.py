@@ -1,6 +1,6 @@
-"""What a comparison gates, and on which scale."""
+"""A comparison's options, and the metrics' ranges and the gates that follow from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -18,7 +18,7 @@ from noslip.gates.base import SMALLEST_GROUP, GateOptions
 from noslip.runner.suites.config import SuiteConfig
 
 Bounds = tuple[float, float]
-_SLICE_MIN_EFFECT, _SLICE_DETECT = 0.05, 0.20  # a slice has fewer cases to go on
+_SLICE_MIN_EFFECT, _SLICE_DETECT = 0.05, 0.20  # looser, since a slice has fewer cases
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class CompareOptions:
     rebaseline: bool = False  # set aside what was edited or removed since the baseline
 
     def with_config(self, project: Project) -> "CompareOptions":
-        """A config gives its alpha and, unless these options ask for others, its nightly gates."""
+        """With the config's alpha, and its nightly gates unless these options define gates."""
         if self.metrics or (self.min_effect, self.detect, self.floor) != (None, None, None):
             return replace(self, alpha=project.options.alpha)
         gates = {
@@ -48,51 +48,43 @@ class CompareOptions:
         return replace(self, alpha=project.options.alpha, gates=gates)
 
 
-def settle_scales(sides: Sequence[FinishedSuite], options: CompareOptions) -> list[Notice]:
+def assign_ranges(sides: Sequence[FinishedSuite], options: CompareOptions) -> list[Notice]:
     """Give each metric its range, and drop from the sides those that were not asked for."""
     known = {name for side in sides for name in side.metrics}
     for name in [*options.metrics, *filter(None, options.ranges)]:
         if name not in known and name not in USAGE_METRICS:
             hint = suggest(name, {*known, *USAGE_METRICS})
             raise NoslipError(f'{sides[-1].origin} has no metric "{name}". {hint}')
-    notices = []
-    for name in sorted(known):
-        if options.metrics and name not in options.metrics:
-            _drop(sides, name)
-            continue
-        holders = [side for side in sides if name in side.metrics and side.tool != NOSLIP]
+    notices, dropped = [], known - set(options.metrics or known)
+    for name in sorted(known - dropped):
+        foreign = [side for side in sides if name in side.metrics and side.tool != NOSLIP]
         bounds = (
             options.ranges.get(name) or (name != "pass" and options.ranges.get("")) or (0.0, 1.0)
         )
-        problem = next(filter(None, (_outside(side, name, bounds) for side in holders)), None)
-        if problem and not options.metrics and all(name in side.extras for side in holders):
-            _drop(sides, name)
-            notices.append(Notice("not_gated", f"{name} is not gated. {problem}"))
-        elif problem:
-            raise NoslipError(problem)
-        else:
-            for side in holders:
+        if (problem := next(_out_of_range(foreign, name, bounds), None)) is None:
+            for side in foreign:
                 side.metrics[name] = Metric(name, bounds)
+        elif not options.metrics and all(name in side.optional_metrics for side in foreign):
+            dropped.add(name)
+            notices.append(Notice("not_gated", f"{name} is not gated. {problem}"))
+        else:
+            raise NoslipError(problem)
+    for side in sides:
+        side.metrics = {name: m for name, m in side.metrics.items() if name not in dropped}
     return notices
 
 
-def _drop(sides: Iterable[FinishedSuite], name: str) -> None:
-    for side in sides:
-        side.metrics.pop(name, None)
-
-
-def _outside(side: FinishedSuite, name: str, bounds: Bounds) -> str | None:
+def _out_of_range(sides: Sequence[FinishedSuite], name: str, bounds: Bounds) -> Iterator[str]:
     low, high = bounds
-    for samples in side.samples.values():
-        for sample in samples:
+    for side in sides:
+        for sample in side.all_samples():
             score = sample.scores.get(name)
             if score and score.value is not None and not low - 1e-9 <= score.value <= high + 1e-9:
-                return (
+                yield (
                     f'{side.origin}: the case "{clip(sample.case)}" has {score.value:g} for '
                     f"{name}, outside {low:g} to {high:g}. Give the scale, as in --range 1:5 or "
                     f'--range "{name}=0:100".'
                 )
-    return None
 
 
 def gates_for(

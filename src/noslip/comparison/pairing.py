@@ -1,7 +1,7 @@
-"""A candidate held against a baseline: which cases pair, which are missing, which were edited."""
+"""Matching a candidate's cases to a baseline's, and finding those that are missing or edited."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
 
@@ -16,62 +16,48 @@ from noslip.baseline.state import (
     compare_with_baseline,
     read_baseline_state,
 )
-from noslip.comparison.finished_suite import (
-    NO_CONTENT,
-    NOSLIP,
-    OTHER_TOOLS,
-    FinishedSuite,
-    unmeasured_score,
-)
+from noslip.comparison.finished_suite import NO_CONTENT, NOSLIP, OTHER_TOOLS, TABLE, FinishedSuite
 from noslip.comparison.options import CompareOptions
 from noslip.core.errors import NoslipError
 from noslip.core.files import read_stored, shown
-from noslip.core.records import USAGE_METRICS, Case, Sample
+from noslip.core.records import USAGE_METRICS, Case, Metric, Sample, Score
 from noslip.core.results import Notice
 from noslip.core.text import plural, some
 
 MISSING_CASES = "missing_cases"
-MAX_GRID = 20_000_000  # cases times the most repeats of any one
+_MAX_MATRIX_CELLS = 20_000_000  # cases times the most repeats of any one
 
 
-@dataclass(frozen=True)
-class Committed:
-    """A `baselines/<suite>.json`, with the amendments and the quarantine beside it."""
+class CommittedBaseline:
+    """A `baselines/<suite>.json` as the earlier side of a comparison."""
 
-    path: Path
-    baseline: Baseline
+    def __init__(self, path: Path) -> None:
+        self.path, self.origin = path, shown(path)
+        self.baseline = read_stored(path, Baseline, FORMAT)
+        self.name, self.graders = self.baseline.suite, self.baseline.graders
 
-    @classmethod
-    def read(cls, path: Path) -> "Committed":
-        return cls(path, read_stored(path, Baseline, FORMAT))
 
-    @property
-    def name(self) -> str:
-        return self.baseline.suite
-
-    @property
-    def origin(self) -> str:
-        return shown(self.path)
+Side = FinishedSuite | CommittedBaseline
 
 
 def tool_of(baseline: Baseline) -> str:
     return next((tool for tool in baseline.graders.values() if tool in OTHER_TOOLS), NOSLIP)
 
 
-def check_grid(side: FinishedSuite) -> int:
-    """The most repeats of any case."""
+def check_matrix_size(side: FinishedSuite) -> int:
+    """Refuse a score matrix that is too large. Returns its width: the most repeats of any case."""
     width = max(map(len, side.samples.values()), default=1)
-    if width * len(side.cases) > MAX_GRID:
+    if width * len(side.cases) > _MAX_MATRIX_CELLS:
         raise NoslipError(
             f"{side.origin}: {len(side.cases):,} cases with up to {width:,} repeats "
-            f"are over the limit of {MAX_GRID:,} for the two multiplied."
+            f"are over the limit of {_MAX_MATRIX_CELLS:,} for the two multiplied."
         )
     return width
 
 
-def baseline_of(side: FinishedSuite) -> Baseline:
-    """The baseline that promoting this alone would give."""
-    ids, width = list(side.samples), check_grid(side)
+def _baseline_of(side: FinishedSuite) -> Baseline:
+    """The baseline that promoting only this side would give."""
+    ids, width = list(side.samples), check_matrix_size(side)
     records = {case_id: CaseRecord(side.hash_of(case_id)) for case_id in ids}
     for name in [*side.metrics, *usage_in(side)]:
         values = np.full((len(ids), width), np.nan)
@@ -90,7 +76,7 @@ def baseline_of(side: FinishedSuite) -> Baseline:
 
 
 def usage_in(side: FinishedSuite) -> list[str]:
-    seen = {name for samples in side.samples.values() for s in samples for name in s.usage}
+    seen = {name for sample in side.all_samples() for name in sample.usage}
     return [name for name in USAGE_METRICS if name in seen]
 
 
@@ -99,26 +85,27 @@ def _value(sample: Sample, name: str) -> float:
     return np.nan if value is None else value
 
 
-def pair(
-    baseline: Baseline, path: Path | None, after: FinishedSuite, options: CompareOptions
+def pair_cases(
+    before: Side, after: FinishedSuite, options: CompareOptions
 ) -> tuple[BaselineState, list[Notice]]:
-    """Adds to `after`, as unmeasured, what the baseline has and it lacks."""
+    """Cases and scores that only the baseline has are added to `after` as unmeasured."""
+    baseline = before.baseline if isinstance(before, CommittedBaseline) else _baseline_of(before)
     notices = []
-    alike = tool_of(baseline) == after.tool
-    if not alike:
+    if (tool := tool_of(baseline)) != after.tool:
+        earlier, later = ("a table" if name == TABLE else name for name in (tool, after.tool))
         message = (
-            f"The baseline is from {_named(tool_of(baseline))} and the candidate from "
-            f"{_named(after.tool)}, so nothing shows that they were graded the same way."
+            f"The baseline is from {earlier} and the candidate from {later}, "
+            "so nothing shows that they were graded the same way."
         )
         notices.append(Notice("different_tools", message))
     elif after.numbered and (moved := _follow_renumbering(baseline, after)):
         message = f"{plural(moved, 'case')} changed number, and kept the baseline's by content."
         notices.append(Notice("renumbered", message, warning=False))
-    baseline_state = _baseline_state(baseline, path, after, options, alike)
-    assert baseline_state.baseline is not None
-    baseline, change = baseline_state.baseline, baseline_state.unacknowledged
+    state = _baseline_state(before, baseline, after, options)
+    assert state.baseline is not None
+    baseline, change = state.baseline, state.unacknowledged
     if options.rebaseline and change:
-        baseline_state = baseline_state.without_changed()
+        state = state.without_changed()
         notices.append(Notice("rebaselined", f"Left out of the comparison: {change}."))
         change = RulerChange()
     edited: dict[str, str | None] = {case_id: now for case_id, now in change.cases.items() if now}
@@ -129,33 +116,27 @@ def pair(
         )
         notices.append(Notice("unpaired", message))
     else:
-        notices += _fill_gaps(baseline, after)
-    return replace(baseline_state, unacknowledged=RulerChange(edited, change.graders)), notices
-
-
-def _named(tool: str) -> str:
-    return "a table" if tool == "table" else tool
+        notices += _add_missing(baseline, after)
+    return replace(state, unacknowledged=RulerChange(edited, change.graders)), notices
 
 
 def _baseline_state(
-    baseline: Baseline,
-    path: Path | None,
-    after: FinishedSuite,
-    options: CompareOptions,
-    alike: bool,
+    before: Side, baseline: Baseline, after: FinishedSuite, options: CompareOptions
 ) -> BaselineState:
-    """Where a side does not say what a case or grader was, it counts as unchanged."""
+    """A case or grader whose hashes cannot be compared, as across tools, counts as unchanged."""
+    same_tool = tool_of(baseline) == after.tool
     hashes = {case_id: after.hash_of(case_id) for case_id in after.samples}
     for case_id in hashes.keys() & baseline.cases.keys():
-        before = baseline.cases[case_id].hash
-        if not alike or NO_CONTENT in (before, hashes[case_id]):
-            hashes[case_id] = before
-    graders = {name: (after if alike else baseline).graders.get(name, "") for name in after.metrics}
-    unchecked = set(after.graders.keys() - after.metrics.keys())  # there, but not gated
+        earlier = baseline.cases[case_id].hash
+        if not same_tool or NO_CONTENT in (earlier, hashes[case_id]):
+            hashes[case_id] = earlier
+    known = after.graders if same_tool else baseline.graders
+    graders = {name: known.get(name, "") for name in after.metrics}
+    unchecked = after.graders.keys() - after.metrics.keys()  # present, but not gated
     if options.metrics:
         unchecked |= baseline.graders.keys() - set(options.metrics)
-    if path:
-        return read_baseline_state(path.parent, path.stem, hashes, graders, unchecked)
+    if isinstance(before, CommittedBaseline):  # its amendments and quarantine apply
+        return read_baseline_state(before.path.parent, before.path.stem, hashes, graders, unchecked)
     return compare_with_baseline(baseline, hashes, graders, unchecked)
 
 
@@ -163,12 +144,12 @@ def _follow_renumbering(baseline: Baseline, after: FinishedSuite) -> int:
     """Give each case the id that its content has in the baseline. Returns how many changed."""
     now = {case_id: after.hash_of(case_id) for case_id in after.samples}
     before = {case_id: record.hash for case_id, record in baseline.cases.items()}
-    names = {i: i for i, content in now.items() if before.get(i) == content}
+    unmoved = {i for i, content in now.items() if before.get(i) == content}
     free: dict[str, list[str]] = {}
     for case_id, content in before.items():
-        if case_id not in names and content != NO_CONTENT:
+        if case_id not in unmoved and content != NO_CONTENT:
             free.setdefault(content, []).append(case_id)
-    moves = {i: free[c].pop(0) for i, c in now.items() if i not in names and free.get(c)}
+    moves = {i: free[c].pop(0) for i, c in now.items() if i not in unmoved and free.get(c)}
     taken = set(moves.values())
     names = {i: moves.get(i) or (f"{i}-{c[:6]}" if i in taken else i) for i, c in now.items()}
     if moves:
@@ -181,7 +162,7 @@ def _follow_renumbering(baseline: Baseline, after: FinishedSuite) -> int:
     return len(moves)
 
 
-def _fill_gaps(baseline: Baseline, after: FinishedSuite) -> Iterator[Notice]:
+def _add_missing(baseline: Baseline, after: FinishedSuite) -> Iterator[Notice]:
     missing = [case_id for case_id in baseline.cases if case_id not in after.samples]
     repeats = median_low(map(len, after.samples.values()))
     for case_id in missing:
@@ -193,7 +174,7 @@ def _fill_gaps(baseline: Baseline, after: FinishedSuite) -> Iterator[Notice]:
             f"The candidate lacks {plural(len(missing), 'case')} of the baseline "
             f"({some(missing, 3)}). If that is on purpose, --rebaseline compares the rest.",
         )
-    gone = unmeasured_score("the candidate lacks a score that the baseline has")
+    gone = Score(reason="the candidate lacks a score that the baseline has", status="unmeasured")
     for case_id, record in baseline.cases.items():
         samples = after.samples[case_id]
         for name in record.scores.keys() & after.metrics.keys():
@@ -201,23 +182,43 @@ def _fill_gaps(baseline: Baseline, after: FinishedSuite) -> Iterator[Notice]:
                 samples[:] = [structs.replace(s, scores=s.scores | {name: gone}) for s in samples]
 
 
-def distinct(names: list[str], baseline: Baseline | None, after: FinishedSuite) -> list[str]:
-    """Without the metrics that only repeat an earlier one, whose gates would cost it power."""
+def distinct_metrics(baseline: Baseline | None, after: FinishedSuite) -> list[str]:
+    """Leaves out a metric whose scores equal an earlier one's: its gates would waste alpha."""
     records = list(baseline.cases.values()) if baseline else []
-    samples = [sample for samples in after.samples.values() for sample in samples]
     seen: dict[tuple[object, ...], str] = {}
-    for name in names:
-        now = np.array([_value(sample, name) for sample in samples]).tobytes()
+    for name in after.metrics:
+        now = np.array([_value(sample, name) for sample in after.all_samples()]).tobytes()
         seen.setdefault((now, *(record.scores.get(name) for record in records)), name)
     return list(seen.values())
 
 
-def rename_metric(side: FinishedSuite, name: str) -> None:
-    """For a side with a single metric."""
+def align(before: Side, after: FinishedSuite) -> None:
+    """Give both sides the same suite name, metric name, slices and held-out cases."""
+    graders = before.graders
+    if not after.metrics:  # after a complete outage, the results name no metric
+        after.metrics, after.graders = {name: Metric(name) for name in graders}, dict(graders)
+    if len(graders) == len(after.metrics) == 1 and graders.keys() != after.metrics.keys():
+        if after.tool == TABLE:  # a table's score has no name of its own
+            _rename_only_metric(after, *graders)
+        elif isinstance(before, FinishedSuite) and before.tool == TABLE:
+            _rename_only_metric(before, *after.metrics)
+    if isinstance(before, CommittedBaseline):
+        after.name = before.name
+        return
+    before.name = after.name
+    for case_id, earlier in before.cases.items():
+        case = after.cases.setdefault(case_id, Case(case_id, None))  # missing ones need a slice
+        if case.held_out != earlier.held_out:
+            before.cases[case_id] = structs.replace(earlier, split="holdout")
+            after.cases[case_id] = case = structs.replace(case, split="holdout")
+        if case.slice is None and earlier.slice:
+            after.cases[case_id] = structs.replace(case, slice=earlier.slice)
+
+
+def _rename_only_metric(side: FinishedSuite, name: str) -> None:
     ((old, metric),) = side.metrics.items()
     side.metrics = {name: structs.replace(metric, name=name)}
     side.graders = {name: side.tool}
-    for samples in side.samples.values():
-        for sample in samples:
-            if old in sample.scores:
-                sample.scores[name] = sample.scores.pop(old)
+    for sample in side.all_samples():
+        if old in sample.scores:
+            sample.scores[name] = sample.scores.pop(old)

@@ -42,16 +42,13 @@ async def check_project(project: Project) -> Checkup:
 
 async def _check_suite(spec: SuiteSpec, checkup: Checkup) -> None:
     project, dataset, grading = spec.project, spec.dataset, spec.grading
-    sizes = (
-        (len(dataset), "case"),
-        (len(grading.metrics), "grader"),
-        (len(spec.gates), "gate"),
-    )
+    sizes = {"case": len(dataset), "grader": len(grading.metrics), "gate": len(spec.gates)}
+    counts = ", ".join(plural(size, noun) for noun, size in sizes.items())
     grading.leave_out_models()  # a judge's version is known only from a paid call
     baseline_state = spec.baseline_state(await grading.fingerprints())
     runs = baseline_state.baseline and plural(len(baseline_state.baseline.runs), "run")
     state = f"a baseline of {runs}" if runs else "no baseline yet"
-    checkup.facts.append(f"{spec.name}: {', '.join(plural(*s) for s in sizes)}, {state}.")
+    checkup.facts.append(f"{spec.name}: {counts}, {state}.")
 
     orphans = [] if baseline_state.baseline else orphan_notices(project, spec.name)
     notices = baseline_notices(baseline_state, len(dataset), project.options.stale_after_days)

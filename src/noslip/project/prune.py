@@ -16,15 +16,15 @@ class Pruned(NamedTuple):
     removed: list[StoredRun]
     kept: int
     freed_bytes: int
-    emptied_cache: bool = False  # for room to work in
+    emptied_cache: bool = False  # to make room on a full disk
 
 
 def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
-    """Other config files in the folder keep their runs, as only they know their baselines.
+    """Runs of the folder's other config files are kept, since their baselines are not known.
 
-    Runs that have no config file go too: comparisons, and those of suites written in Python.
+    Runs without a config file are pruned too: comparisons, and those of suites written in Python.
     """
-    root, name, baselines = _place(config)
+    root, name, baselines = _locate(config)
     if not (root / FOLDER).is_dir():
         return Pruned([], 0, 0)
     with Store(root, to_prune=True) as store:
@@ -32,7 +32,7 @@ def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
     needed = _in_windows(baselines)
     for owner in {run.config for run in runs} - {COMPARISONS}:
         own = [run for run in runs if run.config == owner]
-        # A promotion may still be on its way to this branch's baseline.
+        # A promoted run may be waiting in a pull request, and not yet in this branch's baseline.
         needed.update([own[0].id], [run.id for run in own if run.promoted][:WINDOW])
     old = [run for run in runs if run.id not in needed and _is_old(run, keep_days)]
     cache = store.path.with_name(CACHE_FILE)
@@ -41,7 +41,7 @@ def prune(config: Path, keep_days: int, *, dry_run: bool = False) -> Pruned:
     return Pruned(old, len(runs) - len(old), freed, cached and not cache.exists())
 
 
-def _place(config: Path) -> tuple[Path, str, Path]:
+def _locate(config: Path) -> tuple[Path, str, Path]:
     """The folder, the config's name and its baselines. A folder of stored runs needs no config."""
     file = config / DEFAULT_FILE if config.is_dir() else config
     if file.name == DEFAULT_FILE and not file.exists() and (file.parent / FOLDER).is_dir():

@@ -1,4 +1,4 @@
-"""Reports of a result. outline.py picks the content; here, the writer of each file format."""
+"""Reports of a result. outline.py picks the content, and `FORMATS` lists each file's writer."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ Writer = Callable[[RunResult, Store, Path], None]
 FORMATS = {
     ".json": "noslip.reports:_write_summary",
     ".jsonl": "noslip.reports:_write_portable",
-    ".html": "noslip.reports.html.report:write_html",
+    ".html": "noslip.reports.html.pages:write_html",
     ".xml": "noslip.reports.junit:write_junit",
     ".md": "noslip.reports.markdown:write_markdown",
     ".csv": "noslip.reports.spreadsheet:write_csv",
@@ -23,7 +23,7 @@ FORMATS = {
 
 
 def writer_for(path: Path) -> Writer:
-    """Ask before a run, so that a bad name costs no calls."""
+    """Raises for an unknown extension. Call it before a run too, so that a typo costs no calls."""
     if path.suffix.lower() not in FORMATS:
         raise NoslipError(f"{path}: a report's name must end in one of {', '.join(FORMATS)}.")
     writer: Writer = resolve_name(FORMATS[path.suffix.lower()])

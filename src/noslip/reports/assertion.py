@@ -24,7 +24,7 @@ def explain(result: RunResult, suite: SuiteResult, gates: Iterable[GateResult]) 
     failed = {gate.metric for gate in open_gates if gate.verdict == "fail"}
     moves = {m.name: m for m in (*suite.broken, *suite.moved) if m.metric in failed}
     for move in list(moves.values())[:_MOST_LINES]:
-        score = wording.movement(move, suite.scales[move.metric])
+        score = wording.movement(move, suite)
         lines.append(f"  {clip(move.name, 60)}: {move.metric} {score}, {clip(move.reason)}")
     lines.append(f"({wording.provenance(result)})")
     return printable("\n".join(lines))

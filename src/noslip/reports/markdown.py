@@ -105,8 +105,7 @@ def _body(section: ReportSection, rows: int) -> Iterator[str]:
     if gates:
         yield _table(_GATE_COLUMNS, gates)
     if table := section.table():
-        columns = [column for column, _ in table[0]]
-        yield _table(columns, [[_cell(*cell) for cell in row] for row in table])
+        yield _table(list(table[0]), [[_cell(*cell) for cell in row.items()] for row in table])
     yield section.footnote and f"<sub>{escape(section.footnote)}</sub>"
 
 

@@ -17,7 +17,7 @@ Prominence = Literal["main", "background", "extra"]
 
 
 class OutlineOptions(NamedTuple):
-    """What a renderer has room for."""
+    """How much a renderer can show."""
 
     rows: int  # of any one list
     background_rows: int
@@ -55,18 +55,14 @@ class ReportSection(NamedTuple):
     text: str = ""
     traceback: str = ""
     gates: Sequence[GateLine] = ()
-    columns: Sequence[Column] = ()
-    rows: Sequence[Sequence[str]] = ()
+    rows: Sequence[dict[Column, str]] = ()
     footnote: str = ""
 
-    def table(self, *, narrow: bool = False) -> list[list[tuple[Column, str]]]:
-        """Each cell with its column, without the columns that are empty throughout."""
-        shown = [
-            (at, column)
-            for at, column in enumerate(self.columns)
-            if any(row[at] for row in self.rows) and not (narrow and column.optional)
-        ]
-        return [[(column, row[at]) for at, column in shown] for row in self.rows]
+    def table(self, *, narrow: bool = False) -> list[dict[Column, str]]:
+        """The rows without columns that are all empty, nor the optional ones if `narrow`."""
+        filled = {column for row in self.rows for column, text in row.items() if text}
+        shown = {column for column in filled if not (narrow and column.optional)}
+        return [{column: row[column] for column in row if column in shown} for row in self.rows]
 
 
 class SuiteOutline(NamedTuple):
@@ -130,12 +126,10 @@ def _sections(suite: SuiteResult, options: OutlineOptions) -> Iterator[ReportSec
     yield _worst_cases(suite, options)
     quarantined = ReportSection("Quarantined as flaky, so not gated", "background")
     yield _with_cases(quarantined, suite, suite.quarantined, options)
-    yield ReportSection(
-        "Changed since the baseline",
-        "extra" if suite.verdict == "pass" else "main",
-        columns=[Column("What", "aside"), Column("Change")],
-        rows=list(changes(suite, options.arrow).items()),
-    )
+    changed = changes(suite, options.arrow).items()
+    rows = [{Column("What", "aside"): what, Column("Change"): change} for what, change in changed]
+    prominence: Prominence = "extra" if suite.verdict == "pass" else "main"
+    yield ReportSection("Changed since the baseline", prominence, rows=rows)
 
 
 def _gate_lines(suite: SuiteResult, most: int) -> Iterator[GateLine]:
@@ -179,15 +173,17 @@ def _metrics(suite: SuiteResult) -> ReportSection:
     usual = lines[0].denominator if lines else ""
     # Gates leave the quarantined cases out, so their figures differ from these.
     title = f"Metrics, over {usual}{', the quarantined included' * bool(suite.quarantined)}"
-    columns = [
-        Column("Metric"),
-        Column("Mean", "number"),
-        Column("95% interval", "aside"),
-        Column("Baseline", "aside", prefix="was "),
-        Column("Over", "aside"),
+    rows = [
+        {
+            Column("Metric"): line.title,
+            Column("Mean", "number"): line.mean,
+            Column("95% interval", "aside"): line.interval,
+            Column("Baseline", "aside", prefix="was "): line.baseline,
+            Column("Over", "aside"): "" if line.denominator == usual else line.denominator,
+        }
+        for line in lines
     ]
-    rows = [line._replace(denominator="") if line.denominator == usual else line for line in lines]
-    return ReportSection(title, "background", columns=columns, rows=rows)
+    return ReportSection(title, "background", rows=rows)
 
 
 def metric_lines(suite: SuiteResult) -> Iterator[MetricLine]:
@@ -212,7 +208,7 @@ def metric_lines(suite: SuiteResult) -> Iterator[MetricLine]:
 
 
 def measured(suite: SuiteResult) -> list[str]:
-    """The graders, and those built-in metrics that this agent shows any of."""
+    """The graders, and the built-in metrics that are not zero for this agent."""
     return [
         name
         for name, found in suite.metrics.items()
@@ -230,28 +226,25 @@ def _slices(suite: SuiteResult, options: OutlineOptions) -> ReportSection:
     compared = [move for move in suite.slices if move.before is not None] or suite.slices
     several = len({move.name for move in suite.slices}) > 1
     notable = [move for move in compared if several and size(move) >= wording.LEAST_MOVE]
-    columns = [
-        Column("Slice", "name"),
-        Column("Metric", "label"),
-        Column("Score", "number"),
-        Column("Over", "aside"),
-    ]
     rows = [
-        [move.name, move.metric, _score(suite, move, options), plural(move.cases, "case")]
+        {
+            Column("Slice", "name"): move.name,
+            Column("Metric", "label"): move.metric,
+            Column("Score", "number"): wording.movement(move, suite, options.arrow),
+            Column("Over", "aside"): plural(move.cases, "case"),
+        }
         for move in sorted(notable, key=size, reverse=True)[: options.background_rows]
     ]
     title = "Slices that moved most" if suite.history else "Weakest slices"
-    return ReportSection(title, "background", columns=columns, rows=rows)
+    return ReportSection(title, "background", rows=rows)
 
 
 def _worst_cases(suite: SuiteResult, options: OutlineOptions) -> ReportSection:
-    # Beside a pass, or beside cases that broke outright, the largest falls are mostly noise.
+    # In a run that passed, or that has broken cases, the largest falls are mostly noise.
     noise = suite.broken or (suite.verdict == "pass" and suite.history)
     title = "Cases that fell most" if suite.history else "Weakest cases"
     section = ReportSection(title, "extra" if noise else "background")
-    return _with_cases(
-        section, suite, first_per_case(suite.moved)[: options.background_rows], options
-    )
+    return _with_cases(section, suite, suite.moved, options)._replace(footnote="")
 
 
 def _with_cases(
@@ -259,29 +252,20 @@ def _with_cases(
 ) -> ReportSection:
     most = options.rows if section.prominence == "main" else options.background_rows
     cases = first_per_case(moves)
-    columns = [
-        Column("Case", "name"),
-        Column("Slice", "label", optional=True),
-        Column("Metric", "label"),
-        Column("Score", "number", optional=section.colour == "fail"),  # broken: from all to none
-        Column("Why"),
-    ]
+    # A broken case always went from the best score to the worst.
+    score = Column("Score", "number", optional=section.colour == "fail")
     rows = [
-        [
-            move.name,
-            move.slice or "",
-            move.metric,
-            _score(suite, move, options),
-            clip(move.reason, 200),
-        ]
+        {
+            Column("Case", "name"): move.name,
+            Column("Slice", "label", optional=True): move.slice or "",
+            Column("Metric", "label"): move.metric,
+            score: wording.movement(move, suite, options.arrow),
+            Column("Why"): clip(move.reason, 200),
+        }
         for move in cases[:most]
     ]
     more = f"and {len(cases) - most:,} more" if len(cases) > most else ""
-    return section._replace(columns=columns, rows=rows, footnote=more)
-
-
-def _score(suite: SuiteResult, move: Move, options: OutlineOptions) -> str:
-    return wording.movement(move, suite.scales[move.metric], options.arrow)
+    return section._replace(rows=rows, footnote=more)
 
 
 def first_per_case(moves: Sequence[Move]) -> list[Move]:

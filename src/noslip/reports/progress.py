@@ -3,7 +3,8 @@
 import os
 import sys
 import time
-from typing import TYPE_CHECKING, Self
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from noslip.reports.wording import duration
 
@@ -14,20 +15,16 @@ _BAR_SECONDS = 0.1
 _LOG_SECONDS = 10
 
 
-class ProgressDisplay:
+class ProgressDisplay(ExitStack):
+    """A progress callback. Leaving its `with` block removes the bar."""
+
     def __init__(self) -> None:
+        super().__init__()
         self._animated = sys.stderr.isatty() and not os.environ.get("CI")
         self._pause = _BAR_SECONDS if self._animated else _LOG_SECONDS
         self._shown = time.monotonic()
         self._began: dict[str, float] = {}
         self._bar: Progress | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
 
     def __call__(self, suite: str, done: int, planned: int) -> None:
         now = time.monotonic()
@@ -51,6 +48,6 @@ class ProgressDisplay:
             columns = SpinnerColumn(), "{task.description}", BarColumn(), "{task.fields[status]}"
             self._bar = Progress(*columns, console=Console(stderr=True), transient=True)
             self._bar.add_task(suite, status=status)
-            self._bar.start()
+            self.enter_context(self._bar)
         (task,) = self._bar.task_ids
         self._bar.update(task, description=suite, completed=done, total=planned, status=status)

@@ -69,7 +69,7 @@ def _suite(page: Page, suite: SuiteOutline) -> None:
 
 def _section(page: Page, section: ReportSection) -> None:
     _heading(page, section.title, _COLOURS[section.colour])
-    if not section.traceback.rstrip().endswith(section.text):  # as Python's repeat the message
+    if not section.traceback.rstrip().endswith(section.text):  # a traceback ends with it
         page.row(4, Cell(section.text))
     page.block(4, section.traceback)
     gates: list[list[Cell]] = []
@@ -77,7 +77,7 @@ def _section(page: Page, section: ReportSection) -> None:
         verdict = Cell(gate.verdict, f"{_COLOURS[gate.verdict]} {'bold' * gate.blocking}")
         gates += [verdict, Cell(f"{clip(title, 100)}  {figures}")], [Cell(""), Cell(reason, "dim")]
     page.table(4, gates)
-    page.table(4, [[_cell(*cell) for cell in row] for row in section.table(narrow=True)])
+    page.table(4, [[_cell(*cell) for cell in row.items()] for row in section.table(narrow=True)])
     if section.footnote:
         page.row(4, Cell(section.footnote, "dim"))
 

@@ -18,7 +18,7 @@ from noslip.core.results import (
 from noslip.core.text import clip, dollars, plural, some
 
 LEAST_MOVE = 0.005  # of a score's range; less counts as no change
-# Backticks mean code only around what noslip's own sentences put in them.
+# Only the backticks in noslip's own messages are shown as code, not those in users' text.
 COMMAND = re.compile(r"(`(?:noslip [\w -]+|never)`)")
 _SUMMARIES = {
     "pass": "the agent passed its gates",
@@ -107,7 +107,7 @@ def level(value: float, metric: Metric) -> str:
 
 
 def signed(share: float) -> str:
-    """Hundredths with their sign; what rounds to nothing has none."""
+    """In percent, with a sign unless it rounds to zero."""
     hundredths = round(share * 100, 1)
     return f"{hundredths:+.1f}" if hundredths else "0.0"
 
@@ -156,7 +156,8 @@ def denominator(estimate: Estimate) -> str:
     return ", ".join(parts + [f"{count:,} {why}" for why, count in left_out.items() if count])
 
 
-def movement(move: Move, metric: Metric, arrow: str = "->") -> str:
+def movement(move: Move, suite: SuiteResult, arrow: str = "->") -> str:
+    metric = suite.scales[move.metric]
     now = level(move.now, metric)
     return now if move.before is None else f"{level(move.before, metric)} {arrow} {now}"
 

@@ -1,15 +1,14 @@
 """The viewer's first page: a list of runs, and one suite's figures over time."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from noslip.config.tiers import DEFAULT_TIER
 from noslip.core.records import Metric
-from noslip.core.results import Estimate, SampleCounts, Verdict
-from noslip.reports.html.plots import Axis, Point, Trend, slice_axis, trend
+from noslip.core.results import Estimate, SampleCounts, Verdict, worst
+from noslip.reports.html.plots import Point, Trend, slice_axis, trend
 from noslip.store.runs import COMPARISONS, Store, StoredRun
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ class _SliceSummary(Struct, gc=False):
 
 
 class _SuiteSummary(Struct):
-    """As much of a `SuiteResult` as this page needs."""
+    """The fields of a `SuiteResult` that this page needs, which are quicker to decode."""
 
     name: str
     cases: int
@@ -61,8 +60,7 @@ class Card(NamedTuple):
     plot: Trend | None
 
 
-@dataclass(frozen=True)
-class Paged(Generic[T]):
+class Paged(NamedTuple, Generic[T]):
     items: Sequence[T]
     number: int  # from 1
     pages: int
@@ -111,63 +109,36 @@ class History:
     def result(self, run: StoredRun) -> _ResultSummary:
         return self._store.result_as(run.id, _ResultSummary)
 
-    def metric_cards(self) -> list[Card]:
-        cards = []
+    def metric_cards(self) -> Iterator[Card]:
         for name, metric in self._scales.items():
             whole = [suite.metrics.get(name) for _, suite in self.series]
             held_out = [suite.holdout.get(name) for _, suite in self.series]
-            marks = [next(iter(red.values()), None) for red in self._red_gates(name)]
             for title, estimates in ((name, whole), (f"{name}, held out", held_out)):
-                values = [found.mean if found else None for found in estimates]
-                if metric.bounds or any(values):
-                    cards.append(self._card(title, metric, values, marks, last=estimates[-1]))
-        return list(filter(None, cards))
+                points = [
+                    Point(found.mean, run.id, run.started, _red_verdict(suite.gates, name))
+                    for (run, suite), found in zip(self.series, estimates, strict=True)
+                    if found and found.mean is not None
+                ]
+                if points and (metric.bounds or any(point.value for point in points)):
+                    plot = trend(points, metric, estimates[-1])
+                    yield Card(title, metric, points[-1].value, plot)
 
-    def slice_cards(self) -> list[Card]:
-        """On one scale, so that a slice's noise does not look like another's fall."""
-        name, groups = self.chosen["metric"], self.slices.items
-        metric, red_by_run = self._scales[name], self._red_gates(name)
-        levels = [
-            {s.name: s.now for s in suite.slices if s.metric == name} for _, suite in self.series
-        ]
-        scale = slice_axis([run[g] for run in levels for g in groups if g in run], metric, 4)
-        cards = (
-            self._card(
-                group,
-                metric,
-                [run.get(group) for run in levels],
-                [red.get(("slice", group)) for red in red_by_run],
-                scale=scale,
-            )
-            for group in groups
-        )
-        return list(filter(None, cards))
+    def slice_cards(self) -> Iterator[Card]:
+        """All on one scale, so that one slice's noise does not look like another's drop."""
+        metric = self._scales[self.chosen["metric"]]
+        by_slice: dict[str, list[Point]] = {name: [] for name in self.slices.items}
+        for run, suite in self.series:
+            red = [g for g in suite.gates if g.by == "slice" and g.verdict in ("fail", "error")]
+            for move in suite.slices:
+                if move.metric == metric.name and move.name in by_slice:
+                    verdict = _red_verdict((g for g in red if g.slice == move.name), metric.name)
+                    by_slice[move.name].append(Point(move.now, run.id, run.started, verdict))
+        scale = slice_axis([p.value for points in by_slice.values() for p in points], metric, 4)
+        for name, points in by_slice.items():
+            yield Card(name, metric, points[-1].value, trend(points, metric, None, scale))
 
-    def _red_gates(self, metric: str) -> list[dict[tuple[str | None, str | None], Verdict]]:
-        """For each run, the groups on which a gate of this metric failed, then those in error."""
-        return [
-            {
-                (gate.by, gate.slice): gate.verdict
-                for verdict in ("fail", "error")
-                for gate in suite.gates
-                if gate.verdict == verdict and gate.metric == metric and gate.blocking
-            }
-            for _, suite in self.series
-        ]
 
-    def _card(
-        self,
-        title: str,
-        metric: Metric,
-        values: Sequence[float | None],
-        marks: Sequence[Verdict | None],
-        last: Estimate | None = None,
-        scale: Axis | None = None,
-    ) -> Card | None:
-        points = [
-            Point(value, run.id, run.started, mark)
-            for value, mark, (run, _) in zip(values, marks, self.series, strict=True)
-        ]
-        if not (known := [value for value in values if value is not None]):
-            return None
-        return Card(title, metric, known[-1], trend(points, metric, last, scale))
+def _red_verdict(gates: Iterable[_GateSummary], metric: str) -> Verdict | None:
+    """Whether a blocking gate on the metric failed, or else ended in an error."""
+    verdict = worst(gate.verdict for gate in gates if gate.metric == metric and gate.blocking)
+    return verdict if verdict in ("fail", "error") else None

@@ -1,14 +1,16 @@
-"""HTTP on loopback: who may ask, and how a page or a refusal is sent."""
+"""The viewer's HTTP server, which listens on loopback and answers only its own user."""
 
 import os
 import re
 import secrets
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from socketserver import ThreadingTCPServer
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from noslip.core.errors import NoslipError
@@ -18,7 +20,7 @@ from noslip.viewer import routes
 
 _LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 7575
-# Another site can point its own name at loopback, but its requests then still carry that name.
+# Against DNS rebinding: another site's requests still carry its name in the Host header.
 _OWN_NAMES = {_LOOPBACK, "localhost"}
 _SOCKET_TABLES = Path("/proc/net")
 _HEADERS = {
@@ -43,12 +45,16 @@ class Viewer(ThreadingTCPServer):
                 f"Cannot listen on port {port}: {error.strerror}. Choose another with --port."
             ) from None
         port = self.server_address[1]
-        # Every account can reach loopback. A system that does not say whose this socket is will
-        # not say whose a connection is either.
+        # Every account can reach loopback. Where the system does not tell who owns a socket, a
+        # token identifies the user instead.
         self.token = None if _accounts(port, 0) else secrets.token_urlsafe()
         self.home = f"http://{_LOOPBACK}:{port}/"
         self.url = f"{self.home}?token={self.token}" if self.token else self.home
         self.cookie = f"noslip-{port}"  # browsers share a host's cookies among its ports
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # the browser has left the page
+            super().handle_error(request, client_address)
 
 
 def open_viewer(config: Path, port: int | None) -> Viewer:
@@ -65,28 +71,20 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 60
     wbufsize = 2**16
 
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # the browser has gone on to another page
-            super().handle()
-
-    def finish(self) -> None:
-        with suppress(ConnectionError):
-            super().finish()
-
     def do_GET(self) -> None:
-        if self.headers.get("Host", "").lower().partition(":")[0] not in _OWN_NAMES:
-            refusal = f"This viewer answers only at {self.server.home}\n"
-            self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
-            return
         address = urlsplit(self.path)
-        path, query = unquote(address.path), dict(parse_qsl(address.query))
-        if not self._is_owner(query.pop("token", "")):
+        query = dict(parse_qsl(address.query))
+        if self.headers.get("Host", "").lower().partition(":")[0] not in _OWN_NAMES:
+            self._refuse(f"This viewer answers only at {self.server.home}")
+        elif not self._is_owner(query.pop("token", "")):
             advice = " Open the address that it printed." * bool(self.server.token)
-            refusal = f"This viewer answers only the account that started it.{advice}\n"
-            self._send(HTTPStatus.FORBIDDEN, "text/plain", [refusal])
-            return
-        with Store(self.server.root) as store:
-            self._send(*routes.answer(store, path, query))
+            self._refuse(f"This viewer answers only the account that started it.{advice}")
+        else:
+            with Store(self.server.root) as store:
+                self._send(*routes.answer(store, unquote(address.path), query))
+
+    def _refuse(self, message: str) -> None:
+        self._send([message, "\n"], "text/plain", HTTPStatus.FORBIDDEN)
 
     def _is_owner(self, given: str) -> bool:
         if (token := self.server.token) is None:  # root can read the files anyway
@@ -95,21 +93,21 @@ class _Handler(BaseHTTPRequestHandler):
         cookies = re.findall(rf"{self.server.cookie}=([^;]*)", self.headers.get("Cookie", ""))
         return any(secrets.compare_digest(c.encode(), token.encode()) for c in (given, *cookies))
 
-    def _send(self, status: HTTPStatus, kind: str, body: Iterable[str]) -> None:
+    def _send(self, body: Iterable[str], content_type: str, status: HTTPStatus) -> None:
         self.send_response(status)
         if self.server.token and status != HTTPStatus.FORBIDDEN:
             cookie = f"{self.server.cookie}={self.server.token}"
             self.send_header("Set-Cookie", f"{cookie}; Path=/; HttpOnly; SameSite=Strict")
-        for header in {"Content-Type": f"{kind}; charset=utf-8", **_HEADERS}.items():
+        for header in {"Content-Type": f"{content_type}; charset=utf-8", **_HEADERS}.items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.writelines(map(str.encode, body))
 
     def log_message(self, format: str, *args: object) -> None:
-        """A line for each request would only bury the address."""
+        """Log nothing, so that the printed address stays in view."""
 
 
 def _accounts(local_port: int, remote_port: int) -> set[int]:
-    """Who owns the sockets with these ends, as far as the system says. Linux does."""
+    """The user ids that own the sockets between these ports. Empty except on Linux."""
     ends = local_port, remote_port
     return {s.user_id for s in tcp_sockets(_SOCKET_TABLES) if (s.local_port, s.remote_port) == ends}

@@ -1,4 +1,4 @@
-"""A file of results, or a stored run, as finished suites. The content tells which tool wrote it."""
+"""Reads a file of results with the reader for its tool, which is detected from the content."""
 
 from typing import Any
 
@@ -41,13 +41,13 @@ def _read(locator: Locator) -> list[FinishedSuite]:
     if suffix != ".json" and has_case_per_line(path):
         first = next(read_rows(path), None)
         if first and {"success", "provider", "vars"} <= first.values.keys():
-            return [promptfoo.read([row.values for row in read_rows(path)], locator)]
+            return [promptfoo.read({"results": [row.values for row in read_rows(path)]}, locator)]
         return [table.read(locator)]
     return [_read_document(locator) or table.read(locator)]
 
 
 def _read_document(locator: Locator) -> FinishedSuite | None:
-    """None for a table, which is told without building it: it has a lower limit of its own."""
+    """None for a table. That is detected before parsing, since tables have a lower size limit."""
     with reading(locator.path) as file:
         if file.read(_OPENING_CHARACTERS).lstrip().startswith("["):
             return None
@@ -83,7 +83,7 @@ def _wraps_table(content: bytes) -> bool:
     """Whether it has none of a tool's keys, and its results or cases are a plain list."""
     try:
         members = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
-    except ValueError:  # NaN perhaps, or damage that the full reading will name
+    except ValueError:  # a NaN, or an error that the full parse will report
         return False
     openings = (bytes(memoryview(members.get(key, b""))[:1]) for key in ("results", "cases"))
     return b"{" not in openings and _TOOLS_KEYS.isdisjoint(members)

@@ -6,14 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from noslip.comparison.finished_suite import (
-    FinishedSuite,
-    content_ids,
-    score_of,
-    slice_of,
-    unmeasured_score,
-)
+from noslip.comparison.finished_suite import FinishedSuite
 from noslip.comparison.locator import Locator
+from noslip.comparison.readers.fields import content_ids, score_of, slice_of, unmeasured_score
 from noslip.core.records import Case, Score
 
 
@@ -39,7 +34,7 @@ class _TestCase(Struct, rename="camel"):
 
     @property
     def content(self) -> Any:
-        """A conversation is known by its scenario, or else by how the user opens it."""
+        """A conversation is identified by its scenario, or else by the user's first message."""
         opening = (turn.get("content") for turn in self.turns or () if turn.get("role") == "user")
         return self.input or self.scenario or next(opening, self.name)
 
@@ -55,10 +50,8 @@ class _Run(Struct, rename="camel"):
 
 def read(document: Any, locator: Locator) -> FinishedSuite:
     run = msgspec.convert(document, _Run)
-    tests = locator.choose(
-        [*run.test_cases, *(run.conversational_test_cases or ())], lambda _: {}, ()
-    )
-    # Most names are row numbers, or those of the pytest function.
+    tests = locator.choose([*run.test_cases, *(run.conversational_test_cases or ())])
+    # A test's name is usually a row number or its pytest function's name, so it is a poor id.
     ids = content_ids((test.content, [test.expected, _given_name(test)]) for test in tests)
     finished = FinishedSuite(str(locator), "DeepEval", "deepeval")
     for test, case_id in zip(tests, ids, strict=True):
@@ -73,7 +66,7 @@ def _given_name(test: _TestCase) -> Any:
 
 
 def _scores(test: _TestCase) -> dict[str, Score]:
-    """A metric counts by its `success`: for some, such as toxicity, a lower score is better."""
+    """Uses each metric's `success`, since for some, such as toxicity, a lower score is better."""
     scores: dict[str, Score] = {}
     for metric in test.metrics_data or ():
         name = metric.name if metric.name not in scores else f"{metric.name} ({len(scores) + 1})"

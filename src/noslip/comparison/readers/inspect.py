@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from noslip.comparison.finished_suite import MAX_REPEATS, FinishedSuite, score_of, slice_of
+from noslip.comparison.finished_suite import MAX_REPEATS, FinishedSuite
 from noslip.comparison.locator import Locator
+from noslip.comparison.readers.fields import score_of, slice_of
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Score
 from noslip.datasets.documents import parse_json
@@ -82,7 +83,7 @@ def read_log(document: Any, locator: Locator) -> FinishedSuite:
 
 def read_archive(locator: Locator) -> FinishedSuite:
     with opened_zip(locator.path, "an Inspect log", MAX_UNPACKED_BYTES, ZipFile) as archive:
-        members = {member.filename: member for member in archive.infolist()}  # the last try wins
+        members = {member.filename: member for member in archive.infolist()}  # a retry replaces
         if any(member.file_size > MAX_MEMBER_BYTES for member in members.values()):
             raise NoslipError(
                 f"{locator} holds a sample over the limit of {MAX_MEMBER_BYTES // MIB} MiB."
@@ -110,7 +111,7 @@ def _finished_suite(
         _add(finished, sample)
     if log.status != "success":
         finished.partial = f'Inspect\'s status is "{log.status}"'
-    # A log that was cut short lacks samples which it set out to take.
+    # A log that was cut short lacks samples that it had planned.
     epochs = min(log.eval.config.epochs or 1, MAX_REPEATS)
     for case_id in map(str, log.eval.dataset.sample_ids or ()) if finished.samples else ():
         for _ in range(epochs - len(finished.samples.get(case_id, ()))):

@@ -5,15 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from noslip.comparison.finished_suite import (
-    FinishedSuite,
-    content_ids,
-    metric_name,
-    score_of,
-    slice_of,
-    unmeasured_score,
-)
+from noslip.comparison.finished_suite import FinishedSuite, metric_name
 from noslip.comparison.locator import Locator
+from noslip.comparison.readers.fields import content_ids, score_of, slice_of, unmeasured_score
 from noslip.core.errors import NoslipError
 from noslip.core.records import Case, Score
 from noslip.datasets.cases import derived_id, label
@@ -59,6 +53,12 @@ class _PromptfooResult(Struct, rename="camel"):
     latency_ms: float | None = None
     cost: Any = None
 
+    def names(self) -> tuple[str, str]:
+        """The provider's and the prompt's."""
+        provider = self.provider if isinstance(self.provider, dict) else {"id": self.provider}
+        prompt = self.prompt.get("label") or self.prompt.get("display")
+        return label(provider.get("label") or provider.get("id")) or "", label(prompt) or ""
+
 
 class _TableRow(Struct):
     test: _PromptfooTest = field(default_factory=_PromptfooTest)
@@ -75,60 +75,49 @@ class _Summary(Struct):
 
 
 def read(document: Any, locator: Locator) -> FinishedSuite:
-    if isinstance(document, list):
-        document = {"results": document}
     inner = document["results"]
     summary = msgspec.convert(inner if isinstance(inner, dict) else document, _Summary)
     if summary.version not in (2, 3):
         raise NoslipError(f"{locator} has promptfoo's format {summary.version}, not 2 or 3.")
-    labels = _labels(summary.results)
-    chosen = locator.choose(range(len(labels)), labels.__getitem__, ["provider", "prompt"])
-    results = [summary.results[index] for index in chosen]
     rows = summary.table.body if summary.table else []
     listed = {derived_id(row.test.vars or {}): row.test for row in rows}
+    results = _chosen(summary.results, locator)
     tests = [
         result.test_case or listed.get(derived_id(result.vars or {})) or _PromptfooTest()
         for result in results
     ]
-    inputs = [
-        {
-            k: v
-            for k, v in (test.vars or result.vars or {}).items()
-            if not k.startswith(_RUNTIME_VARS)
-        }
-        for result, test in zip(results, tests, strict=True)
-    ]
+    inputs = list(map(_input, results, tests))
     ids = content_ids(zip(inputs, ([t.description, _checks(t)] for t in tests), strict=True))
     finished = FinishedSuite(str(locator), "promptfoo", "promptfoo")
     for result, test, content, case_id in zip(results, tests, inputs, ids, strict=True):
         fields = {"assertions": checks} if (checks := _checks(test)) else {}
         _add(finished, Case(case_id, content, slice=slice_of(test.metadata), fields=fields), result)
-    finished.extras = finished.metrics.keys() - {"pass"}
+    finished.optional_metrics = finished.metrics.keys() - {"pass"}
     return finished
 
 
-def _labels(results: list[_PromptfooResult]) -> list[dict[str, str]]:
-    """A provider that is listed twice without a label is told apart by its column."""
-    labels, columns = [], dict[tuple[str, str], set[int | None]]()
+def _chosen(results: list[_PromptfooResult], locator: Locator) -> list[_PromptfooResult]:
+    """The results of one provider and one prompt."""
+    columns: dict[tuple[str, str], set[int | None]] = {}
     for result in results:
-        provider = result.provider if isinstance(result.provider, dict) else {"id": result.provider}
-        prompt = result.prompt.get("label") or result.prompt.get("display")
-        names = label(provider.get("label") or provider.get("id")) or "", label(prompt) or ""
-        columns.setdefault(names, set()).add(result.prompt_idx)
-        labels.append(names)
-    return [
-        {
-            "provider": f"{names[0]} ({(result.prompt_idx or 0) + 1})"
-            if len(columns[names]) > 1
-            else names[0],
-            "prompt": " ".join(names[1].split()),
-        }
-        for names, result in zip(labels, results, strict=True)
-    ]
+        columns.setdefault(result.names(), set()).add(result.prompt_idx)
+
+    def labels(result: _PromptfooResult) -> dict[str, str]:
+        provider, prompt = result.names()
+        if len(columns[provider, prompt]) > 1:  # listed twice without a label: add its column
+            provider += f" ({(result.prompt_idx or 0) + 1})"
+        return {"provider": provider, "prompt": " ".join(prompt.split())}
+
+    return locator.choose(results, labels, ["provider", "prompt"])
+
+
+def _input(result: _PromptfooResult, test: _PromptfooTest) -> dict[str, Any]:
+    variables = test.vars or result.vars or {}
+    return {name: value for name, value in variables.items() if not name.startswith(_RUNTIME_VARS)}
 
 
 def _checks(test: _PromptfooTest) -> list[dict[str, Any]] | None:
-    """The assertions are the case's part of the ruler."""
+    """The assertions go into the case's hash, so that editing one changes the ruler."""
     essential = ("type", "value", "threshold", "assert")
     checks = [{k: a[k] for k in essential if a.get(k) is not None} for a in test.assertions or ()]
     return checks or None

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from noslip.comparison.finished_suite import FinishedSuite, score_of, slice_of, unmeasured_score
+from noslip.comparison.finished_suite import FinishedSuite
 from noslip.comparison.locator import Locator
+from noslip.comparison.readers.fields import score_of, slice_of, unmeasured_score
 from noslip.core.records import Case, Score
 
 
@@ -48,7 +49,7 @@ class _Report(Struct):
 def read(document: Any, locator: Locator) -> FinishedSuite:
     report = msgspec.convert(document, _Report)
     finished = FinishedSuite(str(locator), "pydantic-evals", "pydantic-evals")
-    cases = locator.choose(report.cases, lambda _: {}, ())
+    cases = locator.choose(report.cases)
     names = dict.fromkeys(name for case in cases for name in (*case.assertions, *case.scores))
     for case in cases:
         scores: dict[str, Score] = {}

@@ -20,28 +20,26 @@ def finished_suites(lines: Iterable[Line], locator: Locator) -> list[FinishedSui
             case RunLine(result=result):
                 suites = {suite.name: suite for suite in result.suites}
             case SuiteLine():
-                found.append(_begin(line, suites.get(line.name), str(locator)))
+                found.append(_without_samples(line, suites.get(line.name), locator))
             case CaseLine(case=case) if found and case.id in found[-1].cases:
                 found[-1].cases[case.id] = replace(case, split=found[-1].cases[case.id].split)
             case SampleLine(sample=sample):
                 repeat = len(found[-1].samples.get(sample.case, ()))
-                found[-1].keep(found[-1].cases[sample.case], replace(sample, repeat=repeat))
+                found[-1].add_sample(found[-1].cases[sample.case], replace(sample, repeat=repeat))
     measured = {finished.name for finished in found}
     for suite in suites.values():
         if suite.name not in measured and suite.verdict != "skipped":
             raise NoslipError(f"{locator} has no samples of {suite.name}. {suite.reason}")
-    if not locator.selectors:  # every suite is compared
-        for finished in found:
-            finished.whole_run = True
+    if not locator.selectors:
         return found
     return locator.choose(found, lambda finished: {"suite": finished.name}, ["suite"])
 
 
-def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> FinishedSuite:
+def _without_samples(line: SuiteLine, suite: SuiteResult | None, locator: Locator) -> FinishedSuite:
     table, scales = line.table, suite.scales if suite else {}
     gates = suite.gates if suite else ()
     return FinishedSuite(
-        origin,
+        str(locator),
         NOSLIP,
         line.name,
         cases={
@@ -51,5 +49,6 @@ def _begin(line: SuiteLine, suite: SuiteResult | None, origin: str) -> FinishedS
         metrics={name: metric for name, metric in scales.items() if metric.bounds},
         hashes=dict(zip(table.ids, table.hashes, strict=True)),
         graders=table.graders,
-        guards=tuple(dict.fromkeys(g.metric for g in gates if g.type == "never")),
+        whole_run=not locator.selectors,
+        never_metrics=tuple(dict.fromkeys(g.metric for g in gates if g.type == "never")),
     )

@@ -5,14 +5,9 @@ from itertools import islice
 from random import Random
 from typing import Any
 
-from noslip.comparison.finished_suite import (
-    MAX_REPEATS,
-    MAX_SAMPLES,
-    TABLE,
-    FinishedSuite,
-    unmeasured_score,
-)
+from noslip.comparison.finished_suite import MAX_REPEATS, MAX_SAMPLES, TABLE, FinishedSuite
 from noslip.comparison.locator import Locator
+from noslip.comparison.readers.fields import unmeasured_score
 from noslip.core.errors import NoslipError
 from noslip.core.records import USAGE_METRICS, Case, Score, as_text
 from noslip.core.text import clip, some
@@ -24,17 +19,18 @@ from noslip.datasets.score_cells import read_score
 _IDS = ("case", "case_id", "case id", "id", "input")
 _SCORES = ("score", "passed", "pass", "success", "correct", "reward", "passes")
 _SYSTEMS = ("system", "provider", "model", "agent", "variant", "experiment", "suite")
-# These name a system where a case stands under several values, and else describe the case.
+# Such a column names a system if one case has several values in it, and else describes the case.
 _SETTINGS = ("prompt", "version", "temperature", "config", "branch")
 _FOOTERS = {"total", "totals", "grand total", "average", "mean", "overall"}
 _NO_SCORE = (None, "none", "error")
 _PASSED, _FAILED = Score(1.0), Score(0.0)
-_PLAIN = {"1": _PASSED, "0": _FAILED}  # nearly every score, so each is held once
+_PLAIN = {"1": _PASSED, "0": _FAILED}  # nearly every score, so they are shared to save memory
 
 
 def read(locator: Locator) -> FinishedSuite:
     _check_length(locator)
-    rows = list(map(_keyed, read_rows(locator.path, _IDS + _SCORES)))
+    written = read_rows(locator.path, _IDS + _SCORES)
+    rows = [Row(row.file, row.line, mapped(row, {}), row.unit) for row in written]
     finished = FinishedSuite(str(locator), TABLE, "scores")
     if not any(row.values for row in rows):
         return finished
@@ -64,15 +60,11 @@ def read(locator: Locator) -> FinishedSuite:
 
 
 def _check_length(locator: Locator) -> None:
-    """Count the rows of a large file before any is held."""
+    """Count a large file's rows before loading them into memory."""
     if locator.path.is_file() and locator.path.stat().st_size > MAX_SAMPLES * len("1,1\n"):
         rows = read_rows(locator.path, _IDS + _SCORES)
         if next(islice(rows, MAX_SAMPLES, None), None):
             raise NoslipError(f"{locator} is over the limit of {MAX_SAMPLES:,} rows.")
-
-
-def _keyed(row: Row) -> Row:
-    return Row(row.file, row.line, mapped(row, {}), row.unit)
 
 
 def _is_comment(text: Any) -> bool:

@@ -18,7 +18,7 @@ from noslip.store.runs import Store
 _LONGEST_TEXT = 20_000  # characters of an input or an answer
 _LONGEST_STEP = 4000  # of a tool's result, a chunk, a message or a reason
 _MOST_STEPS = 100  # of each kind, in one trace
-_MOST_ANSWERS = 10  # different ones to one case
+_MOST_ANSWERS = 10  # distinct answers to one case
 
 # The order of the table. A case has the first that applies.
 _STATUSES = (
@@ -45,6 +45,8 @@ class CaseRow(NamedTuple):
 
 @dataclass
 class Explorer:
+    """One suite's table of cases. cases.js draws it."""
+
     store: Store
     result: RunResult
     suite: SuiteResult
@@ -67,12 +69,12 @@ class Explorer:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        """Held-out cases have none, so nothing here can name one."""
+        """By case id. Held-out cases are left out, so that nothing here can show one."""
         return {case: at for at, case in enumerate(self.table.ids) if not self.table.held_out[at]}
 
     @cached_property
     def _baseline(self) -> tuple[str, dict[str, str]] | None:
-        """The latest of the baseline's runs that is stored, and the hash of each case it shows."""
+        """The latest of the baseline's runs that is stored, and its visible cases' hashes."""
         for run in reversed(self.suite.history):
             if table := self.store.table(run.id, self.suite.name):
                 cases = zip(table.ids, table.hashes, table.held_out, strict=True)

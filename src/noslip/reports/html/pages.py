@@ -1,23 +1,61 @@
-"""Filling the templates. Every value is escaped, and only our own script may run."""
+"""Renders the HTML templates. Every value is escaped, and only our own script may run."""
 
 import base64
 import hashlib
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from noslip import __version__
+from noslip.core.files import replacing
+from noslip.core.results import RunResult
 from noslip.core.text import clip, dollars, plural, visible
 from noslip.reports import outline, wording
 from noslip.reports.html import plots
+from noslip.reports.html.cases import Explorer
+from noslip.store.runs import Store
 
 _STYLES = ("page.css", "plots.css", "cases.css")
 _SCRIPTS = ("dom.js", "diff.js", "detail.js", "cases.js", "page.js")
+# The most that a page holds of inputs, answers and traces. A browser opens it in about a second.
+_DETAIL_BYTES = 16_000_000
+
+
+def write_html(result: RunResult, store: Store, path: Path) -> None:
+    """The report as one file that fetches nothing."""
+    with replacing(path) as file:
+        file.writelines(map(str.encode, render_report(result, store)))
+
+
+def render_report(
+    result: RunResult, store: Store, *, served: bool = False, against: str | None = None
+) -> Iterator[str]:
+    """A `served` page is the viewer's, and asks it for the cases that do not fit.
+
+    With `against`, that stored run's scores stand in the baseline's place in the table of cases.
+    """
+    suites = wording.deciding_first(result)
+    return render(
+        "report.html",
+        result=result,
+        headline=wording.headline(result, "“”"),
+        suites=suites,
+        explorer=partial(Explorer.of, store, result, against=against),
+        room=_DETAIL_BYTES // max(sum(bool(suite.samples.total) for suite in suites), 1),
+        served=served,
+    )
+
+
+def render_summary(result: RunResult) -> str:
+    """A fragment for a notebook: no script, and only inline styles."""
+    report = outline.outline_of(result, outline.OutlineOptions(rows=8, background_rows=8))
+    return "".join(render("notebook.html", report=report))
 
 
 def render(template: str, package: str = __package__, /, **values: Any) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Where the marks of each plot go, in hundredths of its width or height."""
+"""The axes and points of each plot, in percent of its width or height."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,11 +23,11 @@ class Axis(NamedTuple):
         return round(100 * min(max(share, 0.0), 1.0), 2)
 
 
-def axis(
+def _axis(
     values: Iterable[float | None],
     label: Callable[[float], str],
+    steps: int,
     bounds: tuple[float, float] | None = None,
-    steps: int = 5,
 ) -> Axis:
     """Wide enough for the values, with at most about `steps` round ticks."""
     seen = [value for value in values if value is not None and math.isfinite(value)] or [0.0]
@@ -46,13 +46,13 @@ def axis(
     return Axis(low, high, [(tick, text) for text, tick in labelled.items()])
 
 
-def level_axis(values: Iterable[float | None], metric: Metric, steps: int = 5) -> Axis:
+def level_axis(values: Iterable[float | None], metric: Metric, steps: int) -> Axis:
     def label(value: float) -> str:
         if metric.bounds == (0, 1):
             return f"{value * 100:.4g}%"
         return wording.level(value, metric) if value else "0"
 
-    return axis(values, label, metric.bounds or (0.0, math.inf), steps)
+    return _axis(values, label, steps, metric.bounds or (0.0, math.inf))
 
 
 def slice_axis(values: Sequence[float], metric: Metric, steps: int) -> Axis:
@@ -61,10 +61,6 @@ def slice_axis(values: Sequence[float], metric: Metric, steps: int) -> Axis:
     middle, reach = (min(values) + max(values)) / 2, (high - low) / 10
     middle = min(max(middle, low + reach), high - reach)
     return level_axis([*values, middle - reach, middle + reach], metric, steps)
-
-
-def _change_label(share: float) -> str:
-    return f"{share * 100:+.4g}" if share else "0"
 
 
 class GatePlot(NamedTuple):
@@ -91,13 +87,13 @@ def _gate_plot(gates: list[GateResult], scales: Mapping[str, Metric]) -> GatePlo
     gates.sort(key=lambda gate: gate.slice is not None)
     values = [value for gate in gates for value in (gate.estimate, gate.low, gate.high, gate.bar)]
     if first.verdict == "skipped" and len({gate.reason for gate in gates}) == 1:
-        gates = [replace(first, slice=None)]  # to say it once is enough
-    scale = None
-    if any(gate.estimate is not None for gate in gates):
-        change = first.type == "regression"
-        scale = (
-            axis([*values, 0], _change_label, steps=8) if change else level_axis(values, metric, 8)
-        )
+        gates = [replace(first, slice=None)]  # one row gives the reason for all
+    if all(gate.estimate is None for gate in gates):
+        scale = None
+    elif first.type == "regression":
+        scale = _axis([*values, 0], lambda share: f"{share * 100:+.4g}" if share else "0", 8)
+    else:
+        scale = level_axis(values, metric, 8)
     return GatePlot(gates, metric, scale, wording.higher_is_better(first, metric))
 
 
@@ -119,7 +115,7 @@ def slice_plots(suite: SuiteResult) -> Iterator[SlicePlot]:
 
 
 class Point(NamedTuple):
-    value: float | None
+    value: float
     run: str
     started: str
     verdict: Verdict | None = None  # colours the point
@@ -148,15 +144,14 @@ def trend(
     points: Sequence[Point], metric: Metric, last: Estimate | None, scale: Axis | None = None
 ) -> Trend | None:
     """Runs are evenly spaced, oldest first, against the baseline that the last one had."""
-    known = [(point.value, point) for point in points if point.value is not None]
-    if len(known) < 2:  # one run is no trend
+    if len(points) < 2:
         return None
     levels = references(last, metric) if last else {}
-    values = [value for _, point in known for value in (point.value, point.low, point.high)]
+    values = [value for point in points for value in (point.value, point.low, point.high)]
     scale = scale or level_axis([*values, *levels.values()], metric, 4)
     placed = [
-        (round(100 * index / (len(known) - 1), 2), round(100 - scale.at(value), 2), point)
-        for index, (value, point) in enumerate(known)
+        (round(100 * index / (len(points) - 1), 2), round(100 - scale.at(point.value), 2), point)
+        for index, point in enumerate(points)
     ]
     return Trend(placed, scale, metric, levels)
 
@@ -166,14 +161,10 @@ def suite_trend(suite: SuiteResult, name: str, *, held_out: bool = False) -> Tre
     if suite.record is None:
         return None
     found = (suite.holdout if held_out else suite.metrics)[name]
-    points = [
-        Point((run.holdout if held_out else run.means).get(name), run.id, run.started)
-        for run in suite.history
-    ]
-    verdict = worst(
-        g.verdict for g in suite.gates if g.metric == name and g.blocking and not held_out
-    )
-    points.append(
-        Point(found.mean, suite.record.id, suite.record.started, verdict, found.low, found.high)
-    )
+    means = ((run, (run.holdout if held_out else run.means).get(name)) for run in suite.history)
+    points = [Point(mean, run.id, run.started) for run, mean in means if mean is not None]
+    if found.mean is not None:
+        gates = [g for g in suite.gates if g.metric == name and g.blocking and not held_out]
+        run, verdict = suite.record, worst(gate.verdict for gate in gates)
+        points.append(Point(found.mean, run.id, run.started, verdict, found.low, found.high))
     return trend(points, suite.scales[name], found)

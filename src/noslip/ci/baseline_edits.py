@@ -27,16 +27,16 @@ def promotion(file: Path) -> Iterator[Edit]:
             promoted = list(_promoted(folder, result))
             if any(theirs.id == run.id for _, theirs in promoted):
                 return [f"Run {run.id} is promoted already."]
-            # A long night can be overtaken by a merge, and must not bring the old agent back.
+            # If newer code was promoted while this run was going, its old scores must stay out.
             later = [(ours, theirs) for ours, theirs in promoted if theirs.started > ours.started]
-            overtaken = Superseded(f"Run {run.id} is left out: newer code has been promoted since.")
+            outdated = f"Run {run.id} is left out: newer code has been promoted since."
             if any(ours.code != theirs.code for ours, theirs in later):
-                raise overtaken
+                raise Superseded(outdated)
             try:
                 promotions = promote_run(store, run, folder)
             except NoslipError:
                 if later and not result.exit_code and not result.unmerged_ref:
-                    raise overtaken from None
+                    raise Superseded(outdated) from None
                 raise
             return [n for p in promotions for n in (f"{p.suite}: promoted run {p.run}.", *p.notes)]
 
@@ -51,7 +51,7 @@ def _promoted(folder: Path, result: RunResult) -> Iterator[tuple[RunRecord, RunR
 
 
 def renewal(project: Project) -> Edit:
-    """The certificates that `noslip calibrate` has just written."""
+    """An edit that copies in the certificates that `noslip calibrate` has just written."""
     changed = set(changed_files(project.root, "HEAD"))
     paths = (certificates_path(project.baselines.resolve(), name) for name in project.suites())
     renewed = [path for path in paths if path in changed and path.exists()]
