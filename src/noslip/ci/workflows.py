@@ -21,7 +21,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import digest, shown, write_text
 from noslip.core.git import git, path_in_repository
 from noslip.providers.adapters import PROVIDERS
-from  import read_model_options
+from noslip.providers.models import read_model_options
 from noslip.runner.suites.config import SuiteConfig
 from noslip.store.database import FOLDER
 

@@ -47,7 +47,7 @@ class ModelOptions(RetryOptions, frozen=True, kw_only=True):
     timeout: Annotated[float, Meta(gt=0)] = 120  # seconds for one try
 
 
-def _read_options(section: Section) -> ModelOptions:
+def read_model_options(section: Section) -> ModelOptions:
     if isinstance(section.data, dict) and "api_key" in section.data:
         raise section["api_key"].error("keep the key in a variable, and name it in api_key_env.")
     options = section.parse(ModelOptions)
@@ -173,7 +173,7 @@ class Models:
         self._any_dollar_budget = any(tier.budget.usd for tier in project.tiers.values())
         self._endpoints: list[Endpoint] = []
         self._models = {
-            name: Model(name, _read_options(section), self.gateway)
+            name: Model(name, read_model_options(section), self.gateway)
             for name, section in project.section["models"].entries().items()
         }
         self.options = [model.options for model in self._models.values()]
