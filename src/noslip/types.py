@@ -10,7 +10,7 @@ from noslip.baseline.certificate import Certificate
 from noslip.baseline.quarantine import QuarantineEntry
 from noslip.bisection.report import BisectResult, Blame, Suspect
 from noslip.calibration.figures import Calibration, Disagreement
-from noslip.canary.launch import CanaryOutcome
+from noslip.canary.service import CanaryOutcome
 from noslip.core.errors import StorageError
 from noslip.core.records import Failure, Metric, ModelCall, Sample
 from noslip.core.results import (

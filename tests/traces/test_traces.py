@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from noslip.canary.traffic import turn_from_row
+from noslip.canary.sources import turn_from_row
 from noslip.core.errors import NoslipError
 from noslip.core.records import Chunk, ModelCall, ToolCall, to_json
 from noslip.datasets.row import Row

@@ -7,8 +7,7 @@ from typing import TypedDict, Unpack
 
 from noslip.api.arguments import Config, StrPath, project_at, validated
 from noslip.api.waiting import wait_for
-from noslip.canary import launch
-from noslip.canary.service import CanaryRequest
+from noslip.canary import service
 from noslip.config.project import DEFAULT_FILE
 from noslip.core.errors import NoslipError
 
@@ -34,7 +33,7 @@ def run_canary(
     config: Config = DEFAULT_FILE,
     log: Callable[[str], None] = lambda _: None,
     **options: Unpack[CanaryArguments],
-) -> launch.CanaryOutcome:
+) -> service.CanaryOutcome:
     """Grade traffic from `files`, `stdin` or `listen`, and roll back a deployment that is worse.
 
     `log` is given the lines that the command prints as it works.
@@ -44,5 +43,5 @@ def run_canary(
         raise NoslipError("Live traffic comes from standard input or --listen, not both.")
     if not (paths or options.get("stdin") or "listen" in options):
         raise NoslipError("Give traffic: files, - for standard input, or --listen 4318.")
-    request = CanaryRequest(files=paths, **options)
-    return wait_for(launch.run_canary(project_at(config), request, log))
+    request = service.CanaryRequest(files=paths, **options)
+    return wait_for(service.run_canary(project_at(config), request, log))

@@ -34,7 +34,7 @@ class Actions:
         *,
         alert: bool,
     ) -> None:
-        """Raises if an action is misconfigured: the moment of a rollback is too late to learn."""
+        """Raises if an action is misconfigured, so that this is known before a rollback is due."""
         self._project, self._suite, self._rollback, self._say = project, suite, rollback, say
         self._command: list[str] = []
         self._url, self._headers = "", {}
@@ -49,7 +49,7 @@ class Actions:
         if alert:
             alerts.check_ready(project)
         entries = project.section["alerts"].items() if alert else []
-        # Each is a target of its own, so one that is down does not make the others hear it twice.
+        # Delivery is recorded by channel, so a retry goes only to those that failed.
         self._channels = {f"alert {digest(entry.data)}": n for n, entry in enumerate(entries)}
 
     def pending(self, results: ResultTables, look: Look) -> list[str]:
@@ -103,7 +103,7 @@ class Actions:
         return ""
 
     async def _run_command(self, look: Look) -> str:
-        """Whatever came from traffic reaches the command as data, never as a word of it."""
+        """Text from traffic goes in its input and environment, never in its arguments."""
         payload = self._payload(look)
         variables = {
             f"NOSLIP_{name.upper()}": clip(visible(payload[name] or ""), 2000)

@@ -3,23 +3,25 @@
 import hashlib
 import time
 from collections import Counter
-from collections.abc import Collection
-from datetime import UTC, datetime
+from collections.abc import Collection, Mapping
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from noslip.agents.outputs import storable_output
-from noslip.canary.gate_set import AUDITED, CHECKED, CORRECTED
+from noslip.baseline.file import today
 from noslip.canary.inbox import TRACE_TIMEOUT, Inbox
 from noslip.canary.options import CanaryOptions
-from noslip.canary.traffic import Labelling
+from noslip.canary.rollout import UNLABELLED
+from noslip.canary.ruler import AUDITED, CHECKED, CORRECTED
 from noslip.core.files import digest
 from noslip.core.masking import redact
 from noslip.core.pii import mask_personal
-from noslip.core.records import Case, Output, to_json
+from noslip.core.records import Case, Output, as_text, to_json
 from noslip.core.text import map_text
+from noslip.datasets.cases import label
 from noslip.store.canary import CanaryStore
 from noslip.store.canary.results import Observation
 from noslip.store.canary.traffic import DueConversation, Labels
@@ -28,6 +30,12 @@ from noslip.traces.otel import Interaction
 BATCH = 200  # the receiver waits while one is handled
 NOT_APPLICABLE = "n/a"
 _REMEMBER_UNSAMPLED = 3600  # seconds for which such a trace is recognised if it comes again
+_DEFAULT_KEYS = {
+    "deployment": ("deployment", "service.version", "version"),
+    "conversation": ("conversation", "conversation_id", "session_id"),
+}
+LONGEST_LABEL = 200
+_CONTENT = ("gen_ai.", "llm.", "input.", "output.", "gcp.vertex.", "traceloop.entity.")
 
 
 class Turn(Struct, frozen=True):
@@ -36,8 +44,46 @@ class Turn(Struct, frozen=True):
     error: str | None
 
 
-def today() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%d}"
+class Labelling:
+    """Reads from a turn's attributes its deployment, its conversation and its groups."""
+
+    def __init__(self, columns: Mapping[str, str], by: set[str]) -> None:
+        """`by` are the fields that gates group on."""
+        self.columns, self._by = columns, by
+        defaults = (key for keys in _DEFAULT_KEYS.values() for key in keys)
+        self.keys = {*columns.values(), *by, *defaults, "slice", "tags"}
+
+    def _get(self, turn: Interaction, field: str) -> Any:
+        keys = (self.columns[field], field) if field in self.columns else _DEFAULT_KEYS.get(field)
+        found = (turn.attributes.get(k) for key in keys or (field,) for k in (key, key.casefold()))
+        return next((value for value in found if value is not None), None)
+
+    def deployment(self, turn: Interaction) -> str:
+        return (label(self._get(turn, "deployment")) or UNLABELLED)[:LONGEST_LABEL]
+
+    def conversation(self, turn: Interaction) -> str | None:
+        own = label(self._get(turn, "conversation"))
+        return own if own and "conversation" in self.columns else turn.conversation_id or own
+
+    def _values(self, turn: Interaction, field: str) -> list[str]:
+        given = self._get(turn, field)
+        if not isinstance(given, list):
+            given = as_text(given).split(",") if field == "tags" else [given]
+        return sorted({text[:LONGEST_LABEL] for text in map(label, given) if text})
+
+    def groups(self, turn: Interaction) -> dict[str, list[str]]:
+        return {field: values for field in self._by if (values := self._values(turn, field))}
+
+    def case(self, turn: Interaction) -> Case:
+        fields = {k: v for k, v in turn.attributes.items() if not k.startswith(_CONTENT)}
+        fields |= {k: v for k in self.columns if (v := self._get(turn, k)) is not None}
+        return Case(
+            id=turn.trace_id,
+            input=turn.input,
+            slice=label(self._get(turn, "slice")),
+            tags=tuple(self._values(turn, "tags")),
+            fields=fields,
+        )
 
 
 def is_sampled(unit: str, rate: float) -> bool:

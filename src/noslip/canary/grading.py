@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from noslip.canary.conversations import BATCH, NOT_APPLICABLE, Turn, today
-from noslip.canary.gate_set import AUDITED, CHECKED, CORRECTED
+from noslip.baseline.file import today
+from noslip.canary.conversations import BATCH, NOT_APPLICABLE, Turn
 from noslip.canary.inbox import SecretHidingCodec
 from noslip.canary.options import CanaryOptions
-from noslip.canary.ruler import LiveRuler
+from noslip.canary.ruler import AUDITED, CHECKED, CORRECTED, LiveRuler
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.masking import redact
 from noslip.core.pii import mask_personal
@@ -66,28 +66,25 @@ class _TurnJob:
     scores: dict[str, Score] = field(default_factory=dict)  # of this try
 
 
+@dataclass
 class LiveGrading:
-    def __init__(
-        self,
-        store: CanaryStore,
-        ruler: LiveRuler,
-        codec: SecretHidingCodec,
-        options: CanaryOptions,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._store, self._traffic, self._codec = store, store.traffic, codec
-        self._ruler, self._options, self._warn = ruler, options, warn
-        self._health = {name: _CircuitBreaker() for name in ruler.graders}
-        self._decoder = msgspec.json.Decoder(Turn)
-        self._spent = 0.0
+    _store: CanaryStore
+    _ruler: LiveRuler
+    _codec: SecretHidingCodec
+    _options: CanaryOptions
+    _warn: Callable[[str], None]
+    last_cause: str = ""  # of a turn going unmeasured
+
+    def __post_init__(self) -> None:
+        self._traffic, self._spent = self._store.traffic, 0.0
+        self._health = {name: _CircuitBreaker() for name in self._ruler.graders}
         self._graded: Counter[str] = Counter()  # turns, by deployment
-        self.last_cause = ""  # of a turn going unmeasured
 
     def spent_today(self) -> float:
         return self._traffic.counter(f"usd {today()}")
 
     def obstacles(self, deployment: str | None) -> dict[str, str]:
-        """Why each metric that cannot be measured at present cannot."""
+        """By metric, why it cannot be measured at present."""
         found = {n: f"{n} is unmeasured: {h.reason}" for n, h in self._health.items() if h.reason}
         if self.spent_today() >= (limit := self._options.daily_budget.usd):
             costly = (name for name, grader in self._ruler.graders.items() if grader.check.costly)
@@ -104,7 +101,7 @@ class LiveGrading:
         most = 4 * self._options.concurrency if costly else BATCH
         if not (due := self._traffic.due_turns(time.time() + 1e-3, most)):
             return False
-        jobs = [_TurnJob(stored, self._codec.decode(stored.body, self._decoder)) for stored in due]
+        jobs = [_TurnJob(stored, self._codec.decode(stored.body, Turn)) for stored in due]
         await self._check_models()
         self._spent = before = self.spent_today()
         self._set_audits(due)
@@ -194,19 +191,14 @@ class LiveGrading:
         final = {name: s for name, s in job.scores.items() if self._is_final(job, name, s)}
         for name, score in final.items():
             key = ruler.key(name)
-            value = NOT_APPLICABLE if score.status == "not_applicable" else score.value
-            settled[key] = None if score.status == "unmeasured" else value
+            settled[key] = _stored_value(score)
             if name in ruler.guards and not turn.error:  # a violation has to be seen
                 settled[key + CHECKED] = settled[key]
             share = ruler.audit_sampler.audit.get(name, 0.0)
             if share and ruler.audit_sampler.is_audited(name, turn.case, share):
-                settled[key + AUDITED] = settled[key]
-                if score.status == "scored":
-                    settled[key + AUDITED] += score.correction * share
+                settled[key + AUDITED] = _stored_value(score, score.correction * share)
             if ruler.corrections[name]:
-                settled[key + CORRECTED] = settled[key]
-                if score.correction and score.status == "scored":
-                    settled[key + CORRECTED] += score.correction
+                settled[key + CORRECTED] = _stored_value(score, score.correction)
         if pending := [name for name in ruler.graders if ruler.key(name) not in settled]:
             retry = min(self._health[name].until for name in pending)
             self._traffic.postpone_turn(job.stored, retry)
@@ -235,6 +227,12 @@ class LiveGrading:
             self._store.results.add_violation(deployment, key, turn.case.id, time.time())
             return True
         return score.value < (low + high) / 2
+
+
+def _stored_value(score: Score, correction: float = 0.0) -> float | str | None:
+    if score.status == "scored" and score.value is not None:
+        return score.value + correction
+    return NOT_APPLICABLE if score.status == "not_applicable" else None
 
 
 def _failure_case(job: _TurnJob, scores: dict[str, Score], failed: list[str]) -> Case:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from noslip.canary.options import CanaryOptions
 from noslip.core.credentials import known_secrets
 from noslip.core.masking import Masker
 from noslip.core.records import as_text, to_json
@@ -45,7 +46,7 @@ class SecretHidingCodec:
     """Keeps this process's secrets off the disk, yet lets a grader see that one leaked."""
 
     def __init__(self) -> None:
-        # Digits alone may be a number of the JSON's own.
+        # A secret of digits alone could match a JSON number.
         secrets = [secret for secret in known_secrets() if re.search(r"[^\d.+-]", secret)]
         self._masker = Masker(secrets=secrets)
         self._secrets = {_placeholder(secret).encode(): to_json(secret)[1:-1] for secret in secrets}
@@ -56,10 +57,10 @@ class SecretHidingCodec:
         hide = partial(self._masker.replace, stand_in=_placeholder)
         return to_json(map_text(msgspec.json.decode(body), hide))
 
-    def decode(self, body: bytes, decoder: "msgspec.json.Decoder[T]") -> T:
+    def decode(self, body: bytes, shape: type[T]) -> T:
         """An escaped secret comes back as it is in the environment."""
         restored = _PLACEHOLDER.sub(lambda found: self._secrets.get(found[0], found[0]), body)
-        return decoder.decode(restored)
+        return msgspec.json.decode(restored, type=shape)
 
 
 def _placeholder(secret: str) -> str:
@@ -69,11 +70,10 @@ def _placeholder(secret: str) -> str:
 class Inbox:
     """The caller holds the transaction."""
 
-    def __init__(self, traffic: TrafficTables, settle: float, labels: Collection[str]) -> None:
-        """`labels` are the attributes that are worth keeping of a resource."""
-        self._traffic, self._settle, self._labels = traffic, settle, labels
-        self.codec = SecretHidingCodec()
-        self._decoder = msgspec.json.Decoder(_Piece)
+    def __init__(self, traffic: TrafficTables, options: CanaryOptions, labels: set[str]) -> None:
+        """`labels` are the attributes of a span's resource to keep."""
+        self._traffic, self._settle, self._labels = traffic, options.settle_seconds, labels
+        self.codec, self.columns = SecretHidingCodec(), options.columns
         self._clock = 0.0
         self.received = self.repeated = 0  # pieces, since the start
 
@@ -122,7 +122,7 @@ class Inbox:
         for body in self._traffic.pieces(trace):
             if (size := size + len(body)) <= _LARGEST_TRACE:
                 try:
-                    piece = self.codec.decode(body, self._decoder)
+                    piece = self.codec.decode(body, _Piece)
                 except msgspec.DecodeError:  # one trace must not stop all that come after it
                     continue
                 spans += piece.spans

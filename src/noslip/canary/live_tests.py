@@ -19,6 +19,8 @@ _WARM_UP = 20  # values that show what is usual, and are not tested
 
 
 class LiveTest:
+    """Counts conversations. That is all for `never`, whose violations are stored as they occur."""
+
     def __init__(self) -> None:
         self.count = self.missing = 0  # conversations of the new deployment
 
@@ -32,7 +34,8 @@ class LiveTest:
         """No more traffic will come."""
 
     def assess(self) -> Assessment:
-        raise NotImplementedError
+        reason = f"None in {plural(self.count, 'conversation')}."
+        return Assessment(lambda *_: reason, cleared=self.count > 0, figures={"cases": self.count})
 
 
 def start_live_test(
@@ -41,19 +44,7 @@ def start_live_test(
     """`overshoot` is how far outside the metric's range a corrected score may lie, in ranges."""
     if isinstance(gate, RegressionOptions):
         return LiveRegressionTest(gate, metric, alpha, previous)
-    return (
-        LiveLevelTest(gate, metric, overshoot)
-        if isinstance(gate, LevelOptions)
-        else LiveNeverTest()
-    )
-
-
-class LiveNeverTest(LiveTest):
-    """Counts what was checked. Violations do not wait for their conversation to end."""
-
-    def assess(self) -> Assessment:
-        reason = f"None in {plural(self.count, 'conversation')}."
-        return Assessment(lambda *_: reason, cleared=self.count > 0, figures={"cases": self.count})
+    return LiveLevelTest(gate, metric, overshoot) if isinstance(gate, LevelOptions) else LiveTest()
 
 
 class LiveLevelTest(LiveTest):
@@ -88,8 +79,8 @@ class LiveLevelTest(LiveTest):
         cleared = test.over.p <= _LEVEL_MISS_RATE
         figures: dict[str, Any] = {"bar": options.bar, "cases": self.count}
         if self.count and not options.quantile:
-            mean, reach = test.scores.mean, margin(test.scores.variance, self.count)
-            ends = max(mean - reach, test.threshold if cleared else 0.0), mean + reach
+            mean, half_width = test.scores.mean, margin(test.scores.variance, self.count)
+            ends = max(mean - half_width, test.threshold if cleared else 0.0), mean + half_width
             low, high = sorted(map(self._natural, ends))
             figures |= {"estimate": self._natural(mean), "low": low, "high": high}
         return Assessment(self._explain, test.under.p, cleared, figures=figures)
@@ -147,28 +138,29 @@ class LiveRegressionTest(LiveTest):
     def assess(self) -> Assessment:
         arms, decline = self._arms, self._decline
         declined = decline.drop / (1.0 if self._metric.bounds else max(1 - decline.peak, 1e-9))
-        p_decline = self._if_material(decline.p / self._decline_share, declined)
+        p_decline = self._p_if_large_enough(decline.p / self._decline_share, declined)
         drop = arms.drop / arms.unit
-        p = self._if_material(arms.worse.p / (1 - _DECLINE_SHARE), drop)
+        p = self._p_if_large_enough(arms.worse.p / (1 - _DECLINE_SHARE), drop)
         if p_decline < min(p, 0.05):
             return self._declined(declined, p_decline)
         if not arms.compared:
             return self._without_comparison()
         cleared, detect = arms.non_inferior.p <= MISS_RATE, self._options.to_detect
-        reach = min(arms.drop_margin / arms.unit, 1.0)
-        interval = [drop - reach, max(min(drop + reach, detect), drop) if cleared else drop + reach]
+        half_width = min(arms.drop_margin / arms.unit, 1.0)
+        high = drop + half_width
+        interval = [drop - half_width, max(min(high, detect), drop) if cleared else high]
         if self._metric.bounds:
             interval = [within_range(end, arms.baseline) for end in interval]
         change = self._change(drop, f"{self._previous}'s", arms.baseline)
 
         def explain(verdict: Verdict, alpha: float) -> str:
-            return (
-                change.significance(p) if verdict == "fail" else change.ruled_out(cleared=cleared)
-            )
+            if verdict == "fail":
+                return change.significance(p)
+            return change.ruled_out(cleared=cleared)
 
         return Assessment(explain, p, cleared, figures=change.figures(self.count, interval))
 
-    def _if_material(self, p: float, drop: float) -> float:
+    def _p_if_large_enough(self, p: float, drop: float) -> float:
         return min(p, 1.0) if drop > 1e-9 and drop >= self._options.min_effect - 1e-9 else 1.0
 
     def _declined(self, drop: float, p: float) -> Assessment:

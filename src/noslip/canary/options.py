@@ -1,15 +1,20 @@
-"""The `canary` section of noslip.yaml."""
+"""The `canary` section of noslip.yaml, and the address to listen on."""
 
-from typing import Annotated, Any
+import ipaddress
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
 from noslip.config.project import Project
 from noslip.config.section import Options
 from noslip.config.tiers import Count, Positive
+from noslip.core.credentials import declare_secret
+from noslip.core.environment import read_variable
+from noslip.core.errors import NoslipError
 
 Seconds = Annotated[float, Meta(ge=0)]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_SHORTEST_TOKEN = 16
 
 
 class DailyBudget(Options, frozen=True, kw_only=True):
@@ -59,3 +64,33 @@ def read_options(project: Project) -> CanaryOptions:
     with section["suite"].blamed():
         project.suites([options.suite] if options.suite else [])
     return options
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    token: str | None
+
+
+def read_address(listen: str, options: ReceiverOptions) -> Address:
+    """Refuses, before anything is bound, to take traffic from other machines without a token."""
+    host, _, port = listen.rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
+        raise NoslipError(f'--listen takes PORT or HOST:PORT, such as 4318, not "{listen}".')
+    host = host.strip("[]") or "127.0.0.1"
+    token = read_variable(options.token_env)
+    declare_secret(token)
+    if not _is_loopback(host) and len(token) < _SHORTEST_TOKEN:
+        raise NoslipError(
+            f"Whoever can reach {host} could trigger a rollback, so it needs a token. Set "
+            f"{options.token_env} to at least {_SHORTEST_TOKEN} random characters, and have "
+            "exporters send it as `Authorization: Bearer TOKEN`."
+        )
+    return Address(host, int(port), token or None)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -4,82 +4,65 @@ import asyncio
 import gzip
 import hmac
 import io
-import ipaddress
-import os
 import zlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from noslip.canary.inbox import Arrival
-from noslip.canary.options import ReceiverOptions
+from noslip.canary.options import Address
 from noslip.canary.pipeline import Pipeline
-from noslip.core.credentials import declare_secret
 from noslip.core.errors import NoslipError, StorageError
 from noslip.core.records import to_json
+from noslip.core.text import visible
+from noslip.store.canary.results import CanaryStatus
 from noslip.traces.documents import decode
 from noslip.traces.spans import Span, spans_from_json, spans_from_protobuf
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
-_SHORTEST_TOKEN = 16
 _BODIES_IN_FLIGHT = 8  # of the largest size; smaller ones may be more
 _BODY_SECONDS = 60
+_VERDICTS = ("pass", "inconclusive", "error", "fail")
+_RETRY = {"Retry-After": "5"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-    token: str | None
-
-
-def read_address(listen: str, options: ReceiverOptions) -> Address:
-    """Refuses, before anything is bound, to take traffic from other machines without a token."""
-    host, _, port = listen.rpartition(":")
-    if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
-        raise NoslipError(f'--listen takes PORT or HOST:PORT, such as 4318, not "{listen}".')
-    host = host.strip("[]") or "127.0.0.1"
-    token = os.environ.get(options.token_env, "").strip()
-    declare_secret(token)
-    if not _is_loopback(host) and len(token) < _SHORTEST_TOKEN:
-        raise NoslipError(
-            f"Whoever can reach {host} could trigger a rollback, so it needs a token. Set "
-            f"{options.token_env} to at least {_SHORTEST_TOKEN} random characters, and have "
-            "exporters send it as `Authorization: Bearer TOKEN`."
-        )
-    return Address(host, int(port), token or None)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
+@dataclass
 class _Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    status: int
+    message: str
+
+    def response(self, kind: str) -> web.Response:
+        """OTLP wants a google.rpc.Status, whose second field is the message."""
+        body = to_json({"message": self.message})
+        if kind == _PROTOBUF:
+            short = self.message.encode("ascii", "replace")[:127]  # so that its length fits a byte
+            body = bytes([0x12, len(short)]) + short
+        headers = _HEADERS.get(self.status)
+        return web.Response(status=self.status, body=body, content_type=kind, headers=headers)
 
 
 class Receiver:
-    def __init__(self, pipeline: Pipeline, warn: Callable[[str], None]) -> None:
+    def __init__(self, pipeline: Pipeline, address: Address) -> None:
         self._store, self._inbox, self._status = pipeline.store, pipeline.inbox, pipeline.status
-        self._options, self._warn = pipeline.options.receiver, warn
+        self._options, self._warn, self._address = pipeline.options.receiver, pipeline.warn, address
         self._limit = int(self._options.max_body_mb * 2**20)
-        self._token: str | None = None
         self._in_flight = 0  # bytes
         self._responses: Counter[int] = Counter()
         self._waiting: list[Arrival] = []  # for the next commit
         self._commit: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def serving(self, address: Address) -> AsyncIterator[str]:
+    async def serving(self) -> AsyncIterator[str]:
         """Yields the address that exporters should use."""
-        self._token = address.token
+        host, port, _ = self._address
         app = web.Application()
         app.router.add_post("/v1/traces", self._export)
         app.router.add_get("/healthz", self._health)
@@ -88,12 +71,10 @@ class Receiver:
         await runner.setup()
         try:
             try:
-                await web.TCPSite(runner, address.host, address.port).start()
+                await web.TCPSite(runner, host, port).start()
             except OSError as error:
-                place = f"{address.host}:{address.port}"
-                raise NoslipError(f"Cannot listen on {place}: {error.strerror}.") from None
-            host = f"[{address.host}]" if ":" in address.host else address.host
-            yield f"http://{host}:{runner.addresses[0][1]}"
+                raise NoslipError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
         finally:
             await runner.cleanup()
 
@@ -102,18 +83,15 @@ class Receiver:
 
     async def _metrics(self, request: web.Request) -> web.Response:
         if not self._has_token(request):
-            return web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
-        from noslip.canary.prometheus import CanaryMetrics
-
-        metrics = CanaryMetrics(self._status(), self._responses, self._store.traffic.queue_bytes())
-        body = metrics.exposition()
-        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
+            return web.Response(status=401, headers=_HEADERS[401])
+        metrics = _Metrics(self._status(), self._responses, self._store.traffic.queue_bytes())
+        return web.Response(body=generate_latest(metrics), content_type="text/plain; version=0.0.4")
 
     def _has_token(self, request: web.Request) -> bool:
-        if self._token is None:
+        if self._address.token is None:
             return True
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        tokens = (text.encode(errors="replace") for text in (given.strip(), self._token))
+        tokens = (text.encode(errors="replace") for text in (given.strip(), self._address.token))
         return scheme.lower() == "bearer" and hmac.compare_digest(*tokens)
 
     async def _export(self, request: web.Request) -> web.Response:
@@ -122,8 +100,8 @@ class Receiver:
             await self._accept(request)
         except _Refusal as refusal:
             self._responses[refusal.status] += 1
-            self._warn(f"Refused a request with {refusal.status}: {refusal}")
-            return _refuse(refusal.status, str(refusal), kind)
+            self._warn(f"Refused a request with {refusal.status}: {refusal.message}")
+            return refusal.response(kind)
         self._responses[200] += 1
         return web.Response(body=b"" if kind == _PROTOBUF else b"{}", content_type=kind)
 
@@ -154,9 +132,8 @@ class Receiver:
             self._inbox.put(arrivals, shuffle=True)
 
     def _too_large(self) -> _Refusal:
-        return _Refusal(
-            413, f"the body is over {self._options.max_body_mb:g} MB. Send less at once."
-        )
+        limit = self._options.max_body_mb
+        return _Refusal(413, f"the body is over {limit:g} MB. Send less at once.")
 
     async def _read(self, request: web.Request) -> bytes:
         if (request.content_length or 0) > self._limit:
@@ -207,10 +184,37 @@ def _spans(body: bytes, kind: str) -> list[Span]:
         raise _Refusal(400, str(error)) from None
 
 
-def _refuse(status: int, message: str, kind: str) -> web.Response:
-    """OTLP wants a google.rpc.Status, whose second field is the message."""
-    short = message.encode("ascii", "replace")[:127]  # so that its length fits one byte
-    body = bytes([0x12, len(short)]) + short if kind == _PROTOBUF else to_json({"message": message})
-    headers = {"Retry-After": "5"} if status in (429, 503) else {}
-    headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-    return web.Response(status=status, body=body, content_type=kind, headers=headers)
+@dataclass
+class _Metrics(Collector):
+    """The canary's status, for Prometheus."""
+
+    status: CanaryStatus
+    responses: Mapping[int, int]  # by HTTP status
+    queue_bytes: float
+
+    def collect(self) -> Iterator[Metric]:
+        status, family, new = self.status, self._family, self.status.deployment or ""
+        verdicts = {name: name == status.verdict for name in _VERDICTS}
+        estimates = {
+            gate.title: gate.estimate for gate in status.gates if gate.estimate is not None
+        }
+        yield family("verdict", "1 for the present verdict.", verdicts, "verdict", deployment=new)
+        yield family("gate_estimate", "A level, or a change.", estimates, "gate", deployment=new)
+        yield family("conversations_total", "Conversations sampled.", status.graded, "deployment")
+        yield family("traces_total", "Traces, and what became of them.", status.traces, "outcome")
+        yield family("requests_total", "Export requests since the start.", self.responses, "code")
+        yield family("queue_bytes", "Traffic that waits to be graded.", {"": self.queue_bytes})
+        yield family("queued_failures", "Failures that wait for the dataset.", {"": status.queued})
+        yield family("spent_today_usd", "What judges have cost today.", {"": status.spent_usd})
+
+    def _family(
+        self, name: str, meaning: str, values: Mapping[Any, float], by: str = "", **fixed: str
+    ) -> Metric:
+        """`values` are keyed by the label `by`. Without it there is only one."""
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        fixed["suite"] = self.status.suite
+        family = kind(f"noslip_canary_{name}", meaning, labels=[*fixed, by] if by else [*fixed])
+        for label, value in values.items():
+            texts = [*fixed.values(), str(label)] if by else fixed.values()
+            family.add_metric([visible(text) for text in texts], value)
+        return family

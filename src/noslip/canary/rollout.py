@@ -22,7 +22,7 @@ class Rollout(NamedTuple):
 
 
 class AmbiguousRollout(NoslipError):
-    """A guess could take the canary for the control, and pass it for being worse."""
+    """Raised instead of guessing: with the two swapped, a worse deployment would pass."""
 
 
 def is_role_name(name: str | None) -> bool:
@@ -39,8 +39,7 @@ def find_rollout(seen: Sequence[Deployment], named: Rollout, failed: Collection[
 def _newest(deployments: Sequence[Deployment], option: str) -> str | None:
     if not deployments:
         return None
-    *earlier, last = sorted(deployments, key=lambda deployment: deployment.arrival)
-    newest = last
+    *earlier, newest = sorted(deployments, key=lambda deployment: deployment.arrival)
     for other in earlier:
         newest = other if _is_newer(other, newest) else newest
     for other in deployments:

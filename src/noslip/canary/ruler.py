@@ -1,9 +1,7 @@
-"""The part of a suite that live traffic can be held to: no `expected`, and no repeats."""
+"""The gates and graders of a suite that apply to live traffic: no `expected`, and no repeats."""
 
 from dataclasses import replace
-from typing import Self
 
-from noslip.config.project import Project
 from noslip.config.tiers import DEFAULT_TIER
 from noslip.core.errors import Halt, NoslipError
 from noslip.core.files import digest
@@ -18,19 +16,24 @@ from noslip.runner.sampling.grading import Grading
 from noslip.runner.suites.spec import define_suite
 from noslip.store.canary.results import ResultTables
 
+# Suffixes of a score's key, for the values that are stored beside it.
+CHECKED = "!"  # a `never` gate saw an answer, which a crash does not give
+CORRECTED = "~"  # with a cascade's correction, for floors and ceilings
+AUDITED = "?"  # a cascade's judge on the turns drawn for an audit, for regression gates
+
 
 class LiveRuler:
     """Unlike a run's, its gates may group `by` a field that only live traffic has."""
 
-    def __init__(self, project: Project, suite: str) -> None:
-        self.suite, self._scope = suite, RunScope(project)
-        spec = self._spec = define_suite(self._scope, suite, project.section["canary"]["gates"])
+    def __init__(self, scope: RunScope, suite: str) -> None:
+        self.suite, self._scope, project = suite, scope, scope.project
+        spec = self._spec = define_suite(scope, suite, project.section["canary"]["gates"])
         self.metrics, self.audit_sampler = spec.metrics, spec.grading.context.audit_sampler
         self.alpha = project.options.alpha
         self.on_inconclusive = project.tiers[DEFAULT_TIER].on_inconclusive
         declared = spec.gates_of(DEFAULT_TIER)
-        self.gates = [gate for gate in declared if not self._obstacle(gate)]
-        self.skipped = [left_out(gate, why) for gate in declared if (why := self._obstacle(gate))]
+        self.gates = [gate for gate in declared if not self._why_skipped(gate)]
+        self.skipped = [left_out(g, why) for g in declared if (why := self._why_skipped(g))]
         if not self.gates:
             reasons = "".join(sorted({f" {result.reason}" for result in self.skipped}))
             raise NoslipError(
@@ -61,7 +64,7 @@ class LiveRuler:
         self.model_changes: dict[str, int] = {}  # of the served version, by grader id
 
     def key(self, metric: str) -> str:
-        """What its scores are stored under, so that a change of grader or model sets them aside."""
+        """The key of its stored scores. It changes with the grader, and with the served model."""
         if grader_id := self._ids.get(metric):
             return f"{grader_id}.{self.model_changes.get(grader_id, 0)}"
         return metric
@@ -83,7 +86,7 @@ class LiveRuler:
         self.model_changes = results.model_changes()
         return version if self.key(metric) != before else None
 
-    def _obstacle(self, gate: GateOptions) -> str | None:
+    def _why_skipped(self, gate: GateOptions) -> str | None:
         if gate.metric in USAGE_METRICS:
             return None
         if not (grader := self._spec.grading.shared.get(gate.metric)):
@@ -92,24 +95,14 @@ class LiveRuler:
             return f"{gate.metric} needs an expected answer, which live traffic lacks."
         return "Live traffic has no repeats to aggregate." if gate.tries(1) else None
 
-    def warnings(self) -> list[str]:
-        return self._scope.models.warnings()
-
     async def reconnect(self) -> None:
-        """Connect afresh: a provider that was once given up on stays so for its `Models`."""
-        await self.__aexit__()
-        self._scope = await RunScope(self._spec.project).__aenter__()
+        """Close the models and open new ones, since `Models` never retries a provider that died."""
         spec, old = self._spec, self._spec.grading
-        context = replace(old.context, scope=self._scope)
+        await self._scope.aclose()
+        scope = await self._scope.enter_async_context(RunScope(spec.project))
+        context = replace(old.context, scope=scope)
         fresh = Grading(spec.section["graders"], spec.dataset, context, old.guards).shared
         self.graders = {name: fresh[name] for name in self.graders}
-
-    async def __aenter__(self) -> Self:
-        await self._scope.__aenter__()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._scope.aclose()
 
 
 def _largest_correction(grader: Grader) -> float:

@@ -1,29 +1,38 @@
-"""The canary's main loop: feeding the pipeline from its sources until it is time to stop."""
+"""`noslip canary`: check the setup, then feed the pipeline until it is time to stop."""
 
 import asyncio
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from filelock import FileLock, Timeout
 
 from noslip.canary.actions import Actions
-from noslip.canary.deployment_step import DeploymentStep
+from noslip.canary.options import Address, read_address, read_options
 from noslip.canary.pipeline import Pipeline
-from noslip.canary.rollout import AmbiguousRollout
+from noslip.canary.rollout import AmbiguousRollout, Rollout
+from noslip.canary.ruler import LiveRuler
 from noslip.canary.sources import read_file, read_stdin
+from noslip.canary.until_decided import UntilDecided
+from noslip.config.project import Project
 from noslip.core.errors import NoslipError
+from noslip.core.text import some
+from noslip.gates.verdict import Conclusion, roll_up
+from noslip.run_scope import RunScope
 from noslip.runtime.signals import on_signals
-from noslip.store.canary.results import Look
+from noslip.store.canary import database_path, open_store
+from noslip.store.canary.results import CanaryStatus, Look
 
-if TYPE_CHECKING:
-    from noslip.canary.receiver import Address
-
+Say = Callable[[str], None]
 End = Literal["decision", "signal", "input", "time"]
 _IDLE_SECONDS = 0.1
 _REPORT_SECONDS = 30
 _REDELIVERY_SECONDS = 60
+_WARNINGS_A_MINUTE = 10
 
 
 @dataclass(frozen=True)
@@ -40,72 +49,117 @@ class CanaryRequest:
     dry_run: bool = False
 
 
-class Service:
+class CanaryOutcome(NamedTuple):
+    status: CanaryStatus
+    exit_code: int
+
+
+async def run_canary(project: Project, request: CanaryRequest, say: Say) -> CanaryOutcome:
+    options = read_options(project)
+    name = request.suite or options.suite
+    suite, *others = project.suites([name] if name else [])
+    if others:
+        choices = some([suite, *others])
+        raise NoslipError(f"A canary watches one suite. Choose with --suite: {choices}.")
+    if request.new and request.new == request.previous:
+        raise NoslipError("--new and --previous name the same deployment.")
+    address = None if request.listen is None else read_address(request.listen, options.receiver)
+    acting = not request.dry_run
+    rollback = options.rollback if acting else None
+    actions = Actions(project, suite, rollback, say, alert=request.alert and acting)
+    async with RunScope(project) as scope, AsyncExitStack() as stack:
+        ruler = LiveRuler(scope, suite)
+        root = project.root if acting else Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        path = database_path(root, suite)
+        store = stack.enter_context(open_store(path))
+        try:
+            stack.enter_context(FileLock(path.with_suffix(".lock"), timeout=0))
+        except Timeout:
+            raise NoslipError(f'A canary of "{suite}" is running already in this folder.') from None
+        for warning in scope.models.warnings():
+            say(warning)
+        named = Rollout(request.new, request.previous)
+        pipeline = Pipeline(store, ruler, options, named, _RateLimitedWarnings(say))
+        look = await _Service(pipeline, actions, request, say).run(address)
+        conclusion = roll_up(look.gates, ruler.on_inconclusive)
+        if conclusion.verdict != look.verdict:  # more cautious, as on too little traffic
+            conclusion = Conclusion.of(look.verdict, None, look.reason, ruler.on_inconclusive)
+        return CanaryOutcome(pipeline.publish(), conclusion.exit_code)
+
+
+class _RateLimitedWarnings:
+    """Says each thing once a minute, and only a few, however often traffic repeats it."""
+
+    def __init__(self, say: Say) -> None:
+        self._say, self._minute = say, 0.0
+        self._said: set[str] = set()
+
+    def __call__(self, message: str) -> None:
+        if time.monotonic() > self._minute:
+            self._minute, self._said = time.monotonic() + 60, set()
+        if message not in self._said and len(self._said) < _WARNINGS_A_MINUTE:
+            self._said.add(message)
+            self._say(message)
+
+
+class _Service:
     def __init__(
-        self,
-        pipeline: Pipeline,
-        actions: Actions,
-        request: CanaryRequest,
-        say: Callable[[str], None],
-        warn: Callable[[str], None],
+        self, pipeline: Pipeline, actions: Actions, request: CanaryRequest, say: Say
     ) -> None:
         self._pipeline, self._actions, self._store = pipeline, actions, pipeline.store
-        self._options, self._request, self._say, self._warn = pipeline.options, request, say, warn
+        self._options, self._request, self._say = pipeline.options, request, say
         self._delivery: asyncio.Task[None] | None = None
         self._attempted = "", 0.0  # the decision last delivered, and when
         self._reported: tuple[object, float] = None, 0.0
         self._published = 0.0
-        named = bool(request.new)
-        self._step = DeploymentStep(pipeline, named=named) if request.until_decided else None
+        self._until = UntilDecided(pipeline) if request.until_decided else None
 
-    async def run(self, address: "Address | None") -> Look:
-        pipeline, request, step = self._pipeline, self._request, self._step
-        if request.reset or (step and step.inherits_a_verdict()):
+    async def run(self, address: Address | None) -> Look:
+        pipeline, request, until = self._pipeline, self._request, self._until
+        if request.reset or (until and until.inherits_a_verdict()):
             pipeline.reset()
         with self._store.transaction():  # all or nothing, so a file can be fixed and given again
             for path in request.files:
-                arrivals = read_file(path, pipeline.inbox, self._options.columns)
-                pipeline.inbox.put(arrivals, recorded=True)
+                pipeline.inbox.put(read_file(path, pipeline.inbox), recorded=True)
         if request.files:
             pipeline.sample_all()
         end = await self._follow(address) if address or request.stdin else "input"
         if end == "input":
             await self._drain()
-        elif end != "decision" and step:
-            look = pipeline.look(last=end == "time", may_pass=step.may_pass())
-            pipeline.latest = step.out_of_time(look) if end == "time" else step.interrupted(look)
+        elif end != "decision" and until:
+            pipeline.latest = until.stopped(timed_out=end == "time")
         if self._delivery:
             await self._delivery
         if self._attempted[0] != pipeline.latest.key:
             await self._actions.deliver(self._store.results, pipeline.latest)
         look = pipeline.latest
-        if step and not self._actions.pending(self._store.results, look):
-            step.finish(look)
-        if look.decided and look.key not in pipeline.decisions.made:
+        if until and not self._actions.pending(self._store.results, look):
+            until.finish(look)
+        if look.decided and look.key not in pipeline.decided_here:
             self._say(f"This was decided earlier. To judge {look.deployment} afresh, use --reset.")
         return look
 
     async def _drain(self) -> None:
         """Finish all that is stored, since no more will come."""
-        pipeline, step = self._pipeline, self._step
+        pipeline, until = self._pipeline, self._until
         pipeline.sample_all()
         while await pipeline.step(ending=True):
             # The rest may hold a violation, so only a fail can be final before the end.
             look = pipeline.look(may_pass=False)
-            if look.verdict == "fail" and (not step or step.ends_with(look)):
+            if look.verdict == "fail" and (not until or until.ends_with(look)):
                 self._deliver(look)
-                if step:
+                if until:
                     break
             await asyncio.sleep(0)
         look = pipeline.look(last=True)
-        if step and step.ends_with(look):
+        if until and until.ends_with(look):
             return
-        if step and look.verdict == "fail":
-            pipeline.latest = step.with_an_earlier_fail(look)
+        if until and look.verdict == "fail":
+            pipeline.latest = until.with_an_earlier_fail(look)
         elif not (pipeline.inbox.received or pipeline.observed or look.verdict == "fail"):
             pipeline.latest = look.undecided("error", "The input held no traffic.")
 
-    async def _follow(self, address: "Address | None") -> End:
+    async def _follow(self, address: Address | None) -> End:
         """Work on live traffic, and say what ended that."""
         stop = asyncio.Event()
         ends: dict[asyncio.Task[Any], End] = {}
@@ -115,8 +169,7 @@ class Service:
             if address:
                 from noslip.canary.receiver import Receiver
 
-                receiver = Receiver(self._pipeline, self._warn)
-                url = await stack.enter_async_context(receiver.serving(address))
+                url = await stack.enter_async_context(Receiver(self._pipeline, address).serving())
                 self._say(f"Listening on {url}/v1/traces")
             ends[asyncio.create_task(self._work())] = "decision"
             ends[asyncio.create_task(stop.wait())] = "signal"
@@ -137,29 +190,29 @@ class Service:
         inbox, limit = self._pipeline.inbox, self._options.receiver.max_queue_mb * 2**20
 
         def on_error(error: NoslipError) -> None:
-            self._warn(f"Not graded: {error}")
+            self._pipeline.warn(f"Not graded: {error}")
             with self._store.transaction():
                 self._store.traffic.counts["unreadable"] += 1
 
-        async for arrivals in read_stdin(inbox, self._options.columns, on_error):
+        async for arrivals in read_stdin(inbox, on_error):
             with self._store.transaction():
                 inbox.put(arrivals)
             while self._store.traffic.queue_bytes() >= limit:
                 await asyncio.sleep(_IDLE_SECONDS)
 
     async def _work(self) -> None:
-        pipeline, step, busy = self._pipeline, self._step, True
+        pipeline, until, busy = self._pipeline, self._until, True
         while True:
             if busy or time.monotonic() > self._published + 1:
                 try:
-                    look = pipeline.look(may_pass=not step or step.may_pass())
+                    look = pipeline.look(may_pass=not until or until.may_pass())
                 except AmbiguousRollout as problem:
                     if self._request.until_decided:
                         raise
                     look = pipeline.latest = Look(verdict="error", reason=str(problem))
-                over = step is not None and step.ends_with(look)
-                if step and look.decided and not over:
-                    look = pipeline.latest = step.waiting(look)
+                over = until is not None and until.ends_with(look)
+                if until and look.decided and not over:
+                    look = pipeline.latest = until.waiting(look)
                 self._report(look)
                 self._deliver(look)
                 if over:

@@ -1,28 +1,27 @@
-"""`--until-decided`: which verdict is this rollout's, where the database has seen others.
+"""`--until-decided`: telling this rollout's verdict from one that an earlier rollout left.
 
 Without `--new`, the newest deployment at the start may still be the last rollout's. Its verdict
-must neither end this step nor roll anything back while the next deployment is about to appear.
+must neither end the command nor roll anything back while the next deployment is about to appear.
 """
 
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from noslip.canary.gate_set import NOTABLE_LOSS
 from noslip.canary.inbox import TRACE_TIMEOUT
+from noslip.canary.live_gate import NOTABLE_LOSS
 from noslip.canary.pipeline import Pipeline
 from noslip.canary.rollout import AmbiguousRollout, is_role_name
 from noslip.store.canary.results import Look
 
-# Stored like deliveries. A step that began to end with a decision, and did not finish, was killed.
+# Stored like deliveries. A decision with only the first was left by a command that was killed.
 _ENDING, _ENDED = "step ending", "step ended"
 
 
-class DeploymentStep:
-    def __init__(self, pipeline: Pipeline, *, named: bool) -> None:
-        """`named` is whether `--new` was given."""
+class UntilDecided:
+    def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._results = pipeline, pipeline.store.results
-        self._options, self._named = pipeline.options, named
+        self._options, self._named = pipeline.options, bool(pipeline.named.new)
         self._started = time.monotonic()
 
     def may_pass(self) -> bool:
@@ -35,33 +34,32 @@ class DeploymentStep:
     def inherits_a_verdict(self) -> bool:
         """Whether a past rollout was judged under the name that this one has, such as `canary`."""
         with suppress(AmbiguousRollout):
-            if (earlier := self._pipeline.decisions.stored()) and is_role_name(earlier.deployment):
+            if (earlier := self._pipeline.stored_decision()) and is_role_name(earlier.deployment):
                 return self._is_old(earlier)
         return False
 
     def ends_with(self, look: Look) -> bool:
+        """Whether the look is this rollout's decision. If so, that is recorded."""
         if ends := look.decided is not None and self._is_this_rollouts(look):
             self._results.save_delivery(look, _ENDING)
         return ends
 
     def _is_this_rollouts(self, decision: Look) -> bool:
-        if decision.key in self._pipeline.decisions.made:
+        if decision.key in self._pipeline.decided_here:
             return True
         if decision.verdict == "pass":
             return self._named and not is_role_name(decision.deployment)
         still_serving = self._pipeline.arrived >= self._options.min_conversations
-        return self._named or still_serving or self._was_killed(decision)
-
-    def _was_killed(self, decision: Look) -> bool:
         marks = self._results.delivered(decision)
-        return _ENDING in marks and _ENDED not in marks and not self._is_old(decision)
+        killed = _ENDING in marks and _ENDED not in marks and not self._is_old(decision)
+        return self._named or still_serving or killed
 
     def _is_old(self, decision: Look) -> bool:
         age = datetime.now(UTC) - datetime.fromisoformat(str(decision.decided))
         return age.total_seconds() > 60 * self._options.max_minutes
 
     def finish(self, look: Look) -> None:
-        """All that the decision called for is done."""
+        """Record that the rollback and the alerts of the decision are done."""
         if look.decided:
             self._results.save_delivery(look, _ENDED)
 
@@ -79,18 +77,17 @@ class DeploymentStep:
             return fail
         return fail.undecided("error", self.waiting(fail).reason)
 
-    def interrupted(self, look: Look) -> Look:
+    def stopped(self, *, timed_out: bool) -> Look:
+        """The verdict when the time limit or a signal ends the wait."""
+        look = self._pipeline.look(last=timed_out, may_pass=self.may_pass())
         if self.ends_with(look):
             return look
-        reason = (self.waiting(look) if look.decided else look).reason
-        return look.undecided("error", f"Stopped undecided. {reason}")
-
-    def out_of_time(self, look: Look) -> Look:
-        if self.ends_with(look) or look.verdict == "error":
-            return look
+        undecided = self.waiting(look) if look.decided else look
+        if not timed_out:
+            return look.undecided("error", f"Stopped undecided. {undecided.reason}")
         if look.verdict == "fail":
             return self.with_an_earlier_fail(look)
-        if not self._pipeline.observed:
+        if look.verdict != "error" and not self._pipeline.observed:
             minutes = self._options.max_minutes
             return look.undecided("error", f"Nothing was graded in {minutes:g} minutes.")
-        return self.waiting(look) if look.decided else look
+        return undecided
