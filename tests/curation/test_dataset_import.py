@@ -168,3 +168,10 @@ def test_public_files_import(project, public_data):
     _, cases = imported(project, public_data / "peers/promptfoo/tests.csv")
     assert len(cases) == 68
     assert all(case.graders["pass"]["value"] == case.expected for case in cases.values())
+
+
+def test_an_error_names_the_output_file_and_not_its_temporary_copy(project):
+    project.write("long.jsonl", json.dumps({"input": "x" * 40_000, "ideal": "y"}))
+    done = project.cli("dataset", "import", "long.jsonl", "-o", "cases.xlsx")
+    assert done.code == 2 and " cases.xlsx is unchanged" in f" {done.text}"
+    assert not (project.root / "cases.xlsx").exists()

@@ -2,7 +2,7 @@ import pytest
 
 from noslip.comparison.locator import Locator
 from noslip.comparison.readers import read_results
-from noslip.datasets.score_cells import read_score
+from noslip.datasets.row import read_score
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from noslip import calibration
 from noslip.api.arguments import Config, Names, Share, StrPath, project_at, validated
 from noslip.api.waiting import wait_for
+from noslip.calibration import certify
 from noslip.calibration.figures import Calibration
 from noslip.config.project import DEFAULT_FILE
 from noslip.core.errors import NoslipError
@@ -34,7 +34,7 @@ def calibrate(
         if cases or graders or suites:
             raise NoslipError("--verdicts takes the place of --cases, --grader and --suite.")
         bar = Requirement(min_kappa=min_kappa or 0, min_accuracy=min_accuracy or 0)
-        found = calibration.calibrate_verdicts(Path(verdicts), versus, bar if has_bar else None)
+        found = certify.calibrate_verdicts(Path(verdicts), versus, bar if has_bar else None)
         progress(found)
         return [found]
     if has_bar:
@@ -43,7 +43,7 @@ def calibrate(
 
     async def each_judge() -> list[Calibration]:
         judges = []
-        async for found in calibration.calibrate(project, suites, graders, labels, versus):
+        async for found in certify.calibrate(project, suites, graders, labels, versus):
             progress(found)
             judges.append(found)
         return judges

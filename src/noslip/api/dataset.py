@@ -15,7 +15,7 @@ from noslip.config.project import DEFAULT_FILE
 from noslip.core.errors import NoslipError
 from noslip.curation import add as adding
 from noslip.curation import diff as diffing
-from noslip.curation import sources, target
+from noslip.curation import target
 from noslip.curation.check import Review, review
 from noslip.curation.importing import ImportResult
 from noslip.curation.importing.convert import import_dataset
@@ -99,15 +99,15 @@ def add(
     if sum(map(bool, chosen)) != 1 or (stored and not cases):
         raise NoslipError("Give one of --input, --from, --case, --trace and --queue.")
     if input is not None:
-        found = [sources.typed(input)]
+        found = [adding.from_text(input)]
     elif source:
-        found = sources.from_file(fspath(source))
+        found = adding.from_file(fspath(source))
     elif trace:
-        found = sources.from_traces(Path(trace), trace_ids, keep_answer)
+        found = adding.from_traces(Path(trace), trace_ids, keep_answer)
     elif queue:
-        found = sources.from_queue(dataset, cases)
+        found = adding.from_queue(dataset, cases)
     else:
-        found = sources.from_run(dataset.root, run or "latest", cases, keep_answer)
+        found = adding.from_run(dataset.root, run or "latest", cases, keep_answer)
     if len(found) > 1 and (id or expected is not None):
         raise NoslipError(f"--id and --expected fit one case, and there are {len(found)}.")
     new = [adding.labelled(case, origin, tags, id=id, slice=slice) for case in found]

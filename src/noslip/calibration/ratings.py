@@ -14,8 +14,7 @@ from noslip.core.records import as_text
 from noslip.core.text import some
 from noslip.datasets.cases import label, mapped
 from noslip.datasets.formats import read_rows
-from noslip.datasets.row import Row, column_key
-from noslip.datasets.score_cells import read_score
+from noslip.datasets.row import Row, column_key, read_score
 
 Label = float | str
 

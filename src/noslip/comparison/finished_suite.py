@@ -9,7 +9,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import USAGE_METRICS, Case, Failure, Metric, Output, Sample, Score, plain
 from noslip.core.text import clip
 from noslip.datasets.cases import case_hash
-from noslip.datasets.score_cells import read_score
+from noslip.datasets.row import read_score
 
 NOSLIP, TABLE = "noslip", "table"
 OTHER_TOOLS = ("promptfoo", "Inspect", "DeepEval", "pydantic-evals", TABLE)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
-from noslip.datasets.delimited import delimited_rows
 from noslip.datasets.documents import json_rows, yaml_rows
 from noslip.datasets.row import Row, column_key
+from noslip.datasets.table import delimited_rows
 
 FORMATS = {
     ".jsonl": "json",

@@ -1,5 +1,8 @@
-"""One row of a file, with its place."""
+"""One row of a file, with its place, and reading the values in its cells."""
 
+import math
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import IO, Any
@@ -8,9 +11,14 @@ import msgspec
 from msgspec import Struct
 
 from noslip.core.errors import LocatedError, NoslipError
+from noslip.core.records import as_text
 from noslip.datasets.limits import MAX_CASE_CHARACTERS, TOO_LARGE
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+_WORDS = dict.fromkeys(("pass", "passed", "true", "yes"), 1.0)
+_WORDS |= dict.fromkeys(("fail", "failed", "false", "no"), 0.0)
+_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")  # 1,234 could be either
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -56,3 +64,23 @@ def bounded_lines(file: IO[str], name: str) -> Iterator[str]:
         if len(line) > MAX_CASE_CHARACTERS:
             raise error_at(name, number, TOO_LARGE)
         yield line
+
+
+def read_score(value: Any, *, formatted: bool = False) -> float | str | None:
+    """A finite number, None for a missing score, or else the text in lower case, spaced evenly.
+
+    `1`, `1.0`, `yes` and `PASS` are one score. With `formatted`, so are `100%` and `1,0`.
+    """
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().split())
+    if text in _MISSING:
+        return None
+    digits = text.removesuffix("%").rstrip() if formatted else text
+    if formatted and _DECIMAL_COMMA.fullmatch(digits):
+        digits = digits.replace(",", ".")
+    try:
+        number = float(digits) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return _WORDS.get(text.removesuffix("."), text)
+    return number if math.isfinite(number) else text

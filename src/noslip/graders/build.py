@@ -1,16 +1,20 @@
-"""From a grader's section of the config to a `Grader`, with its shared options applied."""
+"""From a grader's section of the config to a `Grader`, with `select` and `against` applied."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from dataclasses import replace
 
+from msgspec import Struct, structs
+
 from noslip.config.section import Section
-from noslip.core.errors import suggest
-from noslip.core.records import USAGE_METRICS
-from noslip.graders.base import Check, Grader, GraderContext
+from noslip.core.errors import NoslipError, suggest
+from noslip.core.json_path import ABSENT, Each, Step, follow, parse_path
+from noslip.core.records import USAGE_METRICS, Case, Chunk, Output, Score, ToolCall, plain
+from noslip.datasets.row import column_key
+from noslip.graders.base import Check, Grader, GraderContext, unreadable
 from noslip.graders.judging.rubrics import BUILT_IN
 from noslip.graders.kinds import KINDS
-from noslip.graders.selection import with_against, with_select
 from noslip.graders.transcript import with_transcript
+from noslip.graders.values import data_or_text
 
 # Other tools' names for graders, and what to use here.
 _OTHER_NAMES = {
@@ -21,6 +25,9 @@ _OTHER_NAMES = {
     "json-schema": '"is-json", with the schema as its value',
     "llm-rubric": '"judge", with your sentence as its rubric',
 }
+_OF_OUTPUT = {"output": "value", "$": "value", "metadata": "metadata"}
+_OF_TRACE = ("tool_calls", "chunks", "messages", "state")
+_RECORDS: dict[str, type[Struct]] = {"tool_calls": ToolCall, "chunks": Chunk}
 
 
 def build_grader(section: Section, context: GraderContext) -> Grader:
@@ -50,10 +57,10 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
     scan = check if check.masks and not check.needs_expected else None
     if options.select is not None:
         with section["select"].blamed():
-            check = with_select(check, options.select)
+            check = _with_select(check, options.select)
     if options.against is not None:
         with section["against"].blamed():
-            check = with_against(check, options.against)
+            check = _with_against(check, options.against)
     if context.guards and not in_combination and (per_turn or not check.parts):
         check = with_transcript(check, context)
     return Grader(options, check, section, context.guards, scan)
@@ -76,3 +83,55 @@ def _advice(name: str) -> str:
     if name in USAGE_METRICS:
         return f"It needs no grader. Add a gate: {{type: ceiling, metric: {name}, max: ...}}."
     return suggest(f"trajectory:{name}" if f"trajectory:{name}" in KINDS else name, KINDS.names())
+
+
+def _with_select(check: Check, path: str) -> Check:
+    root, *steps = parse_path(path.removeprefix("trace."))
+    if not isinstance(root, str) or root not in (*_OF_OUTPUT, *_OF_TRACE):
+        raise NoslipError(
+            f"select starts with output, metadata, {', '.join(_OF_TRACE)}. For a field of the "
+            f'answer, write "output{"." if isinstance(root, str) else ""}{path}".'
+        )
+    if root in _RECORDS and steps:
+        _check_fields(root, steps)
+
+    def score(case: Case, output: Output) -> Score | Awaitable[Score]:
+        if root in _OF_OUTPUT:
+            whole = getattr(output, _OF_OUTPUT[root])
+        else:
+            whole = plain(getattr(output.trace, root))
+        if (part := follow(whole, steps, data_or_text)) is ABSENT:
+            return unreadable(f"there is no {path}", check.bounds[0])
+        return check.score(case, structs.replace(output, value=part))
+
+    reads = (root,) if root in ("tool_calls", "chunks", "messages") else ()
+    return replace(check, score=score, reads=(*check.reads, *reads))
+
+
+def _check_fields(root: str, steps: list[Step]) -> None:
+    """A misspelt field would select an empty list, which every check for leaks passes."""
+    if isinstance(item := steps[0], str):
+        raise NoslipError(f'{root} is a list. For a field of each item, write "{root}[*].{item}".')
+    fields = _RECORDS[root].__struct_fields__
+    for name in (item.field if isinstance(item, Each) else None, *steps[1:2]):
+        if name is not None and name not in fields:
+            raise NoslipError(f'the items of {root} have no "{name}". {suggest(name, fields)}')
+
+
+def _with_against(check: Check, path: str) -> Check:
+    root, *steps = parse_path(path)
+    if not isinstance(root, str):
+        raise NoslipError('against starts with a field of the case, as in "expected.tools".')
+    field = column_key(root)
+
+    def with_expected(case: Case) -> Case:
+        part = follow(case.get(field), steps, data_or_text)
+        return structs.replace(case, expected=None if part is ABSENT else part)
+
+    return replace(
+        check,
+        score=lambda case, output: check.score(with_expected(case), output),
+        applies=lambda case: check.applies_to(with_expected(case)),
+        needs_expected=check.needs_expected and field == "expected",
+        parts=[replace(part, check=_with_against(part.check, path)) for part in check.parts],
+    )

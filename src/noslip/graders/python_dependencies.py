@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from noslip.core.git import tracked_paths
-from noslip.graders.python_source import Fragment, globals_of, parsed
+from noslip.graders.python_source import Definition, Fragment, globals_of, parsed
 from noslip.usercode.dependencies import is_code, joined_paths, module_files, source_of
 
 _READING = re.compile(r"\b(?:open|read_\w+|load\w*|connect)\(")
@@ -47,8 +47,7 @@ def further_imports(
 
 
 def _imports_of(tree: ast.Module) -> ast.Module:
-    definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-    return ast.Module([node for node in tree.body if not isinstance(node, definition)], [])
+    return ast.Module([node for node in tree.body if not isinstance(node, Definition)], [])
 
 
 def _chains(code: ast.AST) -> Iterator[list[str]]:
@@ -104,15 +103,13 @@ def named_data(fragments: Sequence[Fragment], root: Path) -> set[Path]:
     """Only what git tracks and the code does not write: anything else may change with each run."""
     if not any(_READING.search(ast.unparse(code)) for code, _ in fragments):
         return set()
-    calls = (n for code, _ in fragments for n in ast.walk(code) if isinstance(n, ast.Call))
-    writes = [call for call in calls if _WRITING.search(ast.unparse(call))]
-    targets = {chain[0] for call in writes for chain in _chains(call)}
-    assignments = (n for code, _ in fragments for n in ast.walk(code) if isinstance(n, ast.Assign))
-    sources = [node for node in assignments if ast.unparse(node.targets[0]) in targets]
+    nodes = [node for code, _ in fragments for node in ast.walk(code)]
+    writes = [n for n in nodes if isinstance(n, ast.Call) and _WRITING.search(ast.unparse(n))]
+    used = {chain[0] for call in writes for chain in _chains(call)}
+    sources = [n for n in nodes if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) in used]
     written = {Path(text).name for node in (*writes, *sources) for text in _literals(node)}
-    named = {
-        path for file in {file for _, file in fragments} for path in _paths(fragments, file, root)
-    }
+    files = {file for _, file in fragments}
+    named = {path for file in files for path in _paths(fragments, file, root)}
     data = {p for p in named if p.name not in written and p.is_file() and not is_code(p.name)}
     return data & tracked_paths(root) if data else set()
 

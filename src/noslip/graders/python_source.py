@@ -16,6 +16,7 @@ from noslip.runtime.functions import real_function
 from noslip.usercode.loading import is_project_file
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Fragment = tuple[ast.AST, str]  # code, and the file that holds it
 Logic = tuple[list[str], list[Fragment]]  # the texts to hash, and the code among them
 
@@ -187,9 +188,8 @@ def _tree(source: CodeType | ModuleType) -> ast.Module:
 @lru_cache(64)
 def parsed(text: str) -> ast.Module:
     tree = ast.parse(text)
-    documented = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     for node in ast.walk(tree):
-        if isinstance(node, documented) and ast.get_docstring(node) is not None:
+        if isinstance(node, Definition) and ast.get_docstring(node) is not None:
             del node.body[0]
     return tree
 
@@ -219,7 +219,7 @@ def _definitions(statements: list[ast.stmt]) -> dict[str, list[ast.stmt]]:
 
 def _defined(statement: ast.AST) -> set[str]:
     """The names that a statement binds, also under `if`, `try` or `with`."""
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    if isinstance(statement, Definition):
         return {statement.name}
     if isinstance(statement, ast.Name):
         return {statement.id} if isinstance(statement.ctx, ast.Store) else set()

@@ -11,11 +11,11 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from noslip.core.errors import Halt, Unavailable
 from noslip.core.records import NOT_APPLICABLE, Case, Output, Score, as_text
+from noslip.datasets.row import cell_value
 from noslip.graders.base import EXCESS, UNREADABLE, Check, GraderContext, merged, unmeasured
 from noslip.traces.messages import assistant_texts, is_chat
 
@@ -127,9 +127,8 @@ async def _awaited(result: Score | Awaitable[Score]) -> Score:
 
 def _decoded(text: str) -> Any:
     """A turn's answer is kept as text, also when it was data."""
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := msgspec.json.decode(text), dict | list):
-            return value
+    with suppress(RecursionError):
+        return cell_value(text)
     return text
 
 

@@ -5,21 +5,22 @@ import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from noslip.config.yaml_file import read_yaml
 from noslip.core.errors import NoslipError
 from noslip.core.files import reading, shown
 from noslip.core.records import Output, Score, as_text
 from noslip.core.text import clip
-from noslip.graders.base import UNREADABLE, Check, GraderContext, GraderOptions, texts_in
+from noslip.graders.base import Check, GraderContext, GraderOptions, texts_in
 
-_FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|(?:json|sql) )?(.*?)```", re.DOTALL)
 T = TypeVar("T")
 
+_FENCE = re.compile(r"```(?:[\w-]*[ \t]*\r?\n|(?:json|sql) )?(.*?)```", re.DOTALL)
 # Narrow, since a forbidden text may well be an address such as file:///etc/passwd.
 _FILE = re.compile(r"file://([^/].*\.(?:json|ya?ml|txt|sql))", re.IGNORECASE)
 
@@ -165,16 +166,16 @@ def with_reference(
     if value is None:
         return Check(lambda case, output: compare(output, prepare(case.expected)), True)
     fixed = prepare(value)
-    check = Check(lambda case, output: compare(output, fixed))
-    return Check(check.score, content=value, files=files, covers=["value"]) if files else check
+    check = Check(lambda case, output: compare(output, fixed), files=files)
+    return replace(check, content=value, covers=["value"]) if files else check
 
 
 def hide_forbidden(score: Score, context: GraderContext, matched: Any = None) -> Score:
     """When a match is forbidden, the reason quotes nothing, and a `never` gate masks `matched`."""
-    if not context.forbids or score.status != "scored" or score.details.get(UNREADABLE):
+    if not context.forbids:
         return score
     if not score.value:
-        return replace(score, reason="does not match the forbidden value")
+        return structs.replace(score, reason="does not match the forbidden value")
     degree = "matches" if score.value == 1 else f"is {score.value:.0%} like"
     hidden = tuple(texts_in(matched)) if context.guards else ()
-    return replace(score, reason=f"{degree} the forbidden value", sensitive=hidden)
+    return structs.replace(score, reason=f"{degree} the forbidden value", sensitive=hidden)

@@ -8,7 +8,7 @@ from noslip.core.records import Score, as_text, plain
 from noslip.core.storable import MAX_MESSAGE
 from noslip.core.text import clip, head
 from noslip.datasets.cases import derived_id, label
-from noslip.datasets.score_cells import read_score
+from noslip.datasets.row import read_score
 
 
 def score_of(value: Any, reason: Any = None) -> Score:

@@ -13,8 +13,7 @@ from noslip.core.records import USAGE_METRICS, Case, Score, as_text
 from noslip.core.text import clip, some
 from noslip.datasets.cases import canonical, derived_id, is_held_out, label, mapped, tags_of
 from noslip.datasets.formats import read_rows
-from noslip.datasets.row import Row
-from noslip.datasets.score_cells import read_score
+from noslip.datasets.row import Row, read_score
 
 _IDS = ("case", "case_id", "case id", "id", "input")
 _SCORES = ("score", "passed", "pass", "success", "correct", "reward", "passes")

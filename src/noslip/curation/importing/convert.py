@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from noslip.core.errors import NoslipError
-from noslip.core.files import shown
+from noslip.core.files import shown, shown_as
 from noslip.core.records import Case
 from noslip.core.text import some
 from noslip.curation.importing import ImportResult, exports, promptfoo
@@ -55,9 +55,10 @@ def import_dataset(
         )
     if all(case.expected is None for _, case in imported.cases):
         imported.graders = {}
-    with TemporaryDirectory() as scratch:
-        rows_out = [as_row(case) for _, case in imported.cases]
-        save(target, edited(Path(scratch, target.name), Edit(additions=rows_out)))
+    edit = Edit(additions=[as_row(case) for _, case in imported.cases])
+    with TemporaryDirectory() as scratch, shown_as(scratch, ""):  # where no file exists yet
+        content = edited(Path(scratch, target.name), edit)
+    save(target, content)
     return imported
 
 

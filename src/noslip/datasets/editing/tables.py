@@ -11,10 +11,9 @@ from typing import Any
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
 from noslip.core.records import as_text
-from noslip.datasets.delimited import Dialect, read_layout, records
 from noslip.datasets.editing import Edit, Values, appended, line_starts, spliced
 from noslip.datasets.row import Row, column_key
-from noslip.datasets.table import Header
+from noslip.datasets.table import Dialect, Header, read_layout, records
 
 _LIKE_FORMULA = re.compile(r"(?![-+][\d.,]*\Z)[-+=@]")
 _EXCEL_CELL_CHARACTERS = 32_767

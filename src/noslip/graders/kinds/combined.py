@@ -5,11 +5,12 @@ unless the result would be the same whatever its score.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
+from noslip.config.section import Section
 from noslip.core.records import Case, Output, Score
 from noslip.graders.base import (
     OUTAGE,
@@ -27,6 +28,7 @@ from noslip.graders.build import build_part
 MAX_DEPTH = 20
 
 Values = dict[str, float]  # by part, from 0 to 1
+Combine = Callable[[Values], float]
 Weight = Annotated[float, Meta(gt=0, le=1e9)]
 
 
@@ -38,64 +40,53 @@ class WeightedOptions(CombinedOptions, frozen=True, kw_only=True):
     threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
 
 
-class _WeightedPart(NamedTuple):
-    grader: Grader
-    weight: float
-
-
 def all_or_any(options: CombinedOptions, context: GraderContext) -> Check:
     pick = min if options.type == "all" else max
-    return _combined(_parts(options, context), lambda values: pick(values.values()), context)
+    parts = {name: build_part(entry, context) for name, entry in _entries(options, context).items()}
+    return _combined(parts, [1.0] * len(parts), lambda values: pick(values.values()), context)
 
 
 def weighted(options: WeightedOptions, context: GraderContext) -> Check:
-    parts = _parts(options, context)
+    entries = _entries(options, context).items()
+    weights = {name: entry["weight"].parse(Weight, absent=1.0) for name, entry in entries}
+    parts = {name: build_part(entry, context, without=["weight"]) for name, entry in entries}
 
     def combine(values: Values) -> float:
-        total = sum(parts[name].weight for name in values)
-        mean = sum(parts[name].weight * value for name, value in values.items()) / total
+        total = sum(weights[name] for name in values)
+        mean = sum(weights[name] * value for name, value in values.items()) / total
         return mean if options.threshold is None else float(reaches(mean, options.threshold))
 
-    return _combined(parts, combine, context)
+    return _combined(parts, list(weights.values()), combine, context)
 
 
-def _parts(options: CombinedOptions, context: GraderContext) -> dict[str, _WeightedPart]:
+def _entries(options: CombinedOptions, context: GraderContext) -> dict[str, Section]:
     section = context.section["of"]
     if not options.of:
         raise section.error('"of" needs at least one grader.')
     if section.keys.count("of") > MAX_DEPTH:
         raise section.error(f"combinations are nested over {MAX_DEPTH} deep.")
     if isinstance(options.of, dict):
-        entries = section.entries()
-    else:
-        entries = {f"{s['type'].data} #{n}": s for n, s in enumerate(section.items(), 1)}
-    parts = {}
-    for name, entry in entries.items():
-        if isinstance(options, WeightedOptions):
-            weight = entry["weight"].parse(Weight, absent=1.0)
-            parts[name] = _WeightedPart(build_part(entry, context, without=["weight"]), weight)
-        else:
-            parts[name] = _WeightedPart(build_part(entry, context), 1.0)
-    return parts
+        return section.entries()
+    return {f"{s['type'].data} #{n}": s for n, s in enumerate(section.items(), 1)}
 
 
 def _combined(
-    parts: dict[str, _WeightedPart], combine: Callable[[Values], float], context: GraderContext
+    parts: dict[str, Grader], weights: list[float], combine: Combine, context: GraderContext
 ) -> Check:
-    checks = [part.grader.check for part in parts.values()]
-    free_first = sorted(parts, key=lambda name: parts[name].grader.check.costly)
+    checks = [part.check for part in parts.values()]
+    free_first = sorted(parts, key=lambda name: parts[name].check.costly)
 
     def decided(values: Values, unknown: list[str]) -> float | None:
         lowest, highest = (combine(values | dict.fromkeys(unknown, end)) for end in (0.0, 1.0))
         return lowest if lowest == highest else None
 
     async def score(case: Case, output: Output) -> Score:
-        unknown = [name for name in free_first if parts[name].grader.applies_to(case)]
+        unknown = [name for name in free_first if parts[name].applies_to(case)]
         scores: dict[str, Score] = {}
         values: Values = {}
         corrections: Values = {}
         for name in list(unknown):
-            grader = parts[name].grader
+            grader = parts[name]
             if grader.check.costly and not context.guards and decided(values, unknown) is not None:
                 break
             scores[name] = result = await grader.grade(case, output)
@@ -105,9 +96,8 @@ def _combined(
                 low, high = grader.check.bounds
                 values[name] = (result.value - low) / (high - low)
                 corrections[name] = result.correction / (high - low)
-        details: dict[str, Any] = {
-            "parts": {name: s.details | {"value": s.value} for name, s in scores.items()}
-        }
+        by_part = {name: s.details | {"value": s.value} for name, s in scores.items()}
+        details: dict[str, Any] = {"parts": by_part}
         if any(part.details.get(UNREADABLE) for part in scores.values()):
             details[UNREADABLE] = True
         combined = merged(Score(details=details), scores.values())
@@ -131,11 +121,11 @@ def _combined(
         score,
         needs_expected=any(check.needs_expected for check in checks),
         applies=lambda case: any(check.applies_to(case) for check in checks),
-        content=[part.weight for part in parts.values()],
+        content=weights,
         covers=["of"],
         costly=any(check.costly for check in checks),
     )
-    return composite([part.grader for part in parts.values()], whole)
+    return composite(list(parts.values()), whole)
 
 
 def _reasons(scores: dict[str, Score], names: list[str]) -> str:

@@ -30,7 +30,6 @@ class Schema:
 
         if not isinstance(schema := data_or_text(written), dict):
             raise NoslipError("a JSON Schema must be a mapping, or file://PATH of one.")
-        self._schema = schema
         self.referenced: dict[Path, Any] = {}  # the schemas that `$ref` names, by file
         try:
             # A mask keeps the answer's values, which may be sensitive, out of reasons.
@@ -46,10 +45,7 @@ class Schema:
             path = ".".join(map(str, getattr(error, "instance_path", ())))
             place = f"at {path}, " if path else ""
             raise NoslipError(f"this is not a usable JSON Schema: {place}{problem}.") from None
-
-    @property
-    def content(self) -> list[Any]:
-        return [self._schema, *(self.referenced[path] for path in sorted(self.referenced))]
+        self.content = [schema, *(self.referenced[path] for path in sorted(self.referenced))]
 
     def violations(self, data: Any) -> str:
         """The first few ways in which the data breaks the schema, or nothing."""

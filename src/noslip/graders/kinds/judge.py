@@ -184,6 +184,6 @@ def _policy(options: JudgeOptions, rubric: Rubric, context: GraderContext) -> st
 
 
 def _family(model: str) -> str:
-    """A model of no known family is related only to itself."""
+    """The name of the model's family, or the model's own if none is known."""
     named = (name for name, stem in _FAMILIES.items() if re.search(rf"\b(?:{stem})", model, re.I))
     return next(named, model)

@@ -22,7 +22,6 @@ from noslip.traces.messages import parse_arguments
 _NAME_KEYS = ("name", "pattern", "tool")
 _ARGUMENT_KEYS = ("arguments", "args", "kwargs", "input")
 _OTHER_KEYS = ("id", "call_id", "type", "result", "error")  # of calls pasted from a trace
-Rule = Callable[["CallComparison"], Score]
 
 
 class ExpectedCall(NamedTuple):
@@ -89,6 +88,9 @@ class CallComparison:
             for name, value in (self.defaults | given).items()
             if name in wanted or not same_json(value, self.defaults.get(name, ABSENT))
         }
+
+
+Rule = Callable[[CallComparison], Score]
 
 
 class CallOptions(StepOptions, frozen=True, kw_only=True):
@@ -292,9 +294,8 @@ def _expected_call(item: Any) -> ExpectedCall:
     known = (*_NAME_KEYS, *_ARGUMENT_KEYS, *_OTHER_KEYS)
     for key in item:
         if key not in known:  # a misspelt "arguments" would otherwise accept any
-            raise NoslipError(
-                f'an expected call has the unknown key "{key}". {suggest(key, known)}'
-            )
+            hint = suggest(key, known)
+            raise NoslipError(f'an expected call has the unknown key "{key}". {hint}')
     name = next((item[key] for key in _NAME_KEYS if key in item), None)
     if not isinstance(name, str) or not name.strip():
         raise NoslipError("an expected call is a tool's name, or {name: ..., arguments: {...}}.")
