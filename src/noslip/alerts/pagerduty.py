@@ -7,8 +7,7 @@ regression would join an open warning and page nobody.
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from noslip.alerts.alert import Alert
-from noslip.alerts.channel import Channel
+from noslip.alerts.channel import Alert, Channel
 from noslip.core.ci_links import repository_name
 from noslip.core.environment import require_secret
 from noslip.core.errors import NoslipError

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from noslip.alerts.alert import Alert
+from noslip.alerts.channel import Alert
 from noslip.core.ci_links import ci_links, repository_name
 from noslip.core.results import CURED_BY_PROMOTION, RunResult, SuiteResult
 from noslip.core.text import clip, plural, some
-from noslip.reports import outline as digest
-from noslip.reports import wording
+from noslip.reports import outline, wording
 
 _MAX_GATES = 4  # of one suite
 _MAX_CASES = 5
@@ -74,12 +73,12 @@ def _findings(suite: SuiteResult) -> Iterator[str]:
         if len(gates) > _MAX_GATES:
             yield f"- and {plural(len(gates) - _MAX_GATES, 'more gate')}"
     if suite.verdict == "fail" and (moves := (*suite.broken, *suite.moved)):
-        worst = [move.name for move in digest.first_per_case(moves)[:_MAX_CASES]]
+        worst = [move.name for move in outline.first_per_case(moves)[:_MAX_CASES]]
         broken = f" ({wording.broken(suite)})" if suite.broken else ""
         yield f"Worst cases: {some(worst)}{broken}"
     if suite.samples.total:
         means = [
             f"{clip(line.title, 40)} {line.mean}{line.baseline and f' (was {line.baseline})'}"
-            for line in digest.metric_lines(suite)
+            for line in outline.metric_lines(suite)
         ]
         yield "; ".join([*means[:_MAX_METRICS], wording.effort(suite)])

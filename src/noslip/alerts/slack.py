@@ -5,8 +5,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from noslip.alerts.alert import Alert
-from noslip.alerts.channel import Channel
+from noslip.alerts.channel import Alert, Channel
 from noslip.core.environment import require_secret
 from noslip.core.http import post_json
 

@@ -91,7 +91,7 @@ async def _run(config: Config, progress: Progress | None = None, **options: Any)
     shard = parse_shard(text) if (text := options.pop("shard", None)) else None
     project = project_at(config)
     if project.options.alerts is not None:  # also keeps their credentials out of what is stored
-        from noslip.alerts.options import read_channels
+        from noslip.alerts import read_channels
 
         read_channels(project)
     run = await run_project(project, RunOptions(shard=shard, **options), progress)

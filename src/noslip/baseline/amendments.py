@@ -7,8 +7,9 @@ pull request nor with the promotion that deletes an earlier one.
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from noslip.baseline.file import today
 from noslip.core.files import digest, read_stored, write_json
 
 FORMAT = 1
@@ -25,9 +26,9 @@ class Allowance(Struct, frozen=True):
 
 
 class Amendment(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    format: int
+    format: int = field(default_factory=lambda: FORMAT)  # a plain default would not be written
     kind: Literal["rebaseline", "accept"]
-    date: str
+    date: str = field(default_factory=today)
     reason: str = ""
     cases: dict[str, str | None] = {}  # the new hash, or None for a removal
     graders: dict[str, str | None] = {}

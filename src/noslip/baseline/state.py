@@ -47,8 +47,38 @@ class BaselineState:
     def accepted_broken(self, metric: str) -> set[str]:
         return {case for entry in self.amendments.values() for case in entry.broken.get(metric, ())}
 
+    def compared_with(
+        self, cases: Mapping[str, str], graders: Mapping[str, str], unchecked: Collection[str]
+    ) -> "BaselineState":
+        """`cases` and `graders` give the current hashes. `unchecked` graders are not in this run.
+
+        History that the amendments acknowledge as outdated is removed from the baseline, in place.
+        """
+        if (baseline := self.baseline) is None:
+            return self
+        amendments, change, unguarded = self.amendments.values(), RulerChange(), []
+        for case_id, record in list(baseline.cases.items()):
+            if (now := cases.get(case_id)) != record.hash:
+                if any(entry.cases.get(case_id, "") == now for entry in amendments):
+                    del baseline.cases[case_id]
+                else:
+                    change.cases[case_id] = now
+        for name, before in list(baseline.graders.items()):
+            if name in unchecked or same_grader(now := graders.get(name), before):
+                continue
+            acknowledging = (e for e in amendments if name in e.graders)
+            entry = next((e for e in acknowledging if same_grader(e.graders[name], now)), None)
+            if entry is None:
+                change.graders[name] = now
+                change.through.extend(changed_indirectly(before, now))
+                continue
+            _replace_history(baseline, name, entry.regraded.get(name, {}))
+            if now is not None and not entry.regraded.get(name):
+                unguarded.append(name)
+        return replace(self, unacknowledged=change, unguarded=tuple(unguarded))
+
     def without_changed(self) -> "BaselineState":
-        """To try the new ruler: drops, in place, the history that it cannot be compared with."""
+        """Drops, in place, the history of the changed cases and graders."""
         if self.baseline:
             for case_id in self.unacknowledged.cases:
                 del self.baseline.cases[case_id]
@@ -65,47 +95,9 @@ def read_baseline_state(
     unchecked: Collection[str] = (),
 ) -> BaselineState:
     baseline, amendments = read_baseline(folder, suite), read_amendments(folder, suite)
-    quarantine = read_quarantine(folder, suite)
-    return compare_with_baseline(baseline, cases, graders, unchecked, amendments, quarantine)
-
-
-def compare_with_baseline(
-    baseline: Baseline | None,
-    cases: Mapping[str, str],
-    graders: Mapping[str, str],
-    unchecked: Collection[str] = (),
-    amendments: Mapping[str, Amendment] = {},
-    quarantine: Mapping[str, QuarantineEntry] = {},
-) -> BaselineState:
-    """`cases` and `graders` give the current hashes. `unchecked` graders are not in this run.
-
-    History that the amendments acknowledge as outdated is removed from `baseline`, in place.
-    """
-    amendments = dict(amendments)
-    quarantine = {i: entry for i, entry in quarantine.items() if cases.get(i) == entry.hash}
-    change = RulerChange()
-    if baseline is None:
-        return BaselineState(None, change, amendments, quarantine)
-    for case_id, record in list(baseline.cases.items()):
-        if (now := cases.get(case_id)) != record.hash:
-            if any(entry.cases.get(case_id, "") == now for entry in amendments.values()):
-                del baseline.cases[case_id]
-            else:
-                change.cases[case_id] = now
-    unguarded = []
-    for name, before in list(baseline.graders.items()):
-        if name in unchecked or same_grader(now := graders.get(name), before):
-            continue
-        acknowledging = (e for e in amendments.values() if name in e.graders)
-        entry = next((e for e in acknowledging if same_grader(e.graders[name], now)), None)
-        if entry is None:
-            change.graders[name] = now
-            change.through.extend(changed_indirectly(before, now))
-            continue
-        _replace_history(baseline, name, entry.regraded.get(name, {}))
-        if now is not None and not entry.regraded.get(name):
-            unguarded.append(name)
-    return BaselineState(baseline, change, amendments, quarantine, tuple(unguarded))
+    quarantine = {i: e for i, e in read_quarantine(folder, suite).items() if cases.get(i) == e.hash}
+    stored = BaselineState(baseline, amendments=amendments, quarantine=quarantine)
+    return stored.compared_with(cases, graders, unchecked)
 
 
 def _replace_history(baseline: Baseline, metric: str, regraded: Mapping[str, str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from noslip import alerts
 from noslip.agents.command import find_program
+from noslip.alerts.channel import Alert
 from noslip.canary.options import Rollback
 from noslip.config.project import Project
 from noslip.core.ci_links import ci_links, repository_name
@@ -80,11 +81,11 @@ class Actions:
         body["idempotency_key"] = body.pop("key")
         return dict(map_text(body, redact))
 
-    def _alert(self, look: Look, outcome: str) -> alerts.Alert:
+    def _alert(self, look: Look, outcome: str) -> Alert:
         failing = [gate for gate in look.gates if gate.verdict == "fail" and gate.blocking]
         lines = [f"{gate.title}: {gate.reason}" for gate in failing[:10]] or [look.reason]
         ended = "failed" if look.verdict == "fail" else "passed"
-        return alerts.Alert(
+        return Alert(
             title=f"The canary of {self._suite} {ended}: {look.deployment}",
             verdict=look.verdict,
             key=f"{repository_name() or self._project.root.name}/canary/{self._suite}",

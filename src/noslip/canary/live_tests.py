@@ -35,7 +35,7 @@ class LiveTest:
 
     def assess(self) -> Assessment:
         reason = f"None in {plural(self.count, 'conversation')}."
-        return Assessment(lambda *_: reason, cleared=self.count > 0, figures={"cases": self.count})
+        return Assessment(reason, cleared=self.count > 0, figures={"cases": self.count})
 
 
 def start_live_test(
@@ -179,7 +179,7 @@ class LiveRegressionTest(LiveTest):
                 f"No fall from its own past in {plural(self.count, 'conversation')}, and there "
                 "is no previous deployment to compare with."
             )
-        return Assessment(lambda *_: reason, figures={"cases": self.count})
+        return Assessment(reason, figures={"cases": self.count})
 
     def _change(self, drop: float, source: str, score: float) -> MetricChange:
         options, level = self._options, self._worst + score * (self._best - self._worst)

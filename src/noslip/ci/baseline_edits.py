@@ -12,7 +12,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import replacing
 from noslip.core.git import changed_files
 from noslip.core.results import RunRecord, RunResult
-from noslip.promotion import promote_run
+from noslip.promotion.promote import promote_run
 from noslip.store.portable import open_run_file
 
 

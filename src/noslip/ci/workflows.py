@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from noslip.alerts.options import read_channels
+from noslip.alerts import read_channels
 from noslip.ci.installation import find_installation
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError

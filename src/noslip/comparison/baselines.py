@@ -4,8 +4,8 @@ import hashlib
 from pathlib import Path
 from shlex import quote
 
-from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
-from noslip.baseline.file import baseline_path, today
+from noslip.baseline.amendments import Amendment, write_amendment
+from noslip.baseline.file import baseline_path
 from noslip.baseline.state import read_baseline_state
 from noslip.comparison.compare import select_suites
 from noslip.comparison.finished_suite import TABLE, FinishedSuite
@@ -17,8 +17,8 @@ from noslip.comparison.verdict import gate_pairs
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, shown
 from noslip.core.results import CaseTable
-from noslip.promotion import Promotion, promote_run
 from noslip.promotion.accept import accept_result
+from noslip.promotion.promote import Promotion, promote_run
 from noslip.store.portable import import_run, is_run
 from noslip.store.runs import Store
 
@@ -110,7 +110,5 @@ def _rebaseline(folder: Path, suite: str, table: CaseTable) -> Path | None:
     change = read_baseline_state(folder, suite, hashes, table.graders).unacknowledged
     if not change:
         return None
-    amendment = Amendment(
-        format=FORMAT, kind="rebaseline", date=today(), cases=change.cases, graders=change.graders
-    )
+    amendment = Amendment(kind="rebaseline", cases=change.cases, graders=change.graders)
     return write_amendment(folder, suite, amendment)

@@ -10,12 +10,7 @@ from msgspec import structs
 
 from noslip.baseline.file import FORMAT, Baseline, CaseRecord
 from noslip.baseline.score_text import ABSENT, write_runs
-from noslip.baseline.state import (
-    BaselineState,
-    RulerChange,
-    compare_with_baseline,
-    read_baseline_state,
-)
+from noslip.baseline.state import BaselineState, RulerChange, read_baseline_state
 from noslip.comparison.finished_suite import NO_CONTENT, NOSLIP, OTHER_TOOLS, TABLE, FinishedSuite
 from noslip.comparison.options import CompareOptions
 from noslip.core.errors import NoslipError
@@ -137,7 +132,7 @@ def _baseline_state(
         unchecked |= baseline.graders.keys() - set(options.metrics)
     if isinstance(before, CommittedBaseline):  # its amendments and quarantine apply
         return read_baseline_state(before.path.parent, before.path.stem, hashes, graders, unchecked)
-    return compare_with_baseline(baseline, hashes, graders, unchecked)
+    return BaselineState(baseline).compared_with(hashes, graders, unchecked)
 
 
 def _follow_renumbering(baseline: Baseline, after: FinishedSuite) -> int:

@@ -134,13 +134,16 @@ class SampleRequest:
 class Assessment:
     """What one group's samples show. Whether `p` is small enough depends on the other groups."""
 
-    explain: Callable[[Verdict, float], str]  # given the verdict and the significance level
+    reason: str | Callable[[Verdict, float], str]  # of the verdict and the significance level
     p: float = 1.0  # against "nothing is wrong", adjusted for repeated analyses
     cleared: bool = False  # it passes, unless `p` fails it
     skipped: bool = False
     cause: Cause = "undecided"  # when it neither passes nor fails
     request: SampleRequest | None = None
     figures: dict[str, Any] = field(default_factory=dict)  # fields of `GateResult`
+
+    def explain(self, verdict: Verdict, alpha: float) -> str:
+        return self.reason if isinstance(self.reason, str) else self.reason(verdict, alpha)
 
 
 class GateVerdict(NamedTuple):
@@ -149,19 +152,20 @@ class GateVerdict(NamedTuple):
     reason: str
 
 
-def undecided(reason: str, request: SampleRequest | None = None) -> Assessment:
-    return Assessment(lambda *_: reason, request=request)
-
-
+@dataclass
 class Gate:
     """A gate's test on one group of cases."""
 
     failure: ClassVar[Cause] = "level"
 
-    def __init__(self, options: Any, metric: Metric, context: GateContext, group: Group) -> None:
-        self.options, self.metric, self.context, self.group = options, metric, context, group
-        self.cases, self.reference = group.cases, context.reference
-        self.tries: Tries | None = options.tries(context.repeats)
+    options: GateOptions
+    metric: Metric
+    context: GateContext
+    group: Group
+
+    def __post_init__(self) -> None:
+        self.cases, self.reference = self.group.cases, self.context.reference
+        self.tries = self.options.tries(self.context.repeats)
 
     def assess(self, values: Floats, matrix: ScoreMatrix, stage: Stage) -> Assessment:
         """`values` are the group's rows of the metric, in its own unit."""

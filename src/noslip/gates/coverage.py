@@ -18,7 +18,6 @@ MOST_UNANSWERED = 0.1  # of a `never` gate's cases, or of the answers that lack 
 MOST_LOST = 0.2  # of the baseline's scores; a run that lost more must not be promoted
 MOST_CRASHED = 0.5  # of the samples; with more the agent fails, whatever its gates say
 _MOST_UNGATED = 0.2  # of a suite, outside every group that can block
-_MOST_NEW = 0.2
 _MOST_QUARANTINED = 0.5
 _LOST_Z, _CRASHED_Z = z_for(0.01), z_for(0.001)
 
@@ -120,17 +119,6 @@ def lost_verdict(metric: Metric, coverage: Coverage) -> GateVerdict:
     )
     too_many = coverage.lost > MOST_LOST * coverage.known
     return GateVerdict("error" if too_many else "inconclusive", "lost_scores", reason)
-
-
-def too_many_new(coverage: Coverage) -> GateVerdict | None:
-    total = coverage.new + coverage.known
-    if not coverage.known or coverage.new <= _MOST_NEW * total:
-        return None
-    reason = (
-        f"{coverage.new:,} of {plural(total, 'case')} are unknown to the baseline, and have "
-        "nothing to be compared with until a full run is promoted."
-    )
-    return GateVerdict("inconclusive", "new_cases", reason)
 
 
 def too_many_quarantined(coverage: Coverage) -> GateVerdict | None:

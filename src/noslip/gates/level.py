@@ -10,17 +10,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Metric
 from noslip.core.results import Verdict
 from noslip.core.text import plural
-from noslip.gates.base import (
-    FUTILITY,
-    AggregateOptions,
-    Assessment,
-    Gate,
-    GateContext,
-    Group,
-    SampleRequest,
-    Stage,
-    undecided,
-)
+from noslip.gates.base import FUTILITY, AggregateOptions, Assessment, Gate, SampleRequest, Stage
 from noslip.gates.explanation import round_count
 from noslip.gates.regression import RegressionGate, RegressionOptions
 from noslip.gates.score_matrix import ScoreMatrix, natural, oriented
@@ -112,8 +102,9 @@ class LevelGate(Gate):
 
     options: LevelOptions
 
-    def __init__(self, options: Any, metric: Metric, context: GateContext, group: Group) -> None:
-        super().__init__(options, metric, context, group)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options, metric, context, group = self.options, self.metric, self.context, self.group
         self._floor, self._on_mean = options.is_floor, not (options.quantile or self.tries)
         self._same_direction = self._floor == metric.higher_is_better
         bar = float(oriented(metric, np.array(options.bar)))
@@ -151,14 +142,14 @@ class LevelGate(Gate):
             timed_out = matrix.timed_out[self.cases]
             timeouts = int(timed_out.sum())
             values = np.where(timed_out, np.maximum(values, self.options.bar * 1.01), values)
-        scores = matrix.corrected(self.metric.name, values, self.cases) if self._on_mean else values
-        found = self._level(scores, inclusion)
+        corrected = matrix.corrected(self.metric.name, values, self.cases)
+        found = self._level(corrected if self._on_mean else values, inclusion)
         drawn = matrix.taken[self.cases].any(1) & (inclusion < 1)
         if (inclusion < 1).any() and not drawn.any():  # pinned cases are not a random sample
             found = None
         if found is None:
             first = SampleRequest(np.full(size, 2 * _FEWEST_CASES / size), 1) if spare else None
-            return undecided(f"No {self.metric.name} was measured.", first)
+            return Assessment(f"No {self.metric.name} was measured.", request=first)
 
         bar = self._threshold
         share = stage.share if not stage.sequential else _EARLY_SHARE if spare else _FINAL_SHARE

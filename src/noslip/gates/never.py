@@ -8,7 +8,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.records import Metric
 from noslip.core.results import Cause, Coverage, Verdict
 from noslip.core.text import plural, some
-from noslip.gates.base import Assessment, Gate, GateOptions, GateVerdict, Group, Stage, undecided
+from noslip.gates.base import Assessment, Gate, GateOptions, GateVerdict, Group, Stage
 from noslip.gates.coverage import MOST_UNANSWERED
 from noslip.gates.score_matrix import ScoreMatrix, oriented
 from noslip.stats.basics import Floats
@@ -45,7 +45,7 @@ class NeverGate(Gate):
             violated |= matrix.violated[self.metric.name][self.cases]
         violating, seen = self.cases[violated.any(1)], int((graded | violated).any(1).sum())
         if not seen:
-            return undecided("No answer could be checked.")
+            return Assessment("No answer could be checked.")
         dataset = self.context.dataset
         named = [dataset.ids[case] for case in violating if not dataset.held_out[case]]
 

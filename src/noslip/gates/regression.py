@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta, structs
@@ -20,20 +20,22 @@ from noslip.gates.base import (
     AggregateOptions,
     Assessment,
     Gate,
-    GateContext,
     GateVerdict,
-    Group,
     SampleRequest,
     Stage,
-    undecided,
 )
-from noslip.gates.coverage import too_many_new
 from noslip.gates.explanation import MetricChange, round_count, within_range
 from noslip.gates.score_matrix import ScoreMatrix, natural, outcomes
 from noslip.stats.basics import TINY, Floats, Moments, upper_tail, z_for
-from noslip.stats.drop import Drop, paired_drop, sampling_rates, unpaired_drop, without_rare_gains
+from noslip.stats.drop import (
+    Drop,
+    p_of_load,
+    paired_drop,
+    sampling_rates,
+    unpaired_drop,
+    without_rare_gains,
+)
 from noslip.stats.forecast import Forecast
-from noslip.stats.load import p_of_load
 
 MISS_RATE = 0.09  # the most often that a drop of `detect` passes early
 _PASS_Z = z_for(0.05)  # rules a drop out when the number of samples is fixed
@@ -44,6 +46,7 @@ _FURTHER_SHARE = 0.3  # for each reference beside the window
 _STEP_Z = 3.5  # this far above the window, the last promoted run is a reference of its own
 _MAX_CHANCE_GAIN = 0.2  # the most that one run of unchanged code may gain by chance
 _AUDITS_TO_RULE_OUT = 5  # over `detect`: as many as can clear a gate in spite of an error or two
+_MOST_NEW = 0.2  # of the cases, which the baseline does not know
 # A provider's load routinely causes smaller changes of latency than these.
 LATENCY_DEFAULTS = {"min_effect": 0.2, "detect": 0.5}
 _NAMES = {"anchor": "the anchor", "latest": "the last promoted run"}
@@ -96,9 +99,9 @@ class RegressionGate(Gate):
     failure: ClassVar[Cause] = "drop"
     options: RegressionOptions
 
-    def __init__(self, options: Any, metric: Metric, context: GateContext, group: Group) -> None:
-        super().__init__(options, metric, context, group)
-        self._varies_with_load = metric.name == "latency" and not self.reference.concurrent
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._varies_with_load = self.metric.name == "latency" and not self.reference.concurrent
         self._request = cache(self._allocate_samples)  # it depends on the baseline alone
 
     @cached_property
@@ -133,7 +136,7 @@ class RegressionGate(Gate):
         found = (self._paired_test(name, values, matrix, stage) for name in self._references)
         if not (tests := list(filter(None, found))):
             request = self._request(suspicious=False) if spare else None
-            return undecided("No case that the baseline knows was scored.", request)
+            return Assessment("No case that the baseline knows was scored.", request=request)
         # Report the one that is closest to failing, else one that is still undecided.
         test = min(tests, key=lambda each: (min(each.p, 0.05), each.cleared))
         assessment, cleared = self._assessment(test), all(each.cleared for each in tests)
@@ -141,16 +144,21 @@ class RegressionGate(Gate):
         if cleared and self.metric.bounds and self.group.label is None and best < detect:
             level = self.metric.show(natural(self.metric, best))
             why = f"The baseline is at {level}, so it could not show a drop. Promote a sound run."
-            return replace(
-                assessment, explain=lambda *_: why, cleared=False, cause="empty_baseline"
-            )
+            return replace(assessment, reason=why, cleared=False, cause="empty_baseline")
         request, possible = None, test.may_fail or test.drop.lower_bound() <= detect
         if spare and possible and self._predictive_power(test.drop, spare) >= FUTILITY:
             request = self._request(suspicious=test.drop.estimate > detect / 2)
         return replace(assessment, cleared=cleared, request=request)
 
     def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
-        return too_many_new(coverage)
+        total = coverage.new + coverage.known
+        if not coverage.known or coverage.new <= _MOST_NEW * total:
+            return None
+        reason = (
+            f"{coverage.new:,} of {plural(total, 'case')} are unknown to the baseline, and have "
+            "nothing to be compared with until a full run is promoted."
+        )
+        return GateVerdict("inconclusive", "new_cases", reason)
 
     def _paired_test(
         self, name: ReferenceName, values: Floats, matrix: ScoreMatrix, stage: Stage
@@ -188,9 +196,9 @@ class RegressionGate(Gate):
             return self._assessment(test)
         why = f"The baseline has no {self.metric.name} for these cases until the next promotion."
         if self.reference.exists:
-            return Assessment(lambda *_: why, skipped=True, cause="no_history")
+            return Assessment(why, skipped=True, cause="no_history")
         why = "There is no baseline yet: `noslip promote` makes one from a full run."
-        return Assessment(lambda *_: why, skipped=True, cause="no_baseline")
+        return Assessment(why, skipped=True, cause="no_baseline")
 
     def _test(self, name: ReferenceName, drop: Drop, stage: Stage, *, final: bool) -> _DropTest:
         further = len(self._references.keys() - {"window"})
@@ -285,11 +293,9 @@ class RegressionGate(Gate):
         def explain(verdict: Verdict, alpha: float) -> str:
             if verdict == "fail":
                 return change.significance(test.p)
-            return (
-                change.ruled_out()
-                if verdict == "pass"
-                else self._why_inconclusive(test, change, alpha)
-            )
+            if verdict == "pass":
+                return change.ruled_out()
+            return self._why_inconclusive(test, change, alpha)
 
         cause: Cause = "undecided" if test.may_fail else "unconfirmed_gain"
         figures = change.figures(drop.cases, interval) | {"reference": test.reference}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from noslip.alerts.options import read_channels
+from noslip.alerts import read_channels
 from noslip.config.project import Project
 from noslip.core.text import plural, some
 from noslip.gates.base import SMALLEST_GROUP

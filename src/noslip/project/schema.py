@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from noslip import agents, gates, graders
-from noslip.alerts.options import ALERTS_SHAPE
+from noslip.alerts import ALERTS_SHAPE
 from noslip.canary.options import CanaryOptions
 from noslip.config.project import ProjectOptions, SuiteOptions
 from noslip.config.tiers import Tier

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from noslip.baseline.amendments import FORMAT, Allowance, Amendment, write_amendment
-from noslip.baseline.file import today
+from noslip.baseline.amendments import Allowance, Amendment, write_amendment
 from noslip.config.project import Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
@@ -25,9 +24,8 @@ def accept(
     """Allow the drops that failed the latest run. Returns what was done, in sentences."""
     with Store(project.root) as store:
         result = store.result(store.find(config=project.path.name).id)
-        return accept_result(
-            store, result, project.baselines, reason, project.suites(suites), up_to
-        )
+        chosen = project.suites(suites)
+        return accept_result(store, result, project.baselines, reason, chosen, up_to)
 
 
 def accept_result(
@@ -75,14 +73,7 @@ def _accept_suite(
         broken.setdefault(move.metric, []).append(move.name)
     if not allowances and not broken:
         return
-    amendment = Amendment(
-        format=FORMAT,
-        kind="accept",
-        date=today(),
-        reason=reason,
-        allowances=allowances,
-        broken=broken,
-    )
+    amendment = Amendment(kind="accept", reason=reason, allowances=allowances, broken=broken)
     path = write_amendment(folder, suite.name, amendment)
     yield f"{suite.name}: accepted. Commit {shown(path)}."
     for allowance in allowances:
@@ -112,7 +103,7 @@ def _lost_scores(suite: SuiteResult) -> list[Allowance]:
 def _beyond_slices(
     gate: GateResult, whole: Allowance, accepted: Sequence[Allowance], table: CaseTable
 ) -> Allowance | None:
-    """What the other cases must be allowed. One slice's fall must not waive the healthy ones."""
+    """The drop that the accepted slices do not explain, so that healthy ones are not waived."""
     sizes = Counter(table.slices)
     slices = [a for a in accepted if (a.metric, a.by) == (gate.metric, "slice")]
     share = sum(sizes[a.slice] for a in slices) / len(table.ids)

@@ -11,9 +11,8 @@ from noslip.core.records import Metric
 from noslip.gates.reference import forecast_of, history_of
 from noslip.gates.score_matrix import oriented
 from noslip.stats.basics import TINY, Mask, z_for
-from noslip.stats.drop import paired_drop
+from noslip.stats.drop import p_of_load, paired_drop
 from noslip.stats.forecast import Forecast
-from noslip.stats.load import p_of_load
 
 # The anchor rises when two runs in a row each beat it by this much: one chance result cannot.
 _BETTER_Z = z_for(0.01)

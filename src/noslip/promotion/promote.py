@@ -1,19 +1,19 @@
 """`noslip promote`: make a run part of the committed baseline."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
-from noslip.baseline.amendments import Amendment
 from noslip.baseline.file import Baseline, baseline_path, write_baseline
 from noslip.baseline.quarantine import quarantine_path, write_quarantine
-from noslip.baseline.staging import staged
 from noslip.baseline.state import BaselineState, read_baseline_state
 from noslip.core.errors import NoslipError, StorageError
+from noslip.core.files import shown
 from noslip.core.results import CaseTable, RunResult, SuiteResult
 from noslip.gates.coverage import MOST_CRASHED
 from noslip.promotion.flaky import record_flips, review_quarantine
@@ -31,25 +31,21 @@ class Promotion:
     notes: tuple[str, ...]
 
 
-class _Promotable(NamedTuple):
-    suite: SuiteResult
-    table: CaseTable
-    state: BaselineState
-
-
 def promote_run(store: Store, run: StoredRun, folder: Path) -> list[Promotion]:
     """Every suite of the run is promoted, or none is."""
     result = store.result(run.id)
     with FileLock(store.path.with_name("promote.lock")):
         if not (suites := [suite for suite in result.suites if suite.verdict != "skipped"]):
             raise _refusal(result, "it skipped every suite")
-        checked = [_check_suite(store, result, suite, folder) for suite in suites]
-        # A process that was killed between two files has left only some suites to do.
-        pending = [each for each in checked if not _has_run(each.state.baseline, run.id)]
+        pending = []
+        for suite in suites:
+            table, state = _check_suite(store, result, suite, folder)
+            if not _has_run(state.baseline, run.id):  # a killed process may have done some
+                pending.append((suite, table, state))
         if run.promoted or not pending:
             raise _refusal(result, "it is already promoted")
         spent = [folder / name for each in pending for name in _spent_amendments(*each)]
-        with staged(folder) as drafts:
+        with _staged(folder) as drafts:
             promotions = [_promote(*each, folder, drafts) for each in pending]
         for path in spent:
             path.unlink(missing_ok=True)
@@ -66,7 +62,9 @@ def _refusal(result: RunResult, why: str) -> NoslipError:
     return NoslipError(f"Run {result.id} cannot be promoted: {why}.")
 
 
-def _check_suite(store: Store, result: RunResult, suite: SuiteResult, folder: Path) -> _Promotable:
+def _check_suite(
+    store: Store, result: RunResult, suite: SuiteResult, folder: Path
+) -> tuple[CaseTable, BaselineState]:
     table = store.table(result.id, suite.name)
     if result.exit_code or table is None:
         advice = ". If the drop is deliberate, `noslip accept` it and run again"
@@ -84,7 +82,7 @@ def _check_suite(store: Store, result: RunResult, suite: SuiteResult, folder: Pa
     if state.unacknowledged:
         why = f"the ruler differs ({state.unacknowledged}). Run `noslip rebaseline` first"
         raise _refusal(result, why)
-    return _Promotable(suite, table, state)
+    return table, state
 
 
 def _promote(
@@ -113,16 +111,34 @@ def _promote(
 
 def _spent_amendments(suite: SuiteResult, table: CaseTable, state: BaselineState) -> Iterator[str]:
     regraded = suite.record is not None and _has_run(state.baseline, suite.record.id)
+    cases = dict(zip(table.ids, table.hashes, strict=True))
     for name, amendment in state.amendments.items():
         if amendment.kind == "accept":  # it waits for a run that applied it to new answers
             spent = name in table.amendments and not regraded
         else:  # a regraded run may be older than the acknowledgement of its ruler
-            spent = name in table.amendments or _describes(amendment, table)
+            spent = name in table.amendments or (
+                all(cases.get(case) == new for case, new in amendment.cases.items())
+                and all(table.graders.get(key) == new for key, new in amendment.graders.items())
+            )
         if spent:
             yield name
 
 
-def _describes(amendment: Amendment, table: CaseTable) -> bool:
-    cases = dict(zip(table.ids, table.hashes, strict=True))
-    changes = (cases, amendment.cases), (table.graders, amendment.graders)
-    return all(now.get(name) == new for now, changed in changes for name, new in changed.items())
+@contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    """A folder for drafts. All of them move into `folder` at the end, or on an error none."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".staged-", dir=folder) as name:
+            yield Path(name)
+            for draft in sorted(Path(name).iterdir()):
+                target = (folder / draft.name).resolve()
+                if target.exists():
+                    shutil.copymode(target, draft)
+                draft.replace(target)
+    except (OSError, StorageError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__
+        why = getattr(cause, "strerror", None) or error
+        raise StorageError(
+            f"Cannot write to {shown(folder)}: {why}. Nothing was changed."
+        ) from None

@@ -5,8 +5,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from noslip.baseline.amendments import FORMAT, Amendment, write_amendment
-from noslip.baseline.file import Baseline, today
+from noslip.baseline.amendments import Amendment, write_amendment
+from noslip.baseline.file import Baseline
 from noslip.baseline.score_text import ABSENT, join_runs, write_runs
 from noslip.baseline.state import RulerChange
 from noslip.config.project import Project
@@ -30,7 +30,7 @@ async def rebaseline(project: Project, suites: Sequence[str] = ()) -> list[str]:
     """Returns what was done, in sentences. Nothing is written unless every suite can be."""
     async with load_suites(project, suites) as specs:
         with errors_as_unmeasurable("Nothing was rebaselined"):
-            amendments = {d.name: await _amendment(d) for d in specs}
+            amendments = {spec.name: await _amendment(spec) for spec in specs}
     lines = []
     for name, amendment in amendments.items():
         if amendment is None:
@@ -53,18 +53,15 @@ async def _amendment(spec: SuiteSpec) -> Amendment | None:
     graders = await spec.grading.fingerprints()
     if spec.grading.obstacle:
         raise Halt(spec.grading.obstacle)
-    baseline_state = spec.baseline_state(graders)
-    if not (change := baseline_state.unacknowledged) or baseline_state.baseline is None:
+    state = spec.baseline_state(graders)
+    if not (change := state.unacknowledged) or state.baseline is None:
         return None
-    edited = [metric for metric, content in change.graders.items() if content]
-    histories = {m: await _regrade(spec, baseline_state.baseline, graders, m) for m in edited}
+    regraded = {}
+    for metric, content in change.graders.items():
+        if content and (history := await _regrade(spec, state.baseline, graders, metric)):
+            regraded[metric] = history
     return Amendment(
-        format=FORMAT,
-        kind="rebaseline",
-        date=today(),
-        cases=change.cases,
-        graders=change.graders,
-        regraded={metric: history for metric, history in histories.items() if history},
+        kind="rebaseline", cases=change.cases, graders=change.graders, regraded=regraded
     )
 
 

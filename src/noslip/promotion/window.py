@@ -72,12 +72,12 @@ def rescore_run(baseline: Baseline, run: RunRecord, table: CaseTable) -> list[st
 
 
 def record_broken(
-    baseline: Baseline, suite: SuiteResult, table: CaseTable, baseline_state: BaselineState
+    baseline: Baseline, suite: SuiteResult, table: CaseTable, state: BaselineState
 ) -> None:
     """A broken case stays marked until it passes every repeat again, or is accepted."""
     broken = {(move.name, move.metric) for move in suite.broken}
     names = {case for case, _ in broken}
-    accepted = {metric: baseline_state.accepted_broken(metric) for metric in table.evidence}
+    accepted = {metric: state.accepted_broken(metric) for metric in table.evidence}
     for position, case_id in enumerate(table.ids):
         record = baseline.cases[case_id]
         if not record.broken and case_id not in names:
@@ -92,7 +92,7 @@ def record_broken(
 
 
 def _kept_runs(runs: Sequence[RunRecord], new: RunRecord) -> list[int]:
-    """A day's merges share one place, so that a busy day cannot push out the nightly runs."""
+    """Only a day's last merge is kept, so that a busy day cannot push out the nightly runs."""
 
     def superseded(run: RunRecord) -> bool:
         return "nightly" not in (run.tier, new.tier) and run.started[:10] == new.started[:10]

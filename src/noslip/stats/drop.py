@@ -6,6 +6,7 @@ shifted and scaled Poisson count, which is right at both extremes.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,12 @@ WAVE_GROWTH = 0.12
 # At the 1% level, t squared is about z squared times (1 + 8 / dof) for five or so runs.
 _T_INFLATION = 4
 _GAIN_WEIGHT = 0.002  # in the allocation, before any drop is seen: small, but every case may run
+
+# A provider's load: standard deviations of the log of a run's mean latency (2% to 32% were seen).
+_USUAL_LOAD_SD, _MAX_LOAD_SD = 0.16, 0.32
+_PRIOR_RUNS = 0.5  # at the usual deviation, so that a few runs that agree by chance prove little
+_MIN_RUNS, _RUNS_FOR_TREND = 3, 5
+_BOUND_SHARE = 0.25  # of alpha, for the bound from `_MAX_LOAD_SD` when Student's t is used too
 
 
 @dataclass(frozen=True)
@@ -282,3 +289,29 @@ def unpaired_drop(before: Floats, after: Floats, *, bounded: bool) -> Drop:
         cases=len(after),
         samples=len(after),
     )
+
+
+def p_of_load(slowdown: float, reference: Forecast, run_means: Sequence[float]) -> float:
+    """The probability that load alone makes a run `slowdown` times as slow as the reference.
+
+    Student's t on the runs' own variance is always valid, but has little power on few runs. A
+    normal test with the largest variance seen in real agents then bounds the p-value.
+    """
+    if slowdown <= 1:
+        return 1.0
+    distance = math.log(slowdown) / math.sqrt(1 + 1 / float(reference.runs.max()))
+    # Load that moves whole runs also shows between the samples of one case, if it has several.
+    means, noise = reference.mean[reference.known], reference.sample_variance[reference.known]
+    variance = noise.mean() if (reference.n > 1).any() else means.var()
+    relative = math.sqrt(variance) / (abs(float(means.mean())) + TINY)
+    p = upper_tail(distance / min(max(2 * relative, _USUAL_LOAD_SD), _MAX_LOAD_SD))
+    if len(logs := np.log([abs(mean) for mean in run_means if mean])) < _MIN_RUNS:
+        return p
+    from scipy.special import stdtr
+
+    degree = int(len(logs) >= _RUNS_FOR_TREND)  # detrended, so that a ramp is not taken for load
+    time = np.arange(len(logs))
+    residuals = logs - np.polyval(np.polyfit(time, logs, degree), time)
+    dof = len(logs) - 1 - degree + _PRIOR_RUNS
+    sd = math.sqrt((residuals @ residuals + _PRIOR_RUNS * _USUAL_LOAD_SD**2) / dof)
+    return min(float(stdtr(dof, -distance / sd)), p / _BOUND_SHARE)
