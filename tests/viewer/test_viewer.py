@@ -8,6 +8,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_ope
 
 import pytest
 
+from noslip.viewer.server import open_viewer
 from support.project import Project
 from support.reports import Page, shop, shop_agent, viewing
 
@@ -107,6 +108,13 @@ def test_one_case_can_be_asked_for_unless_it_is_held_out(site):
 def test_what_is_not_there_gets_a_page_that_says_so(site, path):
     status, body = get(site[0], path)
     assert status == 404 and "Nothing to show" in body and "<b>" not in body
+
+
+def test_without_a_port_a_busy_default_gives_way_to_a_free_one(site, monkeypatch):
+    taken = site[0].server_address[1]
+    monkeypatch.setattr("noslip.viewer.server._DEFAULT_PORT", taken)
+    with open_viewer(site[0].root, None) as second:
+        assert second.server_address[1] != taken and second.root == site[0].root.resolve()
 
 
 def test_a_port_in_use_is_named(site, project):

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,9 +13,6 @@ from noslip.cli.options import (
     config_option,
 )
 from noslip.core.text import clip, plural
-
-if TYPE_CHECKING:
-    from noslip.types import CanaryStatus
 
 _GATES_SHOWN = 12
 
@@ -44,7 +41,7 @@ def canary(files: tuple[Path, ...], **options: Any) -> int:
     return 0 if watching else code  # a service that was asked to stop has not failed
 
 
-def _show(status: "CanaryStatus") -> None:
+def _show(status: "noslip.types.CanaryStatus") -> None:
     from noslip.reports.wording import by_urgency, gate_figures
 
     say("", f"{status.verdict.upper()}  {clip(status.reason, 600)}", "")
