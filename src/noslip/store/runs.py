@@ -212,14 +212,14 @@ def remove_runs(path: Path, runs: Collection[str]) -> int:
     """Delete these runs, and the cases that only they had. Returns the bytes freed."""
 
     def delete(db: sqlite3.Connection) -> None:
-        ids = [(run,) for run in runs]
-        db.executemany(
-            "DELETE FROM samples WHERE suite IN (SELECT number FROM suites WHERE run = ?)", ids
-        )
+        if not (ids := [(run,) for run in runs]):
+            return
+        suites = "SELECT number FROM suites WHERE run = ?"
+        db.executemany(f"DELETE FROM samples WHERE suite IN ({suites})", ids)
         db.executemany("DELETE FROM suites WHERE run = ?", ids)
         db.executemany("DELETE FROM runs WHERE id = ?", ids)
-        unused = {content for (content,) in db.execute("SELECT hash FROM cases")} if ids else set()
-        for (table,) in db.execute("SELECT case_table FROM suites") if ids else ():
+        unused = {content for (content,) in db.execute("SELECT hash FROM cases")}
+        for (table,) in db.execute("SELECT case_table FROM suites"):
             if table is None:  # a run is under way, and may use any case
                 unused.clear()
             else:

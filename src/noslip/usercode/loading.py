@@ -230,11 +230,11 @@ def _is_current(namespace: Namespace) -> bool:
     observations.log.note_changes()
     if not (loaded := observations.everything()).unchanged(namespace.root):
         return False
-    if namespace not in _in_use and native_inputs_changed(observations, namespace.root):
-        return False
-    if loaded.complete or namespace in _in_use:
+    if namespace in _in_use:
         return True
-    changed = changed_since(observations.began, namespace.root)
+    if native_inputs_changed(observations, namespace.root):
+        return False
+    changed = {} if loaded.complete else changed_since(observations.began, namespace.root)
     return all(map(observations.log.is_output, changed))
 
 
