@@ -16,8 +16,8 @@ from noslip.config.project import Project
 from noslip.config.section import Section
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import digest, shown
-from noslip.graders import build_grader
 from noslip.graders.base import Grader, GraderContext
+from noslip.graders.build import build_part
 from noslip.graders.judging.certification import Requirement
 from noslip.graders.kinds.cascade import Confidence
 from noslip.run_scope import RunScope
@@ -97,8 +97,8 @@ def _check_choice(names: set[str], graders: Sequence[str], cases: Path | None) -
 def _bare_judge(section: Section, context: GraderContext, **changes: Any) -> Grader:
     """Without the keys that belong to its certificate, or to the grader that it is a part of."""
     dropped = ("calibration", "weight", *Confidence.__struct_fields__)
-    data = {"type": "judge"} | {k: v for k, v in section.data.items() if k not in dropped} | changes
-    return build_grader(Section(data, section.file, section.lines, section.keys), context)
+    data = {"type": "judge"} | section.data | changes
+    return build_part(Section(data, section.file, section.lines, section.keys), context, dropped)
 
 
 async def _calibrate_judge(candidate: _Candidate) -> Calibration:

@@ -30,17 +30,14 @@ def mapped(row: Row, columns: Columns | None = None) -> dict[str, Any]:
     if not columns:
         return values
     renamed: dict[str, Any] = {}
-    used: set[str] = set()
     for field, source in columns.items():
         if isinstance(source, str):
-            used.add(column_key(source))
             value = values.get(column_key(source))
         else:
-            used.update(map(column_key, source))
             value = {n: values[column_key(n)] for n in source if column_key(n) in values} or None
         if value is not None:
             renamed[column_key(field)] = value
-    used.update(map(column_key, columns))
+    used = set(map(column_key, [*columns, *source_columns(columns)]))
     return {k: v for k, v in values.items() if k not in used} | renamed
 
 

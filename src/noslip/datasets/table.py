@@ -14,7 +14,7 @@ from noslip.core.errors import NoslipError
 from noslip.core.files import reading, shown
 from noslip.core.text import clip
 from noslip.datasets import limits
-from noslip.datasets.row import Row, bounded_lines, cell_value, column_key, error_at
+from noslip.datasets.row import Row, bounded_lines, cell_value, column_key
 
 Record = tuple[int, list[str]]  # a line's number, and its cells
 TOP_RECORDS = 20  # the header is among this many that are not empty
@@ -157,9 +157,7 @@ def records(lines: Iterable[str], dialect: Dialect, file: str) -> Iterator[Recor
             yield line, [] if hint else cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise error_at(
-            file,
-            line,
+        raise Row(file, line, {}).error(
             'a cell that starts with a quote must end with one, a quote inside it is written "", '
-            f"and a case has a limit of {limits.MAX_CASE_CHARACTERS // limits.MIB} MiB ({error}).",
+            f"and a case has a limit of {limits.MAX_CASE_CHARACTERS // limits.MIB} MiB ({error})."
         ) from None

@@ -1,4 +1,4 @@
-"""What every kind of grader is given and gives back, and the options that all of them share."""
+"""The interface of a grader: its shared options, its context, and the `Check` that it builds."""
 
 import dataclasses
 import inspect
@@ -33,14 +33,14 @@ from noslip.usercode.dependencies import Observer
 # Keys of `Score.details`.
 UNREADABLE = "unreadable"  # the answer lacks what was to be checked
 EXCESS = "excess"  # the agent did too much, which no later step could undo
-OUTAGE = "outage"  # unmeasured because something is down, so a later try may do
+OUTAGE = "outage"  # unmeasured because something is down, so a retry may succeed
 
 
 class GraderOptions(Options, frozen=True, kw_only=True):
     type: str
     negate: bool = False
-    select: str | None = None  # the part of the output or trace that stands for the answer
-    against: str | None = None  # the part of the case that stands for `expected`
+    select: str | None = None  # the part of the output or trace to use as the answer
+    against: str | None = None  # the part of the case to use as `expected`
 
     def refuse_select(self) -> None:
         if self.select is not None:
@@ -52,10 +52,10 @@ class AuditSampler:
     """Draws the samples that a cascade audits. A run sets the seed, so the draws repeat."""
 
     seed: int = field(default_factory=lambda: secrets.randbits(63))
-    audit: dict[str, float] = field(default_factory=dict)  # by metric, where more than configured
+    audit: dict[str, float] = field(default_factory=dict)  # by metric, shares raised at run time
 
     def is_audited(self, metric: str, case: Case, share: float) -> bool:
-        """A second try at a sample gets the same draw."""
+        """A retry of a sample gets the same draw."""
         draw = digest([self.seed, case.id, current_attempt().repeat, metric])
         return int(draw[:8], 16) / 2**32 < share
 
@@ -88,23 +88,23 @@ class GraderContext:
 
 @dataclass(frozen=True)
 class Check:
-    """What a kind builds: a scoring function and facts about it. The bare function will do too."""
+    """What a kind builds: a scoring function and facts about it. A bare function also works."""
 
     score: Callable[[Case, Output], Score | Awaitable[Score]]
     needs_expected: bool = False  # so it does not apply to a case without one
     bounds: tuple[float, float] = (0.0, 1.0)
     content: Any = None  # what it depends on beyond its options, for the ruler
-    indirect: Mapping[str, str] = field(default_factory=dict)  # more of that: hashes, by name
+    indirect: Mapping[str, str] = field(default_factory=dict)  # hashes of lazy imports and data
     costly: bool = False  # a judge, which tiers with `judges: essential` leave out
     files: Sequence[Path] = ()  # a change to these runs the suite under `watch`
     served: Callable[[], Awaitable[str]] | None = None  # its model's version, for the ruler
     notices: Callable[[], Iterable[Notice]] = tuple  # asked after a run, and by `noslip check`
-    applies: Callable[[Case], bool] | None = None  # when `needs_expected` does not settle it
-    covers: Collection[str] = ()  # options that `content` stands for in the ruler
-    audit: float = 1.0  # as in `Metric`
+    applies: Callable[[Case], bool] | None = None  # overrides `needs_expected`
+    covers: Collection[str] = ()  # options left out of the ruler, since `content` has them
+    audit: float = 1.0  # the share of samples whose `Score.correction` is known
     parts: Sequence["Grader"] = ()  # of a combination or a cascade
-    least_audit: float | None = None  # as in `Metric`
-    reads: tuple[str, ...] = ()  # as in `Metric`
+    least_audit: float | None = None  # of a cascade: the share that its config asks to audit
+    reads: tuple[str, ...] = ()  # the parts of the trace that it needs
     reads_answer: bool = True  # False for a grader of the trace alone
     masks: bool = False  # what it finds is sensitive under any gate, wherever the agent said it
 
@@ -207,7 +207,7 @@ def _storable(score: Score) -> Score:
     except (ValueError, msgspec.ValidationError) as error:
         kept = Score(reason=f"the score cannot be stored: {error}", status="unmeasured")
     value = kept.value if kept.status == "scored" else None
-    # Without a limit, as what is left out of these would not be masked.
+    # Copied without a size limit, since any text that was dropped would not be masked.
     return replace(kept, value=value, sensitive=Copier(sys.maxsize).copy(score.sensitive))
 
 

@@ -13,7 +13,7 @@ from noslip.datasets.row import column_key
 from noslip.graders.base import Check, Grader, GraderContext, unreadable
 from noslip.graders.judging.rubrics import BUILT_IN
 from noslip.graders.kinds import KINDS
-from noslip.graders.transcript import with_transcript
+from noslip.graders.transcript import TranscriptReader
 from noslip.graders.values import data_or_text
 
 # Other tools' names for graders, and what to use here.
@@ -62,7 +62,7 @@ def build_grader(section: Section, context: GraderContext) -> Grader:
         with section["against"].blamed():
             check = _with_against(check, options.against)
     if context.guards and not in_combination and (per_turn or not check.parts):
-        check = with_transcript(check, context)
+        check = replace(check, score=TranscriptReader(check, context).score)
     return Grader(options, check, section, context.guards, scan)
 
 

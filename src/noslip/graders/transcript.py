@@ -5,7 +5,6 @@ wrongly fail on earlier turns and unfinished samples. To tell the two apart, the
 a neutral answer, which only the first kind accepts.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -38,11 +37,7 @@ def other_texts(case: Case, output: Output) -> list[str]:
     return [text for text in said if text not in given]
 
 
-def with_transcript(check: Check, context: GraderContext) -> Check:
-    return dataclasses.replace(check, score=_TranscriptReader(check, context).score)
-
-
-class _TranscriptReader:
+class TranscriptReader:
     def __init__(self, check: Check, context: GraderContext) -> None:
         self._check, self._forbids = check, context.forbids
         self._reads_text = check.reads_answer and not context.selected

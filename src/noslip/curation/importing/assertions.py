@@ -113,7 +113,8 @@ def _grader(
     kind, name = written.removeprefix("not-"), f'the assertion "{clip(written, 40)}"'
     if kind == "assert-set":
         parts = assertion.get("assert")
-        parts = [_unnamed(part) for part in parts] if isinstance(parts, list) else []
+        parts = parts if isinstance(parts, list) else []
+        parts = [part | {"metric": None} if isinstance(part, dict) else part for part in parts]
         if not (found := graders_of(parts, variables, assertion.get("threshold"), leave_out)):
             raise _NoGrader(f"{name}, of which nothing is left")
         return found["pass"]
@@ -135,10 +136,6 @@ def _grader(
     for key in assertion.keys() - used:
         leave_out(f'"{key}" of {name}, which is kept without it')
     return grader | ({"negate": True} if kind != written else {})
-
-
-def _unnamed(assertion: Any) -> Any:
-    return assertion | {"metric": None} if isinstance(assertion, dict) else assertion
 
 
 def _options(kind: str, value: Any) -> Options:

@@ -129,9 +129,8 @@ def validated_pattern(wanted: Any) -> Any:
     if _is_operator(wanted):
         for key, value in wanted.items():
             if key not in _OPERATORS:
-                raise NoslipError(
-                    f'"{key}" cannot stand by an operator. {suggest(key, _OPERATORS)}'
-                )
+                hint = suggest(key, _OPERATORS)
+                raise NoslipError(f'"{key}" cannot stand by an operator. {hint}')
             if not isinstance(value, _OPERATORS[key]):
                 raise NoslipError(f"{key} takes {'true' if key == '$optional' else 'a list'}.")
     if isinstance(wanted, dict):

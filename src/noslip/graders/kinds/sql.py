@@ -47,11 +47,11 @@ class SqlOptions(ValueOptions, frozen=True, kw_only=True):
 def sql_equivalent(options: SqlOptions, context: GraderContext) -> Check:
     path, limit = context.root / options.database, options.timeout
     database = _Sandbox(path)
-    call = Caller(lambda query, most: list(map(_rounded, database.rows(query, most, limit))))
+    call = Caller(database.rows)
 
     async def run(query: str, most: int) -> list[Row]:
         async with asyncio.timeout(limit):  # SQLite cannot stop inside one long function call
-            return list(await call(query, most))
+            return list(await call(query, most, limit))
 
     async def reference_rows(query: str) -> list[Row]:
         try:
@@ -95,12 +95,9 @@ def sql_equivalent(options: SqlOptions, context: GraderContext) -> Check:
     )
 
 
-def _rounded(row: Row) -> Row:
-    def near(value: Any) -> Any:
-        inexact = isinstance(value, float) and not value.is_integer()
-        return float(f"{value:.{_DIGITS}g}") if inexact else value
-
-    return tuple(map(near, row))
+def _rounded(value: Any) -> Any:
+    inexact = isinstance(value, float) and not value.is_integer()
+    return float(f"{value:.{_DIGITS}g}") if inexact else value
 
 
 def _difference(rows: list[Row], wanted: list[Row]) -> str:
@@ -173,14 +170,14 @@ class _Sandbox:
             raise NoslipError(f"{shown(path)} has no tables.")
 
     def rows(self, query: str, most: int, seconds: float) -> list[Row]:
-        """The first rows of the result. Raises TimeoutError or sqlite3.Error."""
+        """The first rows, with floats rounded. Raises TimeoutError or sqlite3.Error."""
         with closing(self._connect()) as connection:
             _limit_time(connection, seconds)
             try:
                 cursor = connection.execute(query)
                 if cursor.description is None:
                     raise sqlite3.ProgrammingError("it is not a query")
-                return cursor.fetchmany(most)
+                rows = cursor.fetchmany(most)
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorcode", None)
                 if code == sqlite3.SQLITE_INTERRUPT:
@@ -188,6 +185,7 @@ class _Sandbox:
                 if code in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_READONLY):
                     raise sqlite3.ProgrammingError("only reading is allowed") from None
                 raise
+        return [tuple(map(_rounded, row)) for row in rows]
 
     def _connect(self) -> sqlite3.Connection:
         if self._image is None:
