@@ -28,7 +28,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     links: tuple[Link, ...] = ()
     tier: str | None = None  # without one, a channel's `tiers` do not filter the alert
     warnings: tuple[str, ...] = ()  # maintenance that is due whatever the verdict
-    awaits_promotion: bool = False  # inconclusive only until then, so nobody need be paged
+    awaits_promotion: bool = False  # inconclusive only until a promotion, so nobody is paged
     parts: "tuple[Alert, ...]" = ()  # a pager keeps an incident for each, in place of this one
     details: dict[str, Any] = {}  # JSON, for webhooks
 

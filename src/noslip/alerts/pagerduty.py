@@ -19,7 +19,7 @@ _ROUTING_KEY_LENGTH = 32
 _SUMMARY_LIMIT = 1024
 _KEY_LIMIT = 255
 _MAX_LINES = 30
-# The incidents that each verdict resolves: an outage none, and only a pass a regression.
+# The incidents that each verdict resolves. An error resolves none.
 _RESOLVES = {
     "pass": ("fail", "error", "warning"),
     "inconclusive": ("error", "warning"),

@@ -28,7 +28,7 @@ def same_grader(first: str | None, second: str | None) -> bool:
 
 
 def promoted_graders(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
-    """A run made without git knows of no data file, and must not make the baseline forget them."""
+    """The run's hashes, plus the baseline's data files that it could not see (as without git)."""
     merged = {}
     for name, content in now.items():
         main, indirect = _split(content)

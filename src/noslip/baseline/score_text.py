@@ -36,7 +36,7 @@ def join_runs(runs: Iterable[str]) -> str:
 
 
 def scored_share(text: str, repeats: Mapping[int, int]) -> float:
-    """How often the case's samples got a score. Scores that have since stopped still count.
+    """How often the case's samples got a score. Recent runs without any are left out.
 
     `repeats` gives, by age from 1, how many samples a run took if its text does not show them all.
     """

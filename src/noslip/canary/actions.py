@@ -3,7 +3,10 @@
 import asyncio
 import os
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from noslip import alerts
@@ -13,8 +16,9 @@ from noslip.canary.options import Rollback
 from noslip.config.project import Project
 from noslip.core.ci_links import ci_links, repository_name
 from noslip.core.environment import require_secret
+from noslip.core.errors import NoslipError
 from noslip.core.files import digest
-from noslip.core.http import HttpError, check_url, post_json
+from noslip.core.http import check_url, post_json
 from noslip.core.masking import redact
 from noslip.core.process import kill, tail_of
 from noslip.core.records import plain, to_json
@@ -23,6 +27,9 @@ from noslip.store.canary.results import Look, ResultTables
 
 FORMAT = 1
 ROLLBACK = "rollback"
+_RETRY_SECONDS = 60
+
+Payload = dict[str, Any]
 
 
 class Actions:
@@ -36,37 +43,50 @@ class Actions:
         alert: bool,
     ) -> None:
         """Raises if an action is misconfigured, so that this is known before a rollback is due."""
-        self._project, self._suite, self._rollback, self._say = project, suite, rollback, say
-        self._command: list[str] = []
-        self._url, self._headers = "", {}
+        self._project, self._suite, self._say = project, suite, say
         with project.section["canary"][ROLLBACK].blamed():
-            if rollback and rollback.command is not None:
-                program, words = find_program(rollback.command, project.root)
-                self._command = [program, *words[1:]]
-            elif rollback:
-                self._url = check_url(rollback.url or require_secret(rollback.url_env or ""))
-                if rollback.token_env:
-                    self._headers["Authorization"] = f"Bearer {require_secret(rollback.token_env)}"
+            self._rollback = _prepare_rollback(rollback, project.root) if rollback else None
         if alert:
             alerts.check_ready(project)
         entries = project.section["alerts"].items() if alert else []
         # Delivery is recorded by channel, so a retry goes only to those that failed.
         self._channels = {f"alert {digest(entry.data)}": n for n, entry in enumerate(entries)}
+        self._task: asyncio.Task[None] | None = None
+        self._last_key, self._last_try = "", 0.0
 
     def pending(self, results: ResultTables, look: Look) -> list[str]:
         rolls_back = self._rollback and look.verdict == "fail"
         targets = [*([ROLLBACK] if rolls_back else []), *self._channels] if look.decided else []
         return [target for target in targets if target not in results.delivered(look)]
 
-    async def deliver(self, results: ResultTables, look: Look) -> None:
+    def start(self, results: ResultTables, look: Look) -> None:
+        """In the background: a slow rollback must not stop the grading."""
+        if self._task:
+            if not self._task.done():
+                return
+            self._task.result()
+        due = look.key != self._last_key or time.monotonic() > self._last_try + _RETRY_SECONDS
+        if due and self.pending(results, look):
+            self._last_key, self._last_try = look.key, time.monotonic()
+            self._task = asyncio.create_task(self._deliver(results, look))
+
+    async def finish(self, results: ResultTables, look: Look) -> None:
+        """Wait for what was started, and act on the last look if that was not it."""
+        if self._task:
+            await self._task
+        if look.key != self._last_key:
+            await self._deliver(results, look)
+
+    async def _deliver(self, results: ResultTables, look: Look) -> None:
         outcome = "Rolled back." if ROLLBACK in results.delivered(look) else ""
         for target in self.pending(results, look):
-            if target == ROLLBACK:
-                roll_back = self._run_command if self._command else self._call_webhook
-                problem = await roll_back(look)
-                outcome = f"The rollback failed: {problem}" if problem else "Rolled back."
+            if target == ROLLBACK and self._rollback:
+                try:
+                    await self._rollback(self._payload(look))
+                    outcome, done = "Rolled back.", True
+                except NoslipError as error:
+                    outcome, done = f"The rollback failed: {error}", False
                 self._say(outcome)
-                done = not problem
             else:
                 alert = self._alert(look, outcome)
                 deliveries = await alerts.send(self._project, alert, only=self._channels[target])
@@ -76,7 +96,7 @@ class Actions:
             if done:
                 results.save_delivery(look, target)
 
-    def _payload(self, look: Look) -> dict[str, Any]:
+    def _payload(self, look: Look) -> Payload:
         body = {"format": FORMAT, "suite": self._suite, **plain(look)}
         body["idempotency_key"] = body.pop("key")
         return dict(map_text(body, redact))
@@ -95,41 +115,39 @@ class Actions:
             details=self._payload(look),
         )
 
-    async def _call_webhook(self, look: Look) -> str:
-        headers = self._headers | {"Idempotency-Key": look.key}
-        try:
-            await post_json(self._url, self._payload(look), headers)
-        except HttpError as error:
-            return str(error)
-        return ""
 
-    async def _run_command(self, look: Look) -> str:
-        """Text from traffic goes in its input and environment, never in its arguments."""
-        payload = self._payload(look)
-        variables = {
-            f"NOSLIP_{name.upper()}": clip(visible(payload[name] or ""), 2000)
-            for name in ("suite", "deployment", "previous", "reason", "idempotency_key")
-        }
-        timeout = self._rollback.timeout if self._rollback else None
-        # Files, not pipes: a child that the command leaves behind would hold a pipe open.
-        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
-            stdin.write(to_json(payload) + b"\n")
-            stdin.seek(0)
-            try:
-                process = await asyncio.create_subprocess_exec(
-                    *self._command,
-                    stdin=stdin,
-                    stdout=output,
-                    stderr=output,
-                    cwd=self._project.root,
-                    env=os.environ | variables,
-                )
-            except OSError as error:
-                return f"{error.strerror}."
-            try:
-                status = await asyncio.wait_for(process.wait(), timeout)
-            except TimeoutError:
-                await kill(process)
-                return f"the command ran past its limit of {timeout:g} s."
+def _prepare_rollback(options: Rollback, root: Path) -> Callable[[Payload], Awaitable[None]]:
+    """The call that rolls back. It raises `NoslipError` if that fails."""
+    if options.command is not None:
+        program, words = find_program(options.command, root)
+        return partial(_run_command, [program, *words[1:]], root, options.timeout)
+    url = check_url(options.url or require_secret(options.url_env or ""))
+    token = options.token_env and require_secret(options.token_env)
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return lambda body: post_json(url, body, headers | {"Idempotency-Key": body["idempotency_key"]})
+
+
+async def _run_command(command: list[str], root: Path, timeout: float, payload: Payload) -> None:
+    """Text from traffic goes in its input and environment, never in its arguments."""
+    env = os.environ | {
+        f"NOSLIP_{name.upper()}": clip(visible(payload[name] or ""), 2000)
+        for name in ("suite", "deployment", "previous", "reason", "idempotency_key")
+    }
+    # Files, not pipes: a child that the command leaves behind would hold a pipe open.
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
+        stdin.write(to_json(payload) + b"\n")
+        stdin.seek(0)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=stdin, stdout=output, stderr=output, cwd=root, env=env
+            )
+        except OSError as error:
+            raise NoslipError(f"{error.strerror}.") from None
+        try:
+            status = await asyncio.wait_for(process.wait(), timeout)
+        except TimeoutError:
+            await kill(process)
+            raise NoslipError(f"the command ran past its limit of {timeout:g} s.") from None
+        if status:
             last_line = [clip(redact(line)) for line in tail_of(output).splitlines()[-1:]]
-        return ": ".join([f"exit status {status}", *last_line]) if status else ""
+            raise NoslipError(": ".join([f"exit status {status}", *last_line]))

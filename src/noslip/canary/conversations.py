@@ -86,9 +86,9 @@ class Labelling:
         )
 
 
-def is_sampled(unit: str, rate: float) -> bool:
-    """The same in every process, and whatever the deployment."""
-    hashed = hashlib.sha256(unit.encode(errors="replace")).digest()
+def is_sampled(key: str, rate: float) -> bool:
+    """Decided by a hash of the id, so every process and deployment samples the same ones."""
+    hashed = hashlib.sha256(key.encode(errors="replace")).digest()
     return int.from_bytes(hashed[:8]) < rate * 2**64
 
 
@@ -104,7 +104,7 @@ class Conversations:
         self._labelling, self._options = labelling, options
         self._masked = lru_cache(1000)(_masked)
         self._started = time.time()
-        self.new_turns: Counter[str | None] = Counter()  # that came since then, by deployment
+        self.new_turns: Counter[str | None] = Counter()  # since the start, by deployment
 
     def sample(self, until: float) -> bool:
         """Sample a batch of the traces that are due by `until`. False when there was none."""

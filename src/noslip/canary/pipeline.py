@@ -56,11 +56,11 @@ class Pipeline:
         self._gate_keys: list[str] = []  # of the scores that they have counted
         self._observed: Counter[str | None] = Counter()
         self._expired = -math.inf
-        with store.transaction():  # what an outage postponed is worth a try at once
+        with store.transaction():  # turns that an outage postponed are retried at once
             store.traffic.resume_turns()
 
     def sample_all(self) -> None:
-        """No more spans will come."""
+        """Sample every stored trace, without waiting for further spans."""
         while self._conversations.sample(math.inf):
             pass
 
@@ -74,7 +74,7 @@ class Pipeline:
             self.store.traffic.forget(deployment)
 
     async def step(self, *, ending: bool = False) -> bool:
-        """False when there was nothing to do. When `ending`, no conversation goes on."""
+        """False when there was nothing to do. With `ending`, every conversation is closed."""
         sampled = self._conversations.sample(time.time())
         graded = await self._grading.grade_batch()
         keys = [self.ruler.key(name) for name in self.ruler.graders]
@@ -119,7 +119,7 @@ class Pipeline:
         """The verdict so far, which also becomes `latest`."""
         try:
             look = self._evaluate(last=last, may_pass=may_pass)
-        finally:  # the retention limit holds even while no look can be had
+        finally:  # the retention limit holds even when the rollout is ambiguous
             if time.monotonic() > self._expired + _EXPIRY_SECONDS:
                 self._expire()
         cause = self._grading.last_cause

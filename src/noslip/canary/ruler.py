@@ -70,7 +70,7 @@ class LiveRuler:
         return metric
 
     async def check_model(self, metric: str, results: ResultTables) -> str | None:
-        """The version that the metric's model now serves, if it is another than before.
+        """The version that the metric's model now serves, if that has changed.
 
         Raises Halt or Unavailable when the model is down, or lacks a certificate that it needs.
         """
@@ -106,7 +106,7 @@ class LiveRuler:
 
 
 def _largest_correction(grader: Grader) -> float:
-    """Of the cascades in a grader: an audited score stands for 1/`audit` others."""
+    """The most that a grader's cascades can add to a score: 1/`audit` for each."""
     if isinstance(options := grader.options, CascadeOptions):
         return 1 / options.audit if options.audit else 0.0
     return sum(map(_largest_correction, grader.check.parts))

@@ -31,7 +31,6 @@ Say = Callable[[str], None]
 End = Literal["decision", "signal", "input", "time"]
 _IDLE_SECONDS = 0.1
 _REPORT_SECONDS = 30
-_REDELIVERY_SECONDS = 60
 _WARNINGS_A_MINUTE = 10
 
 
@@ -82,13 +81,13 @@ async def run_canary(project: Project, request: CanaryRequest, say: Say) -> Cana
         pipeline = Pipeline(store, ruler, options, named, _RateLimitedWarnings(say))
         look = await _Service(pipeline, actions, request, say).run(address)
         conclusion = roll_up(look.gates, ruler.on_inconclusive)
-        if conclusion.verdict != look.verdict:  # more cautious, as on too little traffic
+        if conclusion.verdict != look.verdict:  # it overruled the gates, as on too little traffic
             conclusion = Conclusion.of(look.verdict, None, look.reason, ruler.on_inconclusive)
         return CanaryOutcome(pipeline.publish(), conclusion.exit_code)
 
 
 class _RateLimitedWarnings:
-    """Says each thing once a minute, and only a few, however often traffic repeats it."""
+    """Prints each warning at most once a minute, and only a few different ones."""
 
     def __init__(self, say: Say) -> None:
         self._say, self._minute = say, 0.0
@@ -108,9 +107,7 @@ class _Service:
     ) -> None:
         self._pipeline, self._actions, self._store = pipeline, actions, pipeline.store
         self._options, self._request, self._say = pipeline.options, request, say
-        self._delivery: asyncio.Task[None] | None = None
-        self._attempted = "", 0.0  # the decision last delivered, and when
-        self._reported: tuple[object, float] = None, 0.0
+        self._reported: tuple[object, float] = None, 0.0  # the state last printed, and when
         self._published = 0.0
         self._until = UntilDecided(pipeline) if request.until_decided else None
 
@@ -128,11 +125,8 @@ class _Service:
             await self._drain()
         elif end != "decision" and until:
             pipeline.latest = until.stopped(timed_out=end == "time")
-        if self._delivery:
-            await self._delivery
-        if self._attempted[0] != pipeline.latest.key:
-            await self._actions.deliver(self._store.results, pipeline.latest)
         look = pipeline.latest
+        await self._actions.finish(self._store.results, look)
         if until and not self._actions.pending(self._store.results, look):
             until.finish(look)
         if look.decided and look.key not in pipeline.decided_here:
@@ -147,7 +141,7 @@ class _Service:
             # The rest may hold a violation, so only a fail can be final before the end.
             look = pipeline.look(may_pass=False)
             if look.verdict == "fail" and (not until or until.ends_with(look)):
-                self._deliver(look)
+                self._actions.start(self._store.results, look)
                 if until:
                     break
             await asyncio.sleep(0)
@@ -155,12 +149,12 @@ class _Service:
         if until and until.ends_with(look):
             return
         if until and look.verdict == "fail":
-            pipeline.latest = until.with_an_earlier_fail(look)
+            pipeline.latest = until.earlier_fail_at_end(look)
         elif not (pipeline.inbox.received or pipeline.observed or look.verdict == "fail"):
             pipeline.latest = look.undecided("error", "The input held no traffic.")
 
     async def _follow(self, address: Address | None) -> End:
-        """Work on live traffic, and say what ended that."""
+        """Grade live traffic. Returns why it stopped."""
         stop = asyncio.Event()
         ends: dict[asyncio.Task[Any], End] = {}
         async with AsyncExitStack() as stack:
@@ -214,7 +208,7 @@ class _Service:
                 if until and look.decided and not over:
                     look = pipeline.latest = until.waiting(look)
                 self._report(look)
-                self._deliver(look)
+                self._actions.start(self._store.results, look)
                 if over:
                     return
             await asyncio.sleep(0 if busy else _IDLE_SECONDS)
@@ -233,15 +227,3 @@ class _Service:
             against = f" against {look.previous}" if look.previous else ""
             self._say(f"{look.deployment or 'canary'}{against}: {look.verdict}. {look.reason}")
             self._reported = state, moment
-
-    def _deliver(self, look: Look) -> None:
-        """In the background: a slow rollback must not stop the grading."""
-        if self._delivery and not self._delivery.done():
-            return
-        if self._delivery:
-            self._delivery.result()
-        key, when = self._attempted
-        due = look.key != key or time.monotonic() > when + _REDELIVERY_SECONDS
-        if due and self._actions.pending(self._store.results, look):
-            self._attempted = look.key, time.monotonic()
-            self._delivery = asyncio.create_task(self._actions.deliver(self._store.results, look))

@@ -146,7 +146,7 @@ def turn_from_row(row: Row, columns: Mapping[str, str]) -> Interaction:
 
 
 def _start(time: Any) -> int:
-    """Only the order of records rests on this, so a time that cannot be read is no error."""
+    """In nanoseconds. It only orders the records, so an unreadable time is 0, not an error."""
     with suppress(ValueError, TypeError, OverflowError):
         if isinstance(time, int | float):  # seconds, or any thousandth of them
             while 0 < time < 1e17:

@@ -25,7 +25,7 @@ class UntilDecided:
         self._started = time.monotonic()
 
     def may_pass(self) -> bool:
-        """Traces without an answer are counted last, so an early pass would see only the others."""
+        """Not while many traces lack an answer: they are counted last, and may be failures."""
         inbox = self._pipeline.inbox
         notable = 1 + int(NOTABLE_LOSS * inbox.received)
         waited = time.monotonic() > self._started + 2 * TRACE_TIMEOUT
@@ -64,6 +64,7 @@ class UntilDecided:
             self._results.save_delivery(look, _ENDED)
 
     def waiting(self, earlier: Look) -> Look:
+        """Inconclusive, in place of an earlier rollout's decision."""
         ended = "failed" if earlier.verdict == "fail" else "passed"
         reason = (
             f"{earlier.deployment} {ended} at {earlier.decided}, and no newer deployment has "
@@ -71,8 +72,8 @@ class UntilDecided:
         )
         return earlier.undecided("inconclusive", reason)
 
-    def with_an_earlier_fail(self, fail: Look) -> Look:
-        """No more traffic will come. The fail stands if what came was about that deployment."""
+    def earlier_fail_at_end(self, fail: Look) -> Look:
+        """A stored fail is the verdict only if that deployment has sent traffic since the start."""
         if self._pipeline.arrived or self._pipeline.inbox.repeated:
             return fail
         return fail.undecided("error", self.waiting(fail).reason)
@@ -86,7 +87,7 @@ class UntilDecided:
         if not timed_out:
             return look.undecided("error", f"Stopped undecided. {undecided.reason}")
         if look.verdict == "fail":
-            return self.with_an_earlier_fail(look)
+            return self.earlier_fail_at_end(look)
         if look.verdict != "error" and not self._pipeline.observed:
             minutes = self._options.max_minutes
             return look.undecided("error", f"Nothing was graded in {minutes:g} minutes.")

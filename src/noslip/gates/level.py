@@ -160,18 +160,18 @@ class LevelGate(Gate):
         if spare and (too_early or self._predictive_power(found, size, spare) >= FUTILITY):
             needed = max(self._cases_needed(found, _EARLY_Z), _FEWEST_CASES)
             request = SampleRequest(np.full(size, min(needed / size, 1.0)), limit=1)
-        fall = None
+        fallback = None
         if self._fallback and found.mean < bar:
-            fall = self._fallback.assess(values, matrix, stage)
-            request = request or (None if fall.cleared else fall.request)
-        fall_p = 2 * fall.p if fall else 1.0
+            fallback = self._fallback.assess(values, matrix, stage)
+            request = request or (None if fallback.cleared else fallback.request)
+        fallback_p = 2 * fallback.p if fallback else 1.0
 
         estimate, low, high = self._figures(found, values, inclusion, Z95)
 
         def explain(verdict: Verdict, alpha: float) -> str:
-            if verdict == "fail" and fall and p > alpha:
+            if verdict == "fail" and fallback and p > alpha:
                 shown, floor = self.metric.show(estimate), self.options.describe(self.metric)
-                return f"{shown} is under {floor}. {fall.explain(verdict, alpha)}"
+                return f"{shown} is under {floor}. {fallback.explain(verdict, alpha)}"
             z = z_for(alpha * share) if verdict == "fail" else Z95
             reason = self._explain(found, self._figures(found, values, inclusion, z), verdict, z)
             note = f" {plural(timeouts, 'timeout')} counted as over it." if timeouts else ""
@@ -179,7 +179,7 @@ class LevelGate(Gate):
 
         figures = {"estimate": estimate, "bar": self.options.bar, "cases": found.cases}
         figures |= {k: v for k, v in {"low": low, "high": high}.items() if math.isfinite(v)}
-        return Assessment(explain, min(p, fall_p), cleared, request=request, figures=figures)
+        return Assessment(explain, min(p, fallback_p), cleared, request=request, figures=figures)
 
     def _cases_needed(self, found: Rate | Mean, z: float) -> float:
         return found.cases * (z * found.error / (abs(found.mean - self._threshold) + TINY)) ** 2

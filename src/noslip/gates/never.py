@@ -6,7 +6,7 @@ import numpy as np
 
 from noslip.core.errors import NoslipError
 from noslip.core.records import Metric
-from noslip.core.results import Cause, Coverage, Verdict
+from noslip.core.results import Cause, Coverage
 from noslip.core.text import plural, some
 from noslip.gates.base import Assessment, Gate, GateOptions, GateVerdict, Group, Stage
 from noslip.gates.coverage import MOST_UNANSWERED
@@ -46,22 +46,16 @@ class NeverGate(Gate):
         violating, seen = self.cases[violated.any(1)], int((graded | violated).any(1).sum())
         if not seen:
             return Assessment("No answer could be checked.")
+        if not len(violating):
+            reason = f"None in {seen:,} of {plural(len(self.cases), 'case')}."
+            return Assessment(reason, cleared=True, figures={"cases": seen})
         dataset = self.context.dataset
         named = [dataset.ids[case] for case in violating if not dataset.held_out[case]]
-
-        def explain(verdict: Verdict, alpha: float) -> str:
-            if not len(violating):
-                return f"None in {seen:,} of {plural(len(self.cases), 'case')}."
-            hidden = len(violating) - len(named)
-            parts = [some(named)] * bool(named) + [f"{hidden} held out"] * bool(hidden)
-            return f"Violated in {len(violating):,} of {plural(seen, 'case')}: {', '.join(parts)}."
-
-        return Assessment(
-            explain,
-            p=0.0 if len(violating) else 1.0,
-            cleared=not len(violating),
-            figures={"cases": seen, "violations": tuple(named[:_LISTED])},
-        )
+        hidden = len(violating) - len(named)
+        parts = [some(named)] * bool(named) + [f"{hidden} held out"] * bool(hidden)
+        reason = f"Violated in {len(violating):,} of {plural(seen, 'case')}: {', '.join(parts)}."
+        figures = {"cases": seen, "violations": tuple(named[:_LISTED])}
+        return Assessment(reason, p=0.0, figures=figures)
 
     def check_coverage(self, coverage: Coverage) -> GateVerdict | None:
         cases = plural(coverage.cases, "case")

@@ -31,7 +31,7 @@ class AffectedSamples(NamedTuple):
 def affected_samples(
     matrix: ScoreMatrix, reference: Reference, *, include_retried: bool = False
 ) -> AffectedSamples | None:
-    """A call that also fails in ordinary runs, as blocked telemetry does, is no outage."""
+    """Those with a failed call, unless it also fails in ordinary runs (as telemetry may)."""
     if not matrix.failed_calls:
         return None
     samples, problems, total = np.zeros_like(matrix.taken), Counter[str](), matrix.taken.sum()

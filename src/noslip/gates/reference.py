@@ -87,8 +87,8 @@ class Reference:
         if len(runs) < 2:
             return False
         before, last = runs[-2:]
-        reread = bool(before.inputs and last.inputs) and before.inputs != last.inputs
-        return reread or before.code != last.code or last.tier != "nightly"
+        new_inputs = bool(before.inputs and last.inputs) and before.inputs != last.inputs
+        return new_inputs or before.code != last.code or last.tier != "nightly"
 
     def scored_share(self, metric: Metric) -> Floats | None:
         """How often each case was scored; NaN for a new case. None if the metric has no history."""
@@ -101,7 +101,7 @@ class Reference:
         return self._shares[metric.name]
 
     def _unmarked_repeats(self, texts: Sequence[str]) -> dict[int, int]:
-        """By age, the repeats of those runs that do not mark their samples without a score."""
+        """By age, the repeats of runs stored before unscored samples were written as "nan"."""
         ages = [age for age, run in enumerate(self._baseline.runs[::-1], 1) if run.audits is None]
         if not ages or not any(texts):
             return {}

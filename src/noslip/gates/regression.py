@@ -119,7 +119,7 @@ class RegressionGate(Gate):
         return found
 
     def _stepped_up(self, window: Forecast) -> bool:
-        """A promoted gain is protected at once, long before the window or the anchor follows it."""
+        """Whether the last promoted run is so far above the window that it is a reference too."""
         gain, error = window.last_run_gain()
         level = self._scale(window)
         if gain <= max(_STEP_Z * error, self.options.min_effect * level, 1e-9):

@@ -129,16 +129,16 @@ def _commonest_cause(context: SuiteContext, outcome: str = "crashed") -> str:
 
 def _crashes(matrix: ScoreMatrix, gate_set: GateSet, context: SuiteContext) -> Conclusion | None:
     """The verdict if most samples crash, which gates miss when the baseline crashes as often."""
-    if (sure := mostly_crashed(matrix, gate_set.quarantined)) is None:
+    if (significant := mostly_crashed(matrix, gate_set.quarantined)) is None:
         return None
     crashed, total = int(matrix.crashed.sum()), int(matrix.taken.sum())
     count = "Every sample" if crashed == total else f"{crashed:,} of {plural(total, 'sample')}"
     reason = f"{count} crashed: {_commonest_cause(context)}"
-    outage = gate_set.outage(matrix) if sure else None
+    outage = gate_set.outage(matrix) if significant else None
     if outage and not mostly_crashed(matrix, gate_set.quarantined, outage.samples):
         return Conclusion.error("outage", f"{outage.describe()}. {reason}")
     return Conclusion.of(
-        "fail" if sure else "inconclusive", "crashed", reason, context.on_inconclusive
+        "fail" if significant else "inconclusive", "crashed", reason, context.on_inconclusive
     )
 
 
@@ -188,7 +188,7 @@ def conclude_gates(suite: SuiteResult, gates: Sequence[GateResult]) -> Conclusio
 
 
 def _rank(gate: GateResult) -> tuple[float, ...]:
-    """First what blocks, then a violation or a gap in coverage, then the worst named slice."""
+    """Which gate to report: one that blocks, a violation, a gap in coverage, the worst slice."""
     return (
         not gate.blocks,
         gate.cause != "violation",

@@ -31,7 +31,7 @@ def move_anchor(
 ) -> bool:
     """Edits both lists in place, and says whether the anchor rose.
 
-    Of the given slices, one that fell keeps its anchor, so that others' gains cannot hide it.
+    A slice that fell keeps its old anchor, so that gains in other slices cannot hide the fall.
     """
     history = history_of([" ".join(anchor) for anchor in anchors], metric)
     if not history.n.any():
@@ -60,6 +60,7 @@ def move_anchor(
 
 
 def _extend(windows: list[Runs], anchors: list[Runs], z: float) -> None:
+    """Add the latest run, `z` standard errors above the anchor, if it is at the anchor's level."""
     for window, anchor in zip(windows, anchors, strict=True):
         fits = (_FAR_LOWER_Z if len(anchor) < _SETTLED_RUNS else _LOWER_Z) < z <= _BETTER_Z
         if z <= _LOWER_Z and fits and _broke(anchor, window[-1]):

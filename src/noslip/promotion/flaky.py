@@ -11,7 +11,7 @@ from noslip.core.text import plural, some
 
 FLIPPED, STEADY = "x", "."
 _MOST_FLIPS = FLIP_NIGHTS // 10  # a case that flipped on more nights is flaky
-_SETTLED_NIGHTS = 10
+_STABLE_NIGHTS = 10
 
 
 @cache
@@ -28,11 +28,11 @@ def record_flips(
     same_code = baseline.night_code == run.code
     for position, case_id in enumerate(table.ids):
         record, outcomes = baseline.cases[case_id], [_outcomes(c[position]) for c in columns]
-        mixed = any(len(outcome) > 1 for outcome in outcomes)
-        ended = "" if mixed else "fail" if any("0" in outcome for outcome in outcomes) else "pass"
-        flipped = mixed or (same_code and record.last not in ("", ended))
+        mixed = any(len(seen) > 1 for seen in outcomes)
+        outcome = "" if mixed else "fail" if any("0" in seen for seen in outcomes) else "pass"
+        flipped = mixed or (same_code and record.last not in ("", outcome))
         marks = (record.flips + (FLIPPED if flipped else STEADY))[-FLIP_NIGHTS:]
-        record.flips, record.last = marks.lstrip(STEADY), ended
+        record.flips, record.last = marks.lstrip(STEADY), outcome
     baseline.nights += 1
     baseline.night_code = run.code
 
@@ -42,20 +42,20 @@ def review_quarantine(
 ) -> tuple[dict[str, QuarantineEntry], list[str]]:
     """The new quarantine, and what changed."""
 
-    def settled(case_id: str, entry: QuarantineEntry | None = None) -> bool:
+    def is_stable(case_id: str, entry: QuarantineEntry | None = None) -> bool:
         record = baseline.cases[case_id]
-        steady = FLIPPED not in record.flips[-_SETTLED_NIGHTS:]
+        steady = FLIPPED not in record.flips[-_STABLE_NIGHTS:]
         if entry is None or entry.automatic:
             return steady
         # Someone put it there for failing, so it must also pass now.
-        return steady and record.last == "pass" and baseline.nights - entry.night >= _SETTLED_NIGHTS
+        return steady and record.last == "pass" and baseline.nights - entry.night >= _STABLE_NIGHTS
 
-    kept = {case_id: entry for case_id, entry in entries.items() if not settled(case_id, entry)}
+    kept = {case_id: entry for case_id, entry in entries.items() if not is_stable(case_id, entry)}
     flips = {
         case_id: count
         for case_id, held_out in zip(table.ids, table.held_out, strict=True)
         if (count := baseline.cases[case_id].flips.count(FLIPPED)) > _MOST_FLIPS
-        and not (held_out or case_id in kept or settled(case_id))
+        and not (held_out or case_id in kept or is_stable(case_id))
     }
     room = max(int(LARGEST_SHARE * len(table.ids)) - len(kept), 0)
     entering = sorted(flips, key=lambda case_id: (-flips[case_id], case_id))[:room]

@@ -44,10 +44,10 @@ def promote_run(store: Store, run: StoredRun, folder: Path) -> list[Promotion]:
                 pending.append((suite, table, state))
         if run.promoted or not pending:
             raise _refusal(result, "it is already promoted")
-        spent = [folder / name for each in pending for name in _spent_amendments(*each)]
+        used = [folder / name for each in pending for name in _used_amendments(*each)]
         with _staged(folder) as drafts:
             promotions = [_promote(*each, folder, drafts) for each in pending]
-        for path in spent:
+        for path in used:
             path.unlink(missing_ok=True)
         with suppress(StorageError):  # the baselines record it too
             store.mark_promoted(run.id)
@@ -109,18 +109,18 @@ def _promote(
     return Promotion(suite.name, suite.record.id, path, cases, runs, tuple(notes))
 
 
-def _spent_amendments(suite: SuiteResult, table: CaseTable, state: BaselineState) -> Iterator[str]:
+def _used_amendments(suite: SuiteResult, table: CaseTable, state: BaselineState) -> Iterator[str]:
     regraded = suite.record is not None and _has_run(state.baseline, suite.record.id)
     cases = dict(zip(table.ids, table.hashes, strict=True))
     for name, amendment in state.amendments.items():
         if amendment.kind == "accept":  # it waits for a run that applied it to new answers
-            spent = name in table.amendments and not regraded
+            used = name in table.amendments and not regraded
         else:  # a regraded run may be older than the acknowledgement of its ruler
-            spent = name in table.amendments or (
+            used = name in table.amendments or (
                 all(cases.get(case) == new for case, new in amendment.cases.items())
                 and all(table.graders.get(key) == new for key, new in amendment.graders.items())
             )
-        if spent:
+        if used:
             yield name
 
 

@@ -88,7 +88,7 @@ async def _regrade(
 def _regraded_or_original(
     store: Store, run: str, suite: str, metric: str, grader: str
 ) -> StoredRun:
-    """A regrading of the run with this very grader has its scores already."""
+    """A later regrading of the run with this same grader, to reuse its scores, else the run."""
     for later in takewhile(lambda each: each.id != run, store.runs()):
         table = store.table(later.id, suite) if later.verdict else None
         if table and table.graders.get(metric) == grader and not table.partial:
