@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from noslip.agents.remote import upload
+from noslip.agents.remote import on_cluster
 
 UNUSED = "tcp://127.0.0.1:8786"  # `check` contacts no scheduler
 
@@ -39,5 +39,5 @@ def test_a_missing_extra_names_the_install_command(project, monkeypatch):
 
 def test_too_much_to_send_names_the_largest_files(project):
     with project.write("weights.bin", b"").open("wb") as file:
-        file.truncate(upload.MOST_BYTES + 1)
+        file.truncate(on_cluster.MOST_BYTES + 1)
     assert 'limit of 100 MB. The largest are "weights.bin"' in refusal(project, {"dask": UNUSED})

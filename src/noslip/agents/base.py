@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,15 +9,11 @@ from msgspec import Meta
 
 from noslip.agents.trial import Trial
 from noslip.config.section import Options, Section
-from noslip.core.environment import expand
-from noslip.core.errors import NoslipError
-from noslip.core.files import matching, shown
+from noslip.core.files import shown
 from noslip.core.records import Case, Output
-from noslip.core.text import some
 from noslip.datasets.dataset import Dataset
 from noslip.providers import Models
 from noslip.run_scope import RunScope
-from noslip.runtime.clock import parse_moment, per_call_clock
 from noslip.usercode.dependencies import Observer
 
 
@@ -64,7 +59,7 @@ Answer = Callable[[Case, Trial], Awaitable[Output]]
 class AgentContext:
     scope: RunScope
     dataset: Dataset
-    section: Section = field(default_factory=lambda: Section({}, "the agent"))
+    section: Section
     observers: list[Observer] = field(default_factory=list)  # a kind adds those of its code
 
     @property
@@ -82,48 +77,13 @@ class AgentContext:
 
 
 @dataclass(frozen=True)
-class SampleSetup:
-    """What is the same for every kind of live agent: its budget, its clock and its cache key."""
-
-    budget: SampleBudget
-    now: datetime | None
-    root: Path
-    files: Sequence[Path] = ()
-    version: str | None = None  # None unless whole answers may be cached
-
-    def apply(self, case: Case, trial: Trial) -> None:
-        trial.max_steps, trial.max_usd = self.budget.steps, self.budget.usd
-        trial.now = parse_moment(case.fields["clock"]) if "clock" in case.fields else self.now
-
-
-def read_sample_setup(options: LiveOptions, context: AgentContext) -> SampleSetup:
-    with context.section["clock"].blamed():
-        now = None if options.clock is None else parse_moment(options.clock)
-    own_clocks = "clock" in context.dataset.fields
-    for case in context.dataset if own_clocks else ():
-        if "clock" in case.fields:
-            with context.case_section(case).blamed():
-                parse_moment(case.fields["clock"])
-    if now or own_clocks:
-        context.scope.enter_context(per_call_clock())
-    if not (cache := options.cache):
-        return SampleSetup(options.budget, now, context.root)
-    with context.section["cache"].blamed():
-        if not cache.files and cache.version is None:
-            raise NoslipError("say what the answers depend on: files, version or both.")
-        if unmatched := [p for p in cache.files if not matching(context.root, [p])]:
-            raise NoslipError(f"{some(unmatched)} matches no file, so no change could be seen.")
-        files, version = matching(context.root, cache.files), expand(str(cache.version))
-    return SampleSetup(options.budget, now, context.root, files, version)
-
-
-@dataclass(frozen=True)
 class Agent:
     options: AgentOptions
     answer: Answer
     files: Sequence[Path] = ()  # its own code, as far as noslip can tell
     available: Mapping[str, int] | None = None  # answers for each case, when they are finite
-    setup: SampleSetup | None = None  # `build_agent` adds this and the rest
+    # `build_agent` adds the rest.
+    cache_version: str | None = None  # None unless whole answers may be cached
     models: Models | None = None
     observers: Sequence[Observer] = ()  # of the files that it loads as it runs
 

@@ -26,7 +26,7 @@ class ClassifiedFailure(Exception):
 
 
 def outage_behind(error: BaseException) -> Halt | Unavailable | None:
-    """What the error means, if something that the agent depends on is its cause."""
+    """The outage that caused the error, if something that the agent depends on failed."""
     from noslip.agents.outages.error_kinds import outage_among
     from noslip.agents.outages.raised import error_records
 
@@ -90,7 +90,7 @@ def _message(error: BaseException) -> str:
 
 
 def agents_words(failure: Failure) -> list[str]:
-    """Of a crash, the texts that are not noslip's own."""
+    """The parts of a crash's text that the agent wrote, without those that noslip added."""
     lines = enumerate(failure.detail.split("\n"))
     detail = "\n".join(line for number, line in lines if number != failure.printed_at).strip("\n")
     return [detail] if failure.kind in ("timeout", "budget") else [failure.message, detail]

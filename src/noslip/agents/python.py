@@ -4,7 +4,9 @@ import inspect
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec.structs import replace
 
 from noslip.agents.base import Agent, AgentContext, Answer
 from noslip.agents.metering.clients import import_clients, watch_clients
@@ -12,11 +14,12 @@ from noslip.agents.metering.meter import Meter
 from noslip.agents.outages.handled import note_earlier_failures, watch_calls
 from noslip.agents.outages.hangs import HangDetector
 from noslip.agents.outputs import to_output
-from noslip.agents.spans import note_spans, watch_spans
 from noslip.agents.tools import Toolbox, ToolingOptions, toolbox_for, with_tools
 from noslip.agents.trial import Trial
 from noslip.core.errors import NoslipError
-from noslip.core.records import Case, Output, plain
+from noslip.core.records import Case, Output, Trace, plain
+from noslip.runtime.call_context import CallContext
+from noslip.runtime.libraries import report_spans
 from noslip.usercode.calling import Caller
 from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 from noslip.usercode.watchdog import WatchdogLimit
@@ -110,7 +113,7 @@ def in_process(
     async def answer(case: Case, trial: Trial) -> Output:
         code.namespace.activate()
         watch_clients()
-        watch_spans()
+        report_spans(_keep_span)
         content = plain(case.input)  # a copy: graders must see the input as it was
         extra = {"trial": trial} if wants_trial else {}
         began = time.monotonic()
@@ -118,7 +121,39 @@ def in_process(
             with hangs.watch(trial):
                 return to_output(await call.within(trial, content, **extra))
         finally:
-            note_spans(trial)
+            if trial.spans:
+                trial.trace.from_spans = _trace_of_spans(list(trial.spans))
             note_earlier_failures(trial, code, began)
 
     return with_tools(answer, toolbox), [code, *(toolbox.codes if toolbox else ())]
+
+
+def _keep_span(call: CallContext, span: Any, start: int, end: int) -> None:
+    if isinstance(call, Trial):
+        call.spans.append((span, start, end))
+
+
+def _trace_of_spans(spans: list[tuple[Any, int, int]]) -> Trace:
+    """From those that the agent made with OpenTelemetry's SDK, each with its start and end."""
+    from noslip.traces.otel import interaction
+    from noslip.traces.spans import Event, Span
+
+    def attributes(holder: Any) -> dict[str, Any]:
+        pairs = (holder.attributes or {}).items()
+        return {k: list(v) if isinstance(v, tuple) else plain(v) for k, v in pairs}
+
+    converted = (
+        Span(
+            trace_id=f"{span.context.trace_id:032x}",
+            span_id=f"{span.context.span_id:016x}",
+            parent_id=f"{span.parent.span_id:016x}" if span.parent else None,
+            name=span.name,
+            start=start,
+            end=end,
+            attributes=attributes(span),
+            events=tuple(Event(name=e.name, attributes=attributes(e)) for e in span.events),
+            error=None if span.status.is_ok else span.status.description or "error",
+        )
+        for span, start, end in spans
+    )
+    return replace(interaction(converted).output.trace, messages=())

@@ -41,7 +41,8 @@ _SETTLE_SECONDS = 0.01
 _POOLS = ("multiprocessing.pool", "multiprocessing.context", "concurrent.futures.process")
 _real_path = cache(os.path.realpath)
 _open_guards: list["ToolGuard"] = []
-_refused: WeakKeyDictionary[threading.Thread, set[FunctionId]] = WeakKeyDictionary()  # for good
+# The functions that each thread may never call, even after the run.
+_refused: WeakKeyDictionary[threading.Thread, set[FunctionId]] = WeakKeyDictionary()
 _ever_replaced: WeakSet[FunctionType] = WeakSet()
 _refused_at_exit: set[FunctionId] = set()
 
@@ -135,18 +136,18 @@ class ToolGuard:
         for module in filter(file_of, list(sys.modules.values())):
             self._replace_in(module)
 
-    def _is_agents(self, call: CallContext | None) -> bool:
+    def _belongs_to_agent(self, call: CallContext | None) -> bool:
         code = call.code if isinstance(call, UserCall) else None
         return code is not None and any(code.namespace is own.namespace for own in self._codes)
 
     def _threads(self) -> list[threading.Thread]:
         """Those that the agent's modules started, and that still run."""
-        return [thread for thread, call in live_threads().items() if self._is_agents(call)]
+        return [thread for thread, call in live_threads().items() if self._belongs_to_agent(call)]
 
     def _is_still_needed(self) -> bool:
         refused = (_refused.get(thread, ()) for thread in threading.enumerate())
         has_queue = not all(map(self.tools.keys().isdisjoint, refused))
-        return has_queue or any(map(self._is_agents, running_calls()))
+        return has_queue or any(map(self._belongs_to_agent, running_calls()))
 
     def _close(self) -> None:
         """The agent's threads may still hold jobs. The caller's next import gets new threads."""
@@ -207,6 +208,6 @@ def _intercept(real: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
         guard.note_refused(name)
     if guards and thread is not threading.main_thread():  # its queue may outlast the run
         _refused.setdefault(thread, set()).add(function)
-    for waiting in trials if guards and not in_child else ():  # perhaps for this very job
+    for waiting in trials if guards and not in_child else ():  # each may be waiting for this job
         waiting.stop(_refusal(name))
     raise _refusal(name)

@@ -26,6 +26,8 @@ from noslip.usercode.loading import Closing, Code, load_code, parameter_names
 if TYPE_CHECKING:
     from noslip.agents.replaced_tools import FunctionId, ToolGuard
 
+_Work = Callable[[], Any]  # a function with the call's arguments bound
+
 
 class ToolError(Exception):
     """A mocked tool failed, as its mock says that it should."""
@@ -147,7 +149,7 @@ def with_tools(answer: Answer, toolbox: Toolbox | None) -> Answer:
             return await answer(case, trial)
         finally:
             if toolbox.recording and toolbox.options.record:
-                toolbox.recording.add(case.id, trial.repeat, vars(trial)["tools"].real_calls)
+                toolbox.recording.add(case.id, trial.repeat, trial.trace.real_calls)
             if toolbox.guard and not trial.stopped:
                 await toolbox.guard.check_refusals(trial)
 
@@ -164,7 +166,6 @@ class Tools:
         for name, mock in _mocks(Section(case.fields, case.id)).items():
             self._mocks.setdefault(name, []).insert(0, mock)
         self._replays: Counter[str] = Counter()
-        self.real_calls: list[ToolCall] = []
         trial.trace.state = plain(case.fields.get("initial_state", toolbox.options.initial_state))
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
@@ -216,7 +217,7 @@ class Tools:
             raise TypeError(f"call {name} with named arguments, or list its `parameters`")
         return dict(zip(names, values, strict=False))
 
-    def _call(self, name: str, arguments: dict[str, Any], real: Callable[[], Any] | None) -> Any:
+    def _call(self, name: str, arguments: dict[str, Any], real: _Work | None) -> Any:
         given = plain(arguments)  # before the tool can change them
         try:
             work, is_real = self._choose(name, given, arguments, real)
@@ -233,9 +234,7 @@ class Tools:
         self._note(ToolCall(name, given, plain(result)), is_real=is_real)
         return result
 
-    async def _call_async(
-        self, name: str, arguments: dict[str, Any], real: Callable[[], Any] | None
-    ) -> Any:
+    async def _call_async(self, name: str, arguments: dict[str, Any], real: _Work | None) -> Any:
         result = self._call(name, arguments, real)
         return await result if inspect.isawaitable(result) else result
 
@@ -249,8 +248,8 @@ class Tools:
         return result
 
     def _choose(
-        self, name: str, given: Any, arguments: dict[str, Any], real: Callable[[], Any] | None
-    ) -> tuple[Callable[[], Any], bool]:
+        self, name: str, given: Any, arguments: dict[str, Any], real: _Work | None
+    ) -> tuple[_Work, bool]:
         """What answers the call, and whether that is worth recording."""
         self._trial.check()
         if name not in self._mocks:
@@ -272,7 +271,7 @@ class Tools:
             return real, True
         raise ToolError(f"{name} has no result for these arguments")
 
-    def _replayed(self, recording: ToolRecording, name: str, given: Any) -> Callable[[], Any]:
+    def _replayed(self, recording: ToolRecording, name: str, given: Any) -> _Work:
         key = call_key(name, given)
         call = recording.find(self._trial.case_id, key, self._replays[key])
         self._replays[key] += 1
@@ -285,14 +284,14 @@ class Tools:
 
     def _failed(self, name: str, given: Any, error: Exception, *, is_real: bool) -> None:
         outage = error if isinstance(error, Unavailable) else outage_behind(error)
-        if outage:  # even if the agent catches it, and it is never recorded
+        if outage:  # ends the sample even if the agent catches it, and is not recorded
             self._trial.stop(outage)
         self._note(ToolCall(name, given, error=str(error) or repr(error)), is_real=is_real)
 
     def _note(self, call: ToolCall, *, is_real: bool) -> None:
         trace, tool = self._trial.trace, self._toolbox.options.tools.get(call.name)
         if is_real and not self._trial.stopped:
-            self.real_calls.append(call)
+            trace.real_calls.append(call)
         if tool and tool.retrieval and call.error is None:
             found = call.result if isinstance(call.result, list) else [call.result]
             trace.retrieved(map(_passage, found))

@@ -16,7 +16,7 @@ from noslip.core.files import digest
 from noslip.core.http import HttpRequest, Response
 from noslip.core.records import NO_TRACE, Chunk, ModelCall, Output, ToolCall, plain
 from noslip.providers.attempt import Attempt
-from noslip.runtime.call_context import CURRENT_CALL, Stopped
+from noslip.runtime.call_context import Stopped
 from noslip.runtime.probe.noslip_calls import REQUEST
 from noslip.usercode.loading import UserCall
 
@@ -35,6 +35,7 @@ class TraceRecorder:
         self.chunks: list[Chunk] = []
         self.model_calls: list[ModelCall] = []  # those that went through noslip
         self.requested: list[ToolCall] = []  # by the model, as the meter saw it
+        self.real_calls: list[ToolCall] = []  # answered by a real tool, for `record`
         self.from_spans = NO_TRACE
         self.state: Any = None
         # In case the sample is cut short: a conversation's finished turns, and the present one.
@@ -62,7 +63,7 @@ class TraceRecorder:
         return replace(self.turns, value=streamed or self.turn_so_far.value, trace=trace)
 
     def added_to(self, output: Output) -> Output:
-        """The output with what was recorded. Of its steps, the output's own list wins."""
+        """The output with what was recorded. Steps that the output lists take precedence."""
         own, spans = output.trace, self.from_spans
         noted = self.tool_calls or self.chunks or self.model_calls or self.state is not None
         if not noted and spans is NO_TRACE:
@@ -117,7 +118,7 @@ class Trial(UserCall):
     """Passed to a Python agent that has a parameter named `trial`.
 
     Agents may use `case_id`, `repeat`, `seed`, `random`, `now`, `conversation`, `turn`, `tools`
-    and `trace`. The rest is the harness's.
+    and `trace`. The rest is internal.
     """
 
     turn = 0  # how many times the agent has answered in this conversation
@@ -125,10 +126,10 @@ class Trial(UserCall):
     max_steps: int | None = None
     max_usd: float | None = None
     relay: Relay | None = None  # takes the agent's model calls, when they are metered
-    stderr = ""  # the end of a command's, if it gave no answer
+    stderr = ""  # the end of a command's stderr, if it gave no answer
     retried = ""  # an address at which a request failed, and then succeeded
     unmetered_calls = 0
-    provider_fault: str | None = None  # of the latest of those
+    provider_fault: str | None = None  # the error of the latest unmetered call
     _waiting_since: float | None = None  # by the agent's clock
     stopped: Exception | None = None
     on_stop: Callable[[], object] | None = None
@@ -138,7 +139,7 @@ class Trial(UserCall):
         self.case_id, self.repeat = attempt.case, attempt.repeat
         self.attempt, self.run_seed = attempt, run_seed
         self.trace = TraceRecorder(self.check)
-        self.spans: list[Any] = []
+        self.spans: list[tuple[Any, int, int]] = []
         self.failed_calls: dict[tuple[str, str], str] = {}  # by network layer and address
 
     @cached_property
@@ -161,7 +162,7 @@ class Trial(UserCall):
         raise AgentFailed("trial.tools is empty. List the tools under the agent's `tools`.")
 
     def stop(self, error: Exception) -> None:
-        """End the sample with this outcome, whatever the agent makes of it. Any thread may."""
+        """End the sample with this outcome, whatever the agent does next. Thread-safe."""
         if self.stopped is None:
             self.stopped = error
             if on_stop := self.on_stop:
@@ -208,14 +209,9 @@ class Trial(UserCall):
             self.retried = call[1]
 
     def note_network_wait(self, seconds: float | None) -> None:
-        """The agent has been in one network call for so long, or with None is in none."""
+        """How long the agent has been in its current network call. None if it is in none."""
         self._waiting_since = None if seconds is None else self.attempt.clock.elapsed() - seconds
 
     def network_wait(self) -> float:
         since = self._waiting_since
         return 0.0 if since is None else self.attempt.clock.elapsed() - since
-
-
-def current_trial() -> Trial | None:
-    call = CURRENT_CALL.get()
-    return call if isinstance(call, Trial) else None

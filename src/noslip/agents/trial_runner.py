@@ -1,4 +1,4 @@
-"""Runs one trial of an agent under its time limit. Waiting for a server is not held against it."""
+"""Runs one trial of an agent under its time limit. A server that hangs is an outage."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from noslip.agents.base import Agent
+from noslip.agents.base import Agent, LiveOptions
 from noslip.agents.failures import ClassifiedFailure, failure_of
 from noslip.agents.outputs import within_limits
 from noslip.agents.trial import Trial
@@ -17,17 +17,18 @@ from noslip.providers.attempt import Attempt
 from noslip.providers.budget import Budget
 from noslip.providers.chat import Usage
 from noslip.runtime.call_context import Stopped
+from noslip.runtime.clock import parse_moment
 from noslip.usercode.calling import LoopBlocked
 
 _RECHECK_SECONDS = 0.1
 
 
 class AgentHalted(Halt):
-    """The agent's side gave up, as on a refused key or a model that no longer exists."""
+    """The agent can answer no case, as after a refused key or for a model that is gone."""
 
 
 def is_hang(waited: float, timeout: float) -> bool:
-    """An agent that loops is nearly always in some call, but never in one for half of its time."""
+    """One call that takes half of the time limit. An agent that loops makes many short ones."""
     return waited > timeout / 2
 
 
@@ -36,8 +37,10 @@ async def run_trial(
 ) -> tuple[Trial, Output]:
     """When it fails or is cut short, `trial.stopped` says why."""
     trial = Trial(attempt, seed)
-    if agent.setup:
-        agent.setup.apply(case, trial)
+    if isinstance(options := agent.options, LiveOptions):
+        trial.max_steps, trial.max_usd = options.budget.steps, options.budget.usd
+        if (moment := case.fields.get("clock", options.clock)) is not None:
+            trial.now = parse_moment(moment)
     try:
         with attempt:
             return trial, await _TrialTimeout(agent, trial, budget).answer(case)
@@ -80,13 +83,13 @@ class _TrialTimeout:
         self._agent, self._trial, self._budget = agent, trial, budget
         self._loop = asyncio.get_running_loop()
         self._limit: asyncio.Timeout | None = None
-        self._held_up = False  # by a provider, when the time ran out
+        self._provider_hung = False  # as the time ran out
 
     async def answer(self, case: Case) -> Output:
         trial = self._trial
         trial.on_stop = self._interrupt
         trial.attempt.clock.call_timeout = self._agent.options.timeout
-        self._check_in(self._agent.options.timeout)
+        self._check_after(self._agent.options.timeout)
         try:
             async with asyncio.timeout(None) as self._limit:
                 return await self._agent.answer(case, trial)
@@ -100,7 +103,7 @@ class _TrialTimeout:
             if trial.on_end:
                 trial.on_end()
 
-    def _check_in(self, seconds: float) -> None:
+    def _check_after(self, seconds: float) -> None:
         self._timer = self._loop.call_later(min(seconds, self._budget.seconds_left()), self._check)
 
     def _check(self) -> None:
@@ -111,12 +114,12 @@ class _TrialTimeout:
         if self._budget.seconds_left() <= 0 and (halt := self._budget.spent()):
             trial.stop(halt)
         elif attempt.clock.waiting or left > 0:
-            self._held_up = self._held_up and left <= 0
-            self._check_in(_RECHECK_SECONDS if attempt.clock.waiting else left)
+            self._provider_hung = self._provider_hung and left <= 0
+            self._check_after(_RECHECK_SECONDS if attempt.clock.waiting else left)
         elif hanging and not trial.unmetered_calls:  # the call will be cut and sent again
-            self._held_up = True
-            self._check_in(_RECHECK_SECONDS)
-        elif hanging or self._held_up:
+            self._provider_hung = True
+            self._check_after(_RECHECK_SECONDS)
+        elif hanging or self._provider_hung:
             trial.stop(Outage(f"the provider gave no reply within the agent's {timeout:g} s"))
         elif is_hang(trial.network_wait(), timeout):
             trial.stop(Outage(f"a server gave no reply within the agent's {timeout:g} s"))

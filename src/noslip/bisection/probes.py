@@ -20,7 +20,7 @@ from noslip.store.bisect_journal import CommitSample, Job
 
 _CONTROL_CASES = 8
 _FEWEST_SUSPECTS = 3
-_OUTAGE_SAMPLES = 12  # fewer that are missing may be one awkward case, and no outage
+_OUTAGE_SAMPLES = 12  # are checked together: among fewer, one bad case would look like an outage
 
 
 class DoesNotRun(Exception):
@@ -43,7 +43,7 @@ class Probes:
     def __init__(self, commits: CommitSource, count: int, cases: int) -> None:
         self.last, self.cases = count - 1, cases
         self.skipped: dict[int, str] = {}  # and why
-        self.followed: Metric | None = None  # by the search, once the ends are compared
+        self.loss_metric: Metric | None = None  # known once the ends are compared
         self._commits = commits
         self._unchecked: list[Sample] = []
         self._check_repeats = itertools.count(10**6)  # for samples that only check for an outage
@@ -63,8 +63,8 @@ class Probes:
         try:
             if commit not in self.skipped:
                 await self._take(commit, cases)
-                if self.followed and self.followed.reads and commit not in (0, self.last):
-                    await self._check_seen(commit, self.followed)
+                if self.loss_metric and self.loss_metric.reads and commit not in (0, self.last):
+                    await self._check_traced(commit, self.loss_metric)
         except DoesNotRun as error:
             if error.commit in (0, self.last):
                 raise
@@ -82,7 +82,7 @@ class Probes:
                 _check_measured(latest)
         except AgentHalted as halt:
             # An outage would strike GOOD as well. If it does not, the fault is this commit's.
-            if at_end or not first or not await self._answers(0, self._controls()[:2]):
+            if at_end or not first or not await self._answers_any(0, self._controls()[:2]):
                 raise
             raise DoesNotRun(commit, str(halt)) from None
         failures = [sample.failure for sample in batch if sample.failure]
@@ -93,11 +93,11 @@ class Probes:
             # As in a run: an agent that always raises has failed, and one that hangs is unmeasured.
             if commit == 0 or all(failure.kind == "timeout" for failure in failures):
                 raise DoesNotRun(commit, reason)
-        # The crashes may be the very loss that is sought, unless cases that both ends answer crash.
-        elif (controls := self._controls()) and not await self._answers(commit, controls):
+        # The crashes may be the loss itself. The commit is broken only if the controls crash too.
+        elif (controls := self._controls()) and not await self._answers_any(commit, controls):
             raise DoesNotRun(commit, reason)
 
-    async def _check_seen(self, commit: int, metric: Metric) -> None:
+    async def _check_traced(self, commit: int, metric: Metric) -> None:
         """A few cases may happen to show no trace, so those that showed one at BAD decide."""
         if unseen_trace(metric, self.matrix(commit, {metric.name: metric})):
             at_bad = self._samples[self.last].items()
@@ -138,7 +138,7 @@ class Probes:
             problem = next(iter(again[failed[0]].failed_calls.values()))
             raise Halt(f"The agent can no longer get through to a service ({problem}).")
 
-    async def _answers(self, commit: int, cases: Sequence[int]) -> bool:
+    async def _answers_any(self, commit: int, cases: Sequence[int]) -> bool:
         return any(sample.outcome == "scored" for sample in await self._ask(commit, cases))
 
     def _controls(self) -> list[int]:

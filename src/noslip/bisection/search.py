@@ -22,9 +22,9 @@ from noslip.stats.changepoint import Posterior, StepModel
 
 DEFAULT_CONFIDENCE = 0.99
 _MOST_STEPS = 6
-_LEAST_SEARCHED = 0.15  # of the loss: a smaller part is not worth a search of its own
-_LEAST_REPORTED = 0.03  # and a smaller one is not worth a mention
-_NET = 0.5  # a smaller step is a loss only if its rises leave this share of its falls
+_MIN_SEARCHED = 0.15  # of the loss: a smaller part is not worth a search of its own
+_MIN_REPORTED = 0.03  # and a smaller one is not worth a mention
+_MIN_NET_SHARE = 0.5  # of a smaller step's falls must remain after its rises, for a loss
 _BATCH_SIGNAL = 2.0  # z squared: small batches waste least
 _SMALLEST_BATCH, _LARGEST_BATCH = 4, 48
 _MOST_VISITS = 40  # of one case at one commit
@@ -34,7 +34,7 @@ _CHANGED = 0.15  # the signal of a case that has probably changed
 _CHECK_SIGNAL, _CHECK_CASES = 12.0, 48  # a comparison takes the fewest cases that reach either
 _MOST_CHANGED = 160  # and those that probably changed, up to this many
 _SUSPICIOUS = 2.0  # log odds for a further step, from which fresh samples are spent on it
-_DIVISIBLE = 22.0  # z squared between the ends, from which half of a diffuse loss is cheap to see
+_DIFFUSE_Z2 = 22.0  # z squared between the ends, from which half of a diffuse loss is cheap to see
 _SUPPORTED = 5.0  # log odds for a step, without which no commit is named
 _FRESH_ROUNDS, _FRESH_VISITS, _FRESH_Z = 5, 12, 3.0
 
@@ -75,7 +75,7 @@ async def run_bisection(
     try:
         outcome.ends = await EndSampler(probes, gates).compare(seed)
         if outcome.ends.loss:
-            probes.followed = outcome.ends.loss.metric
+            probes.loss_metric = outcome.ends.loss.metric
             search = _Search(probes, outcome.ends.loss, confidence, seed)
             await search.run()
     except Halt as halt:
@@ -125,7 +125,7 @@ class _Search:
             (span, fit, size)
             for (span, fit, pending), size in zip(parts, sizes, strict=True)
             if size == max(sizes)
-            or (size >= _LEAST_REPORTED * sum(sizes) and (pending or self._is_loss(fit)))
+            or (size >= _MIN_REPORTED * sum(sizes) and (pending or self._is_loss(fit)))
         ]
         total = sum(size for _, _, size in losses)
         return [self._step(span, fit, size / total) for span, fit, size in losses]
@@ -184,7 +184,7 @@ class _Search:
         for rounds in range(1, _FRESH_ROUNDS + 1):
             suspected = self._suspected(span)
             whole_loss = self._size(self._fit_ends())
-            if np.abs(suspected) @ self._passes.weights <= _LEAST_SEARCHED * whole_loss:
+            if np.abs(suspected) @ self._passes.weights <= _MIN_SEARCHED * whole_loss:
                 break
             cases = np.flatnonzero(suspected)
             cases = np.resize(cases, max(len(cases), _FRESH_VISITS))
@@ -215,7 +215,7 @@ class _Search:
     def _suspected(self, span: Span) -> Floats:
         """The fall of each case that seems to have changed within the span, and 0 for the rest."""
         whole, seen = self._fit(self._whole), self._seen_fall(self._whole)
-        if self._is_diffuse(whole) and seen.sum() ** 2 >= _DIVISIBLE * (seen @ seen):
+        if self._is_diffuse(whole) and seen.sum() ** 2 >= _DIFFUSE_Z2 * (seen @ seen):
             return _informative_falls(whole)  # no case stands out, but together they would show it
         fit, overall = self._fit(span), self._fit_ends()
         if fit.evidence >= _SUSPICIOUS:
@@ -256,7 +256,7 @@ class _Search:
     def _is_loss(self, fit: Posterior) -> bool:
         """A commit that fixes about as much as it breaks changed the agent, but cost it nothing."""
         falls = float(fit.fall.clip(0) @ self._passes.weights)
-        return fit.evidence >= _SUSPICIOUS and self._size(fit) >= _NET * falls
+        return fit.evidence >= _SUSPICIOUS and self._size(fit) >= _MIN_NET_SHARE * falls
 
     def _is_diffuse(self, fit: Posterior) -> bool:
         return bool(fit.fall * (fit.fall >= _BROKEN) @ self._passes.weights < self._size(fit) / 3)
@@ -313,7 +313,7 @@ class _Search:
 
 
 def _informative(fit: Posterior) -> Indices:
-    """The cases that changed most. Rises count too, so that a mere reshuffle nets to nothing."""
+    """The cases that changed most. Rises count too, so that gains and losses cancel."""
     best = np.argsort(-fit.signal, kind="stable")
     enough = int(np.searchsorted(np.cumsum(fit.signal[best]), _CHECK_SIGNAL)) + 1
     changed = int((fit.signal >= _CHANGED).sum())

@@ -42,7 +42,7 @@ class Worker(ABC):
         self._failure: Exception | None = None
 
     async def start(self, handler: str, body: object, seconds: float = START_SECONDS) -> Raw:
-        """Have it load the handler. Returns what that says of itself."""
+        """Load the handler in the worker. Returns the body of the worker's hello."""
         async with asyncio.timeout(seconds):
             hello = await self._exchange(0, encode("hello", 0, body, handler))
         if hello.version != VERSION:
@@ -115,4 +115,4 @@ class Worker(ABC):
 
     @abstractmethod
     async def receive(self) -> bytes:
-        """The next of its output. Raises `WorkerExited` or `WorkerLost` at the end."""
+        """The next bytes of its output. Raises `WorkerExited` or `WorkerLost` at the end."""

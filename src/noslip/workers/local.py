@@ -107,7 +107,7 @@ class LocalPool:
 
 
 def try_start(handler: str, body: object) -> Raw:
-    """What `Worker.start` returns, from a worker that does no more. It blocks the caller."""
+    """Starts a worker only to get its hello, and closes it. It blocks the caller."""
 
     async def start() -> Raw:
         worker = await LocalWorker.launch(own_session=False)
@@ -116,5 +116,5 @@ def try_start(handler: str, body: object) -> Raw:
         finally:
             await worker.close()
 
-    with ThreadPoolExecutor(1) as thread:  # the caller's may have a running loop
+    with ThreadPoolExecutor(1) as thread:  # the caller's thread may have a running loop
         return thread.submit(asyncio.run, start()).result()

@@ -5,11 +5,11 @@
     > {"type": "request", "id": 1, "body": ...}       any number may be in flight
     < {"type": "event", "id": 1, "body": ...}         progress; the client may send events too
     < {"type": "result", "id": 1, "body": ...}
-    < {"type": "error", "id": 1, "body": "why"}       in place of a result, or with no id of a hello
+    < {"type": "error", "id": 1, "body": "why"}       in place of a result, or (no id) of the hello
     > {"type": "cancel", "id": 1}                     no result is awaited any more
 
-Bodies are the handler's business. A worker of another version says only its own in its hello, and
-exits. So does any worker whose stdin closes.
+The handler defines the bodies. A worker of another version replies with its own version and exits.
+A worker also exits when its stdin closes.
 """
 
 from typing import Literal

@@ -14,10 +14,11 @@ from typing import Any
 
 from noslip.agents.failures import outage_behind
 from noslip.agents.metering.meter import client_headers, without_default_keys
-from noslip.agents.trial import Trial, current_trial
+from noslip.agents.trial import Trial
 from noslip.core.http import HttpRequest, Response, declare_credentials
 from noslip.providers.adapters import format_at
 from noslip.providers.faults import classify, error_in, error_message
+from noslip.runtime.call_context import CURRENT_CALL
 from noslip.runtime.libraries import HTTPX_MODULES, intercept_httpx
 
 _MAY_BE_ERROR = re.compile(rb'"error"(?!: ?null)')
@@ -67,9 +68,9 @@ def _received(httpx: Any, response: Response, request: Any, trial: Trial) -> Any
 
 
 def _trial_of(request: Any) -> Trial | None:
-    """The sample that makes this request, if it is a model call. One that is over makes no more."""
-    trial = current_trial()
-    if trial is None or request.method != "POST" or format_at(request.url.path) is None:
+    """The sample that makes this request, if it is a model call. Unwinds one that is over."""
+    trial = CURRENT_CALL.get()
+    if not (isinstance(trial, Trial) and request.method == "POST" and format_at(request.url.path)):
         return None
     # A survey's /responses is no model, and must not be retried as one.
     from_sdk = "x-stainless-lang" in request.headers

@@ -84,7 +84,7 @@ class SampleWatch:
             raise outage
 
     def _left_a_thread_waiting(self) -> bool:
-        """A timeout round a thread's job does not say what that thread was doing."""
+        """A timeout around a thread's job does not say what that thread was doing."""
         mine = _snapshot()[1].get(id(self._trial), ())
         jobs = [s for s in mine if not s.in_background and not _is_task(s.frames[-1])]
         return bool(jobs) and all(map(_on_network, jobs))

@@ -86,31 +86,33 @@ def _python(lines: list[str]) -> tuple[int, list[ErrorRecord]]:
     """The last traceback with those that are chained to it, and the line where it is."""
     chain: list[ErrorRecord] = []
     stack: list[StackLine] | None = None  # while a traceback is being read
-    at, joined, ignored, caused, earlier = -1, False, False, False, ""
+    at, previous = -1, ""  # the line number of the last exception, and the last line with text
+    chained = has_cause = ignored = False  # about the traceback that is being read
     for number, whole in enumerate(lines):
         line = _GROUP_MARGIN.sub("", whole)
         if line.startswith(_CHAINED) or _MEMBER.fullmatch(whole):
-            unraised = _EXCEPTION.match(earlier) if not chain or number - at > 2 else None
+            unraised = _EXCEPTION.match(previous) if not chain or number - at > 2 else None
             if unraised and "." in unraised[1]:  # a cause without a traceback
                 chain.append(_python_record(unraised, [], None))
-            stack, joined, caused = [], True, line.startswith(_CHAINED)
+            stack, chained, has_cause = [], True, line.startswith(_CHAINED)
         elif _TRACEBACK.search(line):
-            if not joined:  # what goes wrong as the interpreter shuts down killed nothing
-                ignored, caused = earlier.startswith("Exception ignored"), False
+            if not chained:  # what goes wrong as the interpreter shuts down killed nothing
+                ignored, has_cause = previous.startswith("Exception ignored"), False
                 chain = chain if ignored else []
-            stack, joined = [], False
+            stack, chained = [], False
         elif stack is not None and (frame := _FRAME.match(line)):
             stack.append(StackLine(frame[1].replace("\\", "/"), ""))
         elif stack and line.startswith(" "):
             stack[-1] = stack[-1]._replace(source=stack[-1].source or line)
         elif stack is not None and (found := _EXCEPTION.match(line)):
             if not ignored:
-                chain.append(_python_record(found, stack, chain[-1] if caused and chain else None))
+                cause = chain[-1] if has_cause and chain else None
+                chain.append(_python_record(found, stack, cause))
                 at = number
-            stack, joined = None, False
+            stack, chained = None, False
         elif chain and not ignored and number - at < 5 and line.startswith("\t"):
             chain[-1] = replace(chain[-1], message=f"{chain[-1].message}\n{line}")
-        earlier = line or earlier
+        previous = line or previous
     return at, chain[::-1]
 
 
@@ -133,7 +135,7 @@ def _node(lines: list[str]) -> tuple[int, list[ErrorRecord]]:
 
 def _node_start(lines: list[str]) -> int | None:
     backwards = range(len(lines) - 1, -1, -1)
-    # An uncaught error follows the line that threw it, and Node signs off with its version.
+    # An uncaught error follows the line that threw it, and Node ends with its version.
     if any(line.startswith("Node.js v") for line in lines):
         caret = next((n for n in backwards if set(lines[n].strip()) == {"^"}), None)
         if caret is not None:

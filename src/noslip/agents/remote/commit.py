@@ -16,7 +16,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from noslip.agents import build_agent
-from noslip.agents.base import Agent, AgentContext, AgentOptions
+from noslip.agents.base import Agent, AgentOptions
 from noslip.agents.failures import ClassifiedFailure, trial_failure
 from noslip.agents.remote.same_code import SameCodeCheck
 from noslip.agents.trial import Trial
@@ -147,7 +147,7 @@ class CommitHandler:
         self._budget = scope.models.gateway.budget
         self._budget.limits = build.budget
         section = project.section["suites"][build.suite]["agent"]
-        agent = self._agent = build_agent(section, AgentContext(scope, self._dataset))
+        agent = self._agent = build_agent(section, scope, self._dataset)
         self._shows_tools = agent.shows_tools()
         self._same_code = SameCodeCheck(agent, project.root, build.changed_files)
         available = None if agent.available is None else dict(agent.available)

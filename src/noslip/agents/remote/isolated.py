@@ -108,7 +108,8 @@ class IsolatedAgent:
         self._root, self._loaded = context.root, FileHashes()
         self._note(self._report)
         self._pool = LocalPool()
-        self._in_conversation: dict[str, Worker] = {}  # between its turns
+        # A trial keeps its worker between turns, since the agent may remember them in its process.
+        self._workers: dict[Trial, Worker] = {}
         self._recording = None
         context.scope.push_async_callback(self._pool.close)
         if options.recording and options.record:
@@ -126,12 +127,8 @@ class IsolatedAgent:
             self._loaded = merge_hashes([self._loaded, FileHashes(files, loaded.complete)])
 
     async def answer(self, case: Case, trial: Trial) -> Output:
-        worker, result = await self._run(replace(case, expected=None, graders={}), trial)
-        if not trial.in_conversation:
-            self._release(worker)
-        else:  # the agent may remember the conversation in its process
-            self._in_conversation[trial.conversation] = worker
-            trial.on_end = partial(self._end_conversation, trial.conversation)
+        trial.on_end = partial(self._end, trial)
+        result = await self._run(replace(case, expected=None, graders={}), trial)
         self._note(result)
         trial.trace.from_spans = result.from_spans or trial.trace.from_spans
         trial.trace.state = result.state
@@ -141,16 +138,18 @@ class IsolatedAgent:
             raise ClassifiedFailure(result.failure)
         return result.output or Output()
 
-    async def _run(self, case: Case, trial: Trial) -> tuple[Worker, TurnResult]:
+    async def _run(self, case: Case, trial: Trial) -> TurnResult:
         for _ in range(_MOST_LOSSES):
-            worker = self._in_conversation.pop(trial.conversation, None)
+            worker = self._workers.pop(trial, None)
             try:
                 if worker is None:
                     with trial.attempt.clock.paused():
                         worker = await self._take(trial.attempt.clock)
                         if not worker.started:
                             await self._start(worker)
-                return worker, self._checked(worker, await _run_turn(worker, case, trial))
+                result = self._checked(worker, await _run_turn(worker, case, trial))
+                self._workers[trial] = worker
+                return result
             except BaseException as error:
                 if worker:
                     await worker.kill()
@@ -159,8 +158,8 @@ class IsolatedAgent:
                 trial.attempt.clock.restart()
         raise Unavailable(f"{_MOST_LOSSES} workers in a row were lost as they ran this sample")
 
-    def _end_conversation(self, conversation: str) -> None:
-        if worker := self._in_conversation.pop(conversation, None):
+    def _end(self, trial: Trial) -> None:
+        if worker := self._workers.pop(trial, None):
             self._release(worker)
 
     async def _take(self, clock: SampleClock) -> Worker:

@@ -75,14 +75,14 @@ class IsolatedHandler:
         seconds = time.monotonic() - trial.attempt.clock.delay - began
         if trial.stopped:
             failure, missing = failure_of(trial.stopped), []
-        trace, tools = trial.trace, vars(trial).get("tools")
+        trace = trial.trace
         return TurnResult(
             seconds,
             output,
             failure,
             from_spans=None if trace.from_spans is NO_TRACE else trace.from_spans,
             state=plain(trace.state),
-            real_calls=tools.real_calls if tools else [],
+            real_calls=trace.real_calls,
             secrets=[*known_secrets()],
             loaded=self._updates.take(),
             missing=missing + (self._missed.take() if self._missed else []),

@@ -1,7 +1,9 @@
 """`executor: dask`: an isolated agent's workers on a cluster, checked to run the same agent."""
 
+import io
 import os
 import sys
+import zipfile
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
 
@@ -12,18 +14,22 @@ from noslip import __version__
 from noslip.agents.base import AgentContext
 from noslip.agents.remote.isolated import HANDLER, ImportReport, IsolatedAgent, TurnResult
 from noslip.agents.remote.requirements import MissingItem
-from noslip.agents.remote.upload import pack_project
 from noslip.agents.tools import ToolingOptions
-from noslip.core.errors import Halt, Unavailable
-from noslip.core.files import shown
+from noslip.config.project import load_project
+from noslip.core.environment import expand
+from noslip.core.errors import Halt, NoslipError, Unavailable
+from noslip.core.files import matching, shown
 from noslip.core.text import some
+from noslip.datasets.dataset import dataset_files
 from noslip.providers.attempt import SampleClock
-from noslip.usercode.dependencies import ABSENT, FileHashes, absolute, fingerprint
+from noslip.usercode.dependencies import ABSENT, FileHashes, absolute, fingerprint, visible_files
 from noslip.workers.client import WorkerError, WorkerExited
 from noslip.workers.cluster.connection import Connection
 from noslip.workers.cluster.host import LaunchSpec
 from noslip.workers.cluster.options import DaskOptions
 from noslip.workers.cluster.worker import ClusterWorker
+
+MOST_BYTES = 100 * 2**20  # of the files that are sent
 
 
 class ClusterAgent(IsolatedAgent):
@@ -37,7 +43,7 @@ class ClusterAgent(IsolatedAgent):
         self._spec, self._archive = LaunchSpec(__version__, str(context.root), str(Path.cwd())), b""
         with context.section["executor"].blamed():
             if cluster:
-                self._spec, self._archive = pack_project(options, cluster, context, self._report)
+                self._spec, self._archive = _pack(options, cluster, context, self._report)
             self._connection = Connection(cluster)
         context.scope.push_async_callback(self._connection.close)
 
@@ -115,3 +121,53 @@ def _can_import(module: str, path: list[str]) -> bool:
     return bool(
         PathFinder.find_spec(name, folders) or any(f.find_spec(name, None) for f in finders)
     )
+
+
+def _pack(
+    options: ToolingOptions, cluster: DaskOptions, context: AgentContext, report: ImportReport
+) -> tuple[LaunchSpec, bytes]:
+    """How to start a worker in the project's copy, and that copy as a zip archive."""
+    root = context.root
+    if unmatched := [pattern for pattern in cluster.files if not matching(root, [pattern])]:
+        raise NoslipError(f"{some(unmatched)} matches no file.")
+    named = [*cluster.files, *(options.cache.files if options.cache else ())]
+    # No suite's dataset is sent: they hold the expected answers, and the held-out cases.
+    files = {*visible_files(root), *matching(root, named)} - set(context.dataset.files)
+    if (config := root / PurePath(context.section.file).name).is_file():
+        files -= set(dataset_files(load_project(config)))
+    files |= {Path(file) for file in report.files if not file.endswith(".py")}
+    files |= {f for f in map(Path, report.imported) if f.is_relative_to(root) and f.is_file()}
+    spec = LaunchSpec(
+        __version__,
+        cwd=next(iter(_inside(root, [Path.cwd()])), "."),
+        import_from=_inside(root, [Path(entry).absolute() for entry in sys.path]),
+        variables={name: expand(f"${{{name}}}") for name in cluster.env},
+    )
+    return spec, _archive(root, files)
+
+
+def _inside(root: Path, paths: list[Path]) -> list[str]:
+    inside = (path for path in paths if path.is_relative_to(root))
+    return [p.relative_to(root).as_posix() for p in inside if "site-packages" not in p.parts]
+
+
+def _archive(root: Path, files: set[Path]) -> bytes:
+    if outside := [shown(f) for f in files if not Path(os.path.normpath(f)).is_relative_to(root)]:
+        raise NoslipError(f"Only the config's folder is sent, and {some(outside)} is outside it.")
+    sizes = {file: file.stat().st_size for file in files}
+    if sum(sizes.values()) > MOST_BYTES:
+        largest = [shown(file) for file in sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]]
+        raise NoslipError(
+            f"The files to send to the cluster are over the limit of {MOST_BYTES // 2**20} MB. The "
+            f"largest are {some(largest)}. Have git ignore those that the agent does not need."
+        )
+    packed = io.BytesIO()
+    with zipfile.ZipFile(
+        packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        for file in sorted(files):
+            try:
+                archive.write(file, file.relative_to(root))
+            except OSError as error:
+                raise NoslipError(f"Cannot read {shown(file)}: {error.strerror}.") from None
+    return packed.getvalue()

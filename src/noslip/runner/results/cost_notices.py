@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from noslip.agents.base import LiveOptions
 from noslip.config.tiers import Tier
 from noslip.core.errors import NoslipError
 from noslip.core.results import Notice, RunRecord, SuiteResult
@@ -28,10 +29,11 @@ def sampling_notices(sampler: Sampler, tier: Tier, result: SuiteResult) -> Itera
             {"cached": counts.cached, "live": live, "hit_rate": now.cache_rate},
             warning=False,
         )
-    options, setup = sampler.agent.options, sampler.agent.setup
-    limited = tier.budget.usd or tier.budget.tokens or (setup and setup.budget.usd)
+    if not isinstance(options := sampler.agent.options, LiveOptions):
+        return
+    limited = tier.budget.usd or tier.budget.tokens or options.budget.usd
     metered = getattr(options, "meter", None)
-    if setup and sampler.unseen_spend and (limited or metered or sampler.unmetered_calls):
+    if sampler.unseen_spend and (limited or metered or sampler.unmetered_calls):
         yield _invisible_spend(sampler.unseen_spend, None if metered is None else bool(metered))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from noslip.agents.base import Agent
+from noslip.agents.base import Agent, LiveOptions
 from noslip.config.project import Project
 from noslip.core.git import tracked_paths
 from noslip.core.records import Case, Output, to_json
@@ -137,17 +137,18 @@ class AnswerCache:
     @classmethod
     def of(cls, agent: Agent, policy: CachePolicy) -> "AnswerCache | None":
         """None where no answer needs keeping."""
-        models, setup = agent.models, agent.setup
-        if not (policy.journal and models and setup and policy.project):
+        models, version = agent.models, agent.cache_version
+        live = isinstance(agent.options, LiveOptions)
+        if not (policy.journal and models and live and policy.project):
             return None
         # An answer that waits for a slow judge is cached, so that --resume need not pay for it
         # again. A `model` agent needs no such entry, since its calls are cached.
         judged = models.used and not hasattr(agent.options, "model")
-        if setup.version is None and not judged:
+        if version is None and not judged:
             return None
         cache = models.gateway.cache
-        inputs = None if setup.version is None else _LoadedInputs(cache, agent, policy.project)
-        return cls(cache, policy.code, setup.version, inputs)
+        inputs = None if version is None else _LoadedInputs(cache, agent, policy.project)
+        return cls(cache, policy.code, version, inputs)
 
     def __init__(
         self, cache: Cache, code: str, version: str | None, inputs: _LoadedInputs | None

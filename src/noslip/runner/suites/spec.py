@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from noslip.agents import build_agent
-from noslip.agents.base import Agent, AgentContext
+from noslip.agents.base import Agent
 from noslip.baseline.state import BaselineState, read_baseline_state
 from noslip.config.project import Project
 from noslip.config.section import Section
@@ -88,7 +88,7 @@ class SuiteSpec(SuiteConfig):
         )
 
     def agent(self) -> Agent:
-        return build_agent(self.section["agent"], AgentContext(self.scope, self.dataset))
+        return build_agent(self.section["agent"], self.scope, self.dataset)
 
     def own_files(self, agent: Agent) -> list[Path]:
         committed = self.project.baselines.glob(f"{self.name}.*")

@@ -1,4 +1,4 @@
-"""The connection to a Dask scheduler. No wait is endless, and no fault of it is the agent's."""
+"""The connection to a Dask scheduler. Every wait has a limit, and no fault blames the agent."""
 
 # mypy: allow-untyped-calls
 
@@ -116,7 +116,7 @@ class Connection:
             raise Halt(self._fatal_error)
 
     async def _raise_cause(self, task: Any) -> None:
-        """Why a task ended before it had said where it was."""
+        """Why a task ended before it reported its worker."""
         try:
             await asyncio.wait_for(task.result(), _CONNECT_SECONDS)
         except (KilledWorker, OSError):

@@ -29,7 +29,7 @@ from noslip.workers.local import LocalPool, LocalWorker
 
 TOPIC = "noslip"  # of the events that say where a task has started
 _POLL_SECONDS = 0.1
-_IDLE_SECONDS = 120  # then a client is taken for dead; if it is not, it sends its files again
+_IDLE_SECONDS = 120  # then a client's files are deleted; if it comes back, it sends them again
 # A machine that shuts down may kill the agent just before its worker. That is no crash.
 _SHUTDOWN_SECONDS = 1
 
@@ -168,7 +168,7 @@ def _unpack(archive: bytes, folder: Path) -> None:
 
 
 async def exchange(key: str, data: bytes, seconds: float) -> bytes | WorkerExited | None:
-    """Write to the process, and wait so long for its output. None if the lease is over."""
+    """Write to the process, and wait `seconds` for its output. None if the lease is over."""
     if (slot := _slots.get(key)) is None or (process := slot.process) is None:
         return None
     process.send(data)
