@@ -56,6 +56,12 @@ def test_an_equal_deployment_passes_and_is_still_watched(project):
     assert watch(project, rows(1, {"v2": 1}, first=900, output=CARD)).code == 1
 
 
+def test_two_never_gates_on_one_metric_count_each_crash_once(project):
+    configure(project, gates=[NEVER, NEVER | {"by": "slice"}])
+    watch(project, [*rows(188, {"v2": 1}), *rows(12, {"v2": 1}, first=188, error="boom")])
+    assert [gate.verdict for gate in status(project).gates] == ["pass", "pass"]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_deployments_that_never_overlap_are_compared(project, order):
     configure(project)
