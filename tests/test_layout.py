@@ -1,6 +1,7 @@
 """Rules of the source tree that import-linter's layers do not cover."""
 
 import ast
+import re
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -35,3 +36,10 @@ def test_no_two_classes_share_a_name():
 def test_every_package_says_what_it_is_for():
     packages = SOURCE.rglob("__init__.py")
     assert [p for p in packages if not ast.get_docstring(ast.parse(p.read_bytes()))] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    paths = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", page))
+    missing = [p for p in paths if not (SOURCE / p).exists() and not p.startswith("tests/")]
+    assert len(paths) > 30 and missing == []
