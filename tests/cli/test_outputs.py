@@ -32,6 +32,7 @@ def test_the_projects_files_are_spared(project, command):
     "command",
     [
         "compare in.json#gpt other.csv",
+        "merge other.jsonl in.json",
         "calibrate --verdicts in.json",
         "calibrate --cases in.json",
         "dataset check in.json",

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
@@ -24,9 +25,7 @@ def main(described: str, reason: str) -> None:
     def stop(_: Any) -> NoReturn:
         raise _Stuck(reason)
 
-    publisher = msgspec.json.decode(
-        described, type=Publisher, dec_hook=lambda kind, text: kind(text)
-    )
+    publisher = msgspec.json.decode(described, type=Publisher, dec_hook=lambda _, text: Path(text))
     with suppress(_Stuck):
         publisher.run(stop, console)
 

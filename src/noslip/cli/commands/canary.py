@@ -9,9 +9,7 @@ import click
 import noslip
 from noslip.cli.commands import root
 from noslip.cli.console import say
-from noslip.cli.options import (
-    config_option,
-)
+from noslip.cli.options import config_option
 from noslip.core.text import clip, plural
 
 _GATES_SHOWN = 12
