@@ -85,9 +85,9 @@ class Connection:
             raise
         finally:
             del self._starts[key]
-        lease = Lease(task=task, **start.result())
-        self._used.add(lease.address)
-        return lease
+        place = start.result()
+        self._used.add(place["address"])
+        return Lease(key, task, place["address"], place["folder"])
 
     async def call(self, lease: Lease, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run one of `host`'s functions where the lease is."""
