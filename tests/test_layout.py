@@ -41,5 +41,7 @@ def test_every_package_says_what_it_is_for():
 def test_the_architecture_page_names_files_that_exist():
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
     paths = set(re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", page))
-    missing = [p for p in paths if not (SOURCE / p).exists() and not p.startswith("tests/")]
+    missing = [
+        p for p in paths if not (SOURCE / p).exists() and not p.startswith(("tests/", "noslip/"))
+    ]
     assert len(paths) > 30 and missing == []

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 from noslip.api import baselines, running
 from noslip.api.arguments import StrPath
-from noslip.api.gates import GateConfig
+from noslip.api.gate_types import GateConfig
 from noslip.api.result import Result
 from noslip.api.running import RunArguments
 from noslip.config.project import Project, read_project

@@ -2,7 +2,13 @@
 
 from noslip.api.cache import CacheInfo
 from noslip.api.comparing import CompareArguments
-from noslip.api.gates import CeilingConfig, FloorConfig, GateConfig, NeverConfig, RegressionConfig
+from noslip.api.gate_types import (
+    CeilingConfig,
+    FloorConfig,
+    GateConfig,
+    NeverConfig,
+    RegressionConfig,
+)
 from noslip.api.result import GradedSample
 from noslip.api.running import Interrupted, RunArguments
 from noslip.api.workflows import Deferral

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 import noslip
-from noslip.api.gates import GateConfig
+from noslip.api.gate_types import GateConfig
 from noslip.config.project import SuiteOptions
 from noslip.gates import KINDS
 

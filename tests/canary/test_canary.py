@@ -10,6 +10,8 @@ import pytest
 import time_machine
 
 from noslip.canary import grading, pipeline
+from noslip.gates import KINDS, GateKind
+from noslip.gates.base import Gate, GateOptions
 from noslip.store.canary import canary_status, database_path, dequeue, queued_cases
 from support.model_server import Fault, ModelServer
 from support.traffic import BAD, GOOD, GRADERS, NEVER, REGRESSION, configure, rollbacks, rows
@@ -54,6 +56,13 @@ def test_an_equal_deployment_passes_and_is_still_watched(project):
     assert watch(project, []).code == 3  # an old pass says nothing of traffic that never came
     assert not rollbacks(project)
     assert watch(project, rows(1, {"v2": 1}, first=900, output=CARD)).code == 1
+
+
+def test_a_kind_of_gate_without_a_live_test_is_skipped_and_never_passed(project, monkeypatch):
+    monkeypatch.setitem(KINDS, "spread", GateKind(GateOptions, Gate))
+    configure(project, gates=[NEVER | {"type": "spread"}])
+    done = watch(project, rows(50, {"v1": 1, "v2": 1}))
+    assert done.code == 2 and "A spread gate has no test for live traffic." in done.text
 
 
 def test_two_never_gates_on_one_metric_count_each_crash_once(project):

@@ -119,3 +119,8 @@ def test_it_follows_no_redirect(project, server, stranger, agent):
     configure(project, server, agent, model={"wire": "anthropic"})
     done = project.cli("run", "--tier", "once")
     assert (done.code, "redirects" in done.text, stranger.requests) == (3, True, [])
+
+
+@pytest.mark.parametrize("setting", ["official_url", "url_variable", "key_variable"])
+def test_no_provider_inherits_anothers_address_or_key(setting):
+    assert len({getattr(provider, setting) for provider in PROVIDERS.values()}) == len(PROVIDERS)

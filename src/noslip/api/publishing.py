@@ -10,7 +10,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from noslip.api.arguments import project_at
-from noslip.api.outputs import check_reports
+from noslip.api.output_paths import check_reports
 from noslip.api.result import Result
 from noslip.api.running import Interrupted
 from noslip.api.waiting import wait_for

@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from noslip.api.arguments import Config, StrPath, validated
-from noslip.api.outputs import refuse_overwriting
+from noslip.api.output_paths import refuse_overwriting
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import reading, shown

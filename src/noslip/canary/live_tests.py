@@ -8,6 +8,7 @@ from noslip.core.text import plural
 from noslip.gates.base import Assessment, GateOptions
 from noslip.gates.explanation import MetricChange, show_p, within_range
 from noslip.gates.level import LevelOptions
+from noslip.gates.never import NeverOptions
 from noslip.gates.regression import MISS_RATE, RegressionOptions
 from noslip.stats.anytime import DeclineTest, OneSampleTest, TwoSampleTest, margin
 
@@ -36,6 +37,10 @@ class LiveTest:
     def assess(self) -> Assessment:
         reason = f"None in {plural(self.count, 'conversation')}."
         return Assessment(reason, cleared=self.count > 0, figures={"cases": self.count})
+
+
+def has_live_test(gate: GateOptions) -> bool:
+    return isinstance(gate, RegressionOptions | LevelOptions | NeverOptions)
 
 
 def start_live_test(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from noslip.canary.live_tests import has_live_test
 from noslip.config.tiers import DEFAULT_TIER
 from noslip.core.errors import Halt, NoslipError
 from noslip.core.files import digest
@@ -87,6 +88,8 @@ class LiveRuler:
         return version if self.key(metric) != before else None
 
     def _why_skipped(self, gate: GateOptions) -> str | None:
+        if not has_live_test(gate):
+            return f"A {gate.type} gate has no test for live traffic."
         if gate.metric in USAGE_METRICS:
             return None
         if not (grader := self._spec.grading.shared.get(gate.metric)):

@@ -42,7 +42,7 @@ def json_writer(
     path: Path | None, config: Path, inputs: Iterable[str | Path | None] = ()
 ) -> Callable[[Any], None]:
     """Check the file of `json_option` before the work starts. The function returned writes it."""
-    from noslip.api.outputs import check_json
+    from noslip.api.output_paths import check_json
     from noslip.core.files import write_json
 
     check_json(path, config, inputs)

@@ -18,7 +18,7 @@ from noslip.core.text import some
 from noslip.datasets.dataset import Dataset
 from noslip.gates.never import NeverOptions
 from noslip.gates.verdict import Conclusion
-from noslip.runner.finished_samples import evaluate_samples
+from noslip.runner.external_samples import evaluate_samples
 from noslip.runner.results.header import RunHeader
 from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.runs import COMPARISONS, Store

@@ -1,7 +1,8 @@
 """Gates turn scores into verdicts, and ask for the samples that they still need.
 
 A new kind of gate is one file, with a `GateOptions` subclass (its config) and a `Gate` subclass
-(its test), and one line in `KINDS`. Its test for live traffic goes in canary/live_tests.py.
+(its test), one line in `KINDS`, and its keys in api/gate_types.py. The canary skips it until
+canary/live_tests.py has a test for it.
 """
 
 from collections.abc import Mapping

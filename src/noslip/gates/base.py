@@ -135,7 +135,7 @@ class Assessment:
     """What one group's samples show. Whether `p` is small enough depends on the other groups."""
 
     reason: str | Callable[[Verdict, float], str]  # of the verdict and the significance level
-    p: float = 1.0  # against "nothing is wrong", adjusted for repeated analyses
+    p: float = 1.0  # a small p-value fails the gate; it is adjusted for repeated analyses
     cleared: bool = False  # it passes, unless `p` fails it
     skipped: bool = False
     cause: Cause = "undecided"  # when it neither passes nor fails

@@ -93,14 +93,14 @@ class Check:
     score: Callable[[Case, Output], Score | Awaitable[Score]]
     needs_expected: bool = False  # so it does not apply to a case without one
     bounds: tuple[float, float] = (0.0, 1.0)
-    content: Any = None  # what it depends on beyond its options, for the ruler
+    content: Any = None  # what it depends on beyond its options; hashed to notice a change
     indirect: Mapping[str, str] = field(default_factory=dict)  # hashes of lazy imports and data
     costly: bool = False  # a judge, which tiers with `judges: essential` leave out
     files: Sequence[Path] = ()  # a change to these runs the suite under `watch`
-    served: Callable[[], Awaitable[str]] | None = None  # its model's version, for the ruler
+    served: Callable[[], Awaitable[str]] | None = None  # its model's version, also hashed
     notices: Callable[[], Iterable[Notice]] = tuple  # asked after a run, and by `noslip check`
     applies: Callable[[Case], bool] | None = None  # overrides `needs_expected`
-    covers: Collection[str] = ()  # options left out of the ruler, since `content` has them
+    covers: Collection[str] = ()  # options left out of the hash, since `content` has them
     audit: float = 1.0  # the share of samples whose `Score.correction` is known
     parts: Sequence["Grader"] = ()  # of a combination or a cascade
     least_audit: float | None = None  # of a cascade: the share that its config asks to audit

@@ -51,9 +51,9 @@ def worst_first(gates: Iterable[GateResult], metric: Metric | None) -> list[Gate
 
 
 def higher_is_better(gate: GateResult, metric: Metric | None) -> bool:
-    if gate.type == "regression" and metric:
-        return metric.higher_is_better
-    return gate.type != "ceiling"
+    if gate.type in ("floor", "ceiling") or metric is None:
+        return gate.type != "ceiling"
+    return metric.higher_is_better
 
 
 def deciding_first(result: RunResult) -> list[SuiteResult]:
@@ -124,7 +124,7 @@ def gate_estimate(gate: GateResult, metric: Metric | None) -> str:
 
 
 def gate_interval(gate: GateResult, metric: Metric | None) -> str:
-    if gate.estimate is None or metric is None:
+    if gate.estimate is None or metric is None or gate.low is gate.high is None:
         return ""
     low, high = (
         "?" if end is None else signed(end) if gate.type == "regression" else level(end, metric)

@@ -14,7 +14,7 @@ from noslip.runner.sampling.schedule import FullSchedule, SequentialSchedule
 from noslip.runner.suites.prepared import PreparedSuite
 from noslip.stats.basics import Floats, Mask
 
-_TRIES_WHEN_SEQUENTIAL = 3  # what k means where `repeats` is only a limit
+_TRIES_WHEN_SEQUENTIAL = 3  # the default k of pass@k in a tier that samples until decided
 # New cases that are always sampled, up to a tenth of the tier's samples: the headline scores them.
 _NEW_CASES_SEEN = 30
 

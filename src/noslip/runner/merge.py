@@ -20,7 +20,7 @@ from noslip.core.text import plural, some
 from noslip.run_scope import RunScope
 from noslip.runner.base_ref.review import change_notices, with_review
 from noslip.runner.base_ref.watch import merge_loaded
-from noslip.runner.finished_samples import evaluate_samples
+from noslip.runner.external_samples import evaluate_samples
 from noslip.runner.results.cost_notices import merged_spend_notice
 from noslip.runner.results.header import RunHeader
 from noslip.runner.results.notices import FROM_SCORES

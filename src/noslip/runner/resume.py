@@ -22,8 +22,8 @@ from noslip.core.records import Case, Sample
 from noslip.core.results import Notice
 from noslip.core.text import plural
 from noslip.providers.budget import Budget
-from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
+from noslip.runner.runnable_suite import RunnableSuite
 from noslip.runner.sampling.execute import SampleSource
 from noslip.runner.suites.prepared import PreparedSuite
 from noslip.store.runs import Store, StoredRun
@@ -54,7 +54,7 @@ class EarlierRun:
         return replace(stored, concurrency=concurrency, cache=stored.cache and asked.cache)
 
     def resume(
-        self, setup: RunSetup, suites: Sequence[LiveSuite], store: Store, budget: Budget
+        self, setup: RunSetup, suites: Sequence[RunnableSuite], store: Store, budget: Budget
     ) -> Notice:
         """Put this run's stored samples in front of each suite's source."""
         # A suite that could not be built, then or now, has no parts to compare.
@@ -65,11 +65,12 @@ class EarlierRun:
                 f"agent or ruler. This changed meanwhile: {', '.join(changed[:3])}. {_AFRESH}"
             )
         kept = 0
-        for live in suites:
-            if live.sampler:
-                live.sampler.resumed = True
-            source = _ResumedSource(live.source, store, self.run.id, live.suite.name, budget)
-            live.source, kept = source, kept + source.kept
+        for runnable in suites:
+            if runnable.sampler:
+                runnable.sampler.resumed = True
+            name = runnable.suite.name
+            source = _ResumedSource(runnable.source, store, self.run.id, name, budget)
+            runnable.source, kept = source, kept + source.kept
         if self.run.verdict in (None, "error"):
             said = f"Carried on run {self.run.id}, which had {plural(kept, 'sample')}."
         else:

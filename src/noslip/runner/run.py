@@ -20,12 +20,12 @@ from noslip.run_scope import RunScope
 from noslip.runner.base_ref.review import change_notices, with_review
 from noslip.runner.base_ref.watch import check_watch, may_skip
 from noslip.runner.evaluation import SuiteEvaluation
-from noslip.runner.live_suite import LiveSuite
 from noslip.runner.options import RunOptions
 from noslip.runner.results.cost_notices import provider_notices, with_cache_notice
 from noslip.runner.results.header import RunHeader
 from noslip.runner.results.summary import summarise, without_samples
 from noslip.runner.resume import RunSetup, find_earlier, fixed_parts
+from noslip.runner.runnable_suite import RunnableSuite
 from noslip.runner.sampling.execute import Execution, Progress
 from noslip.runner.sampling.retake import RetakeSource
 from noslip.runner.shards import shard_of, with_shard_tier
@@ -55,12 +55,12 @@ async def run_project(
         async with RunScope(project) as scope:
             models = scope.models
             suites, settled = await _prepare(scope, options, store, header.id)
-            setup = RunSetup(options, fixed_parts(project, [live.suite for live in suites]))
-            datasets = [live.suite.dataset for live in suites]
+            setup = RunSetup(options, fixed_parts(project, [runnable.suite for runnable in suites]))
+            datasets = [runnable.suite.dataset for runnable in suites]
             held_out = {content for d in datasets for content in compress(d.hashes, d.held_out)}
             models.gateway.cache.hold_out(held_out)
-            for live in suites if options.shard else ():
-                live.suite = shard_of(live.suite, options, tier)
+            for runnable in suites if options.shard else ():
+                runnable.suite = shard_of(runnable.suite, options, tier)
             if earlier:
                 notices.append(earlier.resume(setup, suites, store, models.gateway.budget))
             store.begin_run(header.id, header.config, header.started, header.tier, setup)
@@ -85,7 +85,7 @@ def _with_tier_of(options: RunOptions, project: Project) -> Project:
 
 async def _prepare(
     scope: RunScope, options: RunOptions, store: Store, run: str
-) -> tuple[list[LiveSuite], list[SuiteResult]]:
+) -> tuple[list[RunnableSuite], list[SuiteResult]]:
     """The suites to run, and the results of those that need not or cannot."""
     project, tier = scope.project, scope.project.tiers[options.tier]
     changed = changed_files(project.root, options.base) if options.base and tier.watch else None
@@ -102,15 +102,15 @@ async def _prepare(
         grading.context.audit_sampler.seed = options.seed
         grading.leave_out(spec.left_out_by(options.tier, tier))
         scope.models.limit(tier.budget)
-        live = LiveSuite(spec, agent, tier, options, await grading.fingerprints(), run)
+        runnable = RunnableSuite(spec, agent, tier, options, await grading.fingerprints(), run)
         if options.regrade:
-            live.regrade(store, options.regrade)
-        if grading.obstacle and not live.suite.baseline_state.unacknowledged:
+            runnable.regrade(store, options.regrade)
+        if grading.obstacle and not runnable.suite.baseline_state.unacknowledged:
             result = Conclusion.error("unmeasured", redact(grading.obstacle)).of_suite(spec.name)
             settled.append(structs.replace(result, notices=tuple(grading.notices())))
             continue
-        live.suite = check_baseline(live.suite, spec, options)
-        suites.append(live)
+        runnable.suite = check_baseline(runnable.suite, spec, options)
+        suites.append(runnable)
     return suites, settled
 
 
@@ -137,30 +137,30 @@ class _SuiteRunner:
     progress: Progress | None = None
     _halted: Conclusion | None = None
 
-    async def gate(self, suites: Sequence[LiveSuite], alpha: float) -> list[SuiteResult]:
-        share = alpha_share(alpha, [gate for live in suites for gate in live.suite.gates])
+    async def gate(self, suites: Sequence[RunnableSuite], alpha: float) -> list[SuiteResult]:
+        share = alpha_share(alpha, [gate for runnable in suites for gate in runnable.suite.gates])
         with contained():
-            return [await self._gate_suite(live, share) for live in suites]
+            return [await self._gate_suite(runnable, share) for runnable in suites]
 
-    async def _gate_suite(self, live: LiveSuite, alpha: float) -> SuiteResult:
-        if stop := live.suite.obstacle or self._halted:
-            return without_samples(live.suite, stop)
-        result = await self._sample(live, alpha)
+    async def _gate_suite(self, runnable: RunnableSuite, alpha: float) -> SuiteResult:
+        if stop := runnable.suite.obstacle or self._halted:
+            return without_samples(runnable.suite, stop)
+        result = await self._sample(runnable, alpha)
         blocked_by_answers = result.blocks and result.cause not in ("stopped", "no_baseline")
-        if live.sampler and result.samples.cached and blocked_by_answers:
-            retake = RetakeSource(live.sampler, self.store, self.run.id, live.suite.name)
-            if retake.is_needed(live.suite):
-                live.source = retake
-                live.suite = retake.begin(live.suite)
-                result = await self._sample(live, alpha)
+        if runnable.sampler and result.samples.cached and blocked_by_answers:
+            retake = RetakeSource(runnable.sampler, self.store, self.run.id, runnable.suite.name)
+            if retake.is_needed(runnable.suite):
+                runnable.source = retake
+                runnable.suite = retake.begin(runnable.suite)
+                result = await self._sample(runnable, alpha)
                 result = structs.replace(result, cost_usd=result.cost_usd + retake.drop_unused())
         return result
 
-    async def _sample(self, live: LiveSuite, alpha: float) -> SuiteResult:
-        suite, options = live.suite, self.options
+    async def _sample(self, runnable: RunnableSuite, alpha: float) -> SuiteResult:
+        suite, options = runnable.suite, self.options
         evaluation = SuiteEvaluation(suite, self.tier, alpha, options.seed, options.repeats)
         writer = SampleWriter(self.store, self.run.id, suite.name)
-        execution = Execution(evaluation, live.source, writer, self.progress)
+        execution = Execution(evaluation, runnable.source, writer, self.progress)
         try:
             await execution.run()
         except asyncio.CancelledError:
@@ -168,6 +168,6 @@ class _SuiteRunner:
         if execution.halted:
             reason = f"{execution.halted} `noslip run --resume` carries it on."
             self._halted = Conclusion.error("stopped", reason)
-        result, table = live.with_observations(*summarise(evaluation, self.run, self._halted))
+        result, table = runnable.with_observations(*summarise(evaluation, self.run, self._halted))
         writer.finish(table)
         return result

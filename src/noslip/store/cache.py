@@ -18,8 +18,8 @@ from noslip.core.errors import NoslipError, StorageError
 from noslip.core.masking import SecretScanner
 from noslip.core.records import ModelCall
 from noslip.store.database import CACHE_FILE, FOLDER, connect
+from noslip.store.disk_space import shrink
 from noslip.store.rewriting import files_of
-from noslip.store.space import shrink
 
 UNUSED_DAYS = 30  # then an entry is dropped
 FILE_LIST = "(files)"  # in place of a model, for an entry that lists what an agent loaded

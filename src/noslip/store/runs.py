@@ -14,9 +14,9 @@ from noslip.core.masking import MASK
 from noslip.core.records import Case, Sample, to_json
 from noslip.core.results import CaseTable, RunResult
 from noslip.store.database import FOLDER, Database, connect, connect_when_full, storage_errors
+from noslip.store.disk_space import shrink
 from noslip.store.privacy import with_default_masked_flag
 from noslip.store.rewriting import keep_reserve, size_on_disk
-from noslip.store.space import shrink
 
 T = TypeVar("T")
 

@@ -1,7 +1,8 @@
 """The commands, a module for each topic. Every module in this folder is loaded.
 
 To add one, write a function under `@root.command()` that calls the API and prints. It imports
-anything else only when it runs, so that `--help` is instant.
+anything else only when it runs, so that `--help` is instant. The API's function goes in api/, and
+its name in both lists of noslip/__init__.py.
 """
 
 import gc

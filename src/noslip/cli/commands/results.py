@@ -24,7 +24,7 @@ def report(context: click.Context, config: Path, run: str, outputs: tuple[Path, 
     RUN is `latest`, the start or end of a stored run's id, or a .jsonl or .json report. The exit
     code is 0 whatever the verdict.
     """
-    from noslip.api.outputs import check_reports
+    from noslip.api.output_paths import check_reports
     from noslip.core.files import shown
 
     check_reports(outputs, config)
@@ -61,7 +61,7 @@ def compare(baseline: str, candidate: str, outputs: tuple[Path, ...], **options:
       noslip compare before.json after.json
       noslip compare scores.csv#gpt-4o scores.csv#gpt-4o-mini
     """
-    from noslip.api.outputs import check_reports
+    from noslip.api.output_paths import check_reports
     from noslip.api.publishing import Publisher
 
     check_reports(outputs, options["config"], [baseline, candidate])

@@ -34,12 +34,13 @@ from noslip.core.text import map_text
 def run(config: Path, outputs: tuple[Path, ...], alert: bool, **options: Any) -> int:
     """Run the agent on its cases and gate the result."""
     from noslip.api.publishing import Publisher
-    from noslip.cli import stuck
+    from noslip.cli import hang_report
     from noslip.reports.progress import ProgressDisplay
     from noslip.usercode.stuck import reporting_when_stuck
 
     def measure(project: Any) -> noslip.Result:
-        with ProgressDisplay() as progress, reporting_when_stuck(stuck.command_for(publisher)):
+        on_hang = hang_report.command_for(publisher)
+        with ProgressDisplay() as progress, reporting_when_stuck(on_hang):
             return noslip.run(project, progress=progress, **options)
 
     tier, suites, cases, shard = (options[name] for name in ("tier", "suites", "cases", "shard"))
@@ -62,7 +63,7 @@ def merge(
     config: Path, shards: tuple[Path, ...], base: str | None, alert: bool, outputs: tuple[Path, ...]
 ) -> int:
     """Gate the samples of all a run's shards together."""
-    from noslip.api.outputs import check_reports
+    from noslip.api.output_paths import check_reports
     from noslip.api.publishing import Publisher
 
     check_reports(outputs, config, shards)

@@ -1,4 +1,8 @@
-"""One adapter for each provider. To add one, write its file and list it in `PROVIDERS`."""
+"""One adapter for each provider. To add one, write its file and list it in `PROVIDERS`.
+
+For a server that copies OpenAI's API, subclass `OpenAI` and set `official_url`, `url_variable` and
+`key_variable`.
+"""
 
 from noslip.providers.adapters.anthropic import Anthropic
 from noslip.providers.adapters.base import AnyFormat, Provider

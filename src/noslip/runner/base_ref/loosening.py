@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import asdict
+
 from noslip.config.project import Project
 from noslip.core.text import some
 from noslip.gates.base import GateOptions
@@ -10,7 +12,8 @@ from noslip.runner.suites.config import SuiteConfig
 
 # Each bar, with the sign of a move that makes it easier.
 _BARS = {"min": -1, "max": 1, "min_effect": 1, "to_detect": 1}
-_MEASURE = ("type", "metric", "by", "quantile", "aggregate", "k", "tag")
+# A gate that differs in any other option measures something else.
+_ADJUSTABLE = {*_BARS, "detect", "tiers", "on_inconclusive"}
 _TIER_LIMITS = ("repeats", "max_samples", "max_minutes")
 _TIER_LAXER = {"on_inconclusive": "warn", "judges": "essential", "watch": True, "cache": True}
 
@@ -75,8 +78,8 @@ def _gates(
             yield f"removes the gate {title} from the tier{'s' * (len(left) > 1)} {some(left)}"
 
 
-def _measure(gate: GateOptions) -> tuple[Any, ...]:
-    return tuple(getattr(gate, key, None) for key in _MEASURE)
+def _measure(gate: GateOptions) -> dict[str, Any]:
+    return {key: value for key, value in asdict(gate).items() if key not in _ADJUSTABLE}
 
 
 def _eased(old: GateOptions, new: GateOptions) -> Iterator[str]:

@@ -79,7 +79,7 @@ class Sampler:
                 else:
                     scores = await self.grading.grade_unfinished(case, sample)
         except Halt as halt:
-            # No safety grader has seen the answer, so it waits for --resume in the cache alone.
+            # No safety grader has seen the answer, so it is not stored. --resume has the cache.
             paid_for = Output(trace=Trace(model_calls=sample.output.trace.model_calls))
             lost = Sample(
                 case.id, sample.repeat, "unmeasured", paid_for, spent_usd=sample.spent_usd

@@ -66,21 +66,20 @@ class SuiteSpec(SuiteConfig):
                 shares[gate.metric] = max(shares[gate.metric], needed)
         return shares
 
-    def baseline_state(self, graders: dict[str, str]) -> BaselineState:
+    def baseline_state(self, grader_hashes: dict[str, str]) -> BaselineState:
         hashes = dict(zip(self.dataset.ids, self.dataset.hashes, strict=True))
         folder, unchecked = self.project.baselines, self.grading.left_out
-        return read_baseline_state(folder, self.name, hashes, graders, unchecked)
+        return read_baseline_state(folder, self.name, hashes, grader_hashes, unchecked)
 
-    def prepare(self, tier: str, graders: dict[str, str]) -> PreparedSuite:
-        """`graders` are today's hashes."""
+    def prepare(self, tier: str, grader_hashes: dict[str, str]) -> PreparedSuite:
         gates, left_out = self.gates_of(tier), self.grading.left_out
         return PreparedSuite(
             name=self.name,
             dataset=self.dataset,
             metrics=self.metrics,
             gates=[gate for gate in gates if gate.metric not in left_out],
-            baseline_state=self.baseline_state(graders),
-            graders=graders,
+            baseline_state=self.baseline_state(grader_hashes),
+            graders=grader_hashes,
             baseline_metrics=self.baseline_metrics,
             left_out=[gate for gate in gates if gate.metric in left_out],
             partial=f"the {tier} tier left out its judges" if left_out else None,

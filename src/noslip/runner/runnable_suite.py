@@ -20,23 +20,22 @@ from noslip.store.runs import Store
 from noslip.usercode.dependencies import LoadedFileUpdates
 
 
-class LiveSuite:
+class RunnableSuite:
     def __init__(
         self,
         spec: SuiteSpec,
         agent: Agent,
         tier: Tier,
         options: RunOptions,
-        graders: dict[str, str],
-        run: str,
+        grader_hashes: dict[str, str],
+        run_id: str,
     ) -> None:
-        """`graders` are today's hashes. Calls are cached under the id of the `run`."""
         self._spec, self._tier = spec, tier
         grading, root = spec.grading, spec.project.root
         files = digest_files(root, [*agent.files, *matching(root, spec.options.watch)])
         code = digest([without_isolation(spec.options.agent), files])
         suite = replace(
-            spec.prepare(options.tier, graders),
+            spec.prepare(options.tier, grader_hashes),
             available=agent.available,
             files=files,
             code=code,
@@ -49,7 +48,7 @@ class LiveSuite:
             chosen = spec.dataset.only(options.cases)
             suite = replace(suite, dataset=chosen, partial="it ran only chosen cases")
         answers = tier.cache and options.cache
-        policy = CachePolicy(f"{run}/{spec.name}", answers, options.cache, code, spec.project)
+        policy = CachePolicy(f"{run_id}/{spec.name}", answers, options.cache, code, spec.project)
         sampler = Sampler(agent, grading, options.seed, options.concurrency, policy)
         sampler.promoted = {run.id for run in baseline.runs} if baseline else set()
         if any(suite.metrics[gate.metric].reads for gate in suite.gates):
