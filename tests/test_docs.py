@@ -118,7 +118,7 @@ def test_a_pages_python_runs_in_a_new_project(page, project, monkeypatch):
         path = project.write(f"{module}.py", source)
         mentioned = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
         for name, value in runpy.run_path(str(path), run_name=module).items():
-            if not isfunction(value) or value.__module__ != module:
+            if name.startswith("__") or not isfunction(value) or value.__module__ != module:
                 continue
             if name.startswith("test_"):
                 value()
