@@ -66,6 +66,7 @@ class Suite:
     ) -> None:
         caller = Path(sys._getframe(1).f_globals.get("__file__", "notebook"))
         self.name, self.root = name, Path(caller.parent if root is None else root).resolve()
+        self._last_run: str | None = None
         self._cases: dict[str, list[Any]] = {}
         if not isinstance(dataset, str | PathLike | Mapping):
             self._cases[name], dataset = list(dataset), ""
@@ -78,11 +79,17 @@ class Suite:
 
     def run(self, **options: Unpack[RunArguments]) -> Result:
         """As `noslip.run`."""
-        return running.run(self._project(), **options)
+        self._last_run = None
+        result = running.run(self._project(), **options)
+        self._last_run = result.id
+        return result
 
     async def arun(self, **options: Unpack[RunArguments]) -> Result:
         """As `noslip.arun`."""
-        return await running.arun(self._project(), **options)
+        self._last_run = None
+        result = await running.arun(self._project(), **options)
+        self._last_run = result.id
+        return result
 
     def assert_passes(self, **options: Unpack[RunArguments]) -> Result:
         """Run, and raise AssertionError on a fail or `Unavailable` if it could not measure."""
@@ -97,9 +104,9 @@ class Suite:
             warnings.warn(message, InconclusiveWarning, stacklevel=2)
         return result
 
-    def promote(self, run: str = "latest") -> list[Promotion]:
-        """As `noslip.promote`."""
-        return baselines.promote(self._project(), run=run)
+    def promote(self, run: str | Result | None = None) -> list[Promotion]:
+        """As `noslip.promote`. The default is this object's last run, or else the latest."""
+        return baselines.promote(self._project(), run=run or self._last_run or "latest")
 
     def rebaseline(self) -> list[str]:
         """As `noslip.rebaseline`."""

@@ -17,7 +17,7 @@ PROBE = """
     import sys, time, types
     WATCHED = (
         "builtins os threading concurrent socket ssl http asyncio importlib uuid time "
-        "httpx httpx2 opentelemetry aiohttp tools"
+        "subprocess httpx httpx2 opentelemetry aiohttp tools"
     ).split()
 
     def snapshot():
@@ -275,12 +275,13 @@ def test_an_exit_handler_is_refused_although_the_function_was_restored(project, 
 
 def test_the_caller_logs_and_prints_during_a_run_and_the_agent_does_not(program):
     source = """
-        import logging, os, probe, sys
+        import logging, os, probe, subprocess, sys
         def run(i):
             probe.begun.set()
             logging.warning("the agent")
             print("the agent", file=sys.__stderr__)
             os.write(2, b"the agent")
+            subprocess.run("echo the agent >&2", shell=True)
             return probe.logged.wait(60) and "yes"
         """
     script = """
@@ -295,6 +296,7 @@ def test_the_caller_logs_and_prints_during_a_run_and_the_agent_does_not(program)
                 asyncio.run(in_task(n))
                 print("printed", n, file=sys.stderr)
                 held.writelines([f"held {n}\\n"])
+            __import__("subprocess").run("echo its child >&2", shell=True)
             probe.logged.set()
         threading.Thread(target=chatter).start()
         score = mean()
@@ -304,4 +306,5 @@ def test_the_caller_logs_and_prints_during_a_run_and_the_agent_does_not(program)
     told, stderr = program(script, source)
     counts = [stderr.count(word) for word in ("thread ", "task ", "printed ", "held ")]
     assert (told, counts) == ([1], [120] * 4)
+    assert "its child" in stderr
     assert "the agent" not in stderr and stderr.endswith("afterwards\n")

@@ -178,6 +178,14 @@ def test_an_agent_that_runs_a_program_is_imported_again_only_after_a_change(proj
     assert mean(project) == 0
 
 
+def test_links_that_loop_do_not_hang_a_second_run(project):
+    prepare(project, {"agent.py": "import numpy\nLIBRARIES = '/usr/lib'\ndef run(i): return 'yes'"})
+    for name, target in {"a/up": "..", "a/top": "..", "a/b": "../b", "b/a": "../a"}.items():
+        (project.root / name).parent.mkdir(exist_ok=True)
+        (project.root / name).symlink_to(target)
+    assert [mean(project), mean(project)] == [1, 1]
+
+
 def test_the_callers_module_of_the_same_name_is_not_the_projects(project, own_import):
     project.write("agent.py", "def run(i): return 'yes'")
     agent, other = own_import("agent"), Project(project.root / "other")

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from noslip.api.arguments import Config, Names, StrPath, optional_project, project_at, validated
 from noslip.api.comparing import CompareArguments, compare_options
+from noslip.api.result import Result
 from noslip.api.waiting import wait_for
 from noslip.config.project import DEFAULT_FILE
 from noslip.core.errors import NoslipError
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 def promote(
     config_path: Config = DEFAULT_FILE,
     *,
-    run: StrPath = "latest",
+    run: StrPath | Result = "latest",
     suite: str | None = None,
     **options: Unpack[CompareArguments],
 ) -> list[Promotion]:
@@ -31,7 +32,7 @@ def promote(
 
     Another tool's results must first pass against the baseline `suite`, under `options`.
     """
-    name = fspath(run)
+    name = run.id if isinstance(run, Result) else fspath(run)
     if Path(name.partition("#")[0]).suffix or Path(name).is_file():
         from noslip.comparison.baselines import promote_file
 

@@ -1,5 +1,6 @@
 """The checks on a file that is about to be written, for every `-o` and for `Result.write`."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,10 @@ from noslip.config.project import DEFAULT_FILE, Project, SuiteOptions
 from noslip.core.errors import NoslipError
 from noslip.core.files import shown
 from noslip.reports import writer_for
+
+_REPORT = re.compile(
+    rb'\{\s*"format": ?\d+,\s*"verdict"|\{"kind":"noslip-run"|...suite,case,slice,'
+)
 
 
 def check_reports(
@@ -41,6 +46,14 @@ def refuse_overwriting(path: Path, config: Config | None, inputs: Iterable[StrPa
             raise NoslipError(f"{shown(path)} is {what}. Give the output another name.")
 
 
+def refuse_replacing_data(path: Path) -> None:
+    """Where no config lists the datasets and baselines, any data file but a report may be one."""
+    if path.suffix.lower() in (".json", ".jsonl", ".csv") and path.is_file():
+        with path.open("rb") as file:
+            if (opening := file.read(100)) and not _REPORT.match(opening):
+                raise NoslipError(f"{shown(path)} is not a report. Give the output another name.")
+
+
 def _project_files(config: Config) -> Iterator[Path]:
     yield config.path if isinstance(config, Project) else Path(config)
     try:
@@ -49,10 +62,12 @@ def _project_files(config: Config) -> Iterator[Path]:
         return
     yield project.path
     yield from (project.root / text for text in _texts(project.section.data))  # any may be a path
+    if project.baselines != project.root:  # other configs' suites may keep theirs there too
+        yield from project.baselines.glob("*.json")
     for name, suite in project.suites().items():
         yield from project.baselines.glob(f"{name}.*json")
-        dataset = suite.parse(SuiteOptions).dataset
-        yield from _named(project.root, dataset if isinstance(dataset, str) else dataset.path)
+        if dataset := suite.parse(SuiteOptions).dataset:  # empty for cases given in Python
+            yield from _named(project.root, dataset if isinstance(dataset, str) else dataset.path)
 
 
 def _texts(data: object) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from noslip.api.arguments import Config, StrPath, validated
-from noslip.api.output_paths import refuse_overwriting
+from noslip.api.output_paths import refuse_overwriting, refuse_replacing_data
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError, suggest
 from noslip.core.files import reading, shown
@@ -63,7 +63,9 @@ class ResultOrigin:
     copy: Store | None = None  # of a `.jsonl` file's samples
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ResultOrigin, (self.config, self.file)  # another process reads the file again
+        """Another process reads the files again. A `Project` may hold held-out cases and keys."""
+        config = self.config.path if isinstance(self.config, Project) else self.config
+        return ResultOrigin, (config, self.file)
 
     @property
     def root(self) -> Path:
@@ -115,6 +117,8 @@ class Result(RunResult, frozen=True, dict=True):
         """Write a report, in the format that the extension names."""
         file, origin = Path(path), self._origin
         refuse_overwriting(file, origin.config if origin else None, ())
+        if self.config.startswith("Suite("):  # the other suites of its folder are unknown
+            refuse_replacing_data(file)
         write = writer_for(file)
         with self._store(needed=file.suffix.lower() not in _SUMMARIES) as store:
             write(self, store, file)

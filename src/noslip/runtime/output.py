@@ -2,10 +2,11 @@
 
 import io
 import os
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial, wraps
 from typing import Any
 
 from noslip.runtime.call_context import CURRENT_CALL, abandoned_call_runs, following_threads
@@ -63,9 +64,25 @@ def contained() -> Iterator[None]:
     with following_threads(), exit_raising(), ExitStack() as stack:
         for name in () if os.environ.get(SHOW_OUTPUT) else ("stdout", "stderr"):
             stack.enter_context(_routed(name))
+        stack.enter_context(_callers_children_unmuted())
         containment = stack
         yield
         containment = None
+
+
+def _callers_children_unmuted() -> AbstractContextManager[None]:
+    """A process that the calling program starts meanwhile inherits the real console."""
+    real = subprocess.Popen.__init__
+
+    @wraps(real)
+    def init(process: Any, *args: Any, **options: Any) -> None:
+        if CURRENT_CALL.get() is None and len(args) < 5:  # the fifth is stdout
+            for name, number in (("stdout", 1), ("stderr", 2)):
+                if options.get(name) is None:
+                    options[name] = _consoles.get(number)
+        real(process, *args, **options)
+
+    return attribute_set(subprocess.Popen, "__init__", init)
 
 
 @contextmanager

@@ -242,8 +242,15 @@ def visible_files(root: Path, *, ignored_too: bool = False) -> Iterator[Path]:
         if Path(place) != root and ("pyvenv.cfg" in files or "conda-meta" in folders):
             folders.clear()
             continue
-        folders[:] = [name for name in folders if wanted(Path(place, name))]
+        inside = (Path(place, name) for name in folders)
+        folders[:] = [f.name for f in inside if wanted(f) and not _is_loop(f, root)]
         yield from (file for name in files if wanted(file := Path(place, name)) and file.is_file())
+
+
+def _is_loop(folder: Path, root: Path) -> bool:
+    """Whether it is a link back to a folder that a walk from `root` is already inside."""
+    walked = (above.resolve() for above in folder.parents if above.is_relative_to(root))
+    return folder.is_symlink() and any(each.is_relative_to(folder.resolve()) for each in walked)
 
 
 class ImportFinder:

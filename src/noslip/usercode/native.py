@@ -10,10 +10,12 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from noslip.usercode.dependencies import (
     MOST_FILES,
+    MOST_PROJECT_FILES,
     changed_at,
     imports_dynamically,
     is_code,
@@ -69,7 +71,7 @@ class NativeInputs:
         return is_data or not self._named.isdisjoint(path.parents)
 
     def __iter__(self) -> Iterator[Path]:
-        for place in (self._home, *self._named):
+        for place in (self._home, *(p for p in self._named if is_user_file(f"{p}{os.sep}"))):
             files = [place] if place.is_file() else visible_files(place, ignored_too=True)
             yield from filter(self.__contains__, files)
 
@@ -91,7 +93,9 @@ def native_inputs_changed(observations: Observations, root: Path) -> bool:
     """Whether one changed after the modules were imported, so that they may hold stale data."""
     log = observations.log
     inputs = NativeInputs(log.read, root) if may_use_native(log.read, root) else ()
-    changed = (file for file in inputs if changed_at(str(file)) >= observations.began)
+    if len(files := list(islice(inputs, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
+        return True
+    changed = (file for file in files if changed_at(str(file)) >= observations.began)
     return not all(log.is_output(str(file)) or is_report(file) for file in changed)
 
 
