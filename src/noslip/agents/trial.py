@@ -3,6 +3,7 @@
 import os
 import random
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import cached_property
@@ -30,7 +31,7 @@ Relay = Callable[[HttpRequest], "Future[Response]"]
 class TraceRecorder:
     """Collects a trace. What it holds survives a crash or a timeout."""
 
-    def __init__(self, changed: Callable[[], None]) -> None:
+    def __init__(self, trial: "Trial") -> None:
         self.tool_calls: list[ToolCall] = []
         self.chunks: list[Chunk] = []
         self.model_calls: list[ModelCall] = []  # those that went through noslip
@@ -40,7 +41,11 @@ class TraceRecorder:
         self.state: Any = None
         # In case the sample is cut short: a conversation's finished turns, and the present one.
         self.turns = self.turn_so_far = _NOTHING
-        self._changed = changed
+        self._trial = weakref.ref(trial)  # a cycle would leave every sample to the collector
+
+    def _changed(self) -> None:
+        if trial := self._trial():
+            trial.enforce_budget()
 
     def tool_call(
         self, name: str, arguments: Any = None, result: Any = None, error: str | None = None

@@ -16,7 +16,7 @@ from noslip.cli.console import EXIT_ERROR, say
 from noslip.core.errors import NoslipError
 from noslip.usercode.stuck import ending_when_stuck
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 150_000  # more than a run's imports make
 _EXIT_SECONDS = 3  # for exit handlers, such as a tracer's last flush
 
 
