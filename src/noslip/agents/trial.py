@@ -45,7 +45,7 @@ class TraceRecorder:
 
     def _changed(self) -> None:
         if trial := self._trial():
-            trial.enforce_budget()
+            trial.check()
 
     def tool_call(
         self, name: str, arguments: Any = None, result: Any = None, error: str | None = None
@@ -143,7 +143,7 @@ class Trial(UserCall):
     def __init__(self, attempt: Attempt, run_seed: int) -> None:
         self.case_id, self.repeat = attempt.case, attempt.repeat
         self.attempt, self.run_seed = attempt, run_seed
-        self.trace = TraceRecorder(self.check)
+        self.trace = TraceRecorder(self)
         self.spans: list[tuple[Any, int, int]] = []
         self.failed_calls: dict[tuple[str, str], str] = {}  # by network layer and address
 
