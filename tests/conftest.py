@@ -18,6 +18,13 @@ def pytest_collection_finish():
     gc.freeze()  # or each of the many short runs would scan all that collecting has imported
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _without_earlier_imports():
+    """The same, for the SDKs that tests import as they go."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _no_outside_services(monkeypatch):
     """No test may act on the real CI job's token, or on a developer's API keys."""

@@ -267,6 +267,20 @@ def test_an_abandoned_sample_makes_no_model_call_after_its_run(program, server):
     assert (told, server.requests) == ([True, []], [])
 
 
+def test_runs_after_a_hung_sample_leave_one_waiting_thread(program):
+    source = "import probe\ndef run(i):\n    return (i or probe.free.wait(60)) and 'yes'"
+    script = """
+        probe.free, stdout = threading.Event(), sys.stdout
+        for _ in range(4):
+            mean()
+        waiting = [thread for thread in threading.enumerate() if thread.name == "noslip-undo"]
+        probe.free.set()
+        waiting[0].join(30)
+        tell(len(waiting), sys.stdout is stdout)
+        """
+    assert program(script, source, PYTHON | {"timeout": 0.1})[0] == [1, True]
+
+
 def test_an_exit_handler_is_refused_although_the_function_was_restored(project, program):
     source = "import atexit, tools\natexit.register(tools.refund, 1)\nrun = tools.refund"
     told, stderr = program("probe.remember(); tell(mean(), probe.changed())", source, REPLACING)

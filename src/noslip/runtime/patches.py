@@ -18,6 +18,7 @@ _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 2.0
 _lock = threading.RLock()
 _installed: set[Hashable] = set()
 _undo_installed = ExitStack()
+_postponed: dict[Callable[[], bool], list[Callable[[], object]]] = {}  # by what they wait for
 
 
 def shared_patch(
@@ -82,17 +83,29 @@ def attribute_set(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 def undo_after(is_running: Callable[[], bool], undo: Callable[[], object]) -> None:
-    """Undoes a patch once the code that needs it has ended, which may be after its run."""
+    """Undoes a patch once the code that needs it has ended, which may be after its run.
 
-    def wait() -> None:
-        seconds = _FIRST_POLL_SECONDS
-        while is_running():
-            time.sleep(seconds)
-            seconds = min(2 * seconds, _LONGEST_POLL_SECONDS)
-        with _lock:
+    One thread waits for each condition, however many runs end while a sample hangs.
+    """
+    with _lock:
+        if not is_running():
             undo()
+        elif is_running in _postponed:
+            _postponed[is_running].append(undo)
+        else:
+            _postponed[is_running] = [undo]
+            threading.Thread(
+                target=_wait, args=[is_running], name="noslip-undo", daemon=True
+            ).start()
 
-    if is_running():
-        threading.Thread(target=wait, name="noslip-undo", daemon=True).start()
-    else:
-        undo()
+
+def _wait(is_running: Callable[[], bool]) -> None:
+    seconds = _FIRST_POLL_SECONDS
+    while True:
+        time.sleep(seconds)
+        seconds = min(2 * seconds, _LONGEST_POLL_SECONDS)
+        with _lock:
+            if not is_running():
+                for undo in reversed(_postponed.pop(is_running)):
+                    undo()
+                return
