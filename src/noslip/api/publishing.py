@@ -41,10 +41,11 @@ class Publisher:
     alert: bool = False
     comment: bool = True  # False for a run that has no verdict on the whole change
     shard: str | None = None  # a shard has no verdict at all: `noslip merge` speaks for it
+    inputs: Sequence[Path] = ()  # files that no output may replace, beside the project's
 
     def run(self, measure: Callable[[Project], Result], console: Console) -> int:
         """Load the project, measure it and publish the result. Returns the exit code."""
-        check_reports(self.outputs, self.config)
+        check_reports(self.outputs, self.config, self.inputs)
         with self._reporting_errors(None, console):
             project = project_at(self.config)
         with self._reporting_errors(project, console):

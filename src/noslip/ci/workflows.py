@@ -19,7 +19,7 @@ from noslip.ci.installation import find_installation
 from noslip.config.project import DEFAULT_FILE, Project
 from noslip.core.errors import NoslipError
 from noslip.core.files import digest, shown, write_text
-from noslip.core.git import git, path_in_repository
+from noslip.core.git import git, origin_default_branch, path_in_repository
 from noslip.providers.adapters import PROVIDERS
 from noslip.providers.models import read_model_options
 from noslip.runner.suites.config import SuiteConfig
@@ -142,9 +142,8 @@ def _context(project: Project, choices: Choices) -> dict[str, Any]:
 
 
 def _default_branch(project: Project) -> str:
-    with suppress(NoslipError):
-        remote = git(project.root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
-        return remote.strip().removeprefix("origin/")
+    if default := origin_default_branch(project.root):
+        return default
     with suppress(NoslipError):
         branches = git(project.root, "branch", "--format=%(refname:short)").split()
         if "master" in branches and "main" not in branches:

@@ -39,6 +39,11 @@ def current_commit(folder: Path) -> str | None:
     return _ask(folder, "rev-parse", "HEAD")
 
 
+def origin_default_branch(folder: Path) -> str | None:
+    remote = _ask(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    return remote and remote.removeprefix("origin/")
+
+
 def unmerged_ci_ref(folder: Path) -> str | None:
     """The ref that a CI service is building, when it is not the default branch."""
     env = os.environ
@@ -60,9 +65,7 @@ def unmerged_ci_ref(folder: Path) -> str | None:
         branch, default = named[0], env.get("BUILDKITE_PIPELINE_DEFAULT_BRANCH")
     else:
         return None
-    if not default:
-        remote = _ask(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
-        default = remote and remote.removeprefix("origin/")
+    default = default or origin_default_branch(folder)
     return None if branch in ([default] if default else ["main", "master"]) else branch
 
 

@@ -124,7 +124,7 @@ def gate_estimate(gate: GateResult, metric: Metric | None) -> str:
 
 
 def gate_interval(gate: GateResult, metric: Metric | None) -> str:
-    if gate.estimate is None or metric is None or gate.low is gate.high is None:
+    if gate.estimate is None or metric is None or (gate.low is None and gate.high is None):
         return ""
     low, high = (
         "?" if end is None else signed(end) if gate.type == "regression" else level(end, metric)

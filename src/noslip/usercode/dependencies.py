@@ -206,10 +206,15 @@ def is_report(file: Path) -> bool:
     return False
 
 
+def within_file_limit(files: Iterable[Path]) -> list[Path] | None:
+    """All the files, or None as soon as there are more than `MOST_PROJECT_FILES`."""
+    first = list(islice(files, MOST_PROJECT_FILES + 1))
+    return first if len(first) <= MOST_PROJECT_FILES else None
+
+
 def changed_since(moment: float, root: Path) -> dict[str, float]:
     """The project's files and subfolders that changed, and when. Logs and reports are left out."""
-    files = list(islice(visible_files(root, ignored_too=True), MOST_PROJECT_FILES + 1))
-    if len(files) > MOST_PROJECT_FILES:
+    if (files := within_file_limit(visible_files(root, ignored_too=True))) is None:
         return {str(root): time.time()}
     files = [f for f in (*files, *root.glob(".env*")) if f.suffix not in (".log", ".ipynb")]
     times = {file: changed_at(str(file)) for file in files if file.name != "noslip.yaml"}

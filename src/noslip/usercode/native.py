@@ -10,12 +10,10 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
 from noslip.usercode.dependencies import (
     MOST_FILES,
-    MOST_PROJECT_FILES,
     changed_at,
     imports_dynamically,
     is_code,
@@ -25,6 +23,7 @@ from noslip.usercode.dependencies import (
     named_paths,
     text_of,
     visible_files,
+    within_file_limit,
 )
 from noslip.usercode.observing import Observations
 
@@ -93,7 +92,7 @@ def native_inputs_changed(observations: Observations, root: Path) -> bool:
     """Whether one changed after the modules were imported, so that they may hold stale data."""
     log = observations.log
     inputs = NativeInputs(log.read, root) if may_use_native(log.read, root) else ()
-    if len(files := list(islice(inputs, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
+    if (files := within_file_limit(inputs)) is None:
         return True
     changed = (file for file in files if changed_at(str(file)) >= observations.began)
     return not all(log.is_output(str(file)) or is_report(file) for file in changed)

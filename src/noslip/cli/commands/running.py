@@ -63,11 +63,10 @@ def merge(
     config: Path, shards: tuple[Path, ...], base: str | None, alert: bool, outputs: tuple[Path, ...]
 ) -> int:
     """Gate the samples of all a run's shards together."""
-    from noslip.api.output_paths import check_reports
     from noslip.api.publishing import Publisher
 
-    check_reports(outputs, config, shards)
-    publisher = Publisher(config.absolute(), [path.absolute() for path in outputs], alert=alert)
+    reports = [path.absolute() for path in outputs]
+    publisher = Publisher(config.absolute(), reports, alert=alert, inputs=shards)
     return publisher.run(lambda project: noslip.merge(shards, config=project, base=base), console)
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -20,7 +20,6 @@ from noslip.datasets.dataset import dataset_files
 from noslip.providers.attempt import Attempt
 from noslip.store.cache import FILE_LIST, Cache, CacheEntry
 from noslip.usercode.dependencies import (
-    MOST_PROJECT_FILES,
     OUTPUT,
     FileHashes,
     LoadedFileUpdates,
@@ -31,6 +30,7 @@ from noslip.usercode.dependencies import (
     merge_hashes,
     relative,
     visible_files,
+    within_file_limit,
 )
 from noslip.usercode.native import NativeInputs, may_use_native
 
@@ -117,7 +117,7 @@ class _LoadedInputs:
 
 def _snapshot(candidates: Iterable[Path], root: Path, began: float) -> FileHashes:
     """Hash the files. Reports and logs change with every run, so they are only marked as output."""
-    if len(files := list(islice(candidates, MOST_PROJECT_FILES + 1))) > MOST_PROJECT_FILES:
+    if (files := within_file_limit(candidates)) is None:
         return FileHashes(complete=False)
     tracked = tracked_paths(root) if files else set()
 
