@@ -186,6 +186,23 @@ def test_links_that_loop_do_not_hang_a_second_run(project):
     assert [mean(project), mean(project)] == [1, 1]
 
 
+def test_data_behind_a_link_to_a_folder_above_the_project_is_loaded_afresh(project):
+    inner = Project(project.root / "inner")
+    source = """
+import ctypes, os
+libc, text = ctypes.CDLL(None), ctypes.create_string_buffer(3)
+path = os.path.join(os.path.dirname(__file__), 'UP/ANSWER.TXT'.lower())  # a computed path
+libc.read(libc.open(path.encode(), os.O_RDONLY), text, 3)
+def run(i): return text.raw.decode()
+"""
+    prepare(inner, {"agent.py": source})
+    (inner.root / "up").symlink_to("..")
+    project.write("answer.txt", "yes")
+    assert mean(inner) == 1
+    project.write("answer.txt", "nay")
+    assert mean(inner) == 0
+
+
 def test_the_callers_module_of_the_same_name_is_not_the_projects(project, own_import):
     project.write("agent.py", "def run(i): return 'yes'")
     agent, other = own_import("agent"), Project(project.root / "other")

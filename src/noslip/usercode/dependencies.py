@@ -255,7 +255,7 @@ def visible_files(root: Path, *, ignored_too: bool = False) -> Iterator[Path]:
 def _is_loop(folder: Path, root: Path) -> bool:
     """Whether it is a link back to a folder that a walk from `root` is already inside."""
     walked = (above.resolve() for above in folder.parents if above.is_relative_to(root))
-    return folder.is_symlink() and any(each.is_relative_to(folder.resolve()) for each in walked)
+    return folder.is_symlink() and folder.resolve() in walked
 
 
 class ImportFinder:
